@@ -1,0 +1,26 @@
+cmake_minimum_required(VERSION 3.25)
+project(caching_allocator VERSION 0.1.0 LANGUAGES CXX)
+
+option(BUILD_TESTING "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(CACHING_ALLOCATOR_BUILD_STRESS "Build allocator-stress and allocator-bench" ${PROJECT_IS_TOP_LEVEL})
+
+find_package(CUDAToolkit 12.0 REQUIRED)
+find_package(Threads REQUIRED)
+
+add_library(caching_allocator INTERFACE)
+add_library(caching_allocator::caching_allocator ALIAS caching_allocator)
+target_compile_features(caching_allocator INTERFACE cxx_std_17)
+target_include_directories(caching_allocator INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}>)
+target_link_libraries(caching_allocator INTERFACE CUDA::toolkit Threads::Threads)
+
+if(PROJECT_IS_TOP_LEVEL AND (BUILD_TESTING OR CACHING_ALLOCATOR_BUILD_STRESS))
+  include(cmake/development.cmake)
+  add_subdirectory(stress/runtime)
+  if(CACHING_ALLOCATOR_BUILD_STRESS)
+    add_subdirectory(stress)
+  endif()
+  if(BUILD_TESTING)
+    enable_testing()
+    add_subdirectory(tests)
+  endif()
+endif()

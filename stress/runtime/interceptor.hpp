@@ -1,0 +1,48 @@
+// Watching, pausing and failing CUDA calls.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <string_view>
+
+namespace harness {
+
+struct Call {
+  std::string_view name;  // As in the source, without version or per-thread suffix: "cudaEventRecord".
+  cudaStream_t stream = nullptr;
+  cudaEvent_t event = nullptr;
+  const void* pointer = nullptr;  // For an allocation or a new event, set only in After.
+  std::size_t bytes = 0;
+};
+
+/// Runs on the calling thread, with no lock of the harness held. Its own CUDA calls are not intercepted.
+class Interceptor {
+ public:
+  virtual ~Interceptor() = default;
+
+  /// Anything but cudaSuccess fails the call without making it, and lands in the last-error slot as a real failure
+  /// would. cudaGetLastError and cudaPeekAtLastError are shown but cannot be failed.
+  virtual cudaError_t Before(const Call& /*call*/) { return cudaSuccess; }
+  virtual void After(const Call& /*call*/, cudaError_t /*result*/) {}
+};
+
+/// Installs an interceptor for a scope. Scopes nest; a thread's own interceptor is asked before the process's.
+class ScopedInterceptor {
+ public:
+  enum class Scope { kThisThread, kAllThreads };
+
+  explicit ScopedInterceptor(Interceptor& interceptor, Scope scope = Scope::kThisThread);
+  ~ScopedInterceptor();
+  ScopedInterceptor(const ScopedInterceptor&) = delete;
+  ScopedInterceptor& operator=(const ScopedInterceptor&) = delete;
+
+ private:
+  Scope scope_;
+  Interceptor* previous_;
+};
+
+/// Whether this thread is inside the layer, so that a test of host allocation failures can spare the harness's own.
+bool InsideRuntime();
+
+}  // namespace harness

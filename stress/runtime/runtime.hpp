@@ -1,0 +1,57 @@
+// The layer between a program and the CUDA runtime. Linking `harness_runtime` reroutes the program's CUDA calls here,
+// so the allocators under test need no hooks.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace harness {
+
+enum class RuntimeKind { kAuto, kCuda, kContexts, kSimulated };
+
+struct RuntimeConfig {
+  RuntimeKind kind = RuntimeKind::kAuto;
+  int devices = 0;  // 0: every GPU there is, or four simulated ones.
+};
+
+struct RuntimeInfo {
+  RuntimeKind kind = RuntimeKind::kSimulated;  // Never kAuto.
+  int devices = 0;
+  int physical_gpus = 0;
+  std::string description;  // For people, such as "contexts: 4 contexts on 1 x NVIDIA H100".
+};
+
+/// The machine cannot give what was asked. The message names the cause.
+class EnvironmentError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// Chooses the back end; until then calls go to the real runtime. A real back end starts once a process, and not
+/// before a fork. Starting the simulator again gives a fresh machine. Throws EnvironmentError.
+RuntimeInfo StartRuntime(const RuntimeConfig& config);
+const RuntimeInfo& CurrentRuntime();
+
+/// What the program has obtained through the layer and not given back. The harness's own objects are not counted.
+struct Resources {
+  std::size_t device_blocks = 0;
+  std::size_t device_bytes = 0;
+  std::size_t pinned_blocks = 0;
+  std::size_t pinned_bytes = 0;
+  std::size_t events = 0;
+  std::size_t streams = 0;
+};
+Resources OutstandingResources();
+
+/// Makes cudaMalloc (per device) and cudaHostAlloc run out of memory beyond these totals, on any back end, just as
+/// the driver would. SIZE_MAX lifts a limit.
+void LimitMemory(std::size_t device_bytes, std::size_t pinned_bytes);
+
+/// Misuse that the simulator saw since the last call: whatever crashes the real driver, and work on released memory.
+std::vector<std::string> TakeViolations();
+
+}  // namespace harness
