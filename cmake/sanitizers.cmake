@@ -7,11 +7,9 @@ elseif(CACHING_ALLOCATOR_SANITIZER STREQUAL "address")
   #
   # They change the layout of std::vector and its kin, and Catch2 comes prebuilt without them. That is sound while
   # no container crosses between the two: assertions, sections, generators, messages and matchers pass only strings.
-  # Hiding our inline functions keeps a shared Catch2 from calling our copies of its own. A test must not touch
-  # Catch2's command-line parser, its configuration or a test case's tags.
+  # A test must not touch Catch2's command-line parser, its configuration or a test case's tags.
   set(sanitizer_flags -fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all)
   add_compile_definitions(_GLIBCXX_DEBUG)
-  set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 elseif(CACHING_ALLOCATOR_SANITIZER)
   message(FATAL_ERROR "CACHING_ALLOCATOR_SANITIZER is '${CACHING_ALLOCATOR_SANITIZER}'; use thread or address")
 endif()

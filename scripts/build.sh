@@ -46,7 +46,7 @@ provide_libraries() {
       fmt) provide fmt libfmt-dev "$oldest" --no-deps fmt=10.2.1 ;;
       CLI11) provide CLI11 libcli11-dev "$oldest" --no-deps cli11=2.4 ;;
       nlohmann_json) provide nlohmann_json nlohmann-json3-dev "$oldest" --no-deps nlohmann_json=3 ;;
-      Catch2) provide Catch2 catch2 "$oldest" --no-deps catch2=3.8.1 ;;
+      Catch2) provide Catch2 catch2 "$oldest" --no-deps catch2=3.6.0 ;;
     esac
   done 3<"$probe/missing.txt"
 }
