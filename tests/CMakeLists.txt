@@ -1,1 +1,29 @@
-find_package(Catch2 3 REQUIRED)
+find_package(Catch2 ${oldest_Catch2} REQUIRED)
+
+add_library(test_main STATIC support/main.cpp support/runtime.cpp)
+target_link_libraries(test_main PUBLIC Catch2::Catch2 harness_runtime)
+
+# Registers a binary that links test_main as <target>.simulated, <target>.cuda and <target>.contexts, labelled
+# "simulated" or "gpu". Further arguments go to the binary.
+function(add_runtime_tests target)
+  foreach(runtime IN ITEMS simulated cuda contexts)
+    add_test(NAME ${target}.${runtime} COMMAND ${target} --runtime ${runtime} ${ARGN})
+  endforeach()
+  set_tests_properties(${target}.simulated PROPERTIES LABELS simulated TIMEOUT 600)
+  # By message, not status: older Catch2 also exits with 4 when four assertions fail.
+  set_tests_properties(${target}.cuda ${target}.contexts PROPERTIES
+    LABELS gpu TIMEOUT 600 RESOURCE_LOCK gpu SKIP_REGULAR_EXPRESSION "All tests skipped: no usable GPU")
+  add_escaped_calls_test(${target})
+endfunction()
+
+file(GLOB sources CONFIGURE_DEPENDS support/*.cpp runtime/*.cpp allocator/*.cpp allocator/*.cu)
+list(FILTER sources EXCLUDE REGEX "/support/(main|runtime)\\.cpp$")
+add_executable(allocator-tests ${sources})
+target_link_libraries(allocator-tests PRIVATE caching_allocator test_main)
+add_runtime_tests(allocator-tests)
+
+file(GLOB subdirectory_lists CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(list_file IN LISTS subdirectory_lists)
+  cmake_path(GET list_file PARENT_PATH subdirectory)
+  add_subdirectory(${subdirectory})
+endforeach()

@@ -31,6 +31,12 @@ class EnvironmentError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// A real back end was asked for, and there is no GPU or no driver.
+class NoGpuError : public EnvironmentError {
+ public:
+  using EnvironmentError::EnvironmentError;
+};
+
 /// Chooses the back end; until then calls go to the real runtime. A real back end starts once a process, and not
 /// before a fork. Starting the simulator again gives a fresh machine. Throws EnvironmentError.
 RuntimeInfo StartRuntime(const RuntimeConfig& config);

@@ -1,0 +1,61 @@
+// A call's way to the back end: through the ledger if it obtains or gives back a resource, and else straight.
+#pragma once
+
+#include <cstddef>
+
+#include "stress/runtime/backend.hpp"
+#include "stress/runtime/ledger.hpp"
+
+namespace harness {
+
+class ForwardedCalls {
+ public:
+#define HARNESS_CALL(name, suffix, parameters, arguments) \
+  cudaError_t name parameters { return backend_.name arguments; }
+#include "stress/runtime/calls.def"
+
+ protected:
+  Backend& backend_ = EnterBackend();
+};
+
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): the choice is made at compile time on purpose.
+class AccountedCalls : public ForwardedCalls {
+ public:
+  cudaError_t DeviceReset();
+#if CUDART_VERSION >= 12050
+  cudaError_t GetDriverEntryPointByVersion(const char* symbol, void** function, unsigned version,
+                                           unsigned long long flags, cudaDriverEntryPointQueryResult* found) {
+    return Reroute(backend_.GetDriverEntryPointByVersion(symbol, function, version, flags, found), symbol, function);
+  }
+#endif
+#if CUDART_VERSION < 13000
+  cudaError_t GetDriverEntryPoint(const char* symbol, void** function, unsigned long long flags,
+                                  cudaDriverEntryPointQueryResult* found) {
+    return Reroute(backend_.GetDriverEntryPoint(symbol, function, flags, found), symbol, function);
+  }
+#endif
+  cudaError_t MemGetInfo(std::size_t* free, std::size_t* total);
+  cudaError_t Malloc(void** pointer, std::size_t bytes);
+  cudaError_t Free(void* pointer);
+  cudaError_t HostAlloc(void** pointer, std::size_t bytes, unsigned flags);
+  cudaError_t MallocHost(void** pointer, std::size_t bytes) { return HostAlloc(pointer, bytes, cudaHostAllocDefault); }
+  cudaError_t FreeHost(void* pointer);
+  cudaError_t EventCreate(cudaEvent_t* event) { return EventCreateWithFlags(event, cudaEventDefault); }
+  cudaError_t EventCreateWithFlags(cudaEvent_t* event, unsigned flags);
+  cudaError_t EventDestroy(cudaEvent_t event);
+  cudaError_t StreamCreate(cudaStream_t* stream) { return StreamCreateWithFlags(stream, cudaStreamDefault); }
+  cudaError_t StreamCreateWithFlags(cudaStream_t* stream, unsigned flags);
+  cudaError_t StreamDestroy(cudaStream_t stream);
+
+ private:
+  template <typename Handle, typename Make>
+  cudaError_t Obtain(Ledger::Kind kind, Handle* handle, std::size_t bytes, Make make);
+  template <typename Destroy>
+  cudaError_t GiveBack(Ledger::Kind kind, const void* handle, Destroy destroy);
+  /// Swaps a driver function that was looked up for the layer's own, and refuses any that would escape the layer.
+  cudaError_t Reroute(cudaError_t lookup, const char* symbol, void** function);
+  int CurrentDevice();
+};
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
+
+}  // namespace harness

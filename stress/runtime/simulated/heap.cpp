@@ -1,0 +1,91 @@
+#include "stress/runtime/simulated/heap.hpp"
+
+#include <sys/mman.h>
+
+#include "stress/runtime/sanitizer.hpp"
+
+namespace harness::simulated {
+namespace {
+
+constexpr std::size_t kSmallestBlock = 512;  // The driver's granularity and alignment.
+constexpr std::size_t kLargeBlock = std::size_t{2} << 20U;
+constexpr std::size_t kChunkBytes = std::size_t{32} << 20U;
+
+std::size_t OffsetIn(const Block& block, const void* pointer) {
+  return reinterpret_cast<std::uintptr_t>(pointer) - reinterpret_cast<std::uintptr_t>(block.start);
+}
+
+}  // namespace
+
+bool Block::Holds(const void* pointer, std::size_t count) const {
+  const std::size_t offset = OffsetIn(*this, pointer);
+  return serial != 0 && offset <= bytes && count <= bytes - offset;
+}
+
+Heap::~Heap() {
+  for (const auto& [start, bytes] : mappings_) munmap(start, bytes);
+}
+
+std::byte* Heap::Map(std::size_t bytes) {
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED) return nullptr;
+  madvise(start, bytes, MADV_NOHUGEPAGE);  // Or touching one word could cost 2 MiB.
+  mappings_.emplace_back(start, bytes);
+  return static_cast<std::byte*>(start);
+}
+
+Block* Heap::NewBlock(std::size_t capacity, bool pinned) {
+  std::byte* start = nullptr;
+  if (capacity >= kLargeBlock) {
+    start = Map(capacity);
+  } else {
+    if (chunk_ == nullptr || chunk_bytes_ < capacity) {
+      chunk_ = Map(kChunkBytes);
+      chunk_bytes_ = kChunkBytes;
+    }
+    if (chunk_ != nullptr) start = std::exchange(chunk_, chunk_ + capacity);
+    chunk_bytes_ -= capacity;
+  }
+  return start != nullptr ? &blocks_.emplace(start, Block{start, capacity, pinned}).first->second : nullptr;
+}
+
+void* Heap::Allocate(int device, bool pinned, std::size_t bytes) {
+  if (bytes > kDeviceBytes - Used(device, pinned)) return nullptr;
+  std::size_t capacity = kSmallestBlock;
+  while (capacity < bytes) capacity *= 2;
+
+  std::vector<Block*>& released = released_[{pinned, capacity}];
+  Block* block = released.empty() ? NewBlock(capacity, pinned) : released.back();
+  if (block == nullptr) return nullptr;
+  if (!released.empty()) {
+    released.pop_back();
+    if (pinned) AcquireFrom(block->start);
+  }
+  block->bytes = bytes;
+  block->device = device;
+  block->serial = ++allocations_;
+  Used(device, pinned) += bytes;
+  return block->start;
+}
+
+void Heap::Release(Block& block) {
+  if (block.pinned) ReleaseTo(block.start);  // The last owner's accesses do not race with the next one's.
+  if (block.capacity >= kLargeBlock) madvise(block.start, block.capacity, MADV_DONTNEED);
+  Used(block.device, block.pinned) -= block.bytes;
+  block.serial = 0;
+  released_[{block.pinned, block.capacity}].push_back(&block);
+}
+
+void Heap::ReleaseAll(int device) {
+  for (auto& [start, block] : blocks_) {
+    if (block.serial != 0 && block.device == device) Release(block);
+  }
+}
+
+Block* Heap::Find(const void* pointer) {
+  const auto found = blocks_.lower_bound(pointer);
+  if (found == blocks_.end() || OffsetIn(found->second, pointer) >= found->second.capacity) return nullptr;
+  return &found->second;
+}
+
+}  // namespace harness::simulated

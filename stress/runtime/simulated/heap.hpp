@@ -1,0 +1,56 @@
+// Simulated device and pinned memory. It is host memory, which the system backs only where it is touched.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <utility>
+#include <vector>
+
+namespace harness::simulated {
+
+struct Block {
+  std::byte* start = nullptr;
+  std::size_t capacity = 0;  // A power of two.
+  bool pinned = false;
+  std::size_t bytes = 0;
+  int device = 0;
+  std::uint64_t serial = 0;  // Tells one allocation at this address from the next. Zero while released.
+
+  [[nodiscard]] bool Holds(const void* pointer, std::size_t count) const;
+};
+
+/// Released blocks stay mapped, so a stray access is reported and does not crash, and are the first to be reused.
+class Heap {
+ public:
+  static constexpr std::size_t kDeviceBytes = std::size_t{64} << 30U;  // Each device's, and the pinned total too.
+
+  explicit Heap(int devices) : used_(static_cast<std::size_t>(devices) + 1) {}
+  ~Heap();
+  Heap(const Heap&) = delete;
+  Heap& operator=(const Heap&) = delete;
+
+  /// Null when out of memory.
+  void* Allocate(int device, bool pinned, std::size_t bytes);
+  void Release(Block& block);
+  void ReleaseAll(int device);
+  /// The block, live or released, whose capacity covers the address. Blocks never move or vanish.
+  Block* Find(const void* pointer);
+  std::size_t FreeBytes(int device) { return kDeviceBytes - Used(device, false); }
+
+ private:
+  std::size_t& Used(int device, bool pinned) { return pinned ? used_.back() : used_[static_cast<std::size_t>(device)]; }
+  Block* NewBlock(std::size_t capacity, bool pinned);
+  std::byte* Map(std::size_t bytes);
+
+  std::vector<std::size_t> used_;  // By device, then pinned.
+  std::map<const void*, Block, std::greater<>> blocks_;
+  std::map<std::pair<bool, std::size_t>, std::vector<Block*>> released_;  // By pinned and capacity.
+  std::vector<std::pair<void*, std::size_t>> mappings_;
+  std::byte* chunk_ = nullptr;  // What is left of the mapping that small blocks are cut from.
+  std::size_t chunk_bytes_ = 0;
+  std::uint64_t allocations_ = 0;
+};
+
+}  // namespace harness::simulated

@@ -1,0 +1,133 @@
+// The work that streams do: kernels, copies, fills, host functions and gates.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "stress/runtime/simulated/machine.hpp"
+
+namespace harness::simulated {
+namespace {
+
+constexpr std::uint64_t kLaunchNanoseconds = 3000;
+
+std::uint64_t CopyNanoseconds(std::size_t bytes) {
+  constexpr std::uint64_t kBytesPerNanosecond = 20;
+  return 2 * kLaunchNanoseconds + bytes / kBytesPerNanosecond;
+}
+
+void CheckStamp(const Kernel& kernel) {
+  const std::uint64_t* begin = kernel.words;
+  const std::uint64_t* end = begin + kernel.word_count;
+  std::uint64_t found = kernel.stamp;  // Each word is read once, since the CPU may be writing it.
+  const std::uint64_t* bad =
+      std::find_if(begin, end, [&](std::uint64_t word) { return (found = word) != kernel.stamp; });
+  if (bad == end || kernel.report->count++ != 0) return;
+  *kernel.report = {1, reinterpret_cast<std::uintptr_t>(bad), kernel.stamp, found};
+}
+
+}  // namespace
+
+Machine::Access Machine::Resolve(const void* pointer, std::size_t bytes, bool may_be_pageable, cudaError_t error) {
+  const Block* block = heap_.Find(pointer);
+  if (block == nullptr && may_be_pageable && pointer != nullptr) return {pointer};
+  if (block == nullptr) Crash("memory that CUDA did not allocate", pointer, error);
+  if (block->serial == 0) Crash("released memory", pointer, error);
+  if (!block->Holds(pointer, bytes)) Crash("a range that overruns its block", pointer, error);
+  return {pointer, block, block->serial};
+}
+
+Machine::Access Machine::ResolveForKernel(const void* pointer, std::size_t bytes, int device) {
+  if (bytes == 0) return {};
+  const Access access = Resolve(pointer, bytes, /*may_be_pageable=*/false, cudaErrorIllegalAddress);
+  if (!access.block->pinned && access.block->device != device) {
+    Crash("another device's memory", pointer, cudaErrorIllegalAddress);
+  }
+  return access;
+}
+
+bool Machine::StillAllocated(std::initializer_list<Access> accesses) {
+  const auto* released = std::find_if(accesses.begin(), accesses.end(), [](const Access& access) {
+    return access.block != nullptr && access.block->serial != access.serial;
+  });
+  if (released == accesses.end()) return true;
+  Report(fmt::format("work ran on released memory ({})", released->pointer));
+  return false;
+}
+
+cudaError_t Machine::Launch(cudaStream_t stream, const Kernel& kernel) {
+  const StreamPtr on = UseStream(stream);
+  const int device = on->queue->device;
+  const Access data = ResolveForKernel(kernel.words, kernel.word_count * sizeof(std::uint64_t), device);
+  const Access report = ResolveForKernel(kernel.report, kernel.report != nullptr ? sizeof(Mismatch) : 0, device);
+
+  const auto start = [this, kernel, data, device] {
+    if (kernel.crashes) {
+      DeviceAt(device).sticky_error = cudaErrorIllegalAddress;
+      AbandonWork(device);
+    }
+    if (kernel.writes && StillAllocated({data})) std::fill_n(kernel.words, kernel.word_count, kernel.stamp);
+  };
+  const auto finish = [this, kernel, data, report] {
+    if (kernel.report != nullptr && StillAllocated({data, report})) CheckStamp(kernel);
+  };
+  // Two steps, so that the work of other streams can come between them.
+  Issue(*on, {{}, start, kLaunchNanoseconds});
+  Issue(*on, {{}, finish, kernel.hold_nanoseconds});
+  return cudaSuccess;
+}
+
+cudaError_t Machine::MemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind,
+                                 cudaStream_t stream) {
+  const StreamPtr on = UseStream(stream);
+  if (bytes == 0) return cudaSuccess;
+  RefuseUnless(to != nullptr && from != nullptr);
+  const bool to_device = kind == cudaMemcpyHostToDevice || kind == cudaMemcpyDeviceToDevice;
+  const bool from_device = kind == cudaMemcpyDeviceToHost || kind == cudaMemcpyDeviceToDevice;
+  const Access target = Resolve(to, bytes, !to_device, cudaErrorInvalidValue);
+  const Access source = Resolve(from, bytes, !from_device, cudaErrorInvalidValue);
+
+  // The driver is done with pageable memory when the call returns: it stages a source, and waits for a target.
+  std::vector<std::byte> staged;
+  if (source.block == nullptr && on->capture == nullptr) {
+    staged.assign(static_cast<const std::byte*>(from), static_cast<const std::byte*>(from) + bytes);
+  }
+  auto copy = [this, to, bytes, target, source, staged = std::move(staged)] {
+    if (StillAllocated({target, source})) std::memmove(to, staged.empty() ? source.pointer : staged.data(), bytes);
+  };
+  Issue(*on, {{}, std::move(copy), CopyNanoseconds(bytes)});
+  return target.block == nullptr && on->capture == nullptr ? Synchronize(EndOf(on->queue)) : cudaSuccess;
+}
+
+cudaError_t Machine::Memcpy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {
+  MemcpyAsync(to, from, bytes, kind, cudaStreamLegacy);
+  return StreamSynchronize(cudaStreamLegacy);
+}
+
+cudaError_t Machine::MemsetAsync(void* to, int value, std::size_t bytes, cudaStream_t stream) {
+  const StreamPtr on = UseStream(stream);
+  if (bytes == 0) return cudaSuccess;
+  RefuseUnless(to != nullptr);
+  const Access target = Resolve(to, bytes, /*may_be_pageable=*/false, cudaErrorInvalidValue);
+  const auto fill = [this, to, value, bytes, target] {
+    if (StillAllocated({target})) std::memset(to, value, bytes);
+  };
+  Issue(*on, {{}, fill, kLaunchNanoseconds});
+  return cudaSuccess;
+}
+
+cudaError_t Machine::LaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* data) {
+  RefuseUnless(function != nullptr);
+  Issue(*UseStream(stream), {{}, [function, data] { function(data); }, kLaunchNanoseconds, /*on_host=*/true});
+  return cudaSuccess;
+}
+
+QueuePtr Machine::CloseGate(cudaStream_t stream) {
+  const StreamPtr on = UseStream(stream);
+  auto gate = std::make_shared<Queue>();  // Of no device, and forever one step short until it is abandoned.
+  gate->issued = 1;
+  Issue(*on, {EndOf(gate), nullptr});
+  return gate;
+}
+
+}  // namespace harness::simulated

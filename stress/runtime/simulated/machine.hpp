@@ -1,0 +1,110 @@
+// The model of the driver. Every method runs in a Scheduler::Session, whose lock guards every field, and may throw a
+// Refusal.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <map>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "stress/runtime/kernel.hpp"
+#include "stress/runtime/simulated/heap.hpp"
+#include "stress/runtime/simulated/objects.hpp"
+#include "stress/runtime/simulated/scheduler.hpp"
+
+namespace harness::simulated {
+
+class Machine {
+ public:
+  Machine(Scheduler& scheduler, int devices);
+
+#define HARNESS_CALL(name, suffix, parameters, arguments) cudaError_t name parameters;
+#include "stress/runtime/calls.def"
+
+  cudaError_t GetContextId(void* context, unsigned long long* id);
+  cudaError_t Launch(cudaStream_t stream, const Kernel& kernel);
+  /// Holds the stream until the returned queue is abandoned.
+  QueuePtr CloseGate(cudaStream_t stream);
+
+  /// Names the call in progress, for violations.
+  void SetCall(std::string_view call) { call_ = call; }
+  std::vector<std::string> TakeViolations();
+
+ private:
+  /// A range that work will touch, and the allocation that it lay in when the work was issued.
+  struct Access {
+    const void* pointer = nullptr;
+    const Block* block = nullptr;  // Null for pageable memory.
+    std::uint64_t serial = 0;
+  };
+
+  // devices.cpp
+  Device& DeviceAt(int device) { return devices_[static_cast<std::size_t>(device)]; }
+  void RequireHealthy(int device);
+  Device NewDevice(int device);
+  [[nodiscard]] std::vector<Point> BusyEndsOn(int device) const;
+  void WaitForDevice(int device);
+  void AbandonWork(int device);
+  cudaError_t AllocateBlock(void** pointer, std::size_t bytes, bool pinned);
+  cudaError_t ReleaseBlock(void* pointer, bool pinned);
+  void Report(std::string violation);
+  [[noreturn]] void Crash(std::string_view what, const void* address, cudaError_t error);
+
+  // streams.cpp
+  StreamPtr NewStream(int device, bool blocking);
+  StreamPtr FindStream(cudaStream_t handle);
+  /// As FindStream, for the calls that a capture can get in the way of.
+  StreamPtr UseStream(cudaStream_t handle);
+  Event& FindEvent(cudaEvent_t handle);
+  void OrderWithLegacy(const Stream& stream);
+  void Issue(Stream& stream, Step step);
+  Point ObservableEnd(cudaStream_t handle);
+  Point ObservablePoint(cudaEvent_t handle);
+  cudaError_t Query(const Point& point);
+  cudaError_t Synchronize(const Point& point);
+
+  // capture.cpp
+  /// Invalidates the captures that match and, if there were any, refuses with `error`.
+  void RefuseCaptures(cudaError_t error, const std::function<bool(const Capture&)>& matches);
+  void RefuseIfCaptureForbids();
+  void RefuseIfCapturing(const Stream& stream);
+  [[noreturn]] static void Invalidate(Capture& capture, cudaError_t error);
+  static bool BlocksLegacy(const Capture& capture, int device);
+  void WaitInCapture(const StreamPtr& stream, const Event& event);
+  void DropCapture(Capture& capture);
+
+  // graphs.cpp
+  Graph& FindGraph(cudaGraph_t handle);
+  UserObject& FindUserObject(cudaUserObject_t handle, unsigned count);
+
+  // launches.cpp
+  Access Resolve(const void* pointer, std::size_t bytes, bool may_be_pageable, cudaError_t error);
+  Access ResolveForKernel(const void* pointer, std::size_t bytes, int device);
+  bool StillAllocated(std::initializer_list<Access> accesses);
+
+  template <typename Handle>
+  Handle NewHandle() {
+    constexpr std::uintptr_t kFirst = 0x5100'0000;
+    return reinterpret_cast<Handle>(kFirst + 16 * ++handles_made_);  // NOLINT(performance-no-int-to-ptr)
+  }
+
+  Scheduler& scheduler_;
+  Heap heap_;
+  std::vector<Device> devices_;
+  std::uintptr_t handles_made_ = 0;
+  std::unordered_map<cudaStream_t, StreamPtr> streams_;
+  std::vector<cudaStream_t> unused_stream_handles_;
+  std::unordered_map<cudaEvent_t, Event> events_;
+  std::uint64_t captures_begun_ = 0;
+  std::map<std::uint64_t, Capture> captures_;  // By id.
+  std::unordered_map<cudaGraph_t, Graph> graphs_;
+  std::unordered_map<cudaGraphExec_t, Graph> executables_;
+  std::unordered_map<cudaUserObject_t, UserObject> user_objects_;
+  std::string_view call_;
+  std::vector<std::string> violations_;
+};
+
+}  // namespace harness::simulated

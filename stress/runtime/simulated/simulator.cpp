@@ -1,0 +1,132 @@
+#include "stress/runtime/simulated/simulator.hpp"
+
+#include <pthread.h>
+
+#include <utility>
+
+#include "stress/runtime/thread_state.hpp"
+
+namespace harness::simulated {
+namespace {
+
+std::uint64_t machines_made = 0;  // Changes only while no call is in flight.
+thread_local ThreadContext* thread_context = nullptr;
+
+void DeleteThreadContext(void* context) {
+  const InsideScope inside;
+  const Unseen unseen;
+  thread_context = nullptr;
+  delete static_cast<ThreadContext*>(context);
+}
+
+// A key's destructor runs after those of thread_local objects, which may still make CUDA calls.
+pthread_key_t ThreadContextKey() {
+  static const pthread_key_t key = [] {
+    pthread_key_t made{};
+    pthread_key_create(&made, DeleteThreadContext);
+    return made;
+  }();
+  return key;
+}
+
+// To the program's code, this thread looks like one of the driver's.
+void RunAsDriverThread(const std::function<void()>& action) {
+  ThreadContext borrowed;
+  borrowed.machine = ThisThread().machine;
+  borrowed.in_host_function = true;
+  const ScopedValue context(thread_context, &borrowed);
+  const ScopedValue layer(layer_thread, LayerThread{});
+  const Seen seen;
+  action();
+}
+
+}  // namespace
+
+ThreadContext& ThisThread() {
+  if (thread_context == nullptr) {
+    const Unseen unseen;
+    thread_context = new ThreadContext;
+    pthread_setspecific(ThreadContextKey(), thread_context);
+  }
+  return *thread_context;
+}
+
+class Simulator::QueueGate final : public Gate::State {
+ public:
+  QueueGate(std::shared_ptr<Simulator> simulator, QueuePtr queue)
+      : simulator_(std::move(simulator)), queue_(std::move(queue)) {}
+
+  void Open() override {
+    const Scheduler::Session session(simulator_->scheduler_);
+    if (queue_ != nullptr) simulator_->scheduler_.Abandon(std::exchange(queue_, nullptr));
+  }
+
+ private:
+  std::shared_ptr<Simulator> simulator_;
+  QueuePtr queue_;  // Guarded by the session's lock. Null once open.
+};
+
+Simulator::Simulator(int devices)
+    : serial_(++machines_made), scheduler_(RunAsDriverThread), machine_(scheduler_, devices) {}
+
+void Simulator::Enter() {
+  ThreadContext& thread = ThisThread();
+  if (thread.machine == serial_) return;
+  const Unseen unseen;
+  thread = {};
+  thread.machine = serial_;
+}
+
+cudaError_t Simulator::Fail(cudaError_t error) { return ThisThread().last_error = error; }
+
+template <typename Body>
+cudaError_t Simulator::Run(std::string_view call, Body body) {
+  if (ThisThread().in_host_function && call != "cudaGetLastError" && call != "cudaPeekAtLastError") {
+    return Fail(cudaErrorNotPermitted);
+  }
+  const Scheduler::Session session(scheduler_);
+  machine_.SetCall(call);
+  try {
+    return body();
+  } catch (const Refusal& refusal) {
+    return Fail(refusal.error);
+  }
+}
+
+#define HARNESS_CALL(name, suffix, parameters, arguments)              \
+  cudaError_t Simulator::name parameters {                             \
+    return Run("cuda" #name, [&] { return machine_.name arguments; }); \
+  }
+#include "stress/runtime/calls.def"
+
+cudaError_t Simulator::GetContextId(void* context, unsigned long long* id) {
+  const Scheduler::Session session(scheduler_);
+  return machine_.GetContextId(context, id);
+}
+
+cudaError_t Simulator::Launch(cudaStream_t stream, const Kernel& kernel) {
+  return Run("a kernel launch", [&] { return machine_.Launch(stream, kernel); });
+}
+
+cudaError_t Simulator::CloseGate(cudaStream_t stream, std::shared_ptr<Gate::State>& gate) {
+  QueuePtr queue;
+  const cudaError_t error = Run("a gate", [&] {
+    queue = machine_.CloseGate(stream);
+    return cudaSuccess;
+  });
+  gate = std::make_shared<QueueGate>(shared_from_this(), std::move(queue));
+  return error;
+}
+
+void Simulator::StartLag(std::uint64_t seed) {
+  const Scheduler::Session session(scheduler_);
+  scheduler_.StartLag(seed);
+}
+
+std::vector<std::string> Simulator::TakeViolations() {
+  const Scheduler::Session session(scheduler_);
+  const std::vector<std::string> taken = machine_.TakeViolations();
+  return {taken.begin(), taken.end()};  // A copy that this thread allocated, and so may free in the sanitizer's sight.
+}
+
+}  // namespace harness::simulated
