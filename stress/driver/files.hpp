@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace stress {
+
+/// Throws a std::runtime_error, naming the cause, if WriteAtomically could not write there.
+void CheckWritable(const std::filesystem::path& path);
+/// A reader sees the old file or the whole new one. Throws std::runtime_error.
+void WriteAtomically(const std::filesystem::path& path, const std::string& text);
+/// Empty if the file is missing.
+std::string ReadFile(const std::filesystem::path& path);
+
+/// A new private folder, removed with everything in it.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  ~TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+
+ private:
+  std::filesystem::path path_;
+};
+
+}  // namespace stress

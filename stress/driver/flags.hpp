@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace stress {
+
+/// The command line as typed, before any value is checked.
+struct Flags {
+  std::string runtime = "auto";
+  std::string allocator = "hardened";
+  std::vector<std::string> scenarios;
+  std::vector<std::string> threads;
+  std::optional<std::string> streams, devices, seconds, trials, jobs, seed, timeout, fault_rate, json;
+  std::string launcher;
+  std::string outcome_file;
+  bool list = false;
+  bool attach = false;
+  bool no_jitter = false;
+  bool probe = false;
+};
+
+/// Gives nothing if it printed the help instead. Throws UsageError.
+std::optional<Flags> ReadFlags(int argc, const char* const* argv);
+
+}  // namespace stress

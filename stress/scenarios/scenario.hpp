@@ -1,0 +1,67 @@
+// To add a scenario: write a file in this folder that defines its function, and add a line to STRESS_SCENARIOS.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "stress/trial/epoch.hpp"
+
+namespace stress {
+
+/// One epoch of a scenario. Its members are what the threads share.
+class Workload {
+ public:
+  virtual ~Workload() = default;
+
+  [[nodiscard]] virtual Plan PlanEpoch(std::uint64_t /*epoch*/) const { return {}; }
+  /// Runs on every thread, for as long as Worker::NextRound allows.
+  virtual void Run(Worker& worker) = 0;
+  /// Runs on one thread after the rest have ended, and frees any block still held.
+  virtual void Finish(Worker& /*worker*/) {}
+};
+
+enum class Needs { kDeviceMemory, kPinnedMemory, kExtensions };
+
+struct Scenario {
+  std::string_view name;
+  std::string_view summary;
+  Needs needs;
+  std::unique_ptr<Workload> (*make)();
+  bool crosses_devices = false;  // A trial on several devices counts only if a block moved between two.
+
+  [[nodiscard]] bool AppliesTo(const subjects::Subject& subject) const {
+    return needs == Needs::kDeviceMemory || (needs == Needs::kPinnedMemory ? subject.has_pinned : subject.extended);
+  }
+};
+
+template <typename T>
+std::unique_ptr<Workload> Make() {
+  return std::make_unique<T>();
+}
+
+// clang-format off
+#define STRESS_SCENARIOS(X)  \
+  X(DeviceReuseScenario)     \
+  X(PinnedMigrationScenario) \
+  X(CrossThreadScenario)     \
+  X(ChurnScenario)           \
+  X(PressureScenario)        \
+  X(PixelScenario)           \
+  X(RecordStreamScenario)    \
+  X(PinnedAsyncScenario)
+// clang-format on
+
+#define STRESS_DECLARE(function) Scenario function();
+STRESS_SCENARIOS(STRESS_DECLARE)
+#undef STRESS_DECLARE
+
+inline const std::vector<Scenario>& AllScenarios() {
+#define STRESS_CALL(function) function(),
+  static const std::vector<Scenario> kScenarios{STRESS_SCENARIOS(STRESS_CALL)};
+#undef STRESS_CALL
+  return kScenarios;
+}
+
+}  // namespace stress

@@ -1,0 +1,93 @@
+// What a trial is asked to do, and what comes of it.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "stress/runtime/runtime.hpp"
+#include "stress/subjects/subject.hpp"
+
+namespace stress {
+
+struct Scenario;
+
+struct TrialSpec {
+  harness::RuntimeConfig runtime;
+  const subjects::Subject* subject = nullptr;
+  const Scenario* scenario = nullptr;
+  int threads = 0;
+  int streams = 0;
+  std::uint64_t seed = 0;
+  double seconds = 1;
+  double timeout = 30;  // Seconds without progress that make a hang.
+  double fault_rate = 0;
+  bool jitter = true;
+  bool attach = false;
+
+  /// How much longer a trial may run while it has yet to see the reuse that makes it count.
+  [[nodiscard]] double Overtime() const { return std::clamp(4 * seconds, 2.0, 10.0); }
+};
+
+/// A thread working on a stream, by the harness's own numbers.
+struct Party {
+  int thread = 0;
+  std::uint32_t stream = 0;
+  int device = 0;
+
+  bool operator==(const Party& other) const {
+    return thread == other.thread && stream == other.stream && device == other.device;
+  }
+};
+
+struct Finding {
+  Finding() = default;
+  Finding(std::string what, std::string detail) : kind(std::move(what)), message(std::move(detail)) {}
+
+  std::string kind;  // One of those in docs/stress.md.
+  std::string message;
+  std::uint64_t block = 0;  // 0 if no one block is concerned.
+  std::vector<Party> parties;
+  std::vector<std::string> history;  // The last operations on the block, oldest first.
+  std::string output;                // What the trial's process printed.
+};
+
+/// Thrown by a check that fails.
+class Violation : public std::runtime_error {
+ public:
+  explicit Violation(Finding finding) : std::runtime_error(finding.message), finding_(std::move(finding)) {}
+  [[nodiscard]] const Finding& finding() const { return finding_; }
+
+ private:
+  Finding finding_;
+};
+
+enum Count : std::uint8_t { kAllocations, kFrees, kCrossStream, kCrossDevice, kOutOfMemory, kFaults, kEpochs };
+inline constexpr std::array kCountNames{
+    "allocations", "frees", "cross_stream_reuses", "cross_device_reuses", "out_of_memory", "injected_faults", "epochs"};
+using Counts = std::array<std::uint64_t, kCountNames.size()>;
+
+enum class Verdict { kClean, kViolation, kInconclusive, kInterrupted, kError };
+inline constexpr std::array kVerdictNames{"clean", "violation", "inconclusive", "interrupted", "error"};
+
+struct Outcome {
+  Verdict verdict = Verdict::kError;
+  std::string reason;  // Why the trial is neither clean nor a violation.
+  std::optional<Finding> finding;
+  Counts counts{};
+  double seconds = 0;  // From the end of set-up.
+  harness::RuntimeInfo runtime;
+
+  static Outcome Error(std::string reason) {
+    Outcome outcome;
+    outcome.reason = std::move(reason);
+    return outcome;
+  }
+};
+
+}  // namespace stress
