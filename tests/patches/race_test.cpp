@@ -130,8 +130,9 @@ TEST_CASE("Each error return of DeviceFree leaves things in order, if patched") 
 
   CHECK(failed_calls ==
         std::set<std::string>{"cudaGetDevice", "cudaSetDevice", "cudaEventRecord", "cudaFree", "cudaEventDestroy"});
+  CAPTURE(faults);
   if (HasRacePatch()) {
-    CHECK(faults == Faults{});
+    CHECK(faults.empty());
   } else {
     CHECK(faults.count("unguarded block cached after cudaEventRecord") == 1);
     CHECK(faults.count("device not restored after cudaEventRecord") == 1);

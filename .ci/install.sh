@@ -1,0 +1,47 @@
+# shellcheck shell=bash
+# Installs what CI needs beyond what tests/run fetches for itself.
+
+# shellcheck source=scripts/build.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../scripts/build.sh"
+
+# install_system_package COMMAND PACKAGE
+install_system_package() {
+  have "$1" && return
+  apt_offers "$2" 0 || return 1
+  local as_root=()
+  ((EUID == 0)) || as_root=(sudo --non-interactive)
+  say "installing $2 with apt-get"
+  "${as_root[@]}" apt-get update >/dev/null 2>&1 || true
+  quietly "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends "$2"
+}
+
+install_from_conda() {
+  conda_install "$packages_root/$1" "${@:2}"
+  use_packages
+}
+
+install_ci_tools() {
+  local tool
+  for tool in g++ git python3; do
+    install_system_package $tool $tool || die "could not install $tool"
+  done
+  install_system_package update-ca-certificates ca-certificates || true
+  install_system_package ninja ninja-build || install_from_conda ninja ninja
+  install_system_package clang++ clang || die "could not install clang"
+  install_system_package shellcheck shellcheck || install_from_conda shellcheck shellcheck
+  if ! install_system_package clang-format-22 clang-format-22 || ! install_system_package clang-tidy-22 clang-tidy-22; then
+    install_from_conda clang-tools clang-tools=22
+    for tool in clang-format clang-tidy; do
+      [[ -e $packages_root/clang-tools/bin/$tool-22 ]] || ln -s $tool "$packages_root/clang-tools/bin/$tool-22"
+    done
+  fi
+  if ! have ruff || ! have mypy; then
+    # Only these two are linked into PATH: their Python must not replace the system's.
+    conda_install "$packages_root/.python-linters" ruff mypy
+    mkdir -p "$packages_root/python-linters/bin"
+    ln -sf "$packages_root"/.python-linters/bin/{ruff,mypy} "$packages_root/python-linters/bin"
+    use_packages
+  fi
+  find_nvcc || install_from_conda cuda cuda-version=13.0 cuda-nvcc-impl cuda-cudart-dev cuda-cudart-static \
+    cuda-driver-dev libcurand-dev
+}
