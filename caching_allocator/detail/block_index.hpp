@@ -1,0 +1,79 @@
+// Owns the Block records and finds them by address.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <iterator>
+#include <map>
+#include <mutex>
+
+#include "block.hpp"
+#include "lookup_table.hpp"
+
+namespace caching_allocator::detail {
+
+// Records are recycled but never deleted, so one found without the lock is always safe to look at.
+class BlockIndex {
+ public:
+  // Takes a live block from its caller. Null for any other pointer.
+  Block* Claim(void* pointer) {
+    Block* block = by_address_.Find(KeyOf(pointer));
+    return block != nullptr && block->live.compare_exchange_strong(pointer, nullptr) ? block : nullptr;
+  }
+
+  // The live block that contains the pointer, or null.
+  Block* FindLive(const void* pointer) {
+    Block* block = by_address_.Find(KeyOf(pointer));
+    if (block != nullptr && block->live.load() == pointer) return block;
+    const std::scoped_lock lock(mutex_);
+    const auto after = in_order_.upper_bound(KeyOf(pointer));
+    if (after == in_order_.begin()) return nullptr;
+    const auto& [start, before] = *std::prev(after);
+    return before->live.load() != nullptr && KeyOf(pointer) - start < before->bytes ? before : nullptr;
+  }
+
+  template <typename Predicate>
+  BlockQueue ClaimIf(Predicate predicate) {
+    BlockQueue claimed;
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [address, block] : in_order_) {
+      if (predicate(*block) && block->live.exchange(nullptr) != nullptr) claimed.PushBack(*block);
+    }
+    return claimed;
+  }
+
+  Block& NewRecord() {
+    const std::scoped_lock lock(mutex_);
+    Block* spare = spare_.PopFront();
+    return spare != nullptr ? *spare : records_.emplace_back();
+  }
+
+  void Recycle(Block& block) {
+    const std::scoped_lock lock(mutex_);
+    spare_.PushBack(block);
+  }
+
+  // Replaces a block of the same address, which a device reset can leave behind. If it throws, nothing has changed.
+  void Insert(Block& block) {
+    const std::scoped_lock lock(mutex_);
+    by_address_.ReserveOne();
+    in_order_[KeyOf(block.address)] = &block;
+    by_address_.Insert(KeyOf(block.address), &block);
+  }
+
+  void Erase(const Block& block) {
+    const std::scoped_lock lock(mutex_);
+    if (by_address_.Find(KeyOf(block.address)) != &block) return;
+    by_address_.Erase(KeyOf(block.address));
+    in_order_.erase(KeyOf(block.address));
+  }
+
+ private:
+  LookupTable<Block*> by_address_;  // Written under mutex_.
+  std::mutex mutex_;
+  std::map<std::uint64_t, Block*> in_order_;  // Guarded by mutex_. For interior pointers.
+  std::deque<Block> records_;                 // Guarded by mutex_.
+  BlockQueue spare_;                          // Guarded by mutex_.
+};
+
+}  // namespace caching_allocator::detail

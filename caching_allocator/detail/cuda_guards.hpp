@@ -1,0 +1,75 @@
+// Small helpers that keep the allocator's CUDA calls from disturbing the calling thread.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+namespace caching_allocator::detail {
+
+inline constexpr int kNoDevice = -1;
+
+// For a failure that the allocator works around: the caller must not find it in cudaGetLastError later.
+inline bool Succeeded(cudaError_t error) {
+  if (error != cudaSuccess && error != cudaErrorNotReady) (void)cudaGetLastError();
+  return error == cudaSuccess;
+}
+
+inline cudaError_t FirstError(cudaError_t first, cudaError_t second) { return first != cudaSuccess ? first : second; }
+
+// Giving up on restoring thread state would corrupt the caller's next calls, so a passing failure is tried again.
+template <typename Call>
+void Insist(Call call) {
+  constexpr int kAttempts = 8;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    if (Succeeded(call())) return;
+  }
+}
+
+// These handles name a different stream on each device, and cudaStreamPerThread also on each thread.
+// The null handle never gets this far: the public methods translate it.
+inline bool IsDefaultStream(cudaStream_t stream) { return stream == cudaStreamLegacy || stream == cudaStreamPerThread; }
+
+// Makes a device current until the end of the scope.
+class DeviceGuard {
+ public:
+  DeviceGuard() = default;
+  DeviceGuard(const DeviceGuard&) = delete;
+  DeviceGuard& operator=(const DeviceGuard&) = delete;
+  ~DeviceGuard() {
+    if (previous_ != kNoDevice) Insist([this] { return cudaSetDevice(previous_); });
+  }
+
+  [[nodiscard]] cudaError_t Enter(int device) {
+    int current = kNoDevice;
+    if (const cudaError_t error = cudaGetDevice(&current); error != cudaSuccess || current == device) return error;
+    if (const cudaError_t error = cudaSetDevice(device); error != cudaSuccess) return error;
+    previous_ = current;
+    return cudaSuccess;
+  }
+
+ private:
+  int previous_ = kNoDevice;
+};
+
+// Queries, waits, allocations and releases invalidate any thread's global-mode graph capture, unless the calling
+// thread is in relaxed mode.
+template <typename Call>
+cudaError_t SparingCaptures(Call call) {
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  if (const cudaError_t error = cudaThreadExchangeStreamCaptureMode(&mode); error != cudaSuccess) return error;
+  const cudaError_t result = call();
+  Insist([&mode] { return cudaThreadExchangeStreamCaptureMode(&mode); });
+  return result;
+}
+
+// Must precede any other call on a stream: even asking a capturing stream's id invalidates its capture.
+// The legacy stream is just as untouchable while a blocking stream captures.
+inline cudaError_t IsCapturing(cudaStream_t stream, bool& capturing) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  const cudaError_t error = cudaStreamIsCapturing(stream, &status);
+  capturing = error == cudaErrorStreamCaptureImplicit || status != cudaStreamCaptureStatusNone;
+  if (error != cudaErrorStreamCaptureImplicit) return error;
+  (void)cudaGetLastError();
+  return cudaSuccess;
+}
+
+}  // namespace caching_allocator::detail

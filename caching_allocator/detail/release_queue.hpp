@@ -1,0 +1,41 @@
+// Freed blocks that will never be reused, but cannot go back to the driver yet: a graph holds them, no event covers
+// their last use, or releasing them has failed.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <mutex>
+
+#include "block.hpp"
+
+namespace caching_allocator::detail {
+
+class ReleaseQueue {
+ public:
+  [[nodiscard]] std::size_t Count() const { return count_.load(); }
+  [[nodiscard]] std::size_t Bytes() const { return bytes_.load(); }
+
+  void Push(Block& block) {
+    const std::scoped_lock lock(mutex_);
+    blocks_.PushBack(block);
+    ++count_;
+    bytes_ += block.bytes;
+  }
+
+  Block* Pop() {
+    const std::scoped_lock lock(mutex_);
+    Block* block = blocks_.PopFront();
+    if (block == nullptr) return nullptr;
+    --count_;
+    bytes_ -= block->bytes;
+    return block;
+  }
+
+ private:
+  std::mutex mutex_;
+  BlockQueue blocks_;                  // Guarded by mutex_.
+  std::atomic<std::size_t> count_{0};  // Written under mutex_.
+  std::atomic<std::size_t> bytes_{0};  // Written under mutex_.
+};
+
+}  // namespace caching_allocator::detail

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+
+#include "allocator_base.hpp"
+
+namespace caching_allocator {
+
+/// A thread-safe cache of pinned host memory that every GPU can use, with the interface of CMS's class of this name.
+/// Constructors make no CUDA call. A bad configuration is reported by ConfigurationError().
+class CachingHostAllocator : public AllocatorBase {
+ public:
+  class ByteCount {
+   public:
+    ByteCount(const CachingHostAllocator& allocator, std::size_t TotalBytes::* count)
+        : allocator_(allocator), count_(count) {}
+    // NOLINTNEXTLINE(google-explicit-constructor): stands in for a size_t field.
+    operator std::size_t() const { return allocator_.CacheStatus().*count_; }
+
+   private:
+    const CachingHostAllocator& allocator_;
+    std::size_t TotalBytes::* count_;
+  };
+
+  struct BytesView {
+    ByteCount free;
+    ByteCount live;
+  };
+
+  /// `cached_bytes.free` and `.live`, as in CMS's class, but read-only.
+  const BytesView cached_bytes{{*this, &TotalBytes::free}, {*this, &TotalBytes::live}};
+
+  // NOLINTNEXTLINE(google-explicit-constructor): implicit in CMS's class too.
+  CachingHostAllocator(unsigned growth, unsigned smallest_bin = 1, unsigned top_bin = INVALID_BIN,
+                       std::size_t cap = INVALID_SIZE, bool no_cleanup = false, bool log = false)
+      : CachingHostAllocator(
+            detail::WithFlags(detail::CubOptions(growth, smallest_bin, top_bin, cap), no_cleanup, log)) {}
+
+  /// Growth 8, bins 3 to 7, and a cap of 6 MiB - 1.
+  // NOLINTNEXTLINE(google-explicit-constructor)
+  CachingHostAllocator(bool no_cleanup = false, bool log = false)
+      : CachingHostAllocator(detail::WithFlags({}, no_cleanup, log)) {}
+
+  explicit CachingHostAllocator(const Options& options) : AllocatorBase(options, /*pinned=*/true) {}
+
+  /// Gives memory that no stream is using, so the CPU may write it at once.
+  /// The stream must live until the free, unless it is attached or the free is FreeAsync.
+  /// On failure `*pointer` is null. Out of memory, it first waits for cached blocks, releases them and tries again.
+  CACHING_ALLOCATOR_STREAM_ABI cudaError_t HostAllocate(void** pointer, std::size_t bytes,
+                                                        cudaStream_t stream = nullptr) noexcept {
+    return Allocate({INVALID_DEVICE_ORDINAL, bytes, detail::Explicit(stream), detail::Reuse::kWhenFinished}, pointer);
+  }
+
+  /// As HostAllocate, but the memory is valid only in the order of `stream`, which gets a block that it has just freed
+  /// without waiting. The CPU must not touch it until the stream has reached this point.
+  CACHING_ALLOCATOR_STREAM_ABI cudaError_t HostAllocateAsync(void** pointer, std::size_t bytes,
+                                                             cudaStream_t stream = nullptr) noexcept {
+    return Allocate({INVALID_DEVICE_ORDINAL, bytes, detail::Explicit(stream), detail::Reuse::kInStreamOrder}, pointer);
+  }
+
+  /// Frees a block after the work queued on its stream so far. Waits only if the block cannot be cached.
+  /// Null succeeds. A pointer that is not a live block's gives cudaErrorInvalidValue and changes nothing.
+  /// After any other error the block is gone, and is never reused.
+  cudaError_t HostFree(void* pointer) noexcept { return Free(INVALID_DEVICE_ORDINAL, pointer, nullptr); }
+
+  /// One total, since pinned blocks belong to no device. Makes no CUDA call.
+  [[nodiscard]] TotalBytes CacheStatus() const { return detail::ToTotalBytes(TotalUsage()); }
+};
+
+}  // namespace caching_allocator

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <limits>
+
+namespace caching_allocator {
+
+inline constexpr unsigned kNoBin = std::numeric_limits<unsigned>::max();
+inline constexpr std::size_t kNoLimit = std::numeric_limits<std::size_t>::max();
+
+/// Every setting of either allocator. The defaults are those of CUB's default constructor.
+/// "Per device" reads "in all" for pinned memory.
+struct Options {
+  /// Bins hold bin_growth^min_bin to bin_growth^max_bin bytes. Larger requests are exact and never cached.
+  unsigned bin_growth = 8;
+  unsigned min_bin = 3;
+  unsigned max_bin = 7;
+  /// Eight size classes to each doubling between the smallest and the top bin, so a block is at most 12.5% too large.
+  bool fine_classes = false;
+  /// Requests above this size, up to the top bin, get exact blocks. Such a block is cached, and serves any later
+  /// request that it exceeds by at most 12.5%.
+  std::size_t exact_above = kNoLimit;
+
+  /// The cap on freed bytes kept for reuse, per device.
+  std::size_t max_cached_bytes = (std::size_t{6} << 20U) - 1;
+  /// A second cap, as a share of the device's total memory; 1 means none. The lower cap applies.
+  /// Pinned memory takes the share of the first device that it is used with.
+  double max_cached_fraction = 1.0;
+  /// When the cap is full, release the blocks that have been idle longest instead of the block being freed.
+  bool evict_oldest = false;
+  /// A hard limit on all bytes held from the driver, live ones included, per device.
+  std::size_t max_total_bytes = kNoLimit;
+  /// When every cached block of the right size is still in use by a stream, wait for one instead of growing.
+  bool wait_for_pending = false;
+
+  /// cudaHostAllocMapped and cudaHostAllocWriteCombined, for pinned memory. Blocks are always portable.
+  unsigned pinned_flags = 0;
+
+  /// The destructor makes no CUDA call, and leaves the memory to the driver.
+  bool skip_cleanup = false;
+  /// Logs each operation.
+  bool debug = false;
+  /// Receives each line of the log, from any thread, without a newline. It must not call the allocator.
+  /// By default lines go to standard error.
+  std::function<void(const char*)> log;
+};
+
+}  // namespace caching_allocator

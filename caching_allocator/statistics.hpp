@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <vector>
+
+namespace caching_allocator {
+
+/// What CacheStatus() gives, spelled as in CUB and in CMS's fork.
+struct TotalBytes {
+  std::size_t free = 0;           ///< In cached blocks.
+  std::size_t live = 0;           ///< In blocks that callers hold.
+  std::size_t liveRequested = 0;  // NOLINT(readability-identifier-naming)
+};
+using GpuCachedBytes = std::map<int, TotalBytes>;
+
+struct Usage {
+  std::size_t requested_bytes = 0;  ///< What callers asked for, of live_bytes.
+  std::size_t live_bytes = 0;
+  std::size_t live_blocks = 0;
+  std::size_t pending_bytes = 0;  ///< Cached, but a stream may still be using them.
+  std::size_t idle_bytes = 0;     ///< Cached, and ready for any stream.
+  std::size_t cached_blocks = 0;
+  std::uint64_t same_stream_hits = 0;
+  std::uint64_t other_stream_hits = 0;
+  std::uint64_t misses = 0;
+
+  [[nodiscard]] std::size_t CachedBytes() const { return pending_bytes + idle_bytes; }
+  [[nodiscard]] std::uint64_t Allocations() const { return same_stream_hits + other_stream_hits + misses; }
+
+  Usage& operator+=(const Usage& other) {
+    requested_bytes += other.requested_bytes;
+    live_bytes += other.live_bytes;
+    live_blocks += other.live_blocks;
+    pending_bytes += other.pending_bytes;
+    idle_bytes += other.idle_bytes;
+    cached_blocks += other.cached_blocks;
+    same_stream_hits += other.same_stream_hits;
+    other_stream_hits += other.other_stream_hits;
+    misses += other.misses;
+    return *this;
+  }
+};
+
+struct ClassStatistics : Usage {
+  enum class Kind : std::uint8_t { kFixed, kExact, kUncached };
+  Kind kind = Kind::kFixed;
+  std::size_t block_bytes = 0;  ///< 0 unless the kind is kFixed.
+};
+
+/// The memory of one device, or all pinned memory. The inherited figures are the sums over `classes`.
+struct MemoryStatistics : Usage {
+  std::size_t held_bytes = 0;      ///< Freed, but waiting to go back to the driver: used by a graph, for example.
+  std::size_t reserved_bytes = 0;  ///< Everything held from the driver.
+  std::size_t peak_reserved_bytes = 0;
+  std::uint64_t driver_allocations = 0;  ///< Calls, failed ones included.
+  std::uint64_t driver_frees = 0;
+  std::uint64_t out_of_memory_retries = 0;
+  std::vector<ClassStatistics> classes;  ///< Those that have been used, smallest first.
+};
+
+struct Statistics {
+  static constexpr int kPinned = -1;
+  std::map<int, MemoryStatistics> devices;  ///< By ordinal. Pinned memory has one entry, kPinned.
+};
+
+}  // namespace caching_allocator
