@@ -82,5 +82,6 @@ with_build_lock() {
 # build FOLDER PRESET BUILD_TESTING [BUILD_ARGUMENT...]
 build() {
   configure "${@:1:3}"
-  cmake --build "$1" "${@:4}" | { grep --line-buffered -v '^ninja: no work to do' || true; } || die "the build failed"
+  # Says nothing when there is nothing to do: every rank of a job comes through here.
+  cmake --build "$1" "${@:4}" | sed -uE '/no work to do|Re-checking globbed|Built target/d' || die "the build failed"
 }
