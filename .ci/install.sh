@@ -29,7 +29,8 @@ install_ci_tools() {
   install_system_package ninja ninja-build || install_from_conda ninja ninja
   install_system_package clang++ clang || die "could not install clang"
   install_system_package shellcheck shellcheck || install_from_conda shellcheck shellcheck
-  if ! install_system_package clang-format-22 clang-format-22 || ! install_system_package clang-tidy-22 clang-tidy-22; then
+  if ! install_system_package clang-format-22 clang-format-22 ||
+    ! install_system_package clang-tidy-22 clang-tidy-22; then
     install_from_conda clang-tools clang-tools=22
     for tool in clang-format clang-tidy; do
       [[ -e $packages_root/clang-tools/bin/$tool-22 ]] || ln -s $tool "$packages_root/clang-tools/bin/$tool-22"

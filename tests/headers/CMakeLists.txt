@@ -4,7 +4,8 @@ if(CACHING_ALLOCATOR_SANITIZER)
 endif()
 
 # Each header compiles on its own, and twice over. Adapters need other libraries; the overlay needs an include order.
-file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/caching_allocator/*.hpp)
+file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
+     ${PROJECT_SOURCE_DIR}/caching_allocator/*.hpp)
 list(FILTER headers EXCLUDE REGEX "^caching_allocator/(adapters|compat/overlay)/")
 
 set(warnings -Wall -Wextra -Wconversion -Werror)
