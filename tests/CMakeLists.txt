@@ -18,6 +18,10 @@ endfunction()
 
 file(GLOB sources CONFIGURE_DEPENDS support/*.cpp runtime/*.cpp allocator/*.cpp allocator/*.cu)
 list(FILTER sources EXCLUDE REGEX "/support/(main|runtime)\\.cpp$")
+# A test whose name ends so is compiled as a program with per-thread default streams would be.
+file(GLOB per_thread_sources CONFIGURE_DEPENDS */*per_thread_build_test.cpp)
+set_source_files_properties(${per_thread_sources} PROPERTIES
+  COMPILE_DEFINITIONS CUDA_API_PER_THREAD_DEFAULT_STREAM SKIP_UNITY_BUILD_INCLUSION ON)
 add_executable(allocator-tests ${sources})
 target_link_libraries(allocator-tests PRIVATE caching_allocator test_main)
 add_runtime_tests(allocator-tests)

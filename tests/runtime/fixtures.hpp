@@ -1,8 +1,10 @@
 // Owners of the CUDA objects that the runtime's tests use.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <future>
+#include <memory>
 #include <utility>
 
 #include "stress/runtime/work.hpp"
@@ -70,6 +72,46 @@ inline unsigned long long IdOf(cudaStream_t stream) {
   REQUIRE_CUDA(cudaStreamGetId(stream, &id));
   return id;
 }
+
+inline int CurrentDevice() {
+  int device = -1;
+  REQUIRE_CUDA(cudaGetDevice(&device));
+  return device;
+}
+
+/// cuCtxGetId for the current context, found as the allocators find it.
+inline int GetContextId(unsigned long long& id) {
+  void* function = nullptr;
+#if CUDART_VERSION >= 12050
+  const cudaError_t error = cudaGetDriverEntryPointByVersion("cuCtxGetId", &function, 12000, 0, nullptr);
+#else
+  const cudaError_t error = cudaGetDriverEntryPoint("cuCtxGetId", &function, 0, nullptr);
+#endif
+  return error != cudaSuccess ? error : reinterpret_cast<int (*)(void*, unsigned long long*)>(function)(nullptr, &id);
+}
+
+/// Captures a stream, and ends the capture even if the test fails, so that later tests can run.
+class Capture {
+ public:
+  explicit Capture(cudaStream_t stream, cudaStreamCaptureMode mode = cudaStreamCaptureModeGlobal) : stream_(stream) {
+    REQUIRE_CUDA(cudaStreamBeginCapture(stream, mode));
+  }
+  Capture(const Capture&) = delete;
+  Capture& operator=(const Capture&) = delete;
+  ~Capture() {
+    if (stream_ != nullptr) static_cast<void>(End());
+  }
+
+  cudaError_t End() { return cudaStreamEndCapture(std::exchange(stream_, nullptr), graph.Out()); }
+
+  Graph graph;
+
+ private:
+  cudaStream_t stream_;
+};
+
+/// Long enough that only a call that would never return runs into it.
+inline constexpr std::chrono::seconds kPatience{20};
 
 /// Runs `body` on a new thread, which must not assert, and returns its result.
 template <typename Body>

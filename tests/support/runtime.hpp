@@ -52,4 +52,8 @@ bool IsSimulated();
 void SkipUnlessSimulated();
 void SkipUnlessDevices(int count);
 
+/// For a test that leaves a GPU unusable: begin it with `if (test::RanInChildProcess()) return;`. On a GPU this runs
+/// the current test case in a process of its own and requires it to pass. There, and on the simulator, it is false.
+bool RanInChildProcess();
+
 }  // namespace test
