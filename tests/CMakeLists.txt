@@ -2,6 +2,7 @@ find_package(Catch2 ${oldest_Catch2} REQUIRED)
 
 add_library(test_main STATIC support/main.cpp support/runtime.cpp)
 target_link_libraries(test_main PUBLIC Catch2::Catch2 harness_runtime)
+add_escaped_calls_test(test_main)
 
 # Registers a binary that links test_main as <target>.simulated, <target>.cuda and <target>.contexts, labelled
 # "simulated" or "gpu". Further arguments go to the binary.

@@ -23,7 +23,7 @@ class Owned {
     if (handle_ != nullptr) static_cast<void>(kDestroy(handle_));
   }
 
-  operator Handle() const { return handle_; }  // NOLINT(google-explicit-constructor)
+  operator Handle() const { return handle_; }
   Handle operator->() const { return handle_; }
   Handle* Out() { return &handle_; }
   Handle Release() { return std::exchange(handle_, nullptr); }

@@ -41,6 +41,12 @@ class CleanSlate final : public Catch::EventListenerBase {
     for (const std::string& violation : harness::TakeViolations()) FAIL_CHECK("unclaimed violation: " << violation);
   }
 
+  // With debug containers, the prebuilt library's versions of these have other symbols and would not link.
+  void listReporters(const std::vector<Catch::ReporterDescription>& /*all*/) override {}
+  void listListeners(const std::vector<Catch::ListenerDescription>& /*all*/) override {}
+  void listTests(const std::vector<Catch::TestCaseHandle>& /*all*/) override {}
+  void listTags(const std::vector<Catch::TagInfo>& /*all*/) override {}
+
  private:
   bool simulated_ = test::IsSimulated();
   int depth_ = 0;

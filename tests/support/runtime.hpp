@@ -36,7 +36,7 @@ class Stream {
   }
   ~Stream();
 
-  operator cudaStream_t() const { return stream_; }  // NOLINT(google-explicit-constructor)
+  operator cudaStream_t() const { return stream_; }
 
   void Synchronize() const;
   /// Does not wait for the stream's work.

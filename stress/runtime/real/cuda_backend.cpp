@@ -21,12 +21,10 @@ cudaError_t NewerError(cudaError_t runtime, cudaError_t layer) { return runtime 
 }  // namespace
 
 GpuSurvey SurveyGpus() {
-  // NOLINTBEGIN(concurrency-mt-unsafe): the runtime starts before the program's threads do.
   // Streams that share a hardware queue wait for each other's gates, and by default there are only eight queues.
   setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*replace=*/0);
   // Covers kernels that PreloadKernels does not know: the program's and the driver's.
   setenv("CUDA_MODULE_LOADING", "EAGER", /*replace=*/0);
-  // NOLINTEND(concurrency-mt-unsafe)
 
   int count = 0;
   cudaDeviceProp properties{};

@@ -144,7 +144,6 @@ cudaError_t Machine::StreamGetCaptureInfo(cudaStream_t stream, cudaStreamCapture
   return cudaSuccess;
 }
 
-// NOLINTNEXTLINE(readability-convert-member-functions-to-static): calls.def declares all calls alike.
 cudaError_t Machine::ThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
   RefuseUnless(mode != nullptr && IsCaptureMode(*mode));
   std::swap(*mode, ThisThread().capture_mode);

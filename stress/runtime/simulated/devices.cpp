@@ -48,7 +48,6 @@ void Machine::Crash(std::string_view what, const void* address, cudaError_t erro
 
 std::vector<std::string> Machine::TakeViolations() { return std::exchange(violations_, {}); }
 
-// NOLINTBEGIN(readability-convert-member-functions-to-static): calls.def declares all calls alike.
 cudaError_t Machine::GetLastError() { return std::exchange(ThisThread().last_error, cudaSuccess); }
 
 cudaError_t Machine::PeekAtLastError() { return ThisThread().last_error; }
@@ -73,7 +72,6 @@ cudaError_t Machine::GetDriverEntryPoint(const char* symbol, void** function, un
   return AcceptLookup(symbol, function, found);
 }
 #endif
-// NOLINTEND(readability-convert-member-functions-to-static)
 
 cudaError_t Machine::SetDevice(int device) {
   RefuseUnless(device >= 0 && static_cast<std::size_t>(device) < devices_.size(), cudaErrorInvalidDevice);

@@ -88,7 +88,7 @@ class Machine {
   template <typename Handle>
   Handle NewHandle() {
     constexpr std::uintptr_t kFirst = 0x5100'0000;
-    return reinterpret_cast<Handle>(kFirst + 16 * ++handles_made_);  // NOLINT(performance-no-int-to-ptr)
+    return reinterpret_cast<Handle>(kFirst + 16 * ++handles_made_);
   }
 
   Scheduler& scheduler_;
