@@ -37,13 +37,14 @@ class AllocatorBase {
 
   class BlockCount {
    public:
-    BlockCount(const AllocatorBase& allocator, std::size_t Usage::* count) : allocator_(allocator), count_(count) {}
+    using Field = std::size_t Usage::*;
+    BlockCount(const AllocatorBase& allocator, Field count) : allocator_(allocator), count_(count) {}
     [[nodiscard]] std::size_t size() const { return allocator_.TotalUsage().*count_; }
     [[nodiscard]] bool empty() const { return size() == 0; }
 
    private:
     const AllocatorBase& allocator_;
-    std::size_t Usage::* count_;
+    Field count_;
   };
   // NOLINTEND(readability-identifier-naming)
 

@@ -14,14 +14,14 @@ class CachingHostAllocator : public AllocatorBase {
  public:
   class ByteCount {
    public:
-    ByteCount(const CachingHostAllocator& allocator, std::size_t TotalBytes::* count)
-        : allocator_(allocator), count_(count) {}
+    using Field = std::size_t TotalBytes::*;
+    ByteCount(const CachingHostAllocator& allocator, Field count) : allocator_(allocator), count_(count) {}
     // NOLINTNEXTLINE(google-explicit-constructor): stands in for a size_t field.
     operator std::size_t() const { return allocator_.CacheStatus().*count_; }
 
    private:
     const CachingHostAllocator& allocator_;
-    std::size_t TotalBytes::* count_;
+    Field count_;
   };
 
   struct BytesView {

@@ -19,11 +19,16 @@ class Arenas {
   // The device must exist.
   cudaError_t Find(int device, Arena*& arena) {
     const int key = pinned_ ? kNoDevice : device;
-    if (const std::scoped_lock lock(mutex_); (arena = Existing(key)) != nullptr) return cudaSuccess;
+    {
+      const std::scoped_lock lock(mutex_);
+      arena = Existing(key);
+    }
+    if (arena != nullptr) return cudaSuccess;
     std::size_t share = kNoLimit;
     if (const cudaError_t error = ShareOfMemory(device, share); error != cudaSuccess) return error;
     const std::scoped_lock lock(mutex_);
-    if ((arena = Existing(key)) != nullptr) return cudaSuccess;
+    arena = Existing(key);
+    if (arena != nullptr) return cudaSuccess;
     arena = &all_.emplace_back(key, bin_count_, options_.max_total_bytes, share);
     arena->SetCap(max_cached_bytes_);
     return cudaSuccess;
