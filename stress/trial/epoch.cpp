@@ -10,6 +10,11 @@
 #include "stress/trial/worker.hpp"
 
 namespace stress {
+namespace {
+
+constexpr std::size_t kSmallestBlock = std::size_t{1} << subjects::Config().min_bin;
+
+}  // namespace
 
 Counts Trial::Total() const {
   Counts total{};
@@ -120,9 +125,10 @@ void Epoch::AuditCounters(Worker& worker, Memory memory) {
   const harness::Resources now = harness::OutstandingResources();
   const std::size_t held =
       memory == Memory::kDevice ? now.device_bytes - baseline_.device_bytes : now.pinned_bytes - baseline_.pinned_bytes;
-  // A block that met an injected fault, or outlived its stream, may wait uncounted for the next flush.
-  const bool may_hold_more = (trial_.spec().fault_rate > 0 || trial_.spec().attach) && !flush;
-  if (may_hold_more ? held < cached : held != cached) {
+  // A block that met an injected fault, or outlived its stream, may wait uncounted for the next flush. Anything less
+  // than a block is the allocator's own, and need only be gone once it is destroyed.
+  const bool may_hold_blocks = (trial_.spec().fault_rate > 0 || trial_.spec().attach) && !flush;
+  if (held < cached || (held - cached >= kSmallestBlock && !may_hold_blocks)) {
     fail(fmt::format("counts {} cached bytes but holds {} from the driver", cached, held));
   }
 }

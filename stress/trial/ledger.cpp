@@ -12,22 +12,23 @@ std::string ToString(const Party& party) {
   return fmt::format("thread {}, stream {}, device {}", party.thread, party.stream, party.device);
 }
 
-void Ledger::Record::Append(const char* operation, const Party& party) {
-  history[entries++ % kHistory] = {operation, party, Clock::now()};
+void Ledger::Record::Append(const char* operation, const Party& party, std::uint64_t stamp) {
+  history[entries++ % kHistory] = {operation, party, Clock::now(), stamp};
 }
 
 Ledger::Shard& Ledger::ShardOf(std::uintptr_t address) {
   return shards_[(address * 0x9e3779b97f4a7c15) >> (64 - kShardBits)];
 }
 
-std::optional<Party> Ledger::Allocated(std::uintptr_t address, std::size_t bytes, const Party& party) {
+std::optional<Party> Ledger::Allocated(std::uintptr_t address, std::size_t bytes, const Party& party,
+                                       std::uint64_t stamp) {
   Shard& shard = ShardOf(address);
   std::unique_lock lock(shard.mutex);
   Record& record = shard.records[address];
   const std::optional<Party> previous = record.entries > 0 ? std::optional(record.LastParty()) : std::nullopt;
   const bool was_live = std::exchange(record.live_bytes, bytes) != 0;
   const bool known_extent = bytes <= record.extent;
-  record.Append("allocate", party);
+  record.Append("allocate", party, stamp);
   lock.unlock();
 
   if (was_live) {
@@ -114,6 +115,7 @@ Finding Ledger::WithHistory(Finding finding, std::uintptr_t block) {
     const Entry& entry = record.history[i % kHistory];
     const std::chrono::duration<double, std::milli> time = entry.time - start_;
     finding.history.push_back(fmt::format("{:.3f} ms: {} by {}", time.count(), entry.operation, ToString(entry.party)));
+    if (entry.stamp != 0) finding.history.back() += fmt::format(", stamp {:#x}", entry.stamp);
   }
   // The latest user is often the other side of the race.
   if (std::find(finding.parties.begin(), finding.parties.end(), record.LastParty()) == finding.parties.end()) {

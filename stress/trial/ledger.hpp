@@ -21,7 +21,7 @@ class Ledger {
  public:
   /// Notes an allocation, after the allocator returns. Gives the block's previous user, if one is known. Throws a
   /// Violation if the range overlaps a live one.
-  std::optional<Party> Allocated(std::uintptr_t address, std::size_t bytes, const Party& party);
+  std::optional<Party> Allocated(std::uintptr_t address, std::size_t bytes, const Party& party, std::uint64_t stamp);
   /// Notes a free, before the allocator is called. `operation` must be a literal.
   void Freeing(std::uintptr_t address, const char* operation, const Party& party);
   void Note(std::uintptr_t address, const char* operation, const Party& party);
@@ -31,7 +31,7 @@ class Ledger {
 
  private:
   using Clock = std::chrono::steady_clock;
-  static constexpr std::size_t kHistory = 10;
+  static constexpr std::size_t kHistory = 12;
   static constexpr std::size_t kShardBits = 8;
   static constexpr std::size_t kMaxExtents = 1 << 16;
 
@@ -39,6 +39,7 @@ class Ledger {
     const char* operation = nullptr;
     Party party;
     Clock::time_point time;
+    std::uint64_t stamp = 0;  // Of an allocation.
   };
 
   struct Record {
@@ -47,7 +48,7 @@ class Ledger {
     std::size_t entries = 0;
     std::array<Entry, kHistory> history;
 
-    void Append(const char* operation, const Party& party);
+    void Append(const char* operation, const Party& party, std::uint64_t stamp = 0);
     [[nodiscard]] const Party& LastParty() const { return history[(entries - 1) % kHistory].party; }
   };
 

@@ -84,7 +84,7 @@ std::optional<Block> Worker::Obtain(Memory memory, std::size_t bytes, const Stre
 
   const Block block{data, bytes, memory, stream, MakeStamp(PartyOn(stream), activity_.Get(kAllocations))};
   activity_.Add(kAllocations);
-  const std::optional<Party> previous = ledger().Allocated(block.address(), bytes, PartyOn(stream));
+  const std::optional<Party> previous = ledger().Allocated(block.address(), bytes, PartyOn(stream), block.stamp);
   if (previous && !result.observed.fresh_memory) {  // The driver repeats addresses too, which proves nothing.
     if (previous->stream != stream.number) activity_.Add(kCrossStream);
     if (previous->device != stream.device) activity_.Add(kCrossDevice);

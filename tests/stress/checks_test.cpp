@@ -1,0 +1,82 @@
+// Every check fails for an allocator with the flaw that it looks for.
+#include "tests/stress/invocation.hpp"
+
+namespace stress_test {
+namespace {
+
+struct Catchable {
+  std::string flaw, flags, kind, message;
+};
+
+TEST_CASE("each flaw gives its finding", "[checks]") {
+  const auto [flaw, flags, kind, message] = GENERATE(values<Catchable>({
+      {"hands-out-live", "--scenario pressure --threads 1 --devices 1", "overlap", "still live"},
+      {"short-blocks", "--scenario pixel --devices 1", "overlap", "overlap a live block"},
+      {"ignores-record-stream", "--scenario record-stream", "corruption", "changed while in use"},
+      {"frees-on-first-stream", "--scenario record-stream", "corruption", "changed while in use"},
+      {"pinned-in-stream-order", "--scenario pinned-async", "corruption", "changed while in use"},
+      {"pinned-in-stream-order", "--scenario pinned-migration", "corruption", "changed while in use"},
+      {"ignores-attach", "--scenario churn --attach --threads 1", "cuda-error", "free returned"},
+      {"fails-free", "--scenario device-reuse", "cuda-error", "free returned cudaErrorInvalidValue"},
+      {"invents-out-of-memory", "--scenario pressure", "cuda-error", "allocate returned cudaErrorMemoryAllocation"},
+      {"succeeds-with-null", "--scenario device-reuse", "contract", "pointer that is null"},
+      {"keeps-pointer-on-failure", "--scenario device-reuse --inject-faults 0.5", "contract", "not null"},
+      {"changes-device", "--scenario device-reuse", "contract", "changed the current device from 0 to 3"},
+      {"gives-up-when-full", "--scenario pressure", "contract", "out of device memory with every block freed"},
+      {"miscounts-live", "--scenario device-reuse", "accounting", "1 live bytes"},
+      {"overcounts-cached", "--scenario device-reuse", "accounting", "but holds"},
+      {"undercounts-cached", "--scenario device-reuse", "accounting", "counts 0 cached bytes but holds"},
+      {"ignores-flush", "--scenario device-reuse", "accounting", "after FreeAllCached"},
+      {"ignores-cap", "--scenario pressure", "accounting", "over its cap"},
+      {"leaks-device", "--scenario device-reuse", "leak", "left 2 device blocks"},
+      {"leaks-pinned", "--scenario device-reuse", "leak", "2 pinned blocks"},
+      {"leaks-event", "--scenario device-reuse", "leak", "2 events"},
+      {"misuses-event", "--scenario device-reuse", "misuse", "destroyed event"},
+  }));
+  const Result result = Faulty(flaw, flags);
+  INFO(flaw << "\n" << result.output);
+  REQUIRE(result.status == 1);
+  CHECK(Text(result.Finding().at("kind")) == kind);
+  CHECK_THAT(Text(result.Finding().at("message")), ContainsSubstring(message));
+}
+
+TEST_CASE("every scenario catches a cache that ignores streams", "[checks]") {
+  const Result result = Faulty("ignores-streams", "--threads 4 --jobs 2");
+  INFO(result.output);
+  REQUIRE(result.Count("planned") >= 8);
+  REQUIRE(result.Count("violation") == result.Count("planned"));
+  for (const Json& trial : result.Trials()) CHECK(Text(trial.at("finding").at("kind")) == "corruption");
+}
+
+TEST_CASE("the same allocator without a flaw is clean", "[checks]") {
+  const Result result = Faulty("sound", "--seconds 0.05 --jobs 2");
+  INFO(result.output);
+  CHECK(result.status == 0);
+}
+
+TEST_CASE("a trial that proves nothing is not clean", "[checks]") {
+  const auto [flaw, flags, reason] = GENERATE(table<std::string, std::string, std::string>({
+      {"never-caches", "", "no block was reused by another stream"},
+      {"sound", "--inject-faults 1", "no allocation succeeded"},
+  }));
+  const Result result = Faulty(flaw, "--scenario device-reuse --threads 1 --seconds 0.01 " + flags);
+  INFO(result.output);
+  CHECK(result.status == 2);
+  CHECK(Text(result.Report().at("verdict")) == "inconclusive");
+  CHECK(Text(result.Trials().at(0).at("reason")) == reason);
+  CHECK_THAT(result.output, ContainsSubstring(reason));
+}
+
+TEST_CASE("a sanitizer's own report is a finding", "[sanitizer]") {
+  const bool thread = std::string(SANITIZER) == "thread";
+  if (!thread && std::string(SANITIZER) != "address") SKIP("not a sanitizer build");
+  const Result result =
+      Faulty(thread ? "data-race" : "leaks-host", "--scenario device-reuse --threads 4 --seconds 0.3");
+  INFO(result.output);
+  REQUIRE(result.status == 1);
+  CHECK(Text(result.Finding().at("kind")) == "sanitizer");
+  CHECK_THAT(Text(result.Finding().at("output")), ContainsSubstring(thread ? "data race" : "detected memory leaks"));
+}
+
+}  // namespace
+}  // namespace stress_test

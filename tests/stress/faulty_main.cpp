@@ -1,0 +1,181 @@
+// allocator-stress with allocators that each have one flaw, to show that every check can fail.
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
+#include <string>
+#include <utility>
+
+#include "stress/driver/program.hpp"
+
+namespace {
+
+using subjects::Allocator;
+using subjects::Config;
+using subjects::Memory;
+
+constexpr std::size_t kSlabBytes = 1 << 23;
+
+cudaError_t Give(void** pointer, void* block, cudaError_t result = cudaSuccess) {
+  *pointer = block;
+  return result;
+}
+
+/// The hardened allocator, but for the flaw that it is named after.
+class Flawed final : public Allocator {
+ public:
+  Flawed(std::string flaw, Memory memory, Config config) : flaw_(std::move(flaw)), pinned_(memory == Memory::kPinned) {
+    if (Has("ignores-cap")) config.max_cached_bytes = SIZE_MAX;
+    if (Has("never-caches")) config.max_cached_bytes = 0;
+    sound_ = subjects::Hardened().make(memory, config);
+    if (Has("hands-out-live") || Has("short-blocks")) sound_->Allocate(&slab_, kSlabBytes, nullptr);
+  }
+
+  ~Flawed() override {
+    void* block = nullptr;
+    cudaEvent_t event = nullptr;
+    if (Has("leaks-device")) cudaMalloc(&block, 1);
+    if (Has("leaks-pinned")) cudaHostAlloc(&block, 1, 0);
+    if (Has("leaks-event") || Has("misuses-event")) cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
+    if (Has("misuses-event") && cudaEventDestroy(event) == cudaSuccess) cudaEventRecord(event, nullptr);
+    if (Has("leaks-host")) host_leak_ = new int;
+    if (Has("prints-sanitizer-report")) std::fputs("========= ERROR SUMMARY: 3 errors\n", stderr);
+  }
+
+  cudaError_t Allocate(void** pointer, std::size_t bytes, cudaStream_t stream) override {
+    if (Has("data-race")) ++unguarded_;
+    if (Has("sends-sigint")) SignalParentOnce(SIGINT);
+    if (Has("sends-sigterm")) SignalParentOnce(SIGTERM);
+    if (Has("succeeds-with-null")) return Give(pointer, nullptr);
+    if (Has("invents-out-of-memory")) return Give(pointer, nullptr, cudaErrorMemoryAllocation);
+    if (slab_ != nullptr) return Give(pointer, Carve());
+    if (Has("keeps-pointer-on-failure")) return AllocateKeepingPointer(pointer, bytes, stream);
+    if (Has("gives-up-when-full") && !FitsWithoutFlush(bytes)) return Give(pointer, nullptr, cudaErrorMemoryAllocation);
+    if (Has("pinned-in-stream-order") && pinned_) return sound_->AllocateAsync(pointer, bytes, stream);
+    if (Has("ignores-streams")) return AllocateUnordered(pointer, bytes);
+    return sound_->Allocate(pointer, bytes, stream);
+  }
+
+  cudaError_t Free(int device, void* pointer) override {
+    if (Has("crashes")) std::raise(SIGSEGV);
+    if (Has("aborts")) std::abort();
+    if (Has("is-killed")) std::raise(SIGKILL);
+    if (Has("exits")) std::_Exit(0);
+    if (Has("freezes")) std::raise(SIGSTOP);
+    while (Has("hangs")) pause();
+    if (Has("fails-free")) return cudaErrorInvalidValue;
+    if (Has("changes-device")) cudaSetDevice(3);
+    if (Has("ignores-streams")) return FreeUnordered(pointer);
+    return slab_ != nullptr ? cudaSuccess : sound_->Free(device, pointer);
+  }
+
+  cudaError_t AllocateAsync(void** pointer, std::size_t bytes, cudaStream_t stream) override {
+    return Has("ignores-streams") ? AllocateUnordered(pointer, bytes) : sound_->AllocateAsync(pointer, bytes, stream);
+  }
+  cudaError_t FreeAsync(void* pointer, cudaStream_t stream) override {
+    if (Has("ignores-streams")) return FreeUnordered(pointer);
+    return Has("frees-on-first-stream") ? sound_->Free(subjects::kCurrentDevice, pointer)
+                                        : sound_->FreeAsync(pointer, stream);
+  }
+  cudaError_t RecordStream(void* pointer, cudaStream_t stream) override {
+    return Has("ignores-record-stream") || Has("ignores-streams") ? cudaSuccess : sound_->RecordStream(pointer, stream);
+  }
+  cudaError_t AttachStream(cudaStream_t stream) override {
+    return Has("ignores-attach") ? cudaSuccess : sound_->AttachStream(stream);
+  }
+  cudaError_t DetachStream(cudaStream_t stream) override {
+    return Has("ignores-attach") ? cudaSuccess : sound_->DetachStream(stream);
+  }
+  cudaError_t FreeAllCached() override { return Has("ignores-flush") ? cudaSuccess : sound_->FreeAllCached(); }
+  cudaError_t SetMaxCachedBytes(std::size_t bytes) override {
+    return Has("ignores-cap") ? cudaSuccess : sound_->SetMaxCachedBytes(bytes);
+  }
+  cudaError_t Trim(std::size_t keep_bytes) override { return sound_->Trim(keep_bytes); }
+
+  std::map<int, subjects::Usage> Counters() override {
+    if (Has("ignores-streams")) ReleaseUnordered();  // Or an epoch that happens to go well would fail the audit.
+    auto counters = sound_->Counters();
+    if (Has("miscounts-live")) ++counters[0].live;
+    if (Has("overcounts-cached")) ++counters[0].free;
+    if (Has("undercounts-cached")) counters.clear();
+    return counters;
+  }
+
+ private:
+  [[nodiscard]] bool Has(const char* flaw) const { return flaw_ == flaw; }
+
+  void* Carve() { return static_cast<char*>(slab_) + (Has("short-blocks") ? 256 * carved_++ : 0); }
+
+  cudaError_t AllocateKeepingPointer(void** pointer, std::size_t bytes, cudaStream_t stream) {
+    void* block = nullptr;
+    const cudaError_t error = sound_->Allocate(&block, bytes, stream);
+    if (error == cudaSuccess) *pointer = block;
+    return error;
+  }
+
+  [[nodiscard]] bool FitsWithoutFlush(std::size_t bytes) const {
+    void* probe = nullptr;
+    return pinned_ || (cudaMalloc(&probe, bytes) == cudaSuccess && cudaFree(probe) == cudaSuccess);
+  }
+
+  // A cache with no events at all.
+  cudaError_t AllocateUnordered(void** pointer, std::size_t bytes) {
+    int device = 0;
+    if (!pinned_) cudaGetDevice(&device);
+    Bin bin{device, 256};
+    while (bin.second < bytes) bin.second *= 2;
+    const std::scoped_lock lock(mutex_);
+    if (const auto idle = idle_.extract(bin)) return Give(pointer, idle.mapped());
+    const cudaError_t error = sound_->Allocate(pointer, bin.second, nullptr);
+    bins_[*pointer] = bin;
+    return error;
+  }
+  cudaError_t FreeUnordered(void* pointer) {
+    const std::scoped_lock lock(mutex_);
+    idle_.emplace(bins_[pointer], pointer);
+    return cudaSuccess;
+  }
+
+  void ReleaseUnordered() {
+    for (const auto& [bin, block] : std::exchange(idle_, {})) sound_->Free(bin.first, block);
+    sound_->FreeAllCached();
+  }
+
+  /// Late enough that the trial has done real work.
+  static void SignalParentOnce(int signal) {
+    static std::atomic<int> allocations{0};
+    if (++allocations == 1000) kill(getppid(), signal);
+  }
+
+  using Bin = std::pair<int, std::size_t>;  // Device and size.
+
+  const std::string flaw_;
+  const bool pinned_;
+  std::unique_ptr<Allocator> sound_;
+  void* slab_ = nullptr;
+  std::atomic<std::size_t> carved_{0};
+  int unguarded_ = 0;
+  int* volatile host_leak_ = nullptr;
+  std::mutex mutex_;  // Guards the two maps.
+  std::multimap<Bin, void*> idle_;
+  std::map<void*, Bin> bins_;
+};
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  // Any name is a flaw; one that Flawed does not know leaves the allocator sound.
+  subjects::Subject subject = subjects::Hardened();
+  for (int i = 1; i + 1 < argc; ++i) {
+    if (std::string(argv[i]) == "--allocator") subject.name = argv[i + 1];
+  }
+  subject.summary = "flawed on purpose";
+  if (subject.name == "missing") subject.unavailable = "it was left out of this build";
+  subject.make = [flaw = subject.name](Memory memory, const Config& config) {
+    return std::make_unique<Flawed>(flaw, memory, config);
+  };
+  return stress::Main(argc, argv, {subject});
+}

@@ -1,0 +1,93 @@
+// The harness outlives whatever happens to a trial's process, and stops cleanly when told to.
+#include "tests/stress/invocation.hpp"
+
+namespace stress_test {
+namespace {
+
+TEST_CASE("a process that dies is a finding, and the run goes on", "[process]") {
+  const auto [flaw, message] = GENERATE(table<std::string, std::string>({
+      {"crashes", "signal 11"},
+      {"aborts", "signal 6"},
+      {"is-killed", "signal 9"},
+      {"exits", "exited with status 0 before its report"},
+  }));
+  const Result result = Faulty(flaw, "--scenario device-reuse --trials 2");
+  INFO(result.output);
+  CHECK(result.status == 1);
+  REQUIRE(result.Count("violation") == 2);
+  CHECK(Text(result.Finding().at("kind")) == "crash");
+  CHECK_THAT(Text(result.Finding().at("message")), ContainsSubstring(message));
+}
+
+TEST_CASE("a crash or hang names the call and the block", "[process]") {
+  const auto [flaw, flags, kind] = GENERATE(table<std::string, std::string, std::string>({
+      {"crashes", "", "crash"},
+      {"hangs", "--timeout 1", "hang"},
+  }));
+  const Result result = Faulty(flaw, "--scenario device-reuse " + flags);
+  INFO(result.output);
+  REQUIRE(result.status == 1);
+  const Json finding = result.Finding();
+  CHECK(Text(finding.at("kind")) == kind);
+  CHECK_THAT(Text(finding.at("message")), ContainsSubstring("is in free"));
+  CHECK_THAT(Text(finding.at("block")), StartsWith("0x"));
+  CHECK_THAT(Text(finding.at("history").back()), ContainsSubstring("free by thread"));
+}
+
+TEST_CASE("the watchdog kills a process that is frozen whole", "[process]") {
+  const Result result = Faulty("freezes", "--scenario device-reuse --seconds 0.1 --timeout 0.1");
+  INFO(result.output);
+  REQUIRE(result.status == 1);
+  CHECK(Text(result.Finding().at("kind")) == "hang");
+}
+
+TEST_CASE("a checker's report is a finding even with exit status 0", "[process]") {
+  const Result result = Faulty("prints-sanitizer-report", "--scenario device-reuse --seconds 0.01");
+  INFO(result.output);
+  REQUIRE(result.status == 1);
+  CHECK(Text(result.Finding().at("kind")) == "sanitizer");
+  CHECK_THAT(Text(result.Finding().at("output")), ContainsSubstring("ERROR SUMMARY: 3 errors"));
+}
+
+TEST_CASE("a launcher runs each trial, and its exit status counts", "[process]") {
+  Sandbox sandbox;
+  REQUIRE(sandbox.Run(R"(printf 'status=$1; shift; "$@"; echo ran >> runs; exit $status' > launch)") == 0);
+  const std::string command = kProgram + " --runtime simulated --scenario churn --threads 2 --seconds 0.01 --trials 2";
+  CHECK(sandbox.Run(command + " --launcher 'sh launch 0'") == 0);
+  CHECK(sandbox.Read("runs") == "ran\nran\n");
+  CHECK(sandbox.Run(command + " --launcher 'sh launch 7'") == 1);
+  CHECK_THAT(sandbox.output(), ContainsSubstring("exited with status 7") && ContainsSubstring("'sh launch 7'"));
+  CHECK(sandbox.Run(command + " --launcher ./absent") == 2);
+  CHECK_THAT(sandbox.output(), ContainsSubstring("cannot start ./absent"));
+}
+
+TEST_CASE("--jobs runs trials at the same time", "[process]") {
+  // Neither trial starts until both launchers have.
+  Sandbox sandbox;
+  REQUIRE(sandbox.Run(R"sh(printf 'echo >> met; until [ $(wc -l < met) = 2 ]; do sleep 0.01; done; "$@"' > meet)sh") ==
+          0);
+  CHECK(sandbox.Run(kProgram + " --runtime simulated --scenario churn --threads 2 --seconds 0.01 --trials 2 " +
+                    "--jobs 2 --timeout 10 --launcher 'sh meet'") == 0);
+}
+
+TEST_CASE("a signal ends the running trial with its checks, and writes the report", "[process]") {
+  const std::string flaw = GENERATE("sends-sigint", "sends-sigterm");
+  const Result result = Faulty(flaw, "--scenario churn --seconds 100000 --trials 3");
+  INFO(result.output);
+  CHECK(result.status == 0);
+  CHECK(result.Report().at("interrupted").get<bool>());
+  CHECK(result.Count("planned") == 3);
+  CHECK(result.Count("clean") == 1);
+  CHECK(result.Trials().size() == 1);
+  CHECK_THAT(result.output, ContainsSubstring("Stopped early"));
+}
+
+TEST_CASE("a run that is stopped before any trial ends is not clean", "[process]") {
+  Sandbox sandbox;
+  REQUIRE(sandbox.Run("printf 'kill -TERM $PPID; exec sleep 100' > stop") == 0);
+  CHECK(sandbox.Run(kProgram + " --runtime simulated --launcher 'sh stop' --json report.json") == 2);
+  CHECK(Text(Json::parse(sandbox.Read("report.json")).at("verdict")) == "interrupted");
+}
+
+}  // namespace
+}  // namespace stress_test

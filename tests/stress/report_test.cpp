@@ -1,0 +1,86 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdlib>
+#include <fstream>
+
+#include "tests/stress/invocation.hpp"
+
+namespace stress_test {
+namespace {
+
+const std::string kRacyRun = "--allocator single-lock-racy --scenario device-reuse --threads 2 --seconds 30";
+
+/// Every field of the sample is there, with its type. New fields are allowed.
+void CheckShape(const Json& sample, const Json& actual, const std::string& path) {
+  INFO(path);
+  REQUIRE(std::string(actual.type_name()) == sample.type_name());
+  if (sample.is_array()) {
+    REQUIRE(!actual.empty());
+    for (const Json& element : actual) CheckShape(sample.at(0), element, path + "[]");
+  }
+  if (!sample.is_object()) return;
+  for (const auto& field : sample.items()) {
+    INFO(field.key());
+    REQUIRE(actual.contains(field.key()));
+    CheckShape(field.value(), actual.at(field.key()), path + "." + field.key());
+  }
+}
+
+TEST_CASE("a reader of format 1 can read today's report", "[report]") {
+  const Json sample = Json::parse(std::ifstream(SAMPLE_REPORT));
+  const Json report = Stress(kRacyRun).Report();
+  CheckShape(sample, report, "");
+  CHECK(report.at("format_version").get<int>() == sample.at("format_version").get<int>());
+  CHECK(Text(report.at("verdict")) == Text(sample.at("verdict")));
+  CHECK(Text(report.at("runtime").at("kind")) == "simulated");
+}
+
+TEST_CASE("a finding tells who, where and how to see it again", "[report]") {
+  const Result result = Stress(kRacyRun + " --seed 42");
+  INFO(result.output);
+  const Json finding = result.Finding();
+  const Json& parties = finding.at("parties");
+  REQUIRE(parties.size() >= 2);
+  CHECK(parties.at(0).at("stream").get<int>() != parties.at(1).at("stream").get<int>());
+  REQUIRE(finding.at("history").size() >= 3);
+
+  const std::string rerun = Text(result.Trials().at(0).at("rerun"));
+  for (const std::string& text : {Text(finding.at("block")), Text(finding.at("history").back()), rerun}) {
+    CHECK_THAT(result.output, ContainsSubstring(text));
+  }
+  Sandbox sandbox;
+  CHECK(sandbox.Run(rerun + " --json again.json") == 1);
+  CHECK(Text(Json::parse(sandbox.Read("again.json")).at("trials").at(0).at("rerun")) == rerun);
+}
+
+TEST_CASE("the report replaces the old file instead of writing into it", "[report]") {
+  Sandbox sandbox;
+  CHECK(sandbox.Run("printf old > report.json && ln report.json held && " + kProgram + " --runtime simulated " +
+                    kRacyRun + " --json report.json") == 1);
+  CHECK(sandbox.Read("held") == "old");
+  CHECK(Json::accept(sandbox.Read("report.json")));
+  CHECK(sandbox.Files() == "held report.json ");
+}
+
+TEST_CASE("progress is shown on a terminal only", "[report]") {
+  const std::string command = kProgram + " --runtime simulated " + kRacyRun;
+  Sandbox sandbox;
+  CHECK(sandbox.Run(command) == 1);
+  CHECK_THAT(sandbox.output(), !ContainsSubstring("\r"));
+
+  const int terminal = posix_openpt(O_RDWR | O_NOCTTY);
+  REQUIRE((terminal >= 0 && grantpt(terminal) == 0 && unlockpt(terminal) == 0));
+  CHECK(sandbox.Run(command + " 2> " + ptsname(terminal)) == 1);
+  std::string shown;
+  std::array<char, 256> buffer{};
+  for (ssize_t got = 0; (got = read(terminal, buffer.data(), buffer.size())) > 0;) {
+    shown.append(buffer.data(), static_cast<std::size_t>(got));
+  }
+  close(terminal);
+  CHECK_THAT(shown, ContainsSubstring("0/1 done"));
+}
+
+}  // namespace
+}  // namespace stress_test

@@ -1,0 +1,95 @@
+// The sound allocators pass, and those with the races are caught.
+#include "tests/stress/invocation.hpp"
+
+namespace stress_test {
+namespace {
+
+const std::string kCmsShape = " --scenario pinned-migration --threads 32 --streams 16 --devices 4";
+
+void RequireAllClean(const Result& result) {
+  INFO(result.output);
+  REQUIRE(result.status == 0);
+  REQUIRE(result.Count("clean") == result.Count("planned"));
+  for (const Json& trial : result.Trials()) {
+    const Json& counts = trial.at("counts");
+    CHECK(counts.at("cross_stream_reuses").get<int>() > 0);
+    CHECK(counts.at("allocations").get<int>() == counts.at("frees").get<int>());
+  }
+}
+
+int Total(const Result& result, const std::string& count) {
+  int total = 0;
+  for (const Json& trial : result.Trials()) total += trial.at("counts").at(count).get<int>();
+  return total;
+}
+
+/// Skips if this build's CUB has no race to find or to patch.
+void RequireAffectedCub() {
+  Sandbox sandbox;
+  REQUIRE(sandbox.Run(kProgram + " --list") == 0);
+  if (sandbox.output().find("unavailable") == std::string::npos) return;
+  REQUIRE_THAT(sandbox.output(), !ContainsSubstring("failed at build time"));
+  SKIP("this CUB is already fixed, or unknown");
+}
+
+TEST_CASE("hardened is clean in every scenario", "[hardened]") {
+  const std::string mode = GENERATE("", "--attach", "--inject-faults 0.03", "--attach --inject-faults 0.03");
+  CAPTURE(mode);
+  const Result result = Stress("--threads 4 --seconds 0.15 --jobs 2 " + mode);
+  RequireAllClean(result);
+  CHECK(result.Count("planned") >= 8);
+  CHECK((Total(result, "injected_faults") > 0) == (mode.find("faults") != std::string::npos));
+}
+
+TEST_CASE("holding the mutex is clean in CMS's shape", "[races]") {
+  const std::string allocator = GENERATE("hardened", "single-lock");
+  const Result result = Stress("--allocator " + allocator + kCmsShape + " --trials 4 --seconds 0.2 --jobs 2");
+  RequireAllClean(result);
+  CHECK(Total(result, "cross_device_reuses") > 0);
+}
+
+TEST_CASE("single-lock-racy is caught in CMS's shape", "[races]") {
+  const Result result = Stress("--allocator single-lock-racy" + kCmsShape + " --trials 10 --seconds 10 --jobs 2");
+  INFO(result.output);
+  CHECK(result.status == 1);
+  CHECK(result.Count("violation") == 10);
+}
+
+TEST_CASE("the device race is caught corrupting data", "[races]") {
+  const std::string allocator = GENERATE("single-lock-racy", "cub");
+  if (allocator == "cub") RequireAffectedCub();
+  const Result result =
+      Stress("--allocator " + allocator + " --scenario device-reuse --threads 2 --trials 10 " + "--seconds 5 --jobs 2");
+  INFO(result.output);
+  CHECK(result.status == 1);
+  REQUIRE(result.Count("violation") == 10);
+  for (const Json& trial : result.Trials()) CHECK(Text(trial.at("finding").at("kind")) == "corruption");
+}
+
+TEST_CASE("holding the mutex cures the device race", "[races]") {
+  const std::string allocator = GENERATE("single-lock", "cub-patched");
+  if (allocator == "cub-patched") RequireAffectedCub();
+  RequireAllClean(Stress("--allocator " + allocator + " --scenario device-reuse --seconds 0.2 --jobs 2"));
+}
+
+TEST_CASE("cub is caught without jitter", "[references]") {
+  RequireAffectedCub();
+  const Result result = Stress("--allocator cub --scenario device-reuse --threads 8 --no-jitter --seconds 120");
+  INFO(result.output);
+  REQUIRE(result.status == 1);
+  CHECK(Text(result.Finding().at("kind")) == "corruption");
+}
+
+TEST_CASE("only churn catches an allocator that holds its mutex but compares handles", "[references]") {
+  const std::string allocator = GENERATE("single-lock", "cub-patched");
+  if (allocator == "cub-patched") RequireAffectedCub();
+  const std::string common = "--allocator " + allocator + " --threads 4 --jobs 2";
+  RequireAllClean(Stress(common + " --scenario cross-thread,pressure,pixel --seconds 0.15"));
+  const Result churn = Stress(common + " --scenario churn --seconds 30");
+  INFO(churn.output);
+  REQUIRE(churn.status == 1);
+  CHECK(Text(churn.Finding().at("kind")) == "corruption");
+}
+
+}  // namespace
+}  // namespace stress_test
