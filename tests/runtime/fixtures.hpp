@@ -25,6 +25,10 @@ class Owned {
 
   operator Handle() const { return handle_; }
   Handle operator->() const { return handle_; }
+  template <typename T>
+  [[nodiscard]] T* As() const {
+    return static_cast<T*>(handle_);
+  }
   Handle* Out() { return &handle_; }
   Handle Release() { return std::exchange(handle_, nullptr); }
 

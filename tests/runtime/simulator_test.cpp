@@ -108,7 +108,7 @@ TEST_CASE("A simulated block may pass four gibibytes", "[runtime][simulator]") {
   constexpr std::size_t kBytes = std::size_t{5} << 30U;
   const DeviceMemory memory = NewDeviceMemory(kBytes);
   const auto report = NewPinned<harness::Mismatch>();
-  char* const last = static_cast<char*>(static_cast<void*>(memory)) + kBytes - 8;
+  char* const last = memory.As<char>() + kBytes - 8;
   REQUIRE_CUDA(harness::Stamp(nullptr, last, 8, 3));
   REQUIRE_CUDA(harness::Check(nullptr, last, 8, 4, report));
   CHECK(report->found == 3);
@@ -172,8 +172,7 @@ TEST_CASE("Many threads can share streams, memory and events", "[runtime][simula
                   harness::Stamp(shared, memory, 8, 0) != cudaSuccess ||
                   cudaEventRecord(event, shared) != cudaSuccess || cudaStreamWaitEvent(stream, event) != cudaSuccess ||
                   harness::Stamp(stream, memory, 8, round) != cudaSuccess ||
-                  cudaStreamSynchronize(cudaStreamLegacy) != cudaSuccess ||
-                  (*static_cast<std::uint64_t*>(static_cast<void*>(memory)))++ != round;
+                  cudaStreamSynchronize(cudaStreamLegacy) != cudaSuccess || (*memory.As<std::uint64_t>())++ != round;
     }
     return failures;
   };

@@ -52,7 +52,7 @@ TEST_CASE("A report counts failed checks and describes the first", "[runtime][wo
   constexpr std::size_t kWords = 1'000'003;  // More than one pass of the largest grid.
   const test::Stream stream;
   const DeviceMemory memory = NewDeviceMemory(kWords * 8);
-  auto* words = static_cast<std::uint64_t*>(static_cast<void*>(memory));
+  auto* words = memory.As<std::uint64_t>();
   const auto report = NewPinned<harness::Mismatch>();
   REQUIRE_CUDA(harness::StampHoldCheck(stream, words, kWords * 8, 4, std::chrono::microseconds(20), report));
   REQUIRE_CUDA(harness::Stamp(stream, words, kWords * 8, 5));

@@ -51,7 +51,7 @@ cudaError_t CudaBackend::ReadyContext() {
   const auto flags = std::make_shared<GateFlags>();
   if (const cudaError_t error = flags->Allocate(); error != cudaSuccess) return error;
   const std::scoped_lock lock(mutex_);
-  gate_flags_[CurrentContext()] = flags;
+  gate_flags_.emplace(CurrentContext(), flags);
   return cudaSuccess;
 }
 
@@ -92,10 +92,8 @@ cudaError_t CudaBackend::DeviceReset() {
   int device = 0;
   // A thread that has made no call yet has a device but no context.
   if (__real_cudaGetDevice(&device) == cudaSuccess && __real_cudaSetDevice(device) == cudaSuccess) RetireContext();
-  const cudaError_t error = __real_cudaDeviceReset();
-  // After a sticky error the reset succeeds and the device stays lost, which the program's next call will learn.
-  if (error == cudaSuccess && __real_cudaSetDevice(device) == cudaSuccess) static_cast<void>(ReadyContext());
-  return error;
+  // The device is left stopped, as a program would find it. The next gate readies it again before it closes.
+  return __real_cudaDeviceReset();
 }
 
 cudaError_t CudaBackend::GetContextId(void* context, unsigned long long* id) {

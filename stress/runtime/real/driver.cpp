@@ -50,12 +50,12 @@ StreamContext::StreamContext(cudaStream_t stream) {
   CUcontext context = nullptr;
   // If the stream has no context to give, the launch that follows says why.
   if (IsDefaultStream(stream) || TheDriver().get_stream_context(stream, &context) != CUDA_SUCCESS) return;
-  pushed_ = context != CurrentContext() && TheDriver().push_context(context) == CUDA_SUCCESS;
+  if (context != CurrentContext() && TheDriver().push_context(context) == CUDA_SUCCESS) pushed_with_ = &TheDriver();
 }
 
 StreamContext::~StreamContext() {
   CUcontext popped = nullptr;
-  if (pushed_) TheDriver().pop_context(&popped);
+  if (pushed_with_ != nullptr) pushed_with_->pop_context(&popped);
 }
 
 }  // namespace harness

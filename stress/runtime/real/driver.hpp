@@ -40,7 +40,7 @@ class StreamContext {
   StreamContext& operator=(const StreamContext&) = delete;
 
  private:
-  bool pushed_ = false;
+  const Driver* pushed_with_ = nullptr;  // Null if the context was current already.
 };
 
 /// Null if the thread has made no call that needs a context.

@@ -72,7 +72,9 @@ UserObject& Machine::FindUserObject(cudaUserObject_t handle, unsigned count) {
 }
 
 cudaError_t Machine::UserObjectRelease(cudaUserObject_t object, unsigned count) {
-  if ((FindUserObject(object, count).program_count -= count) == 0) user_objects_.erase(object);
+  UserObject& released = FindUserObject(object, count);
+  released.program_count -= count;
+  if (released.program_count == 0) user_objects_.erase(object);
   return cudaSuccess;
 }
 
