@@ -11,6 +11,7 @@
 #include "detail/census.hpp"
 #include "detail/configuration.hpp"
 #include "detail/default_stream.hpp"
+#include "detail/environment.hpp"
 #include "detail/fork_guard.hpp"
 #include "detail/inspector.hpp"
 #include "detail/pool.hpp"
@@ -69,9 +70,10 @@ class AllocatorBase {
   virtual ~AllocatorBase() {
     if (fork_guard_.IsInherited()) {
       [[maybe_unused]] const detail::Pool* possibly_mid_update = pool_.release();
-    } else if (!skip_cleanup) {
-      pool_->GetJanitor().ReleaseEverything();
+      return;
     }
+    if (!skip_cleanup) pool_->GetJanitor().ReleaseEverything();
+    if (options_.report_leaks) inspector_.ReportLeaks(pool_->Index());
   }
 
   /// base^exponent, modulo 2^32.
@@ -142,15 +144,18 @@ class AllocatorBase {
 
  protected:
   AllocatorBase(Options options, bool pinned)
-      : options_(std::move(options)),
+      : options_(detail::WithEnvironment(std::move(options))),
         problem_(detail::FindProblem(options_, pinned)),
         pool_(std::make_unique<detail::Pool>(
-            options_, pinned, problem_ == nullptr ? detail::SizeClasses(options_) : detail::SizeClasses())),
+            options_, pinned,
+            problem_ == nullptr && !options_.no_cache ? detail::SizeClasses(options_) : detail::SizeClasses())),
         inspector_(options_, pinned, debug) {}
 
-  cudaError_t Allocate(const detail::Request& request, void** pointer) noexcept {
+  cudaError_t Allocate(detail::Request request, void** pointer) noexcept {
     if (pointer == nullptr) return cudaErrorInvalidValue;
     *pointer = nullptr;
+    // Only an idle block can be checked and filled at once.
+    if (options_.poison) request.reuse = detail::Reuse::kWhenFinished;
     detail::Block* block = nullptr;
     cudaError_t error = Refusal(request);
     if (error == cudaSuccess) error = Run([&] { return pool_->Allocate(request, block); });
@@ -171,8 +176,8 @@ class AllocatorBase {
       block->live.store(pointer);
       return cudaErrorInvalidDevice;
     }
-    if (inspector_.IsActive()) inspector_.Freeing(*block, stream);
     if (stream != nullptr) pool_->GetUsher().HandOver(*block, stream);
+    if (inspector_.IsActive()) inspector_.Freeing(*block);
     return pool_->Free(*block);
   }
 
@@ -197,10 +202,10 @@ class AllocatorBase {
     return impossible ? cudaErrorMemoryAllocation : cudaSuccess;
   }
 
-  void Inspect(const detail::Request& request, cudaError_t error, const detail::Block* block) const {
+  void Inspect(const detail::Request& request, cudaError_t error, detail::Block* block) const {
     if (fork_guard_.IsInherited()) return;
     if (error != cudaSuccess) return inspector_.Failed(request, error);
-    inspector_.Allocated(request, *block);
+    inspector_.Allocated(*block);
   }
 
   template <typename Operation>

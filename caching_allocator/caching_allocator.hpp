@@ -5,4 +5,5 @@
 #include "host_allocator.hpp"
 #include "options.hpp"
 #include "statistics.hpp"
+#include "statistics_table.hpp"
 #include "stream_attachment.hpp"

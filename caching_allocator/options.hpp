@@ -3,11 +3,16 @@
 #include <cstddef>
 #include <functional>
 #include <limits>
+#include <string>
 
 namespace caching_allocator {
 
 inline constexpr unsigned kNoBin = std::numeric_limits<unsigned>::max();
 inline constexpr std::size_t kNoLimit = std::numeric_limits<std::size_t>::max();
+
+/// What Options::poison fills a block with when it is handed out, and when it is freed.
+inline constexpr unsigned char kFreshByte = 0xA5;
+inline constexpr unsigned char kFreedByte = 0xDD;
 
 /// Every setting of either allocator. The defaults are those of CUB's default constructor.
 /// "Per device" reads "in all" for pinned memory.
@@ -39,8 +44,19 @@ struct Options {
 
   /// The destructor makes no CUDA call, and leaves the memory to the driver.
   bool skip_cleanup = false;
-  /// Logs each operation.
+
+  // Debugging modes. A variable in the environment overrides each: see docs/debugging.md.
+
+  /// Logs each allocate and free.
   bool debug = false;
+  /// Every block is exact, and goes back to the driver at its free, so that compute-sanitizer can judge each access.
+  bool no_cache = false;
+  /// Fills blocks when they are handed out and when they are freed, and logs a write after free at the next reuse.
+  bool poison = false;
+  /// The destructor logs each block that is still live.
+  bool report_leaks = false;
+  /// Writes each allocate and free to this CSV file. `%p` stands for the process id.
+  std::string trace_file;
   /// Receives each line of the log, from any thread, without a newline. It must not call the allocator.
   /// By default lines go to standard error.
   std::function<void(const char*)> log;

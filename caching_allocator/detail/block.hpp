@@ -23,6 +23,7 @@ struct Use {
     kGuarded,    // The stream is done with the block once `mark` has finished, or now if there is none.
     kOpen,       // The caller may still be queueing work.
     kUnguarded,  // No event covers the work. Only a wait for the whole device does.
+    kLost,       // As kUnguarded, and errors have hidden which device that is.
   };
 
   FreeList* list = nullptr;  // Null for a stream that could not be identified, as during a capture.
@@ -48,11 +49,12 @@ struct alignas(kCacheLine) Block {
   Context* home = nullptr;
   Arena* arena = nullptr;
 
-  Use owner;                     // The stream whose list counts the block. With no list, the shared list does.
-  Use guest;                     // The stream that allocated or frees the block, when it cannot be the owner.
-  std::vector<Use> others;       // From RecordStream.
-  std::shared_ptr<void> graphs;  // Each graph that uses the block holds a copy.
-  bool in_unknown_graph = false;
+  Use owner;                      // The stream whose list counts the block. With no list, the shared list does.
+  Use guest;                      // The stream that allocated or frees the block, when it cannot be the owner.
+  std::vector<Use> others;        // From RecordStream.
+  std::shared_ptr<void> graphs;   // Each graph that uses the block holds a copy.
+  bool in_unknown_graph = false;  // Freed in a capture whose graph could not be given a copy.
+  bool poisoned = false;          // Filled at its last free.
 
   Block* previous = nullptr;
   Block* next = nullptr;

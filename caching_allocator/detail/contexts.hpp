@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <deque>
 #include <mutex>
+#include <new>
 
 #include "context.hpp"
 
@@ -27,6 +28,20 @@ class Contexts {
     return cudaSuccess;
   }
 
+  cudaError_t FindCurrent() noexcept {
+    int device = kNoDevice;
+    const cudaError_t error = cudaGetDevice(&device);
+    return error != cudaSuccess ? error : Meet(device);
+  }
+
+  // Starts every device, so it is a last resort.
+  cudaError_t FindAll() noexcept {
+    int count = 0;
+    cudaError_t error = cudaGetDeviceCount(&count);
+    for (int device = 0; device < count && error == cudaSuccess; ++device) error = Meet(device);
+    return error;
+  }
+
   // `vouched` is the context of a stream that the caller has named, or null. It cannot have been reset.
   bool VerifyAll(const Context* vouched) {
     bool verified = true;
@@ -43,6 +58,15 @@ class Contexts {
   }
 
  private:
+  cudaError_t Meet(int device) noexcept {
+    Context* context = nullptr;
+    try {
+      return Find(device, context);
+    } catch (const std::bad_alloc&) {
+      return cudaErrorMemoryAllocation;
+    }
+  }
+
   Context& FindOrAdd(int device, unsigned long long id) {
     const std::scoped_lock lock(mutex_);
     for (Context& context : all_) {

@@ -8,6 +8,7 @@
 #include "arena.hpp"
 #include "block_index.hpp"
 #include "contexts.hpp"
+#include "sanitizer.hpp"
 #include "uses.hpp"
 
 namespace caching_allocator::detail {
@@ -45,6 +46,7 @@ class Driver {
     block.bin = size.bin;
     block.home = &home;
     block.arena = &arena;
+    block.poisoned = false;
     if (const cudaError_t error = AllocateMemory(block); error != cudaSuccess) {
       Forget(block);
       return {nullptr, Source::kDriver, error};
@@ -101,12 +103,15 @@ class Driver {
     DeviceGuard guard;
     if (const cudaError_t error = guard.Enter(block.home->Device()); error != cudaSuccess) return error;
     ++block.arena->Account().frees;
+    if (memory_.pinned && block.poisoned) AllowHostAccess(block.address, block.bytes);
     return SparingCaptures([&] { return memory_.Free(block.address); });
   }
 
   // cudaFree and cudaFreeHost wait for the device that allocated the memory, but for no other.
   cudaError_t DrainOtherDevices(Block& block) {
-    cudaError_t error = cudaSuccess;
+    bool lost = false;
+    block.ForEachUse([&lost](const Use& use) { lost = lost || use.state == Use::State::kLost; });
+    cudaError_t error = lost ? contexts_.FindAll() : cudaSuccess;
     contexts_.ForEach([&](Context& context) {
       if (&context != block.home && MayBeUnguardedOn(block, context)) error = FirstError(error, context.Drain());
     });

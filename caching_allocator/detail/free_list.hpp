@@ -84,6 +84,12 @@ class alignas(kCacheLine) FreeList {
     return marking;
   }
 
+  template <typename Action>
+  void IfStreamLives(const Use& use, Action action) {
+    const std::scoped_lock lock(mutex_);
+    if (!MayHaveOutlivedStream(use)) action(key_);
+  }
+
   bool IsFinished(const Use& use) {
     const std::scoped_lock lock(mutex_);
     return IsFinished(use.mark);
@@ -214,6 +220,10 @@ class alignas(kCacheLine) FreeList {
  private:
   [[nodiscard]] bool IsUnused() const { return key_ != 0 && uses_ == 0 && attachments_ == 0; }
 
+  [[nodiscard]] bool MayHaveOutlivedStream(const Use& use) const {
+    return attachments_ == 0 && use.detachments != detachments_;
+  }
+
   Use NewUse(cudaStream_t stream, Mark* mark) {
     ++uses_;
     used_lately_ = true;
@@ -223,7 +233,7 @@ class alignas(kCacheLine) FreeList {
   // Makes the use guarded, if a mark can cover it.
   Marking MarkEndOf(Use& use) {
     timeline_.Drop(use.mark);
-    if (attachments_ == 0 && use.detachments != detachments_) {
+    if (MayHaveOutlivedStream(use)) {
       // The stream may be gone, or may have used the block since the detach. This mark only says when to look again.
       use.mark = Timeline::Hold(at_detach_);
       return {};

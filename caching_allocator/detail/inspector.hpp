@@ -1,52 +1,84 @@
-// Watches each allocate and free, for the debugging features. With all of them off it costs one branch.
+// Watches each allocate and free, for the debugging modes. With all of them off it costs one branch.
 #pragma once
 
-#include <array>
-#include <cstdio>
+#include <cstddef>
 
 #include "../options.hpp"
+#include "log.hpp"
+#include "poison.hpp"
 #include "pool.hpp"
+#include "trace_file.hpp"
 
 namespace caching_allocator::detail {
 
+// It sees a block only while the calling thread has it alone: before it is published, and after it is claimed.
+// So an address's free is always traced before its next allocation.
 class Inspector {
  public:
   Inspector(const Options& options, bool pinned, const bool& debug)
-      : options_(options), kind_(pinned ? "pinned" : "device"), debug_(debug) {}
+      : options_(options),
+        pinned_(pinned),
+        debug_(debug),
+        trace_(options.trace_file.empty() ? nullptr : &TraceFile::For(options)),
+        always_active_(trace_ != nullptr || options.poison) {}
 
-  [[nodiscard]] bool IsActive() const { return debug_; }
+  [[nodiscard]] bool IsActive() const { return debug_ || always_active_; }
 
-  // The block is not published yet.
-  void Allocated(const Request& request, const Block& block) const {
-    Log("%s allocate %p: %zu of %zu bytes, stream %p", kind_, block.address, block.requested, block.bytes,
-        static_cast<void*>(request.stream));
+  [[gnu::noinline]] void Allocated(Block& block) const noexcept {
+    if (const Damage damage = options_.poison ? PoisonFresh(block, pinned_) : std::nullopt) {
+      Log(options_, "write after free: %s block %p of %zu bytes was changed at offset %zu", Memory(), block.address,
+          block.bytes, *damage);
+    }
+    Note("allocate", block);
   }
 
-  void Failed(const Request& request, cudaError_t error) const {
-    Log("%s allocate of %zu bytes failed: %s", kind_, request.bytes, cudaGetErrorName(error));
+  [[gnu::noinline]] void Failed(const Request& request, cudaError_t error) const noexcept {
+    if (debug_) Log(options_, "%s allocate of %zu bytes failed: %s", Memory(), request.bytes, cudaGetErrorName(error));
+    Trace({"allocate failure", 0, request.bytes, KeyOf(request.stream), request.device, Memory()});
   }
 
-  // The block is claimed, and not yet freed. `stream` is FreeAsync's, or null.
-  void Freeing(const Block& block, cudaStream_t stream) const {
-    Log("%s free %p: %zu bytes, stream %p", kind_, block.address, block.bytes,
-        static_cast<void*>(stream != nullptr ? stream : block.owner.stream));
+  [[gnu::noinline]] void Freeing(Block& block) const noexcept {
+    Note("free", block);
+    if (!options_.poison) return;
+    Usher::DropUsesOfOwnStream(block);
+    PoisonFreed(block, pinned_);
   }
 
- private:
-  template <typename... Arguments>
-  void Log(const char* format, Arguments... arguments) const noexcept {
-    std::array<char, 256> line{};
-    (void)std::snprintf(line.data(), line.size(), format, arguments...);
-    if (!options_.log) return (void)std::fprintf(stderr, "caching_allocator: %s\n", line.data());
-    try {
-      options_.log(line.data());
-    } catch (...) {  // NOLINT(bugprone-empty-catch): a broken sink must not lose a block.
+  // Leaves the blocks claimed, so it is for the destructor only.
+  void ReportLeaks(BlockIndex& index) const {
+    BlockQueue live = index.ClaimIf([](const Block&) { return true; });
+    while (const Block* block = live.PopFront()) {
+      Log(options_, "leak: %s block %p of %zu bytes is still live, from stream %p", Memory(), block->address,
+          block->requested, static_cast<void*>(LeadingUse(*block).stream));
     }
   }
 
+ private:
+  [[nodiscard]] const char* Memory() const { return pinned_ ? "pinned" : "device"; }
+
+  static const Use& LeadingUse(const Block& block) {
+    return block.guest.state == Use::State::kOpen ? block.guest : block.owner;
+  }
+
+  void Note(const char* action, const Block& block) const {
+    const Use& use = LeadingUse(block);
+    const int device = (pinned_ && use.list != nullptr ? use.list->GetContext() : block.home)->Device();
+    if (debug_) {
+      Log(options_, "%s %s %p: %zu of %zu bytes, device %d, stream %p", Memory(), action, block.address,
+          block.requested, block.bytes, device, static_cast<void*>(use.stream));
+    }
+    Trace({action, KeyOf(block.address), block.requested, KeyOf(use.stream), device, Memory()});
+  }
+
+  void Trace(const TraceRow& row) const {
+    if (trace_ != nullptr) trace_->Write(row, options_);
+  }
+
   const Options& options_;
-  const char* const kind_;
+  const bool pinned_;
   const bool& debug_;
+  TraceFile* const trace_;
+  const bool always_active_;
 };
 
 }  // namespace caching_allocator::detail

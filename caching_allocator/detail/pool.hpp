@@ -155,7 +155,7 @@ class Pool {
   Contexts contexts_;
   Arenas arenas_;
   Streams streams_{contexts_, arenas_};
-  Usher usher_{streams_};
+  Usher usher_{streams_, contexts_};
   Driver driver_;
   Janitor janitor_{driver_, index_, contexts_, arenas_, streams_};
   Supplier supplier_;

@@ -17,7 +17,7 @@ inline Use UnidentifiedUse(cudaStream_t stream) { return {nullptr, stream, nullp
 
 class Usher {
  public:
-  explicit Usher(Streams& streams) : streams_(streams) {}
+  Usher(Streams& streams, Contexts& contexts) : streams_(streams), contexts_(contexts) {}
 
   // The block is live, so other threads may be recording streams on it too. On failure or a throw nothing has changed.
   cudaError_t RecordStream(Block& block, cudaStream_t handle) {
@@ -96,7 +96,9 @@ class Usher {
       if (use.list != nullptr) return use.list->Guard(use);
       marking.capturing = marking.error == cudaSuccess;
     }
-    use.state = Use::State::kUnguarded;
+    // The block's release will wait for every device that is known. A capturing stream cannot be asked for its own.
+    const bool located = marking.error == cudaSuccess && Succeeded(contexts_.FindCurrent());
+    use.state = located ? Use::State::kUnguarded : Use::State::kLost;
     return marking;
   }
 
@@ -116,6 +118,7 @@ class Usher {
   }
 
   Streams& streams_;
+  Contexts& contexts_;
   std::array<std::mutex, 61> mutexes_;  // Each guards `others` and `graphs` of the live blocks that map to it.
 };
 

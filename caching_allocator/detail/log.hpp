@@ -1,0 +1,21 @@
+#pragma once
+
+#include <array>
+#include <cstdio>
+
+#include "../options.hpp"
+
+namespace caching_allocator::detail {
+
+template <typename... Arguments>
+void Log(const Options& options, const char* format, Arguments... arguments) noexcept {
+  std::array<char, 512> line{};
+  (void)std::snprintf(line.data(), line.size(), format, arguments...);
+  if (!options.log) return (void)std::fprintf(stderr, "caching_allocator: %s\n", line.data());
+  try {
+    options.log(line.data());
+  } catch (...) {  // NOLINT(bugprone-empty-catch): a broken sink must not lose a block.
+  }
+}
+
+}  // namespace caching_allocator::detail

@@ -1,0 +1,74 @@
+// Prints Statistics as a table: `std::cout << allocator.GetStatistics()`.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <initializer_list>
+#include <iosfwd>
+#include <string>
+
+#include "statistics.hpp"
+
+namespace caching_allocator {
+namespace detail {
+
+inline std::string FormatBytes(std::size_t bytes) {
+  constexpr std::array<const char*, 5> kUnits{"B", "KiB", "MiB", "GiB", "TiB"};
+  auto amount = static_cast<double>(bytes);
+  std::size_t unit = 0;
+  for (; amount >= 1024 && unit + 1 < kUnits.size(); ++unit) amount /= 1024;
+  std::array<char, 32> text{};
+  (void)std::snprintf(text.data(), text.size(), "%.4g %s", amount, kUnits[unit]);
+  return text.data();
+}
+
+inline std::string TableRow(std::initializer_list<std::string> cells) {
+  constexpr std::size_t kWidth = 12;
+  std::string row;
+  for (const std::string& cell : cells) row.append(cell.size() < kWidth ? kWidth - cell.size() : 1, ' ').append(cell);
+  return row + '\n';
+}
+
+inline std::string UsageRow(const std::string& label, const Usage& usage) {
+  return TableRow({label, FormatBytes(usage.requested_bytes), FormatBytes(usage.live_bytes),
+                   FormatBytes(usage.pending_bytes), FormatBytes(usage.idle_bytes),
+                   std::to_string(usage.same_stream_hits), std::to_string(usage.other_stream_hits),
+                   std::to_string(usage.misses)});
+}
+
+inline std::string ClassLabel(const ClassStatistics& size_class) {
+  if (size_class.kind == ClassStatistics::Kind::kFixed) return FormatBytes(size_class.block_bytes);
+  return size_class.kind == ClassStatistics::Kind::kExact ? "exact" : "uncached";
+}
+
+inline std::string MemoryTable(const MemoryStatistics& memory) {
+  std::string text = "reserved " + FormatBytes(memory.reserved_bytes) + " (peak " +
+                     FormatBytes(memory.peak_reserved_bytes) + ", held " + FormatBytes(memory.held_bytes) +
+                     "); driver allocations " + std::to_string(memory.driver_allocations) + ", frees " +
+                     std::to_string(memory.driver_frees) + "; out-of-memory retries " +
+                     std::to_string(memory.out_of_memory_retries) + '\n';
+  text += TableRow({"class", "requested", "live", "pending", "idle", "own hits", "other hits", "misses"});
+  for (const ClassStatistics& size_class : memory.classes) text += UsageRow(ClassLabel(size_class), size_class);
+  return text + UsageRow("all", memory);
+}
+
+}  // namespace detail
+
+inline std::string ToString(const Statistics& statistics) {
+  std::string text;
+  for (const auto& [device, memory] : statistics.devices) {
+    text += device == Statistics::kPinned ? "pinned" : "device " + std::to_string(device);
+    text += ": " + detail::MemoryTable(memory);
+  }
+  return text.empty() ? "nothing has been allocated\n" : text;
+}
+
+// A template, so that this header need not include <ostream>.
+template <typename Traits>
+std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& out, const Statistics& statistics) {
+  return out << ToString(statistics);
+}
+
+}  // namespace caching_allocator
