@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "stress/runtime/simulated/dma.hpp"
 #include "stress/runtime/simulated/machine.hpp"
 
 namespace harness::simulated {
@@ -93,7 +94,7 @@ cudaError_t Machine::MemcpyAsync(void* to, const void* from, std::size_t bytes, 
     staged.assign(static_cast<const std::byte*>(from), static_cast<const std::byte*>(from) + bytes);
   }
   auto copy = [this, to, bytes, target, source, staged = std::move(staged)] {
-    if (StillAllocated({target, source})) std::memmove(to, staged.empty() ? source.pointer : staged.data(), bytes);
+    if (StillAllocated({target, source})) DmaCopy(to, staged.empty() ? source.pointer : staged.data(), bytes);
   };
   Issue(*on, {{}, std::move(copy), CopyNanoseconds(bytes)});
   return target.block == nullptr && on->capture == nullptr ? Synchronize(EndOf(on->queue)) : cudaSuccess;
@@ -110,7 +111,7 @@ cudaError_t Machine::MemsetAsync(void* to, int value, std::size_t bytes, cudaStr
   RefuseUnless(to != nullptr);
   const Access target = Resolve(to, bytes, /*may_be_pageable=*/false, cudaErrorInvalidValue);
   const auto fill = [this, to, value, bytes, target] {
-    if (StillAllocated({target})) std::memset(to, value, bytes);
+    if (StillAllocated({target})) DmaFill(to, value, bytes);
   };
   Issue(*on, {{}, fill, kLaunchNanoseconds});
   return cudaSuccess;

@@ -1,0 +1,175 @@
+// The cap, the hard limit, running out of memory, and the options that reduce waste.
+#include "tests/allocator/fixtures.hpp"
+
+namespace allocator_test {
+namespace {
+
+Options Capped(std::size_t bytes) {
+  Options options = CmsOptions();
+  options.max_cached_bytes = bytes;
+  return options;
+}
+
+std::size_t BlockBytesFor(const Cache& cache, std::size_t requested) {
+  void* block = cache.Allocate(requested, nullptr);
+  const std::size_t bytes = cache.Bytes().live;
+  cache.Free(block);
+  return bytes;
+}
+
+}  // namespace
+
+TEST_CASE("The cap is exact, however the blocks are spread over streams", "[limits]") {
+  const Cache cache(EACH_KIND, Capped(1024));
+  const Stream first;
+  const Stream second;
+  // The first stream's list now holds a lease on the whole cap, and no block.
+  cache.Cycle(1024, first);
+  first.Synchronize();
+  void* large = cache.Allocate(1024, first);
+  for (void* block : {cache.Allocate(512, second), cache.Allocate(512, second)}) cache.Free(block);
+  CHECK(cache.Bytes().free == 1024);
+  cache.Free(large);
+  CHECK(cache.Bytes().free == 1024);
+  CHECK(cache->cached_blocks.size() == 2);
+}
+
+TEST_CASE("Each device has a cap of its own", "[limits]") {
+  test::SkipUnlessDevices(2);
+  const Cache cache(Kind::kDevice, Capped(256));
+  cache.Cycle(256, nullptr);
+  const OnDevice other(1);
+  cache.Cycle(256, nullptr);
+  CHECK(cache->cached_blocks.size() == 2);
+}
+
+TEST_CASE("Trimming, or lowering the cap, releases the oldest blocks", "[limits]") {
+  const Cache cache(EACH_KIND);
+  const Stream first;
+  const Stream second;
+  const std::size_t before = DriverBlocks();
+  cache.Cycle(512, first);
+  cache.Cycle(1024, second);
+  cache.Cycle(256, first);
+  const bool lower_cap = GENERATE(false, true);
+  REQUIRE_CUDA(lower_cap ? cache->SetMaxCachedBytes(1300) : cache->Trim(1300));
+  CHECK(cache.Bytes().free == 1280);
+  CHECK(DriverBlocks() == before + 2);
+  CHECK((cache->max_cached_bytes == 1300) == lower_cap);
+  cache.Cycle(512, first);
+  CHECK(cache.Bytes().free == (lower_cap ? 1280 : 1792));
+  REQUIRE_CUDA(cache->FreeAllCached());
+  CHECK(DriverBlocks() == before);
+}
+
+TEST_CASE("With evict_oldest a changed workload stops missing", "[limits]") {
+  Options options = Capped(1024);
+  options.evict_oldest = GENERATE(false, true);
+  const Cache cache(EACH_KIND, options);
+  const Stream stream;
+  cache.Cycle(1024, stream);
+  for (int round = 0; round < 5; ++round) cache.CycleInOrder(256, stream);
+  CHECK(cache.Statistics().misses == (options.evict_oldest ? 2 : 6));
+  cache.Cycle(2048, stream);
+  CHECK(cache.Bytes().free == (options.evict_oldest ? 256 : 1024));
+}
+
+TEST_CASE("A cap can be a share of the device's memory", "[limits]") {
+  std::size_t free_bytes = 0;
+  std::size_t total_bytes = 0;
+  REQUIRE_CUDA(cudaMemGetInfo(&free_bytes, &total_bytes));
+  Options options = CmsOptions();
+  options.max_cached_fraction = 1500.0 / static_cast<double>(total_bytes);
+  const Cache cache(EACH_KIND, options);
+  for (const std::size_t bytes : {1024U, 512U, 256U}) cache.Cycle(bytes, nullptr);
+  CHECK(cache.Bytes().free == 1280);
+}
+
+TEST_CASE("Out of memory, the cache is released and no error is left", "[limits]") {
+  const Cache cache(EACH_KIND);
+  const Stream stream;
+  const Stream other;
+  const MemoryLimit limit(4096);
+  Gate gate(stream);
+  for (const std::size_t bytes : {2048U, 1024U, 512U}) cache.Cycle(bytes, stream);
+  Calls calls(Calls::Once("cudaEventSynchronize", [&] { gate.Open(); }));
+  void* whole = cache.Allocate(4096, other);
+  CHECK(cudaGetLastError() == cudaSuccess);
+  CHECK(cache.Bytes().free == 0);
+
+  void* refused = &gate;
+  CHECK(cache.TryAllocate(&refused, 256, other) == cudaErrorMemoryAllocation);
+  CHECK(cudaGetLastError() == cudaErrorMemoryAllocation);
+  CHECK(refused == nullptr);
+  CHECK(cache.Bytes().live == 4096);
+  CHECK(cache.Statistics().reserved_bytes == 4096);
+  CHECK(cache.Statistics().out_of_memory_retries == 2);
+  cache.Free(whole);
+}
+
+TEST_CASE("The hard limit counts live blocks, and releases no more than it must", "[limits]") {
+  Options options = CmsOptions();
+  options.max_total_bytes = 4096;
+  const Cache cache(EACH_KIND, options);
+  for (const std::size_t bytes : {2048U, 512U, 256U}) cache.Cycle(bytes, nullptr);
+  void* first = cache.Allocate(1024, nullptr);
+  void* second = cache.Allocate(1024, nullptr);
+  CHECK(cache.Bytes().free == 768);
+  void* refused = nullptr;
+  CHECK(cache.TryAllocate(&refused, 4096, nullptr) == cudaErrorMemoryAllocation);
+  CHECK(cache.Statistics().peak_reserved_bytes <= 4096);
+  cache.Free(first);
+  cache.Free(second);
+}
+
+TEST_CASE("A block is released only after its stream's work, on any device", "[limits]") {
+  Options options = CmsOptions();
+  options.max_cached_bytes = GENERATE(std::size_t{0}, kMiB);
+  const Cache cache(Kind::kPinned, options);
+  const Stream home(0);
+  const Stream user(harness::CurrentRuntime().devices - 1);
+  void* block = cache.Allocate(256, home);
+  Gate gate(user);
+  REQUIRE_CUDA(cache->RecordStream(block, user));
+  std::vector<bool> idle_at_release;
+  const Calls calls([&](const harness::Call& call) {
+    if (call.name == "cudaFreeHost") idle_at_release.push_back(cudaStreamQuery(user) == cudaSuccess);
+    if (call.name == "cudaFreeHost" || call.name == "cudaEventSynchronize") gate.Open();
+    return cudaSuccess;
+  });
+  cache.Free(block);
+  REQUIRE_CUDA(cache->FreeAllCached());
+  CHECK(idle_at_release == std::vector<bool>{true});
+}
+
+TEST_CASE("Fine classes waste at most an eighth", "[limits]") {
+  Options options = CmsOptions();
+  options.fine_classes = true;
+  options.bin_growth = GENERATE(2U, 3U);
+  options.min_bin = 5;
+  options.max_bin = 14;
+  const Cache cache(Kind::kDevice, options);
+  CHECK(BlockBytesFor(cache, 1) == cache->min_bin_bytes);
+  for (std::size_t requested = cache->min_bin_bytes; requested < cache->max_bin_bytes; requested += requested / 17) {
+    const std::size_t bytes = BlockBytesFor(cache, requested);
+    REQUIRE((bytes >= requested && bytes - requested <= requested / 8 && bytes <= cache->max_bin_bytes));
+  }
+  CHECK(cache.Statistics().same_stream_hits > 0);
+}
+
+TEST_CASE("Exact blocks are cached, and serve requests that nearly fill them", "[limits]") {
+  Options options = CmsOptions();
+  options.exact_above = 5000;
+  options.max_bin = 20;
+  const Cache cache(Kind::kDevice, options);
+  CHECK(BlockBytesFor(cache, 5000) == 8192);
+  CHECK(BlockBytesFor(cache, 9000) == 9000);
+  CHECK(BlockBytesFor(cache, 9001) == 9001);
+  REQUIRE_CUDA(cache->Trim(9001));
+  CHECK(BlockBytesFor(cache, 8001) == 9001);
+  CHECK(BlockBytesFor(cache, 7999) == 7999);
+  CHECK(BlockBytesFor(cache, kMiB + 1) == kMiB + 1);
+  CHECK(cache.Bytes().free == 9001 + 7999);
+}
+
+}  // namespace allocator_test

@@ -1,0 +1,74 @@
+// Sticky faults, forks, and a runtime that shuts down first.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tests/allocator/fixtures.hpp"
+
+namespace allocator_test {
+namespace {
+
+template <typename Body>
+bool HoldsInForkedChild(Body body) {
+  const pid_t child = fork();
+  if (child == 0) _exit(body() ? 0 : 1);
+  int status = -1;
+  return waitpid(child, &status, 0) == child && status == 0;
+}
+
+}  // namespace
+
+TEST_CASE("After a sticky GPU fault, frees return the error and cache nothing", "[process]") {
+  if (test::RanInChildProcess()) return;
+  const Cache device(Kind::kDevice);
+  const Cache pinned(Kind::kPinned);
+  const Stream stream;
+  const std::map<const Cache*, void*> blocks{{&device, device.Allocate(256, stream)},
+                                             {&pinned, pinned.Allocate(256, stream)}};
+  REQUIRE_CUDA(harness::CrashDevice(stream));
+  REQUIRE(cudaStreamSynchronize(stream) != cudaSuccess);
+  for (const auto& [cache, block] : blocks) {
+    CHECK(cache->TryFree(block) != cudaSuccess);
+    CHECK(cache->Bytes().free + cache->Bytes().live == 0);
+    void* next = nullptr;
+    CHECK(cache->TryAllocate(&next, 256, stream) != cudaSuccess);
+  }
+}
+
+TEST_CASE("A forked child makes no CUDA call, not even from the destructor", "[process]") {
+  auto cache = std::make_unique<Cache>(EACH_KIND);
+  void* live = cache->Allocate(256, nullptr);
+  cache->Cycle(256, nullptr);
+  CHECK(HoldsInForkedChild([&] {
+    const Calls calls;
+    void* block = nullptr;
+    const bool refused = cache->TryAllocate(&block, 256, nullptr) == cudaErrorInitializationError &&
+                         cache->TryFree(live) == cudaErrorInitializationError &&
+                         (*cache)->FreeAllCached() == cudaErrorInitializationError &&
+                         (*cache)->GetStatistics().devices.empty();
+    cache.reset();
+    return refused && calls.counts.empty();
+  }));
+  cache->Free(live);
+}
+
+TEST_CASE("An allocator that was not used before a fork works in the child", "[process]") {
+  test::SkipUnlessSimulated();  // This process has started CUDA, so its child cannot.
+  const Cache cache(EACH_KIND);
+  CHECK(HoldsInForkedChild([&] {
+    void* block = nullptr;
+    return cache.TryAllocate(&block, 256, nullptr) == cudaSuccess;
+  }));
+}
+
+TEST_CASE("The destructor leaves everything alone once the runtime has shut down", "[process]") {
+  auto cache = std::make_unique<Cache>(Kind::kDevice);
+  void* block = cache->Cycle(256, nullptr);
+  {
+    const Calls calls([](const harness::Call&) { return cudaErrorCudartUnloading; });
+    cache.reset();
+    CHECK(calls.counts.count("cudaFree") + calls.counts.count("cudaEventDestroy") == 0);
+  }
+  REQUIRE_CUDA(cudaFree(block));
+}
+
+}  // namespace allocator_test

@@ -1,0 +1,63 @@
+// cudaDeviceReset destroys memory, events and streams behind the allocator's back.
+#include "tests/allocator/fixtures.hpp"
+
+namespace allocator_test {
+namespace {
+
+void RequireWritable(void* block, cudaStream_t stream) {
+  REQUIRE_CUDA(cudaMemsetAsync(block, 0, 256, stream));
+  REQUIRE_CUDA(cudaStreamSynchronize(stream));
+}
+
+}  // namespace
+
+TEST_CASE("After a reset, allocations get fresh memory and the counters start again", "[reset]") {
+  const Cache cache(EACH_KIND);
+  Stream stream;
+  cache.Cycle(256, nullptr);
+  cache.Allocate(512, nullptr);
+  cache.Cycle(1024, stream);
+  REQUIRE_CUDA(cudaDeviceReset());
+  stream.Release();
+  void* block = cache.Allocate(256, nullptr);
+  RequireWritable(block, nullptr);
+  CHECK(cache.Bytes().free == 0);
+  CHECK(cache.Bytes().live == 256);
+  CHECK(cache.Statistics().misses == 4);
+  CHECK(cache.Statistics().reserved_bytes == 256);
+  cache.Free(block);
+}
+
+TEST_CASE("After a reset, a free, a flush or the destructor touches nothing dead", "[reset]") {
+  const Kind kind = EACH_KIND;
+  const int operation = GENERATE(0, 1, 2);
+  auto cache = std::make_unique<Cache>(kind);
+  void* live = cache->Allocate(256, nullptr);
+  cache->Cycle(256, nullptr);
+  REQUIRE_CUDA(cudaDeviceReset());
+  // Very likely at the address of one of the dead blocks.
+  const runtime_test::DeviceMemory newcomer = runtime_test::NewDeviceMemory(256);
+  if (operation == 0) cache->Free(live);
+  if (operation == 1) REQUIRE_CUDA((*cache)->FreeAllCached());
+  if (operation < 2) CHECK(cache->Bytes().free + cache->Bytes().live == 0);
+  cache.reset();
+  RequireWritable(newcomer, nullptr);
+  CHECK(cudaGetLastError() == cudaSuccess);
+}
+
+TEST_CASE("A pinned block dies with the device that allocated it, wherever it is cached", "[reset]") {
+  test::SkipUnlessDevices(2);
+  const Cache cache(Kind::kPinned);
+  const Stream survivor(1);
+  void* block = cache.Cycle(256, nullptr);
+  REQUIRE_CUDA(cudaDeviceSynchronize());
+  REQUIRE(cache.Cycle(256, survivor) == block);
+  survivor.Synchronize();
+  REQUIRE_CUDA(cudaDeviceReset());
+  void* fresh = cache.Allocate(256, survivor);
+  CHECK(cache.Statistics().misses == 2);
+  CHECK(cache.Statistics().reserved_bytes == 256);
+  cache.Free(fresh);
+}
+
+}  // namespace allocator_test
