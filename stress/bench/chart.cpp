@@ -1,0 +1,157 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <set>
+#include <stdexcept>
+
+#include "stress/bench/results.hpp"
+#include "stress/bench/subject.hpp"
+#include "stress/bench/text.hpp"
+
+namespace bench {
+namespace {
+
+struct Pen {
+  const char* subject;
+  const char* colour;
+  const char* dashes;
+};
+
+constexpr std::array kPens{
+    Pen{kAttached, "#009e73", "none"},    Pen{kHardened, "#0072b2", "none"},  Pen{kFine, "#56b4e9", "5 3"},
+    Pen{kCub, "#d55e00", "none"},         Pen{kCubPatched, "#e69f00", "5 3"}, Pen{kSingleLock, "#cc79a7", "none"},
+    Pen{kMallocAsync, "#6a3d9a", "none"}, Pen{kDriver, "#333333", "2 3"},     Pen{kNone, "#999999", "5 3"}};
+
+constexpr int kPanelWidth = 440;
+constexpr int kPanelHeight = 290;
+constexpr int kLegendHeight = 56;
+constexpr int kCaptionHeight = 26;
+constexpr double kLeft = 60, kRight = kPanelWidth - 20, kTop = 30, kBottom = kPanelHeight - 46;
+
+std::string Stroke(const Pen& pen) {
+  return fmt::format(R"(fill="none" stroke="{}" stroke-width="2" stroke-dasharray="{}")", pen.colour, pen.dashes);
+}
+
+/// The cases of one workload and kind of memory, on logarithmic axes.
+class Panel {
+ public:
+  explicit Panel(std::vector<const Case*> cases) : cases_(std::move(cases)) {
+    std::sort(cases_.begin(), cases_.end(), [](auto* left, auto* right) { return left->threads < right->threads; });
+    for (const Case* one : cases_) {
+      for (const Measurement& measurement : one->subjects) {
+        if (measurement.median <= 0 || one->threads == 0) throw std::runtime_error("a rate or thread count is zero");
+        lowest_ = std::min(lowest_, static_cast<int>(std::floor(std::log10(measurement.median))));
+        highest_ = std::max(highest_, static_cast<int>(std::floor(std::log10(measurement.median))) + 1);
+      }
+    }
+  }
+
+  [[nodiscard]] std::string Draw() const {
+    const Case& first = *cases_.front();
+    std::string svg = fmt::format(R"(<text x="{}" y="18"><tspan font-weight="bold">{}, {}</tspan>: {} a second</text>)",
+                                  kLeft, EscapeMarkup(first.workload),
+                                  first.memory == kBothMemories ? "device and pinned" : EscapeMarkup(first.memory),
+                                  EscapeMarkup(first.unit));
+    svg += Axes();
+    for (auto pen = kPens.rbegin(); pen != kPens.rend(); ++pen) svg += Series(*pen);
+    return svg;
+  }
+
+ private:
+  [[nodiscard]] double X(const Case& one) const {
+    const auto doublings = [&](const Case& to) {
+      return std::log2(static_cast<double>(to.threads) / static_cast<double>(cases_.front()->threads));
+    };
+    const double span = doublings(*cases_.back());
+    return kLeft + 10 + ((kRight - kLeft - 20) * (span > 0 ? doublings(one) / span : 0.5));
+  }
+
+  [[nodiscard]] double Y(double rate) const {
+    return kBottom - ((kBottom - kTop) * (std::log10(rate) - lowest_) / (highest_ - lowest_));
+  }
+
+  [[nodiscard]] std::string Axes() const {
+    std::string svg;
+    for (int power = lowest_; power <= highest_; ++power) {
+      const double rate = std::pow(10.0, power);
+      svg += fmt::format(R"(<path d="M{} {:.1f}H{}" stroke="#ddd"/>)", kLeft, Y(rate), kRight);
+      svg += fmt::format(R"(<text x="{}" y="{:.1f}" text-anchor="end">{}</text>)", kLeft - 6, Y(rate) + 4,
+                         WithPrefix(rate));
+    }
+    constexpr const char* kLabel = R"(<text x="{:.1f}" y="{}" text-anchor="middle">{}</text>)";
+    for (const Case* one : cases_) svg += fmt::format(kLabel, X(*one), kBottom + 16, one->threads);
+    return svg + fmt::format(kLabel, (kLeft + kRight) / 2, kBottom + 32, "threads") + "\n";
+  }
+
+  [[nodiscard]] std::string Series(const Pen& pen) const {
+    std::string points;
+    std::string dots;
+    for (const Case* one : cases_) {
+      const Measurement* measurement = one->Find(pen.subject);
+      if (measurement == nullptr) continue;
+      points += fmt::format("{:.1f},{:.1f} ", X(*one), Y(measurement->median));
+      dots += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.5" fill="{}"/>)", X(*one), Y(measurement->median),
+                          pen.colour);
+    }
+    return points.empty() ? "" : fmt::format("<polyline points=\"{}\" {}/>{}\n", points, Stroke(pen), dots);
+  }
+
+  std::vector<const Case*> cases_;
+  int lowest_ = 400;  // Powers of ten.
+  int highest_ = -400;
+};
+
+std::vector<Panel> GroupIntoPanels(const std::vector<Case>& cases) {
+  std::vector<Panel> panels;
+  std::set<const Case*> placed;
+  for (const Case& first : cases) {
+    std::vector<const Case*> group;
+    for (const Case& one : cases) {
+      const bool belongs = one.workload == first.workload && one.memory == first.memory && !one.subjects.empty();
+      if (belongs && placed.insert(&one).second) group.push_back(&one);
+    }
+    if (!group.empty()) panels.emplace_back(group);
+  }
+  return panels;
+}
+
+std::string Legend(const std::vector<Case>& cases) {
+  constexpr int kPerRow = 5;
+  std::string svg;
+  int shown = 0;
+  for (const Pen& pen : kPens) {
+    if (std::none_of(cases.begin(), cases.end(), [&](const Case& one) { return one.Find(pen.subject); })) continue;
+    const int x = 24 + (shown % kPerRow * 170);
+    const int y = 20 + (shown / kPerRow * 20);
+    svg += fmt::format("<path d=\"M{} {}h26\" {}/><text x=\"{}\" y=\"{}\">{}</text>\n", x, y, Stroke(pen), x + 32,
+                       y + 4, pen.subject);
+    ++shown;
+  }
+  return svg;
+}
+
+}  // namespace
+
+std::string DrawChart(const Results& results) {
+  const std::vector<Panel> panels = GroupIntoPanels(results.cases);
+  if (panels.empty()) throw std::runtime_error("there are no rates to draw");
+  const std::size_t height = kLegendHeight + ((panels.size() + 1) / 2 * kPanelHeight) + kCaptionHeight;
+  std::string svg = fmt::format(
+      R"(<svg xmlns="http://www.w3.org/2000/svg" width="{0}" height="{1}" viewBox="0 0 {0} {1}" role="img" )"
+      R"(font-family="sans-serif" font-size="12" fill="#222"><title>Allocator rates against threads</title>)"
+      R"(<rect width="{0}" height="{1}" fill="#fff"/>)"
+      "\n",
+      2 * kPanelWidth, height);
+  svg += Legend(results.cases);
+  for (std::size_t index = 0; index < panels.size(); ++index) {
+    svg += fmt::format("<g transform=\"translate({} {})\">{}</g>\n", index % 2 * kPanelWidth,
+                       kLegendHeight + (index / 2 * kPanelHeight), panels[index].Draw());
+  }
+  return svg + fmt::format(R"(<text x="24" y="{}" fill="#666">{}; {} CPUs. Medians of all threads together, )"
+                           "on logarithmic axes; higher is better.</text>\n</svg>\n",
+                           height - 10, EscapeMarkup(results.runtime), results.cpus);
+}
+
+}  // namespace bench

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <vector>
+
+namespace bench {
+
+using Clock = std::chrono::steady_clock;
+using Seconds = std::chrono::duration<double>;
+
+inline double NanosecondsSince(Clock::time_point start) {
+  return std::chrono::duration<double, std::nano>(Clock::now() - start).count();
+}
+
+/// Of at least one value.
+inline double Median(std::vector<double> values) {
+  std::sort(values.begin(), values.end());
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+/// What timing nothing at all gives, in nanoseconds.
+inline double ClockCost() {
+  std::vector<double> readings(1001);
+  for (double& reading : readings) reading = NanosecondsSince(Clock::now());
+  return Median(readings);
+}
+
+}  // namespace bench

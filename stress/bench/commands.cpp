@@ -1,0 +1,174 @@
+// Turns the settings into cases, runs them and writes the reports.
+#include <fmt/format.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <filesystem>
+#include <set>
+#include <stdexcept>
+
+#include "stress/bench/measure.hpp"
+#include "stress/bench/settings.hpp"
+#include "stress/driver/files.hpp"
+
+namespace bench {
+namespace {
+
+template <typename Item, typename Wanted>
+bool Names(const std::vector<Item>& list, const Wanted& wanted) {
+  return std::find(list.begin(), list.end(), wanted) != list.end();
+}
+
+template <typename Item, typename Wanted>
+bool Selects(const std::vector<Item>& list, const Wanted& wanted) {
+  return list.empty() || Names(list, wanted);
+}
+
+void Show(const std::string& text) {
+  fmt::print("{}", text);
+  std::fflush(stdout);
+}
+
+unsigned UsableCpus() {
+  cpu_set_t cpus;
+  if (sched_getaffinity(0, sizeof cpus, &cpus) != 0) return std::thread::hardware_concurrency();
+  return static_cast<unsigned>(CPU_COUNT(&cpus));
+}
+
+std::vector<Subject> ChooseSubjects(const Settings& settings) {
+  std::vector<Subject> chosen;
+  for (const Subject& subject : AllSubjects()) {
+    if (subject.unavailable.empty()) {
+      if (Selects(settings.subjects, subject.name)) chosen.push_back(subject);
+    } else if (Names(settings.subjects, subject.name)) {
+      throw std::runtime_error(fmt::format("--allocator {} is unavailable: {}", subject.name, subject.unavailable));
+    }
+  }
+  return chosen;
+}
+
+std::vector<CasePlan> PlanCases(const Settings& settings, const std::vector<Subject>& subjects) {
+  std::set<std::size_t> thread_counts(settings.threads.begin(), settings.threads.end());
+  if (thread_counts.empty()) thread_counts = {1, 2, 4, 8, 16, 32};
+  std::vector<CasePlan> plans;
+  for (const Workload& workload : AllWorkloads()) {
+    for (const std::string& memory : workload.memories) {
+      if (!Selects(settings.workloads, workload.name) || !Selects(settings.memories, memory)) continue;
+      CasePlan plan{&workload, memory};
+      for (const Subject& subject : subjects) {
+        // The other workloads ask only for powers of two, which every set of classes serves alike.
+        const bool telling = subject.name != kFine || workload.name == kPixel || Names(settings.subjects, kFine);
+        if (telling && (subject.has_pinned || memory == kDeviceOnly)) plan.subjects.push_back(&subject);
+      }
+      for (const std::size_t threads : thread_counts) {
+        plan.threads = threads;
+        if (threads >= workload.min_threads && !plan.subjects.empty()) plans.push_back(plan);
+      }
+    }
+  }
+  return plans;
+}
+
+/// Shares the time that is left among the cases that are left.
+Seconds WindowWithin(Seconds left, const std::vector<CasePlan>& plans, std::size_t next, int repeats) {
+  constexpr double kUntimedWindows = 4;  // Warming up, latencies, overruns and releasing the caches.
+  constexpr Seconds kShortest{0.005};
+  double windows = 0;
+  for (; next < plans.size(); ++next) {
+    const auto subjects = static_cast<double>(plans[next].subjects.size());
+    windows += subjects * plans[next].workload->window_scale * (repeats + kUntimedWindows);
+  }
+  return std::max(left / windows, kShortest);
+}
+
+void SaveJson(const Settings& settings, const Results& results) {
+  if (!settings.json.empty()) stress::WriteAtomically(settings.json, FormatJson(results));
+}
+
+void MeasureRates(const Settings& settings, const std::vector<CasePlan>& plans, Results& results) {
+  const Clock::time_point start = Clock::now();
+  for (std::size_t next = 0; next < plans.size(); ++next) {
+    Seconds window(settings.seconds);
+    if (settings.budget) {
+      window = WindowWithin(Seconds(*settings.budget) - (Clock::now() - start), plans, next, settings.repeats);
+    }
+    results.cases.push_back(MeasureCase(plans[next], window * plans[next].workload->window_scale, settings.repeats));
+    Show(FormatCase(results.cases.back()));
+    SaveJson(settings, results);
+  }
+}
+
+void MeasureScaling(const Settings& settings, const Subject& subject, Results& results) {
+  for (auto& cost : MeasureLiveBlocks(subject, settings.live_blocks, Seconds(settings.seconds), settings.repeats)) {
+    results.live_blocks.push_back(cost);
+  }
+  if (subject.name == kAttached) return;  // It keeps its streams for life.
+  for (auto& cost : MeasureChurn(subject, settings.short_lived)) results.churn.push_back(cost);
+}
+
+template <typename Item, typename Predicate>
+void KeepIf(std::vector<Item>& items, Predicate keep) {
+  items.erase(std::stable_partition(items.begin(), items.end(), keep), items.end());
+}
+
+}  // namespace
+
+void MeasureCommand(const Settings& settings) {
+  for (const std::string& path : {settings.json, settings.svg}) {
+    if (!path.empty()) stress::CheckWritable(path);
+  }
+  const harness::RuntimeInfo runtime = harness::StartRuntime({settings.runtime, 1});
+  const std::vector<Subject> subjects = ChooseSubjects(settings);
+  const std::vector<CasePlan> plans = PlanCases(settings, subjects);
+  const bool scaling = Names(settings.workloads, kScaling);
+  if (plans.empty() && !scaling) throw std::runtime_error("no case has that workload, allocator, memory and threads");
+  if (plans.empty() && !settings.svg.empty()) throw std::runtime_error("--svg draws rates, and scaling gives none");
+
+  Results results;
+  results.runtime = runtime.description;
+  results.cpus = UsableCpus();
+  if (runtime.kind == harness::RuntimeKind::kCuda) results.layer_ns_per_call = MeasureLayerCost();
+  Show(runtime.description + (runtime.physical_gpus == 0 ? " (its rates say nothing about a GPU's)\n" : "\n"));
+
+  for (const Subject& subject : subjects) {
+    if (!subject.has_bins || !Selects(settings.workloads, kPixel)) continue;
+    results.median_pixel_event.push_back(MeasureMedianEvent(subject));
+  }
+  MeasureRates(settings, plans, results);
+  for (const Subject& subject : subjects) {
+    const bool wanted = !settings.subjects.empty() || subject.name == kHardened || subject.name == kCub;
+    if (scaling && wanted) MeasureScaling(settings, subject, results);
+  }
+  Show(FormatSummary(results));
+  SaveJson(settings, results);
+  if (!settings.svg.empty()) stress::WriteAtomically(settings.svg, DrawChart(results));
+}
+
+void ListCommand() {
+  constexpr const char* kRow = "  {:<19}{}\n";
+  fmt::print("Workloads:\n");
+  for (const Workload& workload : AllWorkloads()) fmt::print(kRow, workload.name, workload.summary);
+  fmt::print(kRow, kScaling,
+             "time and bookkeeping with many live blocks, and over many short-lived threads and streams");
+  fmt::print("Allocators:\n");
+  for (const Subject& subject : AllSubjects()) fmt::print(kRow, subject.name, subject.summary);
+}
+
+void ChartCommand(const Settings& settings) try {
+  if (!std::filesystem::exists(settings.input)) throw std::runtime_error("no such file");
+  Results results = ParseJson(stress::ReadFile(settings.input));
+  KeepIf(results.cases, [&](const Case& one) {
+    return Selects(settings.workloads, one.workload) && Selects(settings.memories, one.memory) &&
+           Selects(settings.threads, one.threads);
+  });
+  for (Case& one : results.cases) {
+    KeepIf(one.subjects, [&](const Measurement& row) { return Selects(settings.subjects, row.subject); });
+  }
+  if (!settings.svg.empty()) stress::WriteAtomically(settings.svg, DrawChart(results));
+  Show(FormatSummary(results));
+} catch (const std::runtime_error& error) {
+  throw std::runtime_error(settings.input + ": " + error.what());
+}
+
+}  // namespace bench

@@ -1,0 +1,63 @@
+#include "stress/bench/cuda.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <stdexcept>
+#include <string>
+
+#include "stress/bench/clock.hpp"
+#include "stress/runtime/real/kernels.hpp"
+#include "stress/runtime/runtime.hpp"
+#include "stress/runtime/work.hpp"
+
+// The linker's name for the function behind the layer.
+extern "C" cudaError_t __real_cudaGetDevice(int* device);  // NOLINT(bugprone-reserved-identifier)
+
+namespace bench {
+namespace {
+
+double FastestCall(cudaError_t (*get_device)(int*)) {
+  constexpr int kTries = 20;
+  constexpr int kCalls = 5000;
+  double fastest = std::numeric_limits<double>::infinity();
+  for (int attempt = 0; attempt < kTries; ++attempt) {
+    const Clock::time_point start = Clock::now();
+    for (int call = 0, device = 0; call < kCalls; ++call) get_device(&device);
+    fastest = std::min(fastest, NanosecondsSince(start) / kCalls);
+  }
+  return fastest;
+}
+
+}  // namespace
+
+void ThrowCudaError(cudaError_t error, const char* action) {
+  throw std::runtime_error(std::string(action) + " failed: " + cudaGetErrorName(error));
+}
+
+OwnedStream NewStream() {
+  cudaStream_t stream = nullptr;
+  Require(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
+  return {stream, cudaStreamDestroy};
+}
+
+OwnedEvent NewEvent() {
+  cudaEvent_t event = nullptr;
+  Require(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
+  return {event, cudaEventDestroy};
+}
+
+void Synchronize(cudaStream_t stream) { Require(cudaStreamSynchronize(stream), "waiting for a stream"); }
+
+void LaunchKernel(cudaStream_t stream, std::chrono::microseconds duration) {
+  if (harness::CurrentRuntime().kind != harness::RuntimeKind::kCuda) {
+    return Require(harness::Spin(stream, duration), "launching a kernel");
+  }
+  // Spin also looks up the stream's context, which would lower the ceiling and so flatter every allocator.
+  harness::Kernel kernel;
+  kernel.hold_nanoseconds = static_cast<std::uint64_t>(std::chrono::nanoseconds(duration).count());
+  Require(harness::LaunchOnGpu(stream, kernel), "launching a kernel");
+}
+
+double MeasureLayerCost() { return FastestCall(cudaGetDevice) - FastestCall(__real_cudaGetDevice); }
+
+}  // namespace bench

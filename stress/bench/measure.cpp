@@ -1,0 +1,105 @@
+#include "stress/bench/measure.hpp"
+
+#include <algorithm>
+#include <deque>
+#include <utility>
+
+namespace bench {
+namespace {
+
+/// One subject in one case. Its caches stay warm from one window to the next.
+class Entrant {
+ public:
+  Entrant(const CasePlan& plan, const Subject& subject, Stage stage, Team& team) : team_(team), result_{subject.name} {
+    if (plan.memory != kPinnedOnly) stage.device = Add(subject, Memory::kDevice, stage);
+    if (plan.memory != kDeviceOnly) stage.pinned = Add(subject, Memory::kPinned, stage);
+    job_ = plan.workload->make(stage);
+  }
+
+  /// Until the cache stops growing, which it does once every thread has blocks of its own.
+  void WarmUp(Seconds window) {
+    constexpr int kMostWindows = 6;
+    if (result_.subject == kDriver) return;
+    std::size_t peak = 0;
+    for (int windows = 0; windows < kMostWindows; ++windows) {
+      Run(window / 2);
+      const std::size_t before = std::exchange(peak, PeakBytes());
+      if (peak == before) return;
+    }
+  }
+
+  /// One unit of work on each thread can take the bare driver many windows, so it stops once it has had their time.
+  void Repeat(Seconds window, int repeats) {
+    if (result_.subject == kDriver && spent_ > 1.5 * repeats * window) return;
+    const Clock::time_point start = Clock::now();
+    result_.rates.push_back(Run(window));
+    spent_ += Clock::now() - start;
+  }
+
+  Measurement Conclude(Seconds window) {
+    Histogram latencies;
+    Run(window / 2, &latencies);
+    const double clock = ClockCost();
+    result_.p50_ns = std::max(static_cast<double>(latencies.Quantile(0.50)) - clock, 0.0);
+    result_.p99_ns = std::max(static_cast<double>(latencies.Quantile(0.99)) - clock, 0.0);
+    result_.peak_bytes = PeakBytes();
+    result_.median = Median(result_.rates);
+    const auto [slowest, fastest] = std::minmax_element(result_.rates.begin(), result_.rates.end());
+    result_.spread = (*fastest - *slowest) / 2 / result_.median;
+
+    const std::atomic<bool> stopped{true};
+    Worker worker(0, stopped, nullptr);
+    job_->Finish(worker);
+    return result_;
+  }
+
+ private:
+  Allocator* Add(const Subject& subject, Memory memory, const Stage& stage) {
+    Allocator& allocator = *allocators_.emplace_back(subject.make(memory, CmsOptions()));
+    for (const cudaStream_t stream : stage.streams) Require(allocator.Adopt(stream), "attaching a stream");
+    return &allocator;
+  }
+
+  double Run(Seconds window, Histogram* latencies = nullptr) {
+    const double rate = team_.Run([this](Worker& worker) { return job_->Run(worker); }, window, latencies);
+    Require(cudaDeviceSynchronize(), "waiting for the device");  // The next subject starts on idle streams.
+    return rate;
+  }
+
+  std::size_t PeakBytes() {
+    std::size_t bytes = 0;
+    for (const auto& allocator : allocators_) bytes += allocator->Measure().peak;
+    return bytes;
+  }
+
+  Team& team_;
+  std::vector<std::unique_ptr<Allocator>> allocators_;
+  std::unique_ptr<Job> job_;
+  Seconds spent_{0};
+  Measurement result_;
+};
+
+}  // namespace
+
+Case MeasureCase(const CasePlan& plan, Seconds window, int repeats) {
+  Stage stage{plan.threads, {}};
+  std::vector<OwnedStream> streams;
+  while (streams.size() < plan.workload->count_streams(plan.threads)) {
+    stage.streams.push_back(streams.emplace_back(NewStream()).get());
+  }
+  Team team(plan.threads);
+  std::deque<Entrant> entrants;
+  for (const Subject* subject : plan.subjects) entrants.emplace_back(plan, *subject, stage, team).WarmUp(window);
+
+  // Alternate directions, so that no subject always follows the same one.
+  for (int repeat = 0; repeat < repeats; ++repeat) {
+    for (std::size_t turn = 0; turn < entrants.size(); ++turn) {
+      entrants[repeat % 2 == 0 ? turn : entrants.size() - 1 - turn].Repeat(window, repeats);
+    }
+  }
+  Case result{plan.workload->name, plan.memory, plan.workload->unit, plan.threads, window.count()};
+  for (Entrant& entrant : entrants) result.subjects.push_back(entrant.Conclude(window));
+  return result;
+}
+
+}  // namespace bench

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "stress/bench/results.hpp"
+#include "stress/bench/workload.hpp"
+
+namespace bench {
+
+struct CasePlan {
+  const Workload* workload = nullptr;
+  std::string memory;
+  std::size_t threads = 0;
+  std::vector<const Subject*> subjects{};
+};
+
+/// Warms each subject, lets them take turns at `repeats` windows, then times single calls in one more.
+Case MeasureCase(const CasePlan& plan, Seconds window, int repeats);
+
+/// The cost of device memory at a hundredth, a tenth and all of `most` live blocks.
+std::vector<LiveBlocksCost> MeasureLiveBlocks(const Subject& subject, std::size_t most, Seconds window, int repeats);
+/// The first and the last tenth of a run of threads, each of which uses a new stream and its per-thread stream.
+std::vector<ChurnCost> MeasureChurn(const Subject& subject, std::size_t threads);
+
+}  // namespace bench

@@ -1,0 +1,192 @@
+// CMS pixel tracking: its allocations in their order, its copies, and short kernels in place of its own.
+#include "stress/workloads/pixel.hpp"
+
+#include <array>
+#include <atomic>
+#include <cmath>
+#include <deque>
+#include <utility>
+
+#include "stress/bench/workload.hpp"
+#include "stress/trial/random.hpp"
+
+namespace bench {
+namespace {
+
+namespace pixel = workloads::pixel;
+
+constexpr std::size_t kStreamsPerEvent = 3;
+
+/// Most often near the median, and never outside the recorded range.
+pixel::Event DrawEvent(stress::Random& random) {
+  constexpr std::size_t kSteps = 1000;
+  const double offset = (static_cast<double>(random.Below(kSteps) + random.Below(kSteps)) / kSteps) - 1;
+  const pixel::Event& extreme = offset < 0 ? pixel::kSmallestEvent : pixel::kLargestEvent;
+  const auto toward = [share = std::abs(offset)](std::size_t median, std::size_t end) {
+    return static_cast<std::size_t>((static_cast<double>(median) * (1 - share)) + (static_cast<double>(end) * share));
+  };
+  return {toward(pixel::kMedianEvent.words, extreme.words), toward(pixel::kMedianEvent.hits, extreme.hits)};
+}
+
+/// Three streams, and the event that owns them for now. Every second event copies its results back.
+class alignas(kCacheLine) EventSlot {
+ public:
+  EventSlot(const Stage& stage, std::size_t number, const Block& fixed)
+      : stage_(stage), first_stream_(number * kStreamsPerEvent), fixed_(fixed), random_(number) {}
+
+  void Begin(Worker& worker) {
+    size_ = DrawEvent(random_);
+    copy_back_ = !copy_back_;
+    Follow(worker, pixel::kModules);
+    if (copy_back_) Follow(worker, pixel::kCopyBack);
+    open_ = true;
+  }
+
+  /// Waits for the event first, as the framework does, so a buffer that two streams read needs no RecordStream.
+  void End(Worker& worker) {
+    if (!std::exchange(open_, false)) return;
+    Synchronize(StreamOf(copy_back_ ? pixel::Stream::kCopyBack : pixel::Stream::kMain));
+    if (copy_back_) return Follow(worker, pixel::kEventEndAfterCopyBack);
+    Follow(worker, pixel::kEventEnd);
+  }
+
+ private:
+  template <typename Steps>
+  void Follow(Worker& worker, const Steps& steps) {
+    for (const int step : steps) {
+      const pixel::Buffer& buffer = pixel::kBuffers[pixel::IndexOf(step)];
+      Allocator* allocator = buffer.pinned ? stage_.pinned : stage_.device;
+      if (allocator == nullptr) {
+        At(step) = {fixed_.pointer, buffer.Bytes(size_), StreamOf(buffer.stream)};
+      } else if (step > 0) {
+        At(step) = worker.Allocate(*allocator, buffer.Bytes(size_), StreamOf(buffer.stream));
+      } else {
+        worker.Free(*allocator, At(step));
+      }
+      QueueWorkAfter(step);
+    }
+  }
+
+  void QueueWorkAfter(int step) {
+    switch (step) {
+      case 9:
+      case 18:
+      case 24:  // Each of these is filled from the pinned buffer before it.
+        return Copy(At(step), At(step - 1));
+      case 21:  // Unpacking and clustering.
+        Copy(At(20), fixed_);
+        Copy(At(21), fixed_);
+        Launch(4);
+        Copy(At(12), At(10));
+        return Copy(At(19), At(13));
+      case pixel::kBeamSpotBuffer:
+        Copy(At(step), fixed_);
+        return Order(pixel::Stream::kBeamSpot, pixel::Stream::kMain);
+      case 28:  // Hits.
+      case 42:  // Vertices.
+        return Launch(2);
+      case 40:  // Tracks.
+        return Launch(6);
+      case 44:
+        Copy(At(43), At(41));
+        Order(pixel::Stream::kMain, pixel::Stream::kCopyBack);
+        return Copy(At(44), At(pixel::kTracksBuffer));
+      default:
+        return;
+    }
+  }
+
+  static void Copy(const Block& to, const Block& from) {
+    Require(cudaMemcpyAsync(to.pointer, from.pointer, to.bytes, cudaMemcpyDefault, to.stream), "a copy");
+  }
+
+  void Launch(int kernels) const {
+    while (kernels-- > 0) LaunchKernel(StreamOf(pixel::Stream::kMain), std::chrono::microseconds(2));
+  }
+
+  void Order(pixel::Stream first, pixel::Stream second) const {
+    Require(cudaEventRecord(order_.get(), StreamOf(first)), "cudaEventRecord");
+    Require(cudaStreamWaitEvent(StreamOf(second), order_.get(), 0), "cudaStreamWaitEvent");
+  }
+
+  Block& At(int step) { return blocks_[pixel::IndexOf(step)]; }
+  [[nodiscard]] cudaStream_t StreamOf(pixel::Stream stream) const {
+    return stage_.streams[first_stream_ + static_cast<std::size_t>(stream)];
+  }
+
+  const Stage& stage_;
+  const std::size_t first_stream_;
+  const Block fixed_;  // Pinned: the raw data, and every host buffer if only device memory is measured.
+  stress::Random random_;
+  const OwnedEvent order_ = NewEvent();
+  pixel::Event size_{};
+  bool copy_back_ = false;
+  bool open_ = false;
+  std::array<Block, pixel::kBuffers.size()> blocks_;
+};
+
+/// A thread begins an event and swaps it for the one begun before, which it ends. So threads take turns on streams.
+class PixelJob final : public Job {
+ public:
+  explicit PixelJob(Stage stage) : stage_(std::move(stage)) {
+    Block fixed;
+    Require(fixed_pinned_->Allocate(fixed), "an allocation");
+    for (std::size_t number = 0; number <= stage_.threads; ++number) {
+      held_.push_back(&slots_.emplace_back(stage_, number, fixed));
+    }
+    parked_ = held_.back();
+  }
+
+  std::uint64_t Run(Worker& worker) override {
+    EventSlot* slot = held_[worker.Index()];
+    std::uint64_t events = 0;
+    do {
+      slot->Begin(worker);
+      slot = parked_.exchange(slot);
+      slot->End(worker);
+      ++events;
+    } while (worker.Running());
+    held_[worker.Index()] = slot;
+    return events;
+  }
+
+  void Finish(Worker& worker) override { parked_.load()->End(worker); }
+
+ private:
+  const Stage stage_;
+  const std::unique_ptr<Allocator> fixed_pinned_ = MakeNone(Memory::kPinned);
+  std::deque<EventSlot> slots_;
+  std::vector<EventSlot*> held_;  // By thread.
+  alignas(kCacheLine) std::atomic<EventSlot*> parked_;
+};
+
+}  // namespace
+
+Workload PixelWorkload() {
+  return {kPixel,
+          "events of CMS pixel tracking, with real copies and 14 kernels of 2 microseconds",
+          "events",
+          {kDeviceOnly, kBothMemories},
+          1,
+          2,
+          [](std::size_t threads) { return (threads + 1) * kStreamsPerEvent; },
+          [](const Stage& stage) -> std::unique_ptr<Job> { return std::make_unique<PixelJob>(stage); }};
+}
+
+EventBytes MeasureMedianEvent(const Subject& subject) {
+  const OwnedStream stream = NewStream();
+  const auto allocator = subject.make(Memory::kDevice, CmsOptions());
+  EventBytes bytes{subject.name};
+  std::vector<Block> blocks;
+  for (const pixel::Buffer& buffer : pixel::kBuffers) {
+    if (buffer.pinned) continue;
+    blocks.push_back({nullptr, buffer.Bytes(pixel::kMedianEvent), stream.get()});
+    Require(allocator->Allocate(blocks.back()), "an allocation");
+    bytes.requested_bytes += blocks.back().bytes;
+  }
+  bytes.block_bytes = allocator->Measure().live;
+  for (const Block& block : blocks) Require(allocator->Free(block), "a free");
+  return bytes;
+}
+
+}  // namespace bench

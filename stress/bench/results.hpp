@@ -1,0 +1,86 @@
+// What a run found. The fields' names are the keys of the JSON report.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace bench {
+
+inline constexpr const char* kDeviceOnly = "device";
+inline constexpr const char* kPinnedOnly = "pinned";
+inline constexpr const char* kBothMemories = "both";
+
+struct Measurement {
+  std::string subject;
+  std::vector<double> rates{};  // Units a second, all threads together; one for each repeat.
+  double median = 0;
+  double spread = 0;  // Half the range of the rates, as a share of the median.
+  double p50_ns = 0;  // Of one call, allocate or free.
+  double p99_ns = 0;
+  std::size_t peak_bytes = 0;
+};
+
+/// One workload at one thread count.
+struct Case {
+  std::string workload;
+  std::string memory;
+  std::string unit;
+  std::size_t threads = 0;
+  double window_seconds = 0;
+  std::vector<Measurement> subjects{};
+
+  [[nodiscard]] const Measurement* Find(const std::string& subject) const {
+    for (const Measurement& measurement : subjects) {
+      if (measurement.subject == subject) return &measurement;
+    }
+    return nullptr;
+  }
+};
+
+struct EventBytes {
+  std::string subject;
+  std::size_t requested_bytes = 0;
+  std::size_t block_bytes = 0;
+};
+
+struct LiveBlocksCost {
+  std::string subject;
+  std::size_t live_blocks = 0;
+  double pair_ns = 0;         // One more block, allocated and freed.
+  double random_pair_ns = 0;  // A live block chosen at random, freed and allocated: it misses the CPU's caches.
+  double bookkeeping_bytes_per_block = 0;
+};
+
+/// One tenth of a long run of short-lived threads and streams.
+struct ChurnCost {
+  std::string subject;
+  std::size_t threads_so_far = 0;
+  double pair_ns = 0;
+  std::size_t bookkeeping_bytes = 0;
+  std::size_t held_bytes = 0;
+};
+
+struct Results {
+  std::string runtime;
+  unsigned cpus = 0;
+  std::optional<double> layer_ns_per_call;
+  std::vector<Case> cases;
+  std::vector<EventBytes> median_pixel_event;
+  std::vector<LiveBlocksCost> live_blocks;
+  std::vector<ChurnCost> churn;
+};
+
+std::string FormatJson(const Results& results);
+/// Throws std::runtime_error, naming the cause.
+Results ParseJson(const std::string& text);
+
+/// A panel for each workload and kind of memory: rate against threads. Throws std::runtime_error if there is none.
+std::string DrawChart(const Results& results);
+
+std::string FormatCase(const Case& one);
+/// The ratios between subjects, and the results that are not rates.
+std::string FormatSummary(const Results& results);
+
+}  // namespace bench

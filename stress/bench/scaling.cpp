@@ -1,0 +1,96 @@
+// Whether time and bookkeeping stay flat as live blocks, streams and threads pile up.
+#include <algorithm>
+#include <future>
+
+#include "stress/bench/heap_meter.hpp"
+#include "stress/bench/measure.hpp"
+#include "stress/trial/random.hpp"
+
+namespace bench {
+namespace {
+
+constexpr std::size_t kSmallBlock = 256;
+
+template <typename Pair>
+double MedianPairTime(Seconds window, int repeats, Pair pair) {
+  constexpr int kPairsBetweenReadings = 100;
+  std::vector<double> times;
+  while (repeats-- > 0) {
+    const Clock::time_point start = Clock::now();
+    double pairs = 0;
+    do {
+      for (int count = 0; count < kPairsBetweenReadings; ++count) pair();
+      pairs += kPairsBetweenReadings;
+    } while (Clock::now() - start < window);
+    times.push_back(NanosecondsSince(start) / pairs);
+  }
+  return Median(times);
+}
+
+void AllocateAndFree(Allocator& allocator, Block block) {
+  Require(allocator.Allocate(block), "an allocation");
+  Require(allocator.Free(block), "a free");
+}
+
+/// Nanoseconds a pair, first uses of the streams included.
+double LiveBriefly(Allocator& allocator) {
+  Require(cudaSetDevice(0), "cudaSetDevice");
+  const OwnedStream own = NewStream();
+  const Clock::time_point start = Clock::now();
+  for (std::size_t turn = 0; turn < kSizesInCycle; ++turn) {
+    AllocateAndFree(allocator, {nullptr, CycledSize(turn), turn % 2 == 0 ? own.get() : cudaStreamPerThread});
+  }
+  return NanosecondsSince(start) / kSizesInCycle;
+}
+
+}  // namespace
+
+std::vector<LiveBlocksCost> MeasureLiveBlocks(const Subject& subject, std::size_t most, Seconds window, int repeats) {
+  const OwnedStream stream = NewStream();
+  const Block request{nullptr, kSmallBlock, stream.get()};
+  std::vector<LiveBlocksCost> costs{{subject.name, most / 100}, {subject.name, most / 10}, {subject.name, most}};
+  std::vector<Block> live;
+  live.reserve(most);
+  stress::Random random(1);
+
+  const auto allocator = subject.make(Memory::kDevice, CmsOptions());
+  Require(allocator->Adopt(stream.get()), "attaching a stream");
+  std::size_t bookkeeping = 0;
+  for (LiveBlocksCost& cost : costs) {
+    {
+      const HeapMeter meter;  // Off while calls are timed, since it slows those that use the heap.
+      while (live.size() < cost.live_blocks) Require(allocator->Allocate(live.emplace_back(request)), "an allocation");
+      bookkeeping += meter.Bytes();
+    }
+    cost.bookkeeping_bytes_per_block = static_cast<double>(bookkeeping) / static_cast<double>(live.size());
+    cost.pair_ns = MedianPairTime(window, repeats, [&] { AllocateAndFree(*allocator, request); });
+    cost.random_pair_ns = MedianPairTime(window, repeats, [&] {
+      Block& block = live[random.Below(live.size())];
+      Require(allocator->Free(block), "a free");
+      Require(allocator->Allocate(block), "an allocation");
+    });
+  }
+  for (const Block& block : live) Require(allocator->Free(block), "a free");
+  return costs;
+}
+
+std::vector<ChurnCost> MeasureChurn(const Subject& subject, std::size_t threads) {
+  const std::size_t tenth = threads / 10;
+  std::vector<ChurnCost> costs{{subject.name, tenth}, {subject.name, threads}};
+  std::vector<double> times;
+  times.reserve(threads);
+
+  const HeapMeter meter;
+  const auto allocator = subject.make(Memory::kDevice, CmsOptions());
+  for (ChurnCost& cost : costs) {
+    while (times.size() < cost.threads_so_far) {
+      times.push_back(std::async(std::launch::async, LiveBriefly, std::ref(*allocator)).get());
+    }
+    cost.bookkeeping_bytes = meter.Bytes();
+    cost.held_bytes = allocator->Measure().held;
+    cost.pair_ns = Median({times.end() - static_cast<std::ptrdiff_t>(tenth), times.end()});
+  }
+  return costs;
+}
+
+}  // namespace bench

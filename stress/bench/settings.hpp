@@ -1,0 +1,46 @@
+// The command line, and the commands that it names.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "stress/runtime/runtime.hpp"
+
+namespace bench {
+
+inline constexpr const char* kScaling = "scaling";
+
+struct Settings {
+  enum class Command { kMeasure, kList, kChart, kReplay };
+
+  Command command = Command::kMeasure;
+  harness::RuntimeKind runtime = harness::RuntimeKind::kAuto;
+  std::string input;
+
+  // An empty list means the default.
+  std::vector<std::string> workloads;
+  std::vector<std::string> subjects;
+  std::vector<std::string> memories;
+  std::vector<std::size_t> threads;
+
+  double seconds = 0.05;
+  std::optional<double> budget;
+  int repeats = 5;
+  std::size_t live_blocks = 1'000'000;
+  std::size_t short_lived = 20'000;
+
+  std::string json;
+  std::string svg;
+  std::string html;
+};
+
+/// Gives nothing if it printed the help instead. Throws std::runtime_error.
+std::optional<Settings> ParseCommandLine(int argc, const char* const* argv);
+
+void MeasureCommand(const Settings& settings);
+void ListCommand();
+void ChartCommand(const Settings& settings);
+
+}  // namespace bench

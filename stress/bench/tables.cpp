@@ -1,0 +1,105 @@
+#include <fmt/format.h>
+
+#include <array>
+
+#include "stress/bench/results.hpp"
+#include "stress/bench/subject.hpp"
+#include "stress/bench/text.hpp"
+
+namespace bench {
+namespace {
+
+struct Ratio {
+  const char* title;
+  const char* over_title;
+  const char* subject;
+  const char* over;
+  bool of_peaks = false;
+};
+
+constexpr std::array kRatios{
+    Ratio{"plain", "/cub", kHardened, kCub},           Ratio{"attached", "/cub", kAttached, kCub},
+    Ratio{"plain", "/async", kHardened, kMallocAsync}, Ratio{"attached", "/async", kAttached, kMallocAsync},
+    Ratio{"plain", "/1-lock", kHardened, kSingleLock}, Ratio{"attached", "/1-lock", kAttached, kSingleLock},
+    Ratio{"attached", "/none", kAttached, kNone},      Ratio{"patched", "/cub", kCubPatched, kCub},
+    Ratio{"peak", "/cub", kHardened, kCub, true}};
+
+std::string FormatRatio(const Case& one, const Ratio& ratio) {
+  const Measurement* subject = one.Find(ratio.subject);
+  const Measurement* over = one.Find(ratio.over);
+  if (subject == nullptr || over == nullptr) return "-";
+  if (!ratio.of_peaks) return Rounded(subject->median / over->median);
+  return Rounded(static_cast<double>(subject->peak_bytes) / static_cast<double>(over->peak_bytes));
+}
+
+std::string RatioTable(const std::vector<Case>& cases) {
+  std::string text = "\nRatios of median rates, and of hardened's peak memory to CUB's\n" + std::string(28, ' ');
+  for (const Ratio& ratio : kRatios) text += fmt::format("{:>9}", ratio.title);
+  text += fmt::format("\n{:<21}threads", "");
+  for (const Ratio& ratio : kRatios) text += fmt::format("{:>9}", ratio.over_title);
+  for (const Case& one : cases) {
+    text += fmt::format("\n{:<14}{:<7}{:>7}", one.workload, one.memory, one.threads);
+    for (const Ratio& ratio : kRatios) text += fmt::format("{:>9}", FormatRatio(one, ratio));
+  }
+  return text + "\n";
+}
+
+std::string EventTable(const std::vector<EventBytes>& rows) {
+  std::string text = fmt::format("\nBlock bytes for a median pixel event, which asks for {} of device memory\n",
+                                 FormatBytes(rows.front().requested_bytes));
+  for (const EventBytes& row : rows) text += fmt::format("  {:<18}{:>10}\n", row.subject, FormatBytes(row.block_bytes));
+  return text;
+}
+
+std::string LiveBlocksTable(const std::vector<LiveBlocksCost>& rows) {
+  constexpr const char* kRow = "{:<20}{:>12}{:>10}{:>17}{:>24}\n";
+  std::string text =
+      "\n" + fmt::format(kRow, "Many live blocks", "blocks", "pair ns", "random pair ns", "bookkeeping B/block");
+  for (const LiveBlocksCost& row : rows) {
+    text += fmt::format(kRow, "  " + row.subject, row.live_blocks, Rounded(row.pair_ns), Rounded(row.random_pair_ns),
+                        Rounded(row.bookkeeping_bytes_per_block));
+  }
+  return text;
+}
+
+std::string ChurnTable(const std::vector<ChurnCost>& rows) {
+  constexpr const char* kRow = "{:<20}{:>12}{:>10}{:>17}{:>24}\n";
+  std::string text = "\n" + fmt::format(kRow, "Short-lived threads", "so far", "pair ns", "memory held", "bookkeeping");
+  for (const ChurnCost& row : rows) {
+    text += fmt::format(kRow, "  " + row.subject, row.threads_so_far, Rounded(row.pair_ns), FormatBytes(row.held_bytes),
+                        FormatBytes(row.bookkeeping_bytes));
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string FormatCase(const Case& one) {
+  constexpr const char* kRow = "  {:<18}{:>10}{:>8}{:>8}{:>10}{:>10}{:>10}\n";
+  std::string text = fmt::format("\n{}, {} memory, {} thread{}, windows of {} ms\n", one.workload,
+                                 one.memory == kBothMemories ? "device and pinned" : one.memory, one.threads,
+                                 one.threads == 1 ? "" : "s", Rounded(one.window_seconds * 1000));
+  text += fmt::format(kRow, "", one.unit + "/s", "spread", "repeats", "p50 ns", "p99 ns", "peak");
+  for (const Measurement& row : one.subjects) {
+    text += fmt::format(kRow, row.subject, WithPrefix(row.median), fmt::format("{:.1f}%", row.spread * 100),
+                        row.rates.size(), fmt::format("{:.0f}", row.p50_ns), fmt::format("{:.0f}", row.p99_ns),
+                        FormatBytes(row.peak_bytes));
+  }
+  return text;
+}
+
+std::string FormatSummary(const Results& results) {
+  std::string text;
+  if (!results.cases.empty()) text += RatioTable(results.cases);
+  if (!results.median_pixel_event.empty()) text += EventTable(results.median_pixel_event);
+  if (!results.live_blocks.empty()) text += LiveBlocksTable(results.live_blocks);
+  if (!results.churn.empty()) text += ChurnTable(results.churn);
+  text += fmt::format("\n{}; {} CPUs\n", results.runtime, results.cpus);
+  if (results.layer_ns_per_call) {
+    text += fmt::format("The harness adds {:.1f} ns to each CUDA call, except to launches and to malloc-async's.\n",
+                        *results.layer_ns_per_call);
+  }
+  return text;
+}
+
+}  // namespace bench

@@ -1,0 +1,36 @@
+#include "stress/bench/text.hpp"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <cmath>
+
+namespace bench {
+
+std::string Rounded(double value) {
+  int decimals = 0;
+  for (double limit = 99.95; value != 0 && std::abs(value) < limit && decimals < 6; limit /= 10) ++decimals;
+  return fmt::format("{:.{}f}", value, decimals);
+}
+
+std::string WithPrefix(double value, std::string_view unit) {
+  constexpr std::array kPrefixes{"", "k", "M", "G", "T", "P", "E"};
+  std::size_t prefix = 0;
+  for (; value >= 999.5 && prefix + 1 < kPrefixes.size(); ++prefix) value /= 1000;
+  const std::string number = value == std::floor(value) ? fmt::format("{:.0f}", value) : Rounded(value);
+  return prefix == 0 && unit.empty() ? number : fmt::format("{} {}{}", number, kPrefixes[prefix], unit);
+}
+
+std::string EscapeMarkup(std::string_view text) {
+  std::string escaped;
+  for (const char character : text) {
+    if (std::string_view("&<>\"'").find(character) != std::string_view::npos) {
+      escaped += fmt::format("&#{};", static_cast<int>(character));
+    } else {
+      escaped += static_cast<unsigned char>(character) < ' ' && character != '\n' ? '?' : character;
+    }
+  }
+  return escaped;
+}
+
+}  // namespace bench

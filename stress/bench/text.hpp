@@ -1,0 +1,18 @@
+// Numbers and names, as the tables and pictures show them.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace bench {
+
+/// Three significant digits, and no exponent: "0.0123", "1.23", "1230".
+std::string Rounded(double value);
+/// "1.23 M", in powers of 1000.
+std::string WithPrefix(double value, std::string_view unit = "");
+inline std::string FormatBytes(std::size_t bytes) { return WithPrefix(static_cast<double>(bytes), "B"); }
+
+/// Text that is safe between the tags, or in a quoted attribute, of SVG or HTML.
+std::string EscapeMarkup(std::string_view text);
+
+}  // namespace bench
