@@ -13,7 +13,8 @@ std::optional<Flags> ReadFlags(int argc, const char* const* argv) {
   const auto value = [&](const char* flag, const char* type, auto& target, const char* help) {
     return app.add_option_function<std::string>(
                   flag, [&target](const std::string& text) { target = text; }, help)
-        ->type_name(type)->take_last();
+        ->type_name(type)
+        ->take_last();
   };
   const auto list = [&](const char* flag, const char* type, std::vector<std::string>& target, const char* help) {
     app.add_option(flag, target, help)->type_name(type)->delimiter(',');

@@ -52,6 +52,7 @@ TEST_CASE("the same allocator without a flaw is clean", "[checks]") {
   const Result result = Faulty("sound", "--seconds 0.05 --jobs 2");
   INFO(result.output);
   CHECK(result.status == 0);
+  CHECK(result.Count("clean") >= 8);
 }
 
 TEST_CASE("a trial that proves nothing is not clean", "[checks]") {

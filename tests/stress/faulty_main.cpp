@@ -41,7 +41,7 @@ class Flawed final : public Allocator {
     if (Has("leaks-pinned")) cudaHostAlloc(&block, 1, 0);
     if (Has("leaks-event") || Has("misuses-event")) cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
     if (Has("misuses-event") && cudaEventDestroy(event) == cudaSuccess) cudaEventRecord(event, nullptr);
-    if (Has("leaks-host")) host_leak_ = new int;
+    if (Has("leaks-host")) host_leak_ = std::malloc(1);
     if (Has("prints-sanitizer-report")) std::fputs("========= ERROR SUMMARY: 3 errors\n", stderr);
   }
 
@@ -158,7 +158,7 @@ class Flawed final : public Allocator {
   void* slab_ = nullptr;
   std::atomic<std::size_t> carved_{0};
   int unguarded_ = 0;
-  int* volatile host_leak_ = nullptr;
+  void* volatile host_leak_ = nullptr;
   std::mutex mutex_;  // Guards the two maps.
   std::multimap<Bin, void*> idle_;
   std::map<void*, Bin> bins_;

@@ -68,6 +68,7 @@ TEST_CASE("--jobs runs trials at the same time", "[process]") {
           0);
   CHECK(sandbox.Run(kProgram + " --runtime simulated --scenario churn --threads 2 --seconds 0.01 --trials 2 " +
                     "--jobs 2 --timeout 10 --launcher 'sh meet'") == 0);
+  CHECK_THAT(sandbox.output(), ContainsSubstring("2 clean"));
 }
 
 TEST_CASE("a signal ends the running trial with its checks, and writes the report", "[process]") {
