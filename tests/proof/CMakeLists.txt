@@ -1,0 +1,34 @@
+# CUB and the racy reference are the stress test's.
+if(NOT TARGET harness_subjects)
+  return()
+endif()
+
+# All but the allocators themselves, so that tests/mutate can link it with a mutant.
+add_library(proof_tests OBJECT
+  backlog.cpp conclusion.cpp explorer.cpp fault_cases.cpp faults_test.cpp model_test.cpp race_cases.cpp referee.cpp
+  scene.cpp schedules_test.cpp tap.cpp)
+target_compile_definitions(proof_tests PRIVATE PROOF_DEFAULT_EFFORT=$<IF:$<BOOL:${CACHING_ALLOCATOR_SANITIZER}>,0,1>)
+target_link_libraries(proof_tests PUBLIC harness_subjects test_main)
+target_link_options(proof_tests INTERFACE
+  "LINKER:--wrap=pthread_mutex_lock,--wrap=pthread_mutex_unlock,--wrap=_Znwm,--wrap=_ZnwmSt11align_val_t")
+
+add_executable(allocator-proof product.cpp)
+target_link_libraries(allocator-proof PRIVATE proof_tests)
+add_runtime_tests(allocator-proof)
+
+find_package(Python3 3.10 COMPONENTS Interpreter)
+if(Python3_FOUND AND NOT CACHING_ALLOCATOR_SANITIZER)
+  add_test(NAME mutations-apply COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/mutants.py check)
+endif()
+
+# The same tests on each copy of the headers that tests/mutate has left in the build folder.
+add_custom_target(mutants)
+file(GLOB copies CONFIGURE_DEPENDS ${PROJECT_BINARY_DIR}/mutants/*)
+foreach(copy IN LISTS copies)
+  cmake_path(GET copy FILENAME mutation)
+  add_executable(mutant-${mutation} EXCLUDE_FROM_ALL product.cpp)
+  target_include_directories(mutant-${mutation} BEFORE PRIVATE ${copy})
+  target_compile_options(mutant-${mutation} PRIVATE -w)
+  target_link_libraries(mutant-${mutation} PRIVATE proof_tests)
+  add_dependencies(mutants mutant-${mutation})
+endforeach()

@@ -1,0 +1,66 @@
+// The work that a test has queued, on the laziest GPU there can be: a job ends only when something waits for it.
+// Each job is a closed gate, so what the backlog calls unfinished is unfinished for the driver too.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <tuple>
+#include <vector>
+
+#include "stress/runtime/work.hpp"
+
+namespace proof {
+
+/// A set of jobs, one bit each.
+using Jobs = std::uint64_t;
+
+/// Throws if a CUDA call of the test's own has failed.
+void Must(cudaError_t error);
+int CurrentDevice();
+
+/// A default stream's handle is read as CUDA reads it: by the calling thread and its current device.
+class Backlog {
+ public:
+  /// For a new, non-blocking stream.
+  void Add(cudaStream_t stream, int device);
+  [[nodiscard]] int DeviceOf(cudaStream_t stream) { return LaneOf(stream).device; }
+
+  Jobs Queue(cudaStream_t stream);
+  /// A graph's use of memory, which no wait on a stream or a device ends.
+  Jobs AddGraphJob();
+  /// Makes the future work of `later` wait for the present work of `earlier`.
+  void Order(cudaStream_t later, cudaStream_t earlier);
+  void NoteRecord(cudaEvent_t event, cudaStream_t stream) { before_event_[event] = AheadOf(stream); }
+
+  [[nodiscard]] Jobs Unfinished() const { return unfinished_; }
+  /// The jobs that the stream's next work comes after.
+  Jobs AheadOf(cudaStream_t stream);
+
+  // Each finishes just the jobs that such a wait needs.
+  void WaitForStream(cudaStream_t stream) { Finish(AheadOf(stream)); }
+  void WaitForEvent(cudaEvent_t event) { Finish(before_event_[event]); }
+  void WaitForDevice(int device);
+  void FinishAll();
+
+ private:
+  struct Lane {
+    int device = 0;
+    Jobs ahead = 0;
+  };
+  using LaneKey = std::tuple<cudaStream_t, int, std::uint64_t>;  // With device and thread, where they matter.
+
+  Lane& LaneOf(cudaStream_t stream);
+  Jobs NewJob(std::unique_ptr<harness::Gate> gate);
+  void Finish(Jobs jobs);
+
+  std::map<LaneKey, Lane> lanes_;
+  std::map<cudaEvent_t, Jobs> before_event_;
+  std::map<int, Jobs> before_device_;
+  std::vector<std::unique_ptr<harness::Gate>> gates_;  // By job. Null for a graph's, and once finished.
+  Jobs unfinished_ = 0;
+};
+
+}  // namespace proof

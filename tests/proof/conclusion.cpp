@@ -1,0 +1,171 @@
+// What must hold after any script, whatever failed in it and however its threads interleaved.
+#include <chrono>
+#include <thread>
+#include <utility>
+
+#include "tests/proof/scene.hpp"
+
+namespace proof {
+namespace {
+
+struct Totals {
+  std::size_t requested = 0;
+  std::size_t live = 0;
+  std::size_t live_blocks = 0;
+  std::size_t reserved = 0;
+  std::size_t cached = 0;
+  std::size_t held = 0;
+};
+
+Totals Reported(const caching_allocator::Statistics& statistics) {
+  Totals totals;
+  for (const auto& [device, memory] : statistics.devices) {
+    totals.requested += memory.requested_bytes;
+    totals.live += memory.live_bytes;
+    totals.live_blocks += memory.live_blocks;
+    totals.reserved += memory.reserved_bytes;
+    totals.cached += memory.CachedBytes();
+    totals.held += memory.held_bytes;
+  }
+  return totals;
+}
+
+Totals Observed(const Referee& referee) {
+  Totals totals;
+  for (const auto& [pointer, block] : referee.Blocks()) {
+    if (block.bytes < kSmall) continue;  // Not a block: the allocator frees one byte to wait for a device.
+    totals.reserved += block.bytes;
+    if (!block.requested) continue;
+    totals.requested += *block.requested;
+    totals.live += block.bytes;
+    ++totals.live_blocks;
+  }
+  return totals;
+}
+
+}  // namespace
+
+Problems Scene::Conclude() {
+  const Backstage backstage;
+  referee_.SetMeddler(nullptr);
+  referee_.LimitMemory(SIZE_MAX, IsPinned());
+  EndCapture();
+  if (allocator_ != nullptr) {
+    Ransack();
+    if (is_product_) CheckCounters();
+    FreeLiveBlocks();
+    Trim(0);  // While the jobs and the graph still hold their blocks.
+  }
+  backlog_.FinishAll();
+  DropGraph();
+  if (allocator_ != nullptr) {
+    if (is_product_) CheckNothingIsLost();
+    DestroyAllocator();
+  }
+  while (!streams_.empty()) DestroyStream(streams_.back());
+  CheckForLeaks();
+  return referee_.Verdict();
+}
+
+void Scene::EndCapture() {
+  if (capturing_ == nullptr || cudaStreamEndCapture(std::exchange(capturing_, nullptr), &graph_) == cudaSuccess) return;
+  static_cast<void>(cudaGetLastError());
+  referee_.Note("the capture was invalidated");
+}
+
+// Returns the cached bytes of all devices.
+std::size_t Scene::CheckCap() {
+  std::map<int, subjects::Usage> counters;
+  referee_.LearnListMutexes(true);
+  Call("CacheStatus", [&] {
+    counters = allocator_->Counters();
+    return cudaSuccess;
+  });
+  referee_.LearnListMutexes(false);
+  std::size_t cached = 0;
+  for (const auto& [device, usage] : counters) {
+    if (usage.free > options_.max_cached_bytes) referee_.Note("more was cached than the cap allows");
+    cached += usage.free;
+  }
+  return cached;
+}
+
+// Takes every block that the allocator will give, so the referee sees any that is on offer too early. New streams go
+// first, since they are entitled to the least. They also get the handles of streams that the script has destroyed.
+void Scene::Ransack() {
+  CheckCap();
+  std::vector<cudaStream_t> takers = {NewStream(0)};
+  if (!IsPinned()) takers.push_back(NewStream(far_device));
+  takers.insert(takers.end(), streams_.begin(), streams_.end() - static_cast<std::ptrdiff_t>(takers.size()));
+  may_run_out_ = true;
+  for (const cudaStream_t stream : takers) {
+    for (const std::size_t bytes : {kSmall, kLarge}) {
+      const std::size_t misses = referee_.DriverAllocations();
+      while (HasFreedBlock(bytes, backlog_.DeviceOf(stream)) && referee_.DriverAllocations() == misses) {
+        if (Allocate(stream, bytes) == nullptr) break;
+      }
+    }
+  }
+  may_run_out_ = false;
+}
+
+bool Scene::HasFreedBlock(std::size_t bytes, int device) const {
+  for (const auto& [pointer, block] : referee_.Blocks()) {
+    if (!block.requested && block.bytes == bytes && (block.pinned || block.device == device)) return true;
+  }
+  return false;
+}
+
+void Scene::CheckCounters() {
+  const Totals reported = Reported(GetStatistics());
+  const Totals observed = Observed(referee_);
+  if (reported.live != observed.live || reported.live_blocks != observed.live_blocks ||
+      reported.requested != observed.requested) {
+    referee_.Note("the live counters differ from what callers hold");
+  }
+  if (reported.reserved != observed.reserved) referee_.Note("reserved bytes differ from what the driver has given");
+  if (reported.live + reported.cached + reported.held != reported.reserved) {
+    referee_.Note("live, cached and held bytes do not add up to reserved bytes");
+  }
+}
+
+void Scene::FreeLiveBlocks() {
+  std::vector<void*> live;
+  for (const auto& [pointer, block] : referee_.Blocks()) {
+    if (block.requested) live.push_back(const_cast<void*>(pointer));
+  }
+  for (void* const block : live) Free(block);
+}
+
+void Scene::DropGraph() {
+  if (graph_ == nullptr) return;
+  Must(cudaGraphDestroy(graph_));
+  if (allocator_ == nullptr || harness::CurrentRuntime().kind == harness::RuntimeKind::kSimulated) return;
+  // The driver tells the allocator on a thread of its own, some time later. It never does if a fault lost the notice.
+  using std::chrono::steady_clock;
+  const auto deadline = steady_clock::now() + std::chrono::milliseconds(referee_.HasMeddled() ? 200 : 20'000);
+  for (Trim(0); Observed(referee_).reserved != 0 && steady_clock::now() < deadline; Trim(0)) std::this_thread::yield();
+}
+
+// A share of the hard limit or of the cap that a failure had kept would make one of these fall short.
+void Scene::CheckNothingIsLost() {
+  Trim(0);
+  const std::size_t kept = Observed(referee_).reserved;
+  // After a fault the allocator may not know which graph uses a block, and then keeps it until its own end.
+  if (kept != 0 && (graph_ == nullptr || !referee_.HasMeddled())) referee_.Note("a flush left idle blocks behind");
+  const cudaStream_t stream = NewStream(0);
+  may_run_out_ = false;
+  LeaveIdle(stream, options_.max_total_bytes - kept);
+  SetCap(kSmall);
+  LeaveIdle(stream);
+  if (CheckCap() != kSmall) referee_.Note("a block that fitted the cap was not cached");
+  CheckCounters();
+}
+
+void Scene::CheckForLeaks() {
+  const harness::Resources now = harness::OutstandingResources();
+  if (!referee_.Blocks().empty()) referee_.Note("memory leaked");
+  if (now.events > resources_before_.events) referee_.Note("events leaked");
+}
+
+}  // namespace proof

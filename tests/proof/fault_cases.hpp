@@ -1,0 +1,22 @@
+#pragma once
+
+#include <vector>
+
+#include "tests/proof/scene.hpp"
+
+namespace proof {
+
+/// An operation in one state.
+struct FaultCase {
+  enum class Kind { kOrdinary, kResetsDevice, kDestroysAllocator };
+
+  const char* name;
+  void (*prepare)(Scene&);
+  void (*operate)(Scene&);  // Only this meets faults.
+  void (*configure)(Options&) = nullptr;
+  Kind kind = Kind::kOrdinary;
+};
+
+std::vector<FaultCase> FaultCases();
+
+}  // namespace proof

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <vector>
+
+#include "tests/proof/scene.hpp"
+
+namespace proof {
+
+/// What two or three threads do at once.
+struct RaceCase {
+  const char* name;
+  void (*prepare)(Scene&);
+  std::vector<void (*)(Scene&)> threads;
+  void (*configure)(Options&) = nullptr;
+};
+
+/// A free on a busy stream against an allocation on another stream: the race in CUB.
+RaceCase FreeAgainstAllocate();
+/// The same against another device, where a pinned block needs a new event.
+RaceCase FreeAgainstMigration();
+RaceCase FreeAgainstFlush();
+/// These three and the rest.
+std::vector<RaceCase> RaceCases();
+
+}  // namespace proof

@@ -1,0 +1,85 @@
+// Knows who holds each block and which jobs still use it, and notes each breach of the allocators' invariants.
+// It sees only what any program could: CUDA calls, mutexes and results.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "tests/proof/backlog.hpp"
+#include "tests/proof/tap.hpp"
+
+namespace proof {
+
+/// Free of addresses, so that one fault reads the same in every run.
+using Problems = std::set<std::string>;
+
+inline constexpr const char* kOfferedInUse = "a block was handed out while earlier work could still use it";
+inline constexpr const char* kSlowUnderLock = "a driver allocation, release or wait happened under a list's mutex";
+
+class Referee final : public Tap {
+ public:
+  /// A block as the driver gave it.
+  struct Block {
+    std::size_t bytes = 0;
+    int device = 0;
+    bool pinned = false;
+    std::optional<std::size_t> requested;  // While a caller holds it.
+    Jobs users = 0;
+  };
+
+  explicit Referee(Backlog& backlog) : backlog_(backlog) {}
+
+  /// The meddler, which may fail or delay what it sees, comes first. Null for none.
+  void SetMeddler(Tap* meddler) { meddler_ = meddler; }
+  /// The driver will run out of memory beyond this many bytes of one kind.
+  void LimitMemory(std::size_t bytes, bool pinned);
+  void Note(std::string problem) { problems_.insert(std::move(problem)); }
+
+  /// `ordered_after` are the jobs that the new owner is sure to follow.
+  void Allocated(void* pointer, std::size_t bytes, int device, Jobs ordered_after);
+  void Used(void* pointer, Jobs job) { blocks_.at(pointer).users |= job; }
+  void Freeing(void* pointer) { blocks_.at(pointer).requested.reset(); }
+  void DeviceWasReset(int device);
+  void CallReturned();
+
+  /// The mutexes that are taken while this is on count as lists'. Reading an allocator's counters takes them all.
+  void LearnListMutexes(bool on) { learning_ = on; }
+
+  [[nodiscard]] const std::map<const void*, Block>& Blocks() const { return blocks_; }
+  [[nodiscard]] std::size_t DriverAllocations() const { return driver_allocations_; }
+  [[nodiscard]] bool HasMeddled() const { return meddled_; }
+  [[nodiscard]] bool IsMeddling() const { return meddled_ && meddler_ != nullptr; }
+  Problems Verdict();
+
+  void BeforeStep() override;
+  cudaError_t Before(const harness::Call& call) override;
+  void After(const harness::Call& call, cudaError_t result) override;
+  void BeforeLock(const void* mutex) override;
+  void AfterUnlock(const void* mutex) override;
+  bool RefusesHostMemory() override;
+
+ private:
+  void CountAction();
+  [[nodiscard]] bool IsOutOfMemory(const harness::Call& call) const;
+  void Released(const void* pointer);
+
+  Backlog& backlog_;
+  Tap* meddler_ = nullptr;
+  bool meddled_ = false;
+  std::size_t limit_ = SIZE_MAX;
+  bool limit_is_pinned_ = false;
+  std::map<const void*, Block> blocks_;
+  std::size_t driver_allocations_ = 0;
+  std::size_t actions_ = 0;
+  bool learning_ = false;
+  std::set<const void*> list_mutexes_;
+  std::set<const void*> held_in_slow_calls_;
+  Problems problems_;
+};
+
+}  // namespace proof

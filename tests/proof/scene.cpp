@@ -1,0 +1,267 @@
+#include "tests/proof/scene.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace proof {
+namespace {
+
+cudaStreamCaptureMode CaptureMode() {
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  Must(cudaThreadExchangeStreamCaptureMode(&mode));
+  cudaStreamCaptureMode restored = mode;
+  Must(cudaThreadExchangeStreamCaptureMode(&restored));
+  return mode;
+}
+
+class OnDevice {
+ public:
+  explicit OnDevice(int device) { Must(cudaSetDevice(device)); }
+  ~OnDevice() { static_cast<void>(cudaSetDevice(previous_)); }
+  OnDevice(const OnDevice&) = delete;
+  OnDevice& operator=(const OnDevice&) = delete;
+
+ private:
+  int previous_ = CurrentDevice();
+};
+
+}  // namespace
+
+Options SceneOptions() {
+  Options options;
+  options.bin_growth = 2;
+  options.min_bin = 9;
+  options.max_bin = 10;
+  options.max_cached_bytes = 32 * kLarge;
+  options.max_total_bytes = 64 * kLarge;
+  return options;
+}
+
+Scene::Scene(const Variant& variant, const Options& options) : Scene(variant, MakeProduct(variant.memory, options)) {
+  options_ = options;
+}
+
+Scene::Scene(const Variant& variant, std::unique_ptr<subjects::Allocator> allocator)
+    : variant_(variant), allocator_(std::move(allocator)) {
+  a = NewStream(0);
+  b = NewStream(0);
+  far = NewStream(far_device);
+  if (!variant.attached) return;
+  for (const cudaStream_t stream : streams_) Attach(stream);
+}
+
+// --- The allocator's operations.
+
+cudaError_t Scene::Call(const char* name, const std::function<cudaError_t()>& call) {
+  const int device = CurrentDevice();
+  cudaError_t error = cudaSuccess;
+  {
+    const Onstage onstage(referee_);
+    error = call();
+  }
+  referee_.CallReturned();
+  const auto note = [&](const std::string& problem) { referee_.Note(name + problem); };
+  const bool excused = referee_.IsMeddling() || (may_run_out_ && error == cudaErrorMemoryAllocation);
+  if (error != cudaSuccess && !excused) note(std::string(" failed with ") + cudaGetErrorName(error));
+  if (cudaGetLastError() != cudaSuccess && error == cudaSuccess) note(" succeeded, but left a last error");
+  if (CurrentDevice() != device) {
+    note(" changed the current device");
+    Must(cudaSetDevice(device));
+  }
+  if (CaptureMode() != cudaStreamCaptureModeGlobal) GiveUp("a call changed the thread's capture mode");
+  return error;
+}
+
+void* Scene::Obtain(int device, std::size_t bytes, cudaStream_t ordered_by,
+                    const std::function<cudaError_t(void**)>& allocate) {
+  void* block = &block;
+  if (Call("an allocation", [&] { return allocate(&block); }) != cudaSuccess) {
+    if (block != nullptr) referee_.Note("a failed allocation did not set the pointer to null");
+    return nullptr;
+  }
+  referee_.Allocated(block, bytes, device, ordered_by != nullptr ? backlog_.AheadOf(ordered_by) : 0);
+  return block;
+}
+
+void* Scene::AllocateOnOwnDevice(cudaStream_t stream, std::size_t bytes, bool async) {
+  const Backstage backstage;
+  referee_.BeforeStep();
+  const int device = backlog_.DeviceOf(stream);
+  const OnDevice on_device(device);
+  const bool in_stream_order = (async || !IsPinned()) && stream != capturing_;
+  return Obtain(device, bytes, in_stream_order ? stream : nullptr, [&](void** block) {
+    return async ? allocator_->AllocateAsync(block, bytes, stream) : allocator_->Allocate(block, bytes, stream);
+  });
+}
+
+void* Scene::Allocate(cudaStream_t stream, std::size_t bytes) { return AllocateOnOwnDevice(stream, bytes, false); }
+
+void* Scene::AllocateAsync(cudaStream_t stream) { return AllocateOnOwnDevice(stream, kSmall, true); }
+
+void* Scene::AllocateOn(int device, cudaStream_t stream) {
+  const Backstage backstage;
+  referee_.BeforeStep();
+  return Obtain(device, kSmall, IsPinned() ? nullptr : stream,
+                [&](void** block) { return product().AllocateOn(device, block, kSmall, stream); });
+}
+
+void Scene::Free(void* block) {
+  if (block == nullptr) return;
+  const Backstage backstage;
+  referee_.BeforeStep();
+  const int device = referee_.Blocks().at(block).device;
+  referee_.Freeing(block);
+  Call("a free", [&] { return allocator_->Free(device, block); });
+}
+
+void Scene::FreeAsync(void* block, cudaStream_t stream) {
+  if (block == nullptr) return;
+  const Backstage backstage;
+  referee_.BeforeStep();
+  referee_.Freeing(block);
+  Call("FreeAsync", [&] { return allocator_->FreeAsync(block, stream); });
+}
+
+bool Scene::RecordStream(void* block, cudaStream_t stream) {
+  if (block == nullptr) return false;
+  const Backstage backstage;
+  referee_.BeforeStep();
+  void* const inside = static_cast<char*>(block) + 1;
+  return Call("RecordStream", [&] { return allocator_->RecordStream(inside, stream); }) == cudaSuccess;
+}
+
+void Scene::Attach(cudaStream_t stream) {
+  const Backstage backstage;
+  referee_.BeforeStep();
+  if (Call("AttachStream", [&] { return allocator_->AttachStream(stream); }) == cudaSuccess) ++attachments_[stream];
+}
+
+void Scene::Detach(cudaStream_t stream) {
+  const Backstage backstage;
+  if (attachments_[stream] == 0) return;
+  --attachments_[stream];
+  referee_.BeforeStep();
+  Call("DetachStream", [&] { return allocator_->DetachStream(stream); });
+}
+
+void Scene::Trim(std::size_t keep_bytes) {
+  const Backstage backstage;
+  referee_.BeforeStep();
+  Call("a flush", [&] { return keep_bytes == 0 ? allocator_->FreeAllCached() : allocator_->Trim(keep_bytes); });
+}
+
+void Scene::SetCap(std::size_t bytes) {
+  const Backstage backstage;
+  referee_.BeforeStep();
+  options_.max_cached_bytes = bytes;
+  Call("SetMaxCachedBytes", [&] { return allocator_->SetMaxCachedBytes(bytes); });
+}
+
+caching_allocator::Statistics Scene::GetStatistics() {
+  const Backstage backstage;
+  referee_.BeforeStep();
+  caching_allocator::Statistics statistics;
+  Call("GetStatistics", [&] {
+    try {
+      statistics = product().GetStatistics();
+      return cudaSuccess;
+    } catch (const std::bad_alloc&) {
+      return cudaErrorMemoryAllocation;
+    }
+  });
+  return statistics;
+}
+
+void Scene::DestroyAllocator() {
+  const Backstage backstage;
+  Call("the destructor", [&] {
+    allocator_.reset();
+    return cudaSuccess;
+  });
+  attachments_.clear();
+}
+
+// --- The rest of the program.
+
+cudaStream_t Scene::NewStream(int device) {
+  const Backstage backstage;
+  const OnDevice on_device(device);
+  cudaStream_t stream = nullptr;
+  Must(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  backlog_.Add(stream, device);
+  streams_.push_back(stream);
+  return stream;
+}
+
+void Scene::DestroyStream(cudaStream_t stream) {
+  const Backstage backstage;
+  while (attachments_[stream] != 0) Detach(stream);
+  referee_.BeforeStep();
+  Must(cudaStreamDestroy(stream));
+  streams_.erase(std::find(streams_.begin(), streams_.end(), stream));
+}
+
+void* Scene::Use(void* block, cudaStream_t stream) {
+  if (block == nullptr) return nullptr;
+  const Backstage backstage;
+  referee_.BeforeStep();
+  referee_.Used(block, stream == capturing_ ? backlog_.AddGraphJob() : backlog_.Queue(stream));
+  return block;
+}
+
+void* Scene::LeavePending(cudaStream_t stream, std::size_t bytes) {
+  void* const block = Use(Allocate(stream, bytes), stream);
+  Free(block);
+  return block;
+}
+
+void* Scene::LeaveIdle(cudaStream_t stream, std::size_t bytes) {
+  void* const block = Allocate(stream, bytes);
+  Free(block);
+  return block;
+}
+
+void Scene::Order(cudaStream_t later, cudaStream_t earlier) {
+  const Backstage backstage;
+  referee_.BeforeStep();
+  backlog_.Order(later, earlier);
+}
+
+void Scene::Synchronize(cudaStream_t stream) {
+  const Backstage backstage;
+  referee_.BeforeStep();
+  backlog_.WaitForStream(stream);
+  Must(cudaStreamSynchronize(stream));
+}
+
+void Scene::BeginCapture(cudaStream_t stream) {
+  const Backstage backstage;
+  Detach(stream);
+  referee_.BeforeStep();
+  Must(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+  capturing_ = stream;
+}
+
+void Scene::ResetDevice(int device) {
+  const Backstage backstage;
+  for (const cudaStream_t stream : std::vector(streams_)) {
+    if (backlog_.DeviceOf(stream) == device) DestroyStream(stream);
+  }
+  backlog_.WaitForDevice(device);
+  const OnDevice on_device(device);
+  Must(cudaDeviceReset());
+  referee_.DeviceWasReset(device);
+}
+
+void Scene::LimitDriverMemory(std::size_t bytes) {
+  referee_.LimitMemory(bytes, IsPinned());
+  may_run_out_ = true;
+}
+
+void Scene::Expect(bool condition, const char* what) {
+  const Backstage backstage;
+  const bool exact = harness::CurrentRuntime().kind == harness::RuntimeKind::kSimulated && !referee_.HasMeddled();
+  if (exact && !condition) referee_.Note(std::string("expected ") + what);
+}
+
+}  // namespace proof

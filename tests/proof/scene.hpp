@@ -1,0 +1,134 @@
+// One allocator, a few streams and a referee. A test's script is a series of a scene's steps, each of them checked.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "stress/runtime/runtime.hpp"
+#include "tests/proof/product.hpp"
+#include "tests/proof/referee.hpp"
+
+namespace proof {
+
+inline constexpr std::size_t kSmall = 512;      // The smallest bin.
+inline constexpr std::size_t kLarge = 1024;     // The top bin.
+inline constexpr std::size_t kUncached = 1536;  // Above it.
+
+struct Variant {
+  Memory memory;
+  bool attached;
+  const char* name;
+};
+inline constexpr std::array<Variant, 4> kVariants = {{{Memory::kDevice, false, "device"},
+                                                      {Memory::kDevice, true, "device, attached"},
+                                                      {Memory::kPinned, false, "pinned"},
+                                                      {Memory::kPinned, true, "pinned, attached"}}};
+
+/// The bins above, with a cap and a hard limit that a script reaches only on purpose.
+Options SceneOptions();
+
+/// Steps may come from any thread, but from one at a time. A step that is given a null block does nothing, so a script
+/// can go on after an allocation has failed. Any failure is a problem unless a meddler or a memory limit caused it.
+class Scene {
+ public:
+  Scene(const Variant& variant, const Options& options);
+  /// With another allocator, which has only the steps that CUB has.
+  Scene(const Variant& variant, std::unique_ptr<subjects::Allocator> allocator);
+  Scene(const Scene&) = delete;
+  Scene& operator=(const Scene&) = delete;
+
+  // --- The allocator's operations.
+
+  /// With the stream's device current.
+  void* Allocate(cudaStream_t stream, std::size_t bytes = kSmall);
+  void* AllocateAsync(cudaStream_t stream);
+  /// With the current device left as it is.
+  void* AllocateOn(int device, cudaStream_t stream);
+  void Free(void* block);
+  void FreeAsync(void* block, cudaStream_t stream);
+  bool RecordStream(void* block, cudaStream_t stream);
+  void Attach(cudaStream_t stream);
+  /// Does nothing unless the stream is attached.
+  void Detach(cudaStream_t stream);
+  void Trim(std::size_t keep_bytes);
+  void SetCap(std::size_t bytes);
+  caching_allocator::Statistics GetStatistics();
+  void DestroyAllocator();
+
+  // --- The rest of the program.
+
+  cudaStream_t NewStream(int device);
+  /// Detaches it first, and leaves its work running.
+  void DestroyStream(cudaStream_t stream);
+  /// Queues a job that uses the block or, on a capturing stream, makes the graph use it. Returns the block.
+  void* Use(void* block, cudaStream_t stream);
+  /// Allocates, uses and frees a block, which is then cached but pending.
+  void* LeavePending(cudaStream_t stream, std::size_t bytes = kSmall);
+  void* LeaveIdle(cudaStream_t stream, std::size_t bytes = kSmall);
+  void Order(cudaStream_t later, cudaStream_t earlier);
+  void Synchronize(cudaStream_t stream);
+  /// In global mode, until the scene concludes.
+  void BeginCapture(cudaStream_t stream);
+  void ResetDevice(int device);
+  /// From now on an allocation may fail for lack of memory.
+  void LimitDriverMemory(std::size_t bytes);
+  /// Shows that the script reached the state that it is about. Holds only on the simulator, and without faults.
+  void Expect(bool condition, const char* what);
+
+  void SetMeddler(Tap* meddler) { referee_.SetMeddler(meddler); }
+  [[nodiscard]] bool IsCapturing() const { return capturing_ != nullptr; }
+  [[nodiscard]] bool IsPinned() const { return variant_.memory == Memory::kPinned; }
+
+  /// Tries to obtain every block that is still in use, checks the counters, sees that the allocator works, takes
+  /// everything down and looks for leaks. Must be the last step.
+  Problems Conclude();
+
+  // Attached if the variant is. With one device in all, `far` is on that one too.
+  const int far_device = harness::CurrentRuntime().devices > 1 ? 1 : 0;
+  cudaStream_t a = nullptr;
+  cudaStream_t b = nullptr;
+  cudaStream_t far = nullptr;
+  // For scripts to pass blocks in.
+  void* x = nullptr;
+  void* y = nullptr;
+
+ private:
+  // scene.cpp
+  cudaError_t Call(const char* name, const std::function<cudaError_t()>& call);
+  /// `ordered_by` is the stream in whose order the block is valid, or null if it must be idle.
+  void* Obtain(int device, std::size_t bytes, cudaStream_t ordered_by,
+               const std::function<cudaError_t(void**)>& allocate);
+  void* AllocateOnOwnDevice(cudaStream_t stream, std::size_t bytes, bool async);
+  Product& product() { return dynamic_cast<Product&>(*allocator_); }
+
+  // conclusion.cpp
+  void EndCapture();
+  std::size_t CheckCap();
+  void Ransack();
+  [[nodiscard]] bool HasFreedBlock(std::size_t bytes, int device) const;
+  void CheckCounters();
+  void FreeLiveBlocks();
+  void DropGraph();
+  void CheckNothingIsLost();
+  void CheckForLeaks();
+
+  const Variant variant_;
+  const harness::Resources resources_before_ = harness::OutstandingResources();
+  Backlog backlog_;
+  Referee referee_{backlog_};
+  std::unique_ptr<subjects::Allocator> allocator_;
+  const bool is_product_ = dynamic_cast<Product*>(allocator_.get()) != nullptr;
+  Options options_ = SceneOptions();  // Follows SetCap.
+  bool may_run_out_ = false;
+  std::vector<cudaStream_t> streams_;  // Created and not destroyed.
+  std::map<cudaStream_t, int> attachments_;
+  cudaStream_t capturing_ = nullptr;
+  cudaGraph_t graph_ = nullptr;
+};
+
+}  // namespace proof

@@ -1,0 +1,75 @@
+#include "tests/proof/tap.hpp"
+
+#include <pthread.h>
+
+#include <cstddef>
+#include <cstdlib>
+#include <iostream>
+#include <new>
+
+namespace proof {
+namespace {
+
+thread_local Tap* thread_tap = nullptr;
+
+template <typename Tell>
+void TellTap(Tell tell) {
+  if (thread_tap == nullptr || harness::InsideRuntime()) return;
+  const Backstage backstage;
+  tell(*thread_tap);
+}
+
+void ThrowIfRefused() {
+  bool refused = false;
+  TellTap([&refused](Tap& tap) { refused = tap.RefusesHostMemory(); });
+  if (refused) throw std::bad_alloc();
+}
+
+}  // namespace
+
+Onstage::Onstage(Tap& tap) : interceptor_(tap), tap_(thread_tap, &tap) {}
+
+void GiveUp(std::string_view why) {
+  std::cerr << "FAILED: " << why << '\n';
+  std::abort();
+}
+
+bool ObtainsMemory(const harness::Call& call) { return call.name == "cudaMalloc" || call.name == "cudaHostAlloc"; }
+
+bool ReleasesMemory(const harness::Call& call) {
+  return call.pointer != nullptr && (call.name == "cudaFree" || call.name == "cudaFreeHost");
+}
+
+// The linker routes the program's calls here. Unlike a replacement of operator new, that leaves the sanitizers' own
+// behind it. _Znwm is the plain operator, and the longer name the aligned one.
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" {
+int __real_pthread_mutex_lock(pthread_mutex_t* mutex);
+int __real_pthread_mutex_unlock(pthread_mutex_t* mutex);
+void* __real__Znwm(std::size_t bytes);
+void* __real__ZnwmSt11align_val_t(std::size_t bytes, std::align_val_t alignment);
+
+int __wrap_pthread_mutex_lock(pthread_mutex_t* mutex) {
+  TellTap([mutex](Tap& tap) { tap.BeforeLock(mutex); });
+  return __real_pthread_mutex_lock(mutex);
+}
+
+int __wrap_pthread_mutex_unlock(pthread_mutex_t* mutex) {
+  const int result = __real_pthread_mutex_unlock(mutex);
+  TellTap([mutex](Tap& tap) { tap.AfterUnlock(mutex); });
+  return result;
+}
+
+void* __wrap__Znwm(std::size_t bytes) {
+  ThrowIfRefused();
+  return __real__Znwm(bytes);
+}
+
+void* __wrap__ZnwmSt11align_val_t(std::size_t bytes, std::align_val_t alignment) {
+  ThrowIfRefused();
+  return __real__ZnwmSt11align_val_t(bytes, alignment);
+}
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
+
+}  // namespace proof

@@ -1,0 +1,47 @@
+// Watching an allocator from outside: its CUDA calls, its mutexes and its host allocations.
+#pragma once
+
+#include <string_view>
+
+#include "stress/runtime/interceptor.hpp"
+#include "stress/runtime/sanitizer.hpp"
+#include "stress/runtime/thread_state.hpp"
+
+namespace proof {
+
+class Tap : public harness::Interceptor {
+ public:
+  /// Before each step of a test's script.
+  virtual void BeforeStep() {}
+  virtual void BeforeLock(const void* /*mutex*/) {}
+  virtual void AfterUnlock(const void* /*mutex*/) {}
+  /// True makes operator new throw.
+  virtual bool RefusesHostMemory() { return false; }
+};
+
+/// For the proof's own code. No tap sees it, and nor does ThreadSanitizer: the hand-overs between scheduled threads
+/// would otherwise order all their accesses and so hide the allocator's races.
+class Backstage {
+  harness::InsideScope inside_;
+  harness::Unseen unseen_;
+};
+
+/// For a call into the allocator, which the tap and ThreadSanitizer both see.
+class Onstage {
+ public:
+  explicit Onstage(Tap& tap);
+
+ private:
+  harness::ScopedInterceptor interceptor_;
+  harness::ScopedValue<Tap*> tap_;
+  harness::ScopedValue<bool> outside_{harness::layer_thread.inside, false};
+  harness::Seen seen_;
+};
+
+/// For a fault that leaves no way back to the test, such as a deadlock.
+[[noreturn]] void GiveUp(std::string_view why);
+
+bool ObtainsMemory(const harness::Call& call);
+bool ReleasesMemory(const harness::Call& call);
+
+}  // namespace proof
