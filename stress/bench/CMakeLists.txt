@@ -6,11 +6,14 @@ endif()
 # All that the tests call directly.
 add_library(harness_bench STATIC
   chart.cpp cuda.cpp hardened.cpp json.cpp measure.cpp pixel.cpp subjects.cpp tables.cpp team.cpp text.cpp
-  workloads.cpp)
+  workloads.cpp ../driver/files.cpp
+  replay/bins.cpp replay/cells.cpp replay/comparison.cpp replay/lines.cpp replay/page.cpp replay/player.cpp
+  replay/report.cpp replay/script.cpp replay/trace_reader.cpp)
 target_link_libraries(harness_bench PUBLIC harness_subjects harness_runtime fmt::fmt
                       PRIVATE nlohmann_json::nlohmann_json)
 
-add_executable(allocator-bench commands.cpp heap_meter.cpp main.cpp scaling.cpp settings.cpp ../driver/files.cpp)
+add_executable(allocator-bench commands.cpp heap_meter.cpp main.cpp scaling.cpp settings.cpp
+               replay/record_command.cpp replay/replay_command.cpp)
 target_link_libraries(allocator-bench PRIVATE harness_bench CLI11::CLI11)
 
 # Neither is ever hot, and their libraries' templates are slow to optimise.

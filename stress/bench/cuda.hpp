@@ -4,8 +4,10 @@
 #include <cuda_runtime_api.h>
 
 #include <chrono>
+#include <cstddef>
 #include <memory>
 #include <type_traits>
+#include <vector>
 
 namespace bench {
 
@@ -21,6 +23,18 @@ using OwnedEvent = std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, cudaError
 /// A non-blocking stream on the current device.
 OwnedStream NewStream();
 OwnedEvent NewEvent();
+
+class StreamSet {
+ public:
+  explicit StreamSet(std::size_t count) {
+    while (handles_.size() < count) handles_.push_back(owned_.emplace_back(NewStream()).get());
+  }
+  [[nodiscard]] const std::vector<cudaStream_t>& Handles() const { return handles_; }
+
+ private:
+  std::vector<OwnedStream> owned_;
+  std::vector<cudaStream_t> handles_;
+};
 
 void Synchronize(cudaStream_t stream);
 /// Launches a kernel of one warp that stays busy for `duration`.

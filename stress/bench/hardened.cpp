@@ -43,6 +43,7 @@ class Hardened final : public Allocator {
   Footprint Measure() override {
     Footprint footprint;
     for (const auto& [device, memory] : product_.GetStatistics().devices) {
+      footprint.requested += memory.requested_bytes;
       footprint.live += memory.live_bytes;
       footprint.held += memory.reserved_bytes;
       footprint.peak += memory.peak_reserved_bytes;

@@ -10,6 +10,8 @@ int main(int argc, char** argv) try {
   if (settings->command == Command::kMeasure) bench::MeasureCommand(*settings);
   if (settings->command == Command::kList) bench::ListCommand();
   if (settings->command == Command::kChart) bench::ChartCommand(*settings);
+  if (settings->command == Command::kReplay) bench::ReplayCommand(*settings);
+  if (settings->command == Command::kRecord) bench::RecordCommand(*settings);
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "allocator-bench: %s\n", error.what());

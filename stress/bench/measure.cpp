@@ -46,10 +46,7 @@ class Entrant {
     result_.median = Median(result_.rates);
     const auto [slowest, fastest] = std::minmax_element(result_.rates.begin(), result_.rates.end());
     result_.spread = (*fastest - *slowest) / 2 / result_.median;
-
-    const std::atomic<bool> stopped{true};
-    Worker worker(0, stopped, nullptr);
-    job_->Finish(worker);
+    job_->Finish();
     return result_;
   }
 
@@ -82,11 +79,8 @@ class Entrant {
 }  // namespace
 
 Case MeasureCase(const CasePlan& plan, Seconds window, int repeats) {
-  Stage stage{plan.threads, {}};
-  std::vector<OwnedStream> streams;
-  while (streams.size() < plan.workload->count_streams(plan.threads)) {
-    stage.streams.push_back(streams.emplace_back(NewStream()).get());
-  }
+  const StreamSet streams(plan.workload->count_streams(plan.threads));
+  const Stage stage{plan.threads, streams.Handles()};
   Team team(plan.threads);
   std::deque<Entrant> entrants;
   for (const Subject* subject : plan.subjects) entrants.emplace_back(plan, *subject, stage, team).WarmUp(window);

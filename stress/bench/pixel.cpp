@@ -150,7 +150,7 @@ class PixelJob final : public Job {
     return events;
   }
 
-  void Finish(Worker& worker) override { parked_.load()->End(worker); }
+  void FreeLeftovers(Worker& worker) override { parked_.load()->End(worker); }
 
  private:
   const Stage stage_;

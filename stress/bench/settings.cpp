@@ -1,6 +1,7 @@
 #include "stress/bench/settings.hpp"
 
 #include <CLI/CLI.hpp>
+#include <filesystem>
 #include <map>
 #include <stdexcept>
 
@@ -89,6 +90,65 @@ void AddTiming(CLI::App& app, Settings& settings) {
       ->check(Between(10, 1e8, "10 to 100000000"));
 }
 
+CLI::App& AddCommand(CLI::App& app, Settings& settings, Settings::Command command, const char* name, const char* help) {
+  return *app.add_subcommand(name, help)->callback([&settings, command] { settings.command = command; });
+}
+
+void AddChart(CLI::App& app, Settings& settings) {
+  CLI::App& chart = AddCommand(app, settings, Settings::Command::kChart, "chart",
+                               "Print the ratios of a stored report, and draw its rates");
+  chart.add_option("report", settings.input, "A file written by --json")->required()->type_name("FILE");
+  AddSelection(chart, settings);
+  AddFile(chart, "--svg", settings.svg, "Draw the rates");
+}
+
+void AddReplay(CLI::App& app, Settings& settings) {
+  CLI::App& replay = AddCommand(app, settings, Settings::Command::kReplay, "replay",
+                                "Compare allocators and bins on a trace, and recommend settings");
+  replay.preparse_callback([&app, &settings](std::size_t /*arguments*/) {
+    if (app.count("--runtime") == 0) settings.runtime = harness::RuntimeKind::kSimulated;
+  });
+  replay.add_option("trace", settings.input, "A trace, an RMM log, or - for standard input")
+      ->required()
+      ->type_name("FILE");
+  AddRuntime(replay, settings, "simulated (default), cuda, contexts or auto");
+  AddNames(replay, "--allocator", settings.subjects, {kHardened, kCub, kCubPatched, kSingleLock, kMallocAsync, kDriver},
+           "Allocators (default: hardened, with cub for device memory and single-lock for pinned)");
+  replay
+      .add_option("--bins", settings.bins, "GROWTH,MIN_BIN,MAX_BIN[,fine][,exact=BYTES][,cap=BYTES]; may be repeated")
+      ->type_name("BINS")
+      ->allow_extra_args(false);
+  replay
+      .add_option_function<std::string>(
+          "--threads", [&settings](const std::string& mode) { settings.keep_threads = mode == "keep"; },
+          "keep: a thread for each traced one; merge: one for all (default: keep, unless that is slow)")
+      ->type_name("MODE")
+      ->check(CLI::IsMember({"keep", "merge"}).description(""));
+  AddFile(replay, "--html", settings.html, "Write a page with timelines and the waste of each size class");
+}
+
+void AddRecord(CLI::App& app, Settings& settings) {
+  CLI::App& record = AddCommand(app, settings, Settings::Command::kRecord, "record",
+                                "Trace the pixel workload, and print its peaks of requested bytes");
+  record.add_option("trace", settings.output, "The file to write")->required()->type_name("FILE");
+  AddRuntime(record, settings, "auto (default), cuda, contexts or simulated");
+  record.add_option("--threads", settings.recorded_threads, "Threads (default: 4)")
+      ->type_name("N")
+      ->check(Between(1, 1024, "1 to 1024"));
+  record.add_option("--seconds", settings.seconds, "Length of the run (default: 0.05)")
+      ->type_name("S")
+      ->check(Between(0.001, 3600, "0.001 to 3600"));
+}
+
+void RefuseToOverwriteInput(const Settings& settings) {
+  for (const std::string& output : {settings.svg, settings.html}) {
+    std::error_code missing;
+    if (std::filesystem::equivalent(settings.input, output, missing)) {
+      throw std::runtime_error(output + " is the input, and would be overwritten");
+    }
+  }
+}
+
 }  // namespace
 
 std::optional<Settings> ParseCommandLine(int argc, const char* const* argv) {
@@ -102,11 +162,9 @@ std::optional<Settings> ParseCommandLine(int argc, const char* const* argv) {
   AddTiming(app, settings);
   AddFile(app, "--json", settings.json, "Write a report, and keep it up to date during the run");
   AddFile(app, "--svg", settings.svg, "Draw the rates");
-
-  CLI::App& chart = *app.add_subcommand("chart", "Print the ratios of a stored report, and draw its rates");
-  chart.add_option("report", settings.input, "A file written by --json")->required()->type_name("FILE");
-  AddSelection(chart, settings);
-  AddFile(chart, "--svg", settings.svg, "Draw the rates");
+  AddChart(app, settings);
+  AddReplay(app, settings);
+  AddRecord(app, settings);
 
   try {
     app.parse(argc, argv);
@@ -117,7 +175,7 @@ std::optional<Settings> ParseCommandLine(int argc, const char* const* argv) {
     throw std::runtime_error(error.what());
   }
   if (list->count() != 0) settings.command = Settings::Command::kList;
-  if (chart.parsed()) settings.command = Settings::Command::kChart;
+  RefuseToOverwriteInput(settings);
   return settings;
 }
 

@@ -13,7 +13,7 @@ namespace bench {
 inline constexpr const char* kScaling = "scaling";
 
 struct Settings {
-  enum class Command { kMeasure, kList, kChart, kReplay };
+  enum class Command { kMeasure, kList, kChart, kReplay, kRecord };
 
   Command command = Command::kMeasure;
   harness::RuntimeKind runtime = harness::RuntimeKind::kAuto;
@@ -31,6 +31,11 @@ struct Settings {
   std::size_t live_blocks = 1'000'000;
   std::size_t short_lived = 20'000;
 
+  std::vector<std::string> bins;
+  std::optional<bool> keep_threads;
+  std::size_t recorded_threads = 4;
+
+  std::string output;
   std::string json;
   std::string svg;
   std::string html;
@@ -41,6 +46,8 @@ std::optional<Settings> ParseCommandLine(int argc, const char* const* argv);
 
 void MeasureCommand(const Settings& settings);
 void ListCommand();
+void ReplayCommand(const Settings& settings);
+void RecordCommand(const Settings& settings);
 void ChartCommand(const Settings& settings);
 
 }  // namespace bench

@@ -24,9 +24,10 @@ struct Block {
 };
 
 struct Footprint {
-  std::size_t live = 0;  // In the blocks that callers hold.
-  std::size_t held = 0;  // From the driver.
-  std::size_t peak = 0;  // Of `held`.
+  std::size_t live = 0;       // In the blocks that callers hold.
+  std::size_t held = 0;       // From the driver.
+  std::size_t peak = 0;       // Of `held`.
+  std::size_t requested = 0;  // Of `live`. Only this project's allocators know it.
 };
 
 /// One allocator, of one kind of memory. Device memory comes from the current device.

@@ -9,7 +9,7 @@ namespace bench {
 
 std::string Rounded(double value) {
   int decimals = 0;
-  for (double limit = 99.95; value != 0 && std::abs(value) < limit && decimals < 6; limit /= 10) ++decimals;
+  while (value != 0 && decimals < 6 && std::abs(value) * std::pow(10, decimals) < 99.95) ++decimals;
   return fmt::format("{:.{}f}", value, decimals);
 }
 

@@ -31,7 +31,14 @@ class Job {
   /// As Team::Task. Each thread does some work, however late it is scheduled.
   virtual std::uint64_t Run(Worker& worker) = 0;
   /// Frees what is left, on one thread.
-  virtual void Finish(Worker& /*worker*/) {}
+  void Finish() {
+    const std::atomic<bool> stopped{true};
+    Worker worker(0, stopped, nullptr);
+    FreeLeftovers(worker);
+  }
+
+ private:
+  virtual void FreeLeftovers(Worker& /*worker*/) {}
 };
 
 struct Workload {

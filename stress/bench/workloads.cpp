@@ -75,7 +75,7 @@ class CrossThreadJob final : public Job {
     return calls / 2;
   }
 
-  void Finish(Worker& worker) override {
+  void FreeLeftovers(Worker& worker) override {
     for (Mailbox& mailbox : mailboxes_) {
       while (Receive(worker, mailbox) != 0) {
       }

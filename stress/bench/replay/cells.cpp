@@ -1,0 +1,164 @@
+#include "stress/bench/replay/cells.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <optional>
+
+#include "stress/bench/replay/lines.hpp"
+
+namespace bench {
+namespace {
+
+constexpr std::string_view kDigits = "0123456789";
+constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
+constexpr std::int64_t kSecond = 1'000'000;
+constexpr std::int64_t kHour = 3600 * kSecond;
+
+bool IsDigit(char character) { return character >= '0' && character <= '9'; }
+bool IsPadding(char character) { return character == ' ' || character == '\t' || character == '"'; }
+
+bool DropPrefix(std::string_view& text, std::string_view prefix) {
+  const bool found = !text.empty() && text[0] == prefix[0] && text.substr(0, prefix.size()) == prefix;
+  if (found) text.remove_prefix(prefix.size());
+  return found;
+}
+
+std::string_view Unpadded(std::string_view cell) {
+  // A spreadsheet keeps a cell as text if it is written ="so".
+  while (DropPrefix(cell, kNoBreakSpace) || DropPrefix(cell, "=\"") || (!cell.empty() && IsPadding(cell.front()))) {
+    while (!cell.empty() && IsPadding(cell.front())) cell.remove_prefix(1);
+  }
+  while (!cell.empty()) {
+    const bool no_break = cell.size() >= 2 && cell.back() == kNoBreakSpace[1] && cell.end()[-2] == kNoBreakSpace[0];
+    if (!no_break && !IsPadding(cell.back())) break;
+    cell.remove_suffix(no_break ? 2 : 1);
+  }
+  return cell;
+}
+
+std::optional<std::uint64_t> Whole(std::string_view digits, int base = 10) {
+  std::uint64_t value = 0;
+  const char* end = digits.data() + digits.size();
+  const auto [stop, error] = std::from_chars(digits.data(), end, value, base);
+  return error == std::errc() && stop == end ? std::optional(value) : std::nullopt;
+}
+
+/// Reads "1,234,567", with any one mark between the groups.
+std::optional<std::uint64_t> Grouped(std::string_view text) {
+  constexpr std::array<std::string_view, 8> kMarks{",",           ".", " ", "'", "\xa0", kNoBreakSpace, "\xe2\x80\xaf",
+                                                   "\xe2\x80\x99"};
+  const std::size_t first = text.find_first_not_of(kDigits);
+  if (first == std::string_view::npos) return Whole(text);
+  if (first == 0 || first > 3) return std::nullopt;
+  for (const std::string_view mark : kMarks) {
+    std::string digits(text.substr(0, first));
+    std::string_view rest = text.substr(first);
+    for (; rest.size() >= mark.size() + 3 && DropPrefix(rest, mark); rest.remove_prefix(3)) digits += rest.substr(0, 3);
+    if (rest.empty()) return Whole(digits);
+  }
+  return std::nullopt;
+}
+
+[[noreturn]] void Refuse(std::string_view column, std::string_view cell, std::string_view cause) {
+  if (cell.empty()) throw BadLine(fmt::format("{} is empty", column));
+  const bool rounded = cell.find("E+") != std::string_view::npos || cell.find("e+") != std::string_view::npos;
+  throw BadLine(fmt::format("{} {} {}", column, Quoted(cell),
+                            rounded ? "was rounded by a spreadsheet: import the column as text" : cause));
+}
+
+/// One or two digits, up to `most`; otherwise -1.
+std::int64_t TakeClockField(std::string_view& text, std::int64_t most) {
+  std::int64_t value = 0;
+  std::size_t digits = 0;
+  for (; digits < 2 && digits < text.size() && IsDigit(text[digits]); ++digits) value = value * 10 + text[digits] - '0';
+  text.remove_prefix(digits);
+  return digits != 0 && value <= most ? value : -1;
+}
+
+std::int64_t TakeFraction(std::string_view& text) {
+  if (!DropPrefix(text, ".") && !DropPrefix(text, ",") && !DropPrefix(text, ":")) return 0;
+  std::int64_t microseconds = 0;
+  for (std::int64_t unit = kSecond / 10; !text.empty() && IsDigit(text.front()); unit /= 10, text.remove_prefix(1)) {
+    microseconds += (text.front() - '0') * unit;
+  }
+  return microseconds;
+}
+
+}  // namespace
+
+bool SplitCells(std::string_view line, char delimiter, std::vector<std::string_view>& cells) {
+  cells.clear();
+  bool quoted = false;
+  std::size_t start = 0;
+  for (std::size_t at = 0; at < line.size(); ++at) {
+    if (line[at] == '"') quoted = !quoted;
+    if (line[at] != delimiter || quoted) continue;
+    cells.push_back(Unpadded(line.substr(start, at - start)));
+    start = at + 1;
+  }
+  cells.push_back(Unpadded(line.substr(start)));
+  return !quoted;
+}
+
+bool Spells(std::string_view cell, std::string_view word) {
+  return std::equal(cell.begin(), cell.end(), word.begin(), word.end(), [](char given, char wanted) {
+    if (wanted == ' ') return given == ' ' || given == '_' || given == '-';
+    return given == wanted || given == wanted - 'a' + 'A';
+  });
+}
+
+std::string Quoted(std::string_view cell) {
+  constexpr std::size_t kLongest = 60;
+  std::string text(cell.substr(0, kLongest));
+  std::replace_if(text.begin(), text.end(), [](unsigned char byte) { return byte < ' ' || byte > '~'; }, '?');
+  return "'" + text + (cell.size() > kLongest ? "...'" : "'");
+}
+
+std::uint64_t ParseCount(std::string_view column, std::string_view cell, char delimiter) {
+  if (const auto plain = Whole(cell)) return *plain;
+  const std::optional<std::uint64_t> grouped = Grouped(cell);
+  std::optional<std::uint64_t> decimal;
+  if (const std::size_t mark = cell.find_last_not_of('0'); mark != std::string_view::npos) {
+    // No locale that separates cells with commas has a decimal comma.
+    const bool is_decimal_mark = cell[mark] == '.' || (cell[mark] == ',' && (delimiter != ',' || !grouped));
+    if (is_decimal_mark && cell.find(cell[mark]) == mark) decimal = Grouped(cell.substr(0, mark));
+  }
+  if (grouped && decimal && grouped != decimal) {
+    Refuse(column, cell, fmt::format("could be {} or {}: save it with no separator", *grouped, *decimal));
+  }
+  if (!grouped && !decimal) Refuse(column, cell, "is not a whole number");
+  return grouped ? *grouped : *decimal;
+}
+
+std::uint64_t ParseAddress(std::string_view column, std::string_view cell) {
+  std::string_view digits = cell;
+  if (!DropPrefix(digits, "0x")) DropPrefix(digits, "0X");
+  if (const auto address = Whole(digits, 16)) return *address;
+  if (!Spells(cell, "(nil)")) Refuse(column, cell, "is not a hexadecimal address");
+  return 0;
+}
+
+ClockReading ParseTime(std::string_view cell) {
+  std::string_view text = cell;
+  std::array<std::int64_t, 3> fields{TakeClockField(text, 59), -1, -1};
+  if (DropPrefix(text, ":")) fields[1] = TakeClockField(text, 59);
+  // A spreadsheet shows a time that has a fraction as MM:SS.f, and saves what it shows.
+  const bool lacks_hours = !text.empty() && (text.front() == '.' || text.front() == ',');
+  if (lacks_hours) fields = {0, fields[0], fields[1]};
+  if (!lacks_hours && DropPrefix(text, ":")) fields[2] = TakeClockField(text, 60);
+  const std::int64_t fraction = TakeFraction(text);
+
+  auto [hours, minutes, seconds] = fields;
+  text = Unpadded(text);
+  const bool twelve_hour = hours >= 1 && hours <= 12 && (Spells(text, "am") || Spells(text, "pm"));
+  if (twelve_hour) hours = (hours % 12) + (Spells(text, "pm") ? 12 : 0);
+  if (std::min({hours, minutes, seconds}) < 0 || hours > 23 || (!twelve_hour && !text.empty())) {
+    Refuse("Time", cell, "is not HH:MM:SS.ffffff");
+  }
+  return {(hours * kHour) + (((minutes * 60) + seconds) * kSecond) + fraction, lacks_hours ? kHour : 24 * kHour};
+}
+
+}  // namespace bench

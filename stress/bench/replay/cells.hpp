@@ -1,0 +1,32 @@
+// The cells of a CSV line, and the ways that programs and spreadsheets spell their values.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace bench {
+
+/// Gives the cells without their quotes or the spaces around them. False if a quote is left open.
+bool SplitCells(std::string_view line, char delimiter, std::vector<std::string_view>& cells);
+
+/// Ignores letter case, and takes '_' and '-' for a space. `word` is in lower case.
+bool Spells(std::string_view cell, std::string_view word);
+/// In quotes, cut short, and safe to print.
+std::string Quoted(std::string_view cell);
+
+// Each of these throws BadLine, naming the column.
+
+/// A whole number, perhaps with grouped digits or zeros after a decimal mark.
+std::uint64_t ParseCount(std::string_view column, std::string_view cell, char delimiter);
+/// Hexadecimal, with or without 0x. "(nil)" is zero.
+std::uint64_t ParseAddress(std::string_view column, std::string_view cell);
+
+struct ClockReading {
+  std::int64_t microseconds = 0;
+  std::int64_t period = 0;  // A day, or an hour if a spreadsheet dropped the hours.
+};
+ClockReading ParseTime(std::string_view cell);
+
+}  // namespace bench

@@ -1,0 +1,112 @@
+#include "stress/bench/replay/comparison.hpp"
+
+#include <algorithm>
+#include <cstdint>
+#include <stdexcept>
+
+#include "stress/bench/replay/bins.hpp"
+
+namespace bench {
+namespace {
+
+/// Each costs two context switches in every playback.
+constexpr std::uint64_t kMostChangesOfThread = 50'000;
+
+std::vector<Subject> SubjectsFor(Memory memory, std::vector<std::string> names) {
+  if (names.empty()) names = {kHardened, memory == Memory::kDevice ? kCub : kSingleLock};
+  std::vector<Subject> chosen;
+  for (const Subject& subject : AllSubjects()) {
+    if (std::find(names.begin(), names.end(), subject.name) == names.end()) continue;
+    if (!subject.unavailable.empty())
+      throw std::runtime_error(subject.name + " is unavailable: " + subject.unavailable);
+    if (memory == Memory::kDevice || subject.has_pinned) chosen.push_back(subject);
+  }
+  return chosen;
+}
+
+Section PlayAll(const Script& script, const std::vector<std::string>& names, const std::vector<Options>& bins,
+                const PlaySettings& settings) {
+  Section section{&script, {}, {}};
+  for (const Subject& subject : SubjectsFor(script.memory, names)) {
+    for (const Options& options : bins) {
+      if (subject.has_bins && subject.name != kHardened && !CubCanUse(options)) continue;
+      section.playbacks.push_back(Play(script, subject, options, settings));
+      if (!subject.has_bins) break;
+    }
+  }
+  return section;
+}
+
+/// One allocator serves every device, so settings are scored over all of them.
+struct Score {
+  std::size_t bins = 0;
+  std::uint64_t releases = 0;
+  std::size_t total_held = 0;
+  std::size_t most_held = 0;
+
+  /// A release stalls the device, so those count first. Memory must fall by 2% to justify later, less simple bins.
+  [[nodiscard]] bool Beats(const Score& other) const {
+    if (releases != other.releases) return releases < other.releases;
+    return total_held < other.total_held - (other.total_held / 50);
+  }
+};
+
+// Hardened, if it was played, comes first in a section: once for each set of bins.
+std::optional<Score> ScoreOf(const std::vector<Section*>& sections, std::size_t bins) {
+  Score score{bins};
+  for (const Section* section : sections) {
+    if (bins >= section->playbacks.size()) return std::nullopt;
+    const Playback& playback = section->playbacks[bins];
+    if (playback.subject != kHardened || !playback.failure.empty()) return std::nullopt;
+    score.releases += playback.releases;
+    score.total_held += playback.peak.held;
+    score.most_held = std::max(score.most_held, playback.peak.held);
+  }
+  return score;
+}
+
+void Recommend(Memory memory, const std::vector<Options>& bins, Comparison& comparison) {
+  std::vector<Section*> sections;
+  for (Section& section : comparison.sections) {
+    if (section.script->memory == memory) sections.push_back(&section);
+  }
+  std::optional<Score> best;
+  for (std::size_t index = 0; index < bins.size() && !sections.empty(); ++index) {
+    const std::optional<Score> score = ScoreOf(sections, index);
+    if (score && (!best || score->Beats(*best))) best = score;
+  }
+  if (!best) return;
+  for (Section* section : sections) section->recommended = best->bins;
+
+  // A trace does not show queued work, which keeps freed blocks busy, so the cap leaves room for as much again.
+  constexpr std::size_t kMebibyte = std::size_t{1} << 20U;
+  Options options = bins[best->bins];
+  if (options.max_cached_bytes == caching_allocator::kNoLimit) {
+    options.max_cached_bytes = ((2 * best->most_held) + kMebibyte - 1) / kMebibyte * kMebibyte;
+  }
+  comparison.code += (comparison.code.empty() ? "" : "\n") + FormatAsCode(options, memory);
+}
+
+}  // namespace
+
+Comparison Compare(const Trace& trace, const ComparisonPlan& plan) {
+  std::uint64_t largest_request = 0;
+  std::uint64_t changes_of_thread = 0;
+  for (const Script& script : trace.scripts) {
+    largest_request = std::max(largest_request, script.largest_request);
+    changes_of_thread += script.changes_of_thread;
+  }
+  const std::vector<Options> bins = plan.bins.empty() ? DefaultBins(largest_request) : plan.bins;
+
+  Comparison comparison;
+  comparison.kept_threads = plan.keep_threads.value_or(changes_of_thread <= kMostChangesOfThread);
+  for (const Script& script : trace.scripts) {
+    Section section = PlayAll(script, plan.subjects, bins, {comparison.kept_threads, trace.microseconds});
+    if (!section.playbacks.empty()) comparison.sections.push_back(std::move(section));
+  }
+  if (comparison.sections.empty()) throw std::runtime_error("no allocator chosen has that memory and those bins");
+  for (const Memory memory : {Memory::kDevice, Memory::kPinned}) Recommend(memory, bins, comparison);
+  return comparison;
+}
+
+}  // namespace bench

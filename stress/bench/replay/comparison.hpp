@@ -1,0 +1,45 @@
+// Plays a trace with each allocator and each set of bins, and picks the best.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "stress/bench/replay/player.hpp"
+#include "stress/bench/replay/script.hpp"
+
+namespace bench {
+
+struct ComparisonPlan {
+  std::vector<std::string> subjects;  // Empty: hardened, with CUB for device memory and the single lock for pinned.
+  std::vector<Options> bins;          // Empty: DefaultBins.
+  std::optional<bool> keep_threads;   // Nothing: unless that would be slow.
+};
+
+struct Section {
+  const Script* script = nullptr;
+  std::vector<Playback> playbacks;
+  std::optional<std::size_t> recommended;
+};
+
+struct Comparison {
+  bool kept_threads = false;
+  std::vector<Section> sections;
+  std::string code;  // The recommended settings. Empty if hardened finished no playback.
+};
+
+/// The result points into `trace`.
+Comparison Compare(const Trace& trace, const ComparisonPlan& plan);
+
+/// A header row, then a row of cells for each playback.
+std::vector<std::vector<std::string>> Tabulate(const Section& section);
+std::string Percent(double share);
+std::string DescribeTrace(const Trace& trace, const Comparison& comparison);
+std::string DescribeSection(const Section& section);
+
+std::string FormatComparison(const Trace& trace, const Comparison& comparison);
+/// One self-contained HTML page, with no script.
+std::string DrawPage(const std::string& title, const Trace& trace, const Comparison& comparison);
+
+}  // namespace bench

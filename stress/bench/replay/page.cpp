@@ -1,0 +1,155 @@
+// A comparison as a web page. All text goes through EscapeMarkup.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "stress/bench/replay/comparison.hpp"
+#include "stress/bench/text.hpp"
+
+namespace bench {
+namespace {
+
+constexpr const char* kPageHead = R"(<!DOCTYPE html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<style>
+body { font: 15px/1.45 system-ui, sans-serif; color: #222; background: #fff; max-width: 900px; margin: 24px auto;
+       padding: 0 16px; overflow-wrap: anywhere }
+h1 { font-size: 1.5em; margin-bottom: 0 }
+h2 { margin: 1.2em 0 0; padding-top: .6em; border-top: 1px solid #ccc; font-size: 1.25em }
+h3 { font-size: 1em; margin: 1.2em 0 .3em }
+p { margin: .3em 0 }
+figure { margin: 0; overflow-x: auto }
+svg { width: 100%; min-width: 600px; font-size: 13px }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap }
+th, td { padding: 1px 10px; text-align: right }
+th { border-bottom: 1px solid #999 }
+.settings tr > :nth-child(-n+2) { text-align: left }
+.recommended { background: #e3f1fa; font-weight: bold }
+.bar { width: 240px }
+.bar div { height: .8em; background: #d55e00 }
+pre { background: #f4f4f4; padding: 12px; overflow-x: auto }
+</style>
+)";
+
+struct Curve {
+  const char* name;
+  const char* colour;
+  std::size_t Levels::* level;
+};
+
+constexpr std::array kCurves{Curve{"held", "#777", &Levels::held}, Curve{"cached", "#009e73", &Levels::cached},
+                             Curve{"live", "#d55e00", &Levels::live},
+                             Curve{"requested", "#0072b2", &Levels::requested}};
+
+constexpr double kPlotLeft = 70, kPlotRight = 870, kPlotTop = 34, kPlotBottom = 254;
+
+/// One, two or five times a power of ten, of which up to five make `range`.
+double TickStep(double range) {
+  const double power = std::pow(10.0, std::floor(std::log10(range / 5)));
+  for (const double multiple : {1, 2, 5}) {
+    if (5 * multiple * power >= range) return multiple * power;
+  }
+  return 10 * power;
+}
+
+std::string TimeAxis(const Trace& trace, const Script& script) {
+  const bool timed = trace.microseconds > 0;
+  const double length = timed ? static_cast<double>(trace.microseconds) / 1e6 : static_cast<double>(script.operations);
+  const double step = timed ? TickStep(length) : std::max(TickStep(length), 1.0);
+  std::string svg;
+  for (int tick = 0; tick * step <= length; ++tick) {
+    svg += fmt::format(R"(<text x="{:.1f}" y="{}" text-anchor="middle">{:g}</text>)",
+                       kPlotLeft + ((kPlotRight - kPlotLeft) * tick * step / length), kPlotBottom + 18, tick * step);
+  }
+  return svg + fmt::format(R"(<text x="{}" y="{}" text-anchor="middle">{}</text>)", (kPlotLeft + kPlotRight) / 2,
+                           kPlotBottom + 36, timed ? "seconds" : "operations");
+}
+
+std::string Timeline(const Trace& trace, const Script& script, const Playback& playback) {
+  const double highest = std::max(static_cast<double>(playback.peak.held), 5.0);
+  const double step = TickStep(highest);
+  const int ticks = static_cast<int>(std::ceil(highest / step));
+  const auto y = [&](double bytes) { return kPlotBottom - ((kPlotBottom - kPlotTop) * bytes / (ticks * step)); };
+
+  std::string svg = R"(<figure><svg viewBox="0 0 900 296" role="img" aria-label="Bytes over time">)";
+  for (int tick = 0; tick <= ticks; ++tick) {
+    svg += fmt::format(R"(<path d="M{} {:.1f}H{}" stroke="#ddd"/><text x="{}" y="{:.1f}" text-anchor="end">{}</text>)",
+                       kPlotLeft, y(tick * step), kPlotRight, kPlotLeft - 6, y(tick * step) + 4,
+                       WithPrefix(tick * step, "B"));
+  }
+  svg += TimeAxis(trace, script);
+  double legend = kPlotLeft;
+  for (const Curve& curve : kCurves) {
+    std::string path = fmt::format("M{} 12h20M{} {}", legend, kPlotLeft, kPlotBottom);
+    for (std::size_t moment = 0; moment < playback.timeline.size(); ++moment) {
+      path += fmt::format("V{:.1f}h{}", y(static_cast<double>(playback.timeline[moment].*curve.level)),
+                          (kPlotRight - kPlotLeft) / Playback::kMoments);
+    }
+    svg +=
+        fmt::format(R"(<path d="{}" fill="none" stroke="{}" stroke-width="1.5"/><text x="{}" y="16">{}, peak {}</text>)"
+                    "\n",
+                    path, curve.colour, legend + 26, curve.name, FormatBytes(playback.peak.*curve.level));
+    legend += 200;
+  }
+  return svg + "</svg></figure>\n";
+}
+
+std::string CellsAs(const char* tag, const std::vector<std::string>& cells) {
+  std::string html;
+  for (const std::string& cell : cells) html += fmt::format("<{0}>{1}</{0}>", tag, EscapeMarkup(cell));
+  return html;
+}
+
+std::string SettingsTable(const Section& section) {
+  const std::vector<std::vector<std::string>> rows = Tabulate(section);
+  std::string html = "<figure><table class=\"settings\"><tr>" + CellsAs("th", rows.front()) + "</tr>\n";
+  for (std::size_t row = 1; row < rows.size(); ++row) {
+    html +=
+        (section.recommended == row - 1 ? "<tr class=\"recommended\">" : "<tr>") + CellsAs("td", rows[row]) + "</tr>\n";
+  }
+  return html + "</table></figure>\n";
+}
+
+std::string WasteTable(const Playback& playback) {
+  const auto wasted = [](const Tally& tally) { return tally.block_bytes - tally.requested_bytes; };
+  std::string html = "<h3>Waste by size class</h3><figure><table><tr>" +
+                     CellsAs("th", {"block bytes", "allocations", "hit rate", "waste", "share of all waste", ""}) +
+                     "</tr>\n";
+  for (const auto& [bytes, tally] : playback.classes) {
+    const double share = wasted(tally) / std::max(wasted(playback.total), 1.0);
+    const std::string cells = CellsAs(
+        "td", {bytes == Playback::kExactClass ? "exact" : std::to_string(bytes), std::to_string(tally.allocations),
+               Percent(tally.HitRate()), Percent(tally.Waste()), Percent(share)});
+    html += fmt::format("<tr>{}<td class=\"bar\"><div style=\"width: {}\"></div></td></tr>\n", cells, Percent(share));
+  }
+  return html + "</table></figure>\n";
+}
+
+std::string DrawSection(const Trace& trace, const Section& section) {
+  const std::string html = fmt::format("<h2>{}</h2><p>{}</p>\n{}", EscapeMarkup(section.script->Title()),
+                                       EscapeMarkup(DescribeSection(section)), SettingsTable(section));
+  const Playback& shown = section.playbacks[section.recommended.value_or(0)];
+  if (shown.opaque || !shown.failure.empty()) return html;
+  return html +
+         fmt::format("<h3>Bytes over time: {} {}</h3>\n", EscapeMarkup(shown.subject), EscapeMarkup(shown.bins)) +
+         Timeline(trace, *section.script, shown) + WasteTable(shown);
+}
+
+}  // namespace
+
+std::string DrawPage(const std::string& title, const Trace& trace, const Comparison& comparison) {
+  std::string html = kPageHead + fmt::format("<title>{0}</title>\n<h1>{0}</h1><p>{1}</p>\n", EscapeMarkup(title),
+                                             EscapeMarkup(DescribeTrace(trace, comparison)));
+  for (const std::string& note : trace.notes) html += "<p><b>Note</b>, " + EscapeMarkup(note) + "</p>\n";
+  for (const Section& section : comparison.sections) html += DrawSection(trace, section);
+  if (!comparison.code.empty())
+    html += "<h2>Recommended settings</h2><pre>" + EscapeMarkup(comparison.code) + "</pre>\n";
+  return html + "</html>\n";
+}
+
+}  // namespace bench

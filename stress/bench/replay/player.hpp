@@ -1,0 +1,60 @@
+// Plays one script against one allocator.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "stress/bench/replay/script.hpp"
+#include "stress/bench/subject.hpp"
+
+namespace bench {
+
+struct Levels {
+  std::size_t requested = 0;
+  std::size_t live = 0;  // In the blocks that serve the requests.
+  std::size_t cached = 0;
+  std::size_t held = 0;  // From the driver: live and cached.
+};
+
+struct Tally {
+  std::uint64_t allocations = 0;
+  std::uint64_t misses = 0;
+  double requested_bytes = 0;
+  double block_bytes = 0;
+
+  /// The share of the bytes handed out that nobody asked for.
+  [[nodiscard]] double Waste() const { return block_bytes > 0 ? 1 - (requested_bytes / block_bytes) : 0; }
+  [[nodiscard]] double HitRate() const {
+    return allocations > 0 ? 1 - (static_cast<double>(misses) / static_cast<double>(allocations)) : 0;
+  }
+};
+
+struct Playback {
+  static constexpr std::size_t kExactClass = SIZE_MAX;
+  static constexpr std::size_t kMoments = 400;
+
+  std::string subject;
+  std::string bins;            // Empty for an allocator that has none.
+  std::string failure;         // Why it stopped early, if it did.
+  bool opaque = false;         // Its driver calls cannot be seen, so only the requested and held peaks are known.
+  Levels peak;                 // Of each level on its own.
+  std::uint64_t releases = 0;  // Blocks given back to the driver.
+  Tally total;
+  std::map<std::size_t, Tally> classes;  // By block size.
+  std::vector<Levels> timeline;          // The peaks within each of kMoments equal spans.
+};
+
+struct PlaySettings {
+  /// Whether each traced thread gets a thread of its own. Either way, operations run one at a time, in order.
+  bool keep_threads = false;
+  /// The length of the whole trace. If zero, the timeline counts operations instead.
+  std::int64_t microseconds = 0;
+};
+
+/// Uses device 0, whichever device was traced.
+Playback Play(const Script& script, const Subject& subject, const Options& options, const PlaySettings& settings);
+
+}  // namespace bench

@@ -1,0 +1,181 @@
+#include "stress/bench/replay/script.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <climits>
+#include <fstream>
+#include <map>
+#include <stdexcept>
+#include <tuple>
+#include <unordered_map>
+#include <utility>
+
+#include "stress/bench/replay/trace_reader.hpp"
+
+namespace bench {
+namespace {
+
+constexpr std::uint64_t kLegacyStream = 1;
+constexpr std::uint64_t kPerThreadStream = 2;
+constexpr std::uint64_t kLargestSize = std::uint64_t{1} << 48U;
+
+class ScriptWriter;
+
+struct LiveBlock {
+  ScriptWriter* writer = nullptr;
+  std::size_t line = 0;
+  Operation allocation;
+};
+
+class ScriptWriter {
+ public:
+  ScriptWriter(const Row& first, const std::filesystem::path& file) : output_(file, std::ios::binary) {
+    script_.memory = first.pinned ? Memory::kPinned : Memory::kDevice;
+    script_.device = first.device;
+    script_.file = file;
+  }
+
+  Operation Allocate(const Row& row) {
+    if (spare_slots_.empty()) spare_slots_.push_back(static_cast<std::uint32_t>(script_.slots++));
+    const std::uint32_t slot = spare_slots_.back();
+    spare_slots_.pop_back();
+    script_.largest_request = std::max(script_.largest_request, row.bytes);
+    return Write(row, {row.microseconds, row.bytes, slot});
+  }
+
+  void Free(const Row& row, Operation allocation) {
+    spare_slots_.push_back(allocation.slot);
+    script_.stream_ends[allocation.stream] = script_.operations;
+    allocation.microseconds = row.microseconds;
+    allocation.frees = 1;
+    Write(row, allocation);
+  }
+
+  void NeverFree(const Operation& allocation) { script_.stream_ends[allocation.stream] = UINT64_MAX; }
+
+  Script Finish() {
+    output_.close();
+    if (!output_) throw std::runtime_error("cannot write " + script_.file.string() + "; is TMPDIR full?");
+    return script_;
+  }
+
+ private:
+  Operation Write(const Row& row, Operation operation) {
+    // One handle names a stream for each device if it is the legacy one, and for each thread too if it is per-thread.
+    const std::uint64_t handle = std::max(row.stream, kLegacyStream);
+    const bool by_device = handle <= kPerThreadStream && script_.memory == Memory::kPinned;
+    operation.stream = Use(streams_, {handle, by_device ? row.device : 0, handle == kPerThreadStream ? row.thread : 0},
+                           script_.stream_ends);
+    operation.thread = Use(threads_, row.thread, script_.thread_ends);
+    if (std::exchange(last_thread_, operation.thread) != operation.thread) ++script_.changes_of_thread;
+    output_.write(reinterpret_cast<const char*>(&operation), sizeof operation);
+    ++script_.operations;
+    return operation;
+  }
+
+  template <typename Numbers>
+  std::uint32_t Use(Numbers& numbers, const typename Numbers::key_type& key, std::vector<std::uint64_t>& ends) const {
+    const std::uint32_t number = numbers.try_emplace(key, static_cast<std::uint32_t>(numbers.size())).first->second;
+    ends.resize(numbers.size());
+    ends[number] = script_.operations;
+    return number;
+  }
+
+  Script script_;
+  std::ofstream output_;
+  std::vector<std::uint32_t> spare_slots_;
+  std::map<std::tuple<std::uint64_t, int, std::uint64_t>, std::uint32_t> streams_;
+  std::unordered_map<std::uint64_t, std::uint32_t> threads_;
+  std::uint32_t last_thread_ = 0;
+};
+
+class TraceCompiler {
+ public:
+  TraceCompiler(std::filesystem::path folder, Notes& notes) : folder_(std::move(folder)), notes_(notes) {}
+
+  void Add(const Row& row, std::size_t line) {
+    if (row.action == Row::Action::kFailure) return notes_.Add("a failed allocation, which is not replayed", line);
+    if (row.pointer == 0 && (row.bytes == 0 || row.action == Row::Action::kFree)) return;  // RMM's empty blocks.
+    if (row.action == Row::Action::kFree) return Free(row, line);
+    Allocate(row, line);
+  }
+
+  std::vector<Script> Finish() {
+    for (const auto& [pointer, block] : live_) block.writer->NeverFree(block.allocation);
+    std::vector<Script> scripts;
+    scripts.reserve(writers_.size());
+    for (auto& [order, writer] : writers_) scripts.push_back(writer.Finish());
+    return scripts;
+  }
+
+ private:
+  void Allocate(const Row& row, std::size_t line) {
+    if (row.pointer == 0 || row.bytes > kLargestSize) {
+      throw std::runtime_error(
+          fmt::format("line {}: no allocation of {} bytes at {:#x} can have succeeded", line, row.bytes, row.pointer));
+    }
+    const auto [entry, added] = live_.try_emplace(row.pointer);
+    if (!added) {
+      throw std::runtime_error(
+          fmt::format("line {}: {:#x} is allocated again, but has been live since line {}: a row is missing or "
+                      "repeated, or the rows were sorted",
+                      line, row.pointer, entry->second.line));
+    }
+    const int order = row.pinned ? INT_MAX : row.device;
+    auto writer = writers_.find(order);
+    if (writer == writers_.end()) writer = writers_.try_emplace(order, row, folder_ / std::to_string(order)).first;
+    entry->second = {&writer->second, line, writer->second.Allocate(row)};
+  }
+
+  void Free(const Row& row, std::size_t line) {
+    const auto entry = live_.find(row.pointer);
+    if (entry == live_.end()) return notes_.Add("a free of a block that is not live, which is left out", line);
+    const LiveBlock& block = entry->second;
+    if (row.bytes != block.allocation.bytes) notes_.Add("a free whose size differs; the allocation's is used", line);
+    block.writer->Free(row, block.allocation);
+    live_.erase(entry);
+  }
+
+  const std::filesystem::path folder_;
+  Notes& notes_;
+  std::map<int, ScriptWriter> writers_;
+  std::unordered_map<std::uint64_t, LiveBlock> live_;  // By address, which no two kinds of memory share.
+};
+
+}  // namespace
+
+std::string Script::Title() const {
+  if (memory == Memory::kPinned) return "Pinned memory";
+  return device < 0 ? "Unknown device" : fmt::format("Device {}", device);
+}
+
+void Script::Read(const std::function<void(const std::vector<Operation>&)>& visit) const {
+  constexpr std::uint64_t kBatchSize = 4096;
+  std::ifstream input(file, std::ios::binary);
+  std::vector<Operation> batch;
+  for (std::uint64_t left = operations; left > 0; left -= batch.size()) {
+    batch.resize(std::min(left, kBatchSize));
+    input.read(reinterpret_cast<char*>(batch.data()), static_cast<std::streamsize>(batch.size() * sizeof(Operation)));
+    if (!input) throw std::runtime_error("cannot read " + file.string());
+    visit(batch);
+  }
+}
+
+Trace CompileTrace(std::istream& input, const std::filesystem::path& folder) {
+  Notes notes;
+  TraceReader reader(input, notes);
+  TraceCompiler compiler(folder, notes);
+  Trace trace;
+  while (const std::optional<Row> row = reader.Next()) {
+    compiler.Add(*row, reader.Line());
+    ++trace.rows;
+    trace.microseconds = row->microseconds;
+  }
+  trace.scripts = compiler.Finish();
+  trace.notes = notes.Texts();
+  if (trace.scripts.empty()) throw std::runtime_error("the trace holds no allocation");
+  return trace;
+}
+
+}  // namespace bench

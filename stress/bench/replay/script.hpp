@@ -1,0 +1,54 @@
+// A trace, checked and kept on disk in a form that is quick to play many times.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <istream>
+#include <string>
+#include <vector>
+
+#include "stress/bench/subject.hpp"
+
+namespace bench {
+
+/// Slots, streams and threads are numbered from zero. A slot holds one live block at a time.
+struct Operation {
+  std::int64_t microseconds = 0;
+  std::uint64_t bytes = 0;
+  std::uint32_t slot = 0;
+  std::uint32_t stream = 0;
+  std::uint32_t thread = 0;
+  std::uint32_t frees = 0;  // Not a bool, so that no padding is written.
+};
+
+/// The operations on one device's memory, or on all pinned memory.
+struct Script {
+  Memory memory = Memory::kDevice;
+  int device = 0;
+  std::filesystem::path file;
+  std::uint64_t operations = 0;
+  std::uint64_t changes_of_thread = 0;
+  std::uint64_t largest_request = 0;
+  std::size_t slots = 0;
+  // The number of the last operation that needs each.
+  std::vector<std::uint64_t> stream_ends;
+  std::vector<std::uint64_t> thread_ends;
+
+  [[nodiscard]] std::string Title() const;
+  /// Gives the operations in order, a batch at a time.
+  void Read(const std::function<void(const std::vector<Operation>&)>& visit) const;
+};
+
+struct Trace {
+  std::uint64_t rows = 0;
+  std::int64_t microseconds = 0;
+  std::vector<Script> scripts;  // By device, then pinned.
+  std::vector<std::string> notes;
+};
+
+/// Writes the scripts' files into `folder`. Throws std::runtime_error.
+Trace CompileTrace(std::istream& input, const std::filesystem::path& folder);
+
+}  // namespace bench
