@@ -113,11 +113,15 @@ class AllocatorBase {
   /// many streams; a capturing one gives cudaErrorStreamCaptureUnsupported.
   cudaError_t AttachStream(cudaStream_t stream) noexcept {
     if (stream == nullptr || problem_ != nullptr) return cudaErrorInvalidValue;
-    return Run([this, stream] { return pool_->GetStreams().Attach(stream); });
+    return Run([this, stream] {
+      pool_->GetJanitor().OnAttach();
+      return pool_->GetStreams().Attach(stream);
+    });
   }
 
   /// Ends the promise, without waiting. The stream may then be destroyed, even with blocks still live, and even if
-  /// this call fails. cudaErrorInvalidValue if it is not attached.
+  /// this call fails; only a block that was given this stream during a capture still needs it at its free.
+  /// cudaErrorInvalidValue if it is not attached.
   cudaError_t DetachStream(cudaStream_t stream) noexcept {
     return Run([this, stream] { return pool_->GetStreams().Detach(stream); });
   }

@@ -44,7 +44,8 @@ class Arena {
   DriverAccount& Account() { return account_; }
   SharedList& Shared() { return shared_; }
   ReleaseQueue& ToRelease() { return to_release_; }
-  // Held through a whole flush, so that an allocation that is out of memory waits for what others are releasing.
+  // Held while freed blocks are in no list on their way out, so that an allocation that is out of memory can wait
+  // for them. It comes before every other lock.
   std::mutex& FlushMutex() { return flush_mutex_; }
 
   // --- Lists. They are recycled but never removed, so walking them needs no lock.
@@ -52,6 +53,7 @@ class Arena {
   [[nodiscard]] FreeList* FirstList() const { return first_list_.load(); }
 
   FreeList& UnboundList() {
+    CountTowardsSweep();
     const std::scoped_lock lock(lists_mutex_);
     if (!unbound_.empty()) {
       FreeList* list = unbound_.back();
@@ -70,12 +72,13 @@ class Arena {
     unbound_.push_back(&list);
   }
 
-  // Every new stream starts with a miss. Sweeping after a number of them that is well below the number of lists keeps
-  // both that number and the cost per miss bounded.
-  bool CountMissAndCheckSweepDue() {
+  // Misses and new lists both bring a sweep nearer. Sweeping after a number of them that is well below the number of
+  // lists keeps both that number and the cost per miss bounded.
+  void CountTowardsSweep() { ++since_sweep_; }
+
+  bool TakeSweepTurn() {
     constexpr std::size_t kLeastInterval = 32;
-    if (++misses_since_sweep_ < std::max(kLeastInterval, list_count_.load() / 4)) return false;
-    return misses_since_sweep_.exchange(0) != 0;
+    return since_sweep_.load() >= std::max(kLeastInterval, list_count_.load() / 4) && since_sweep_.exchange(0) != 0;
   }
 
   // --- Finding blocks across lists.
@@ -173,7 +176,7 @@ class Arena {
   SharedList shared_{shelving_};
   ReleaseQueue to_release_;
   std::mutex flush_mutex_;
-  std::atomic<std::size_t> misses_since_sweep_{0};
+  std::atomic<std::size_t> since_sweep_{0};
 
   std::mutex lists_mutex_;
   std::deque<FreeList> lists_;              // Guarded by lists_mutex_.

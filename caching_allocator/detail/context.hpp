@@ -105,11 +105,11 @@ class Context {
 
   // Only for the allocator's destructor, so no event is ever destroyed while another thread could hold it.
   void DestroyEvents() {
-    if (!Succeeded(Verify()) || IsDead()) return;
+    if (!Insist([this] { return Verify(); }) || IsDead()) return;
     for (const Mark& mark : marks_) {
       if (mark.event != nullptr) Insist([&mark] { return cudaEventDestroy(mark.event); });
     }
-    if (scratch_.load() != nullptr) Succeeded(Drain());
+    if (scratch_.load() != nullptr) Insist([this] { return Drain(); });
   }
 
  private:

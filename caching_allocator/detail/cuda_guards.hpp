@@ -15,13 +15,20 @@ inline bool Succeeded(cudaError_t error) {
 
 inline cudaError_t FirstError(cudaError_t first, cudaError_t second) { return first != cudaSuccess ? first : second; }
 
-// Giving up on restoring thread state would corrupt the caller's next calls, so a passing failure is tried again.
+// For calls whose failure would leak, or leave the thread in the wrong state: a passing failure is tried again.
 template <typename Call>
-void Insist(Call call) {
-  constexpr int kAttempts = 8;
-  for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    if (Succeeded(call())) return;
+cudaError_t Persist(Call call) {
+  constexpr int kRetries = 7;
+  for (int retry = 0; retry < kRetries; ++retry) {
+    if (Succeeded(call())) return cudaSuccess;
   }
+  return call();
+}
+
+// As Persist, where there is nobody to report to.
+template <typename Call>
+bool Insist(Call call) {
+  return Succeeded(Persist(call));
 }
 
 // These handles name a different stream on each device, and cudaStreamPerThread also on each thread.
@@ -63,13 +70,16 @@ cudaError_t SparingCaptures(Call call) {
 
 // Must precede any other call on a stream: even asking a capturing stream's id invalidates its capture.
 // The legacy stream is just as untouchable while a blocking stream captures.
+// Without an answer a free could not tie its block to the graph, so we persist.
 inline cudaError_t IsCapturing(cudaStream_t stream, bool& capturing) {
-  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-  const cudaError_t error = cudaStreamIsCapturing(stream, &status);
-  capturing = error == cudaErrorStreamCaptureImplicit || status != cudaStreamCaptureStatusNone;
-  if (error != cudaErrorStreamCaptureImplicit) return error;
-  (void)cudaGetLastError();
-  return cudaSuccess;
+  return Persist([&] {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    const cudaError_t error = cudaStreamIsCapturing(stream, &status);
+    capturing = error == cudaErrorStreamCaptureImplicit || status != cudaStreamCaptureStatusNone;
+    if (error != cudaErrorStreamCaptureImplicit) return error;
+    (void)cudaGetLastError();
+    return cudaSuccess;
+  });
 }
 
 }  // namespace caching_allocator::detail

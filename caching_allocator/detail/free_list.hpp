@@ -211,6 +211,7 @@ class alignas(kCacheLine) FreeList {
     const std::scoped_lock lock(mutex_);
     if (!IsUnused() || !shelf_.IsEmpty()) return 0;
     shelf_.ReturnUnusedLease();
+    shelf_.ForgetRobberies();
     timeline_.Drop(at_detach_);
     timeline_.Unbind();
     context_.store(nullptr);

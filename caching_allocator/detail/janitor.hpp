@@ -20,8 +20,12 @@ class Janitor {
   bool MakeRoom(Arena& arena, std::size_t bytes, bool evict) {
     if (bytes > arena.Cap().Limit()) return false;
     arena.RecallLeases();
-    const std::size_t keep = arena.Cap().Limit() - std::min(bytes, arena.Cap().Limit());
-    if (evict) Succeeded(ReleaseOldest(arena, Excess(arena, keep)));
+    if (evict && !arena.Cap().HasRoomFor(bytes)) {
+      const std::scoped_lock lock(arena.FlushMutex());
+      const std::size_t cap = arena.Cap().Limit();
+      arena.RecallLeases();
+      Succeeded(ReleaseOldest(arena, Excess(arena, cap - std::min(bytes, cap))));
+    }
     return arena.Cap().HasRoomFor(bytes);
   }
 
@@ -39,28 +43,24 @@ class Janitor {
 
   // Leases cannot grow while they exceed the cap, so the loop ends however busy other threads are.
   cudaError_t EnforceCap(Arena& arena) {
+    arena.RecallLeases();  // Takes each list's mutex, and so waits out any lease being granted under the old cap.
     cudaError_t error = cudaSuccess;
     while (!arena.Cap().HasRoomFor(0)) error = FirstError(error, Trim(arena, arena.Cap().Limit()));
     return error;
   }
 
-  cudaError_t ReleaseOldest(Arena& arena, std::size_t bytes) {
-    cudaError_t error = cudaSuccess;
-    for (std::size_t released = 0; released < bytes;) {
-      Block* block = arena.TakeOldestPending();
-      if (block == nullptr) break;
-      released += block->bytes;
-      error = FirstError(error, driver_.Release(*block));
-    }
-    return error;
-  }
-
   // A little housekeeping, paid for by an allocation that its own list could not serve.
   void OnMiss(Arena& arena, const Context* vouched) {
-    constexpr std::size_t kMostReleases = 4;
-    const std::size_t queued = std::min(arena.ToRelease().Count(), kMostReleases);
-    if (queued != 0 && contexts_.VerifyAll(vouched)) Succeeded(ReleaseQueued(arena, queued, AreMarksFinished));
-    if (arena.CountMissAndCheckSweepDue()) ReclaimQuietLists(arena, vouched);
+    if (arena.ToRelease().IsLong()) ShortenReleaseQueue(arena, vouched);
+    arena.CountTowardsSweep();
+    if (arena.TakeSweepTurn()) arenas_.ForEach([&](Arena& each) { ReclaimQuietLists(each, vouched); });
+  }
+
+  // Attaching makes lists too, perhaps with no miss ever following.
+  void OnAttach() {
+    arenas_.ForEach([this](Arena& arena) {
+      if (arena.TakeSweepTurn()) ReclaimQuietLists(arena, nullptr);
+    });
   }
 
   // Brings the counters up to date after a device reset. Safety does not depend on it: every path checks for itself.
@@ -92,6 +92,24 @@ class Janitor {
     return std::max(arena.Cap().Taken(), keep_bytes) - keep_bytes;
   }
 
+  cudaError_t ReleaseOldest(Arena& arena, std::size_t bytes) {
+    cudaError_t error = cudaSuccess;
+    for (std::size_t released = 0; released < bytes;) {
+      Block* block = arena.TakeOldestPending();
+      if (block == nullptr) break;
+      released += block->bytes;
+      error = FirstError(error, driver_.Release(*block));
+    }
+    return error;
+  }
+
+  void ShortenReleaseQueue(Arena& arena, const Context* vouched) {
+    constexpr std::size_t kMostBlocks = 8;
+    const std::unique_lock lock(arena.FlushMutex(), std::try_to_lock);
+    if (!lock || !contexts_.VerifyAll(vouched)) return;
+    Succeeded(ReleaseQueued(arena, std::min(arena.ToRelease().Count(), kMostBlocks), AreMarksFinished));
+  }
+
   template <typename IsDue>
   cudaError_t ReleaseQueued(Arena& arena, std::size_t count, IsDue is_due) {
     cudaError_t error = cudaSuccess;
@@ -117,6 +135,8 @@ class Janitor {
 
   // Nobody tells us when a stream is destroyed, so a list that goes unused hands its blocks to the shared list.
   void ReclaimQuietLists(Arena& arena, const Context* vouched) {
+    const std::unique_lock lock(arena.FlushMutex(), std::try_to_lock);
+    if (!lock) return;
     for (FreeList* list = arena.FirstList(); list != nullptr; list = list->Next()) {
       if (!list->HasGoneQuiet()) continue;
       BlockQueue finished;

@@ -15,6 +15,13 @@ class ReleaseQueue {
   [[nodiscard]] std::size_t Count() const { return count_.load(); }
   [[nodiscard]] std::size_t Bytes() const { return bytes_.load(); }
 
+  // Releasing waits for the whole device, so an allocation takes that on only when there is a fair amount to gain.
+  [[nodiscard]] bool IsLong() const {
+    constexpr std::size_t kBlocks = 256;
+    constexpr std::size_t kBytes = std::size_t{32} << 20U;
+    return Count() >= kBlocks || Bytes() >= kBytes;
+  }
+
   void Push(Block& block) {
     const std::scoped_lock lock(mutex_);
     blocks_.PushBack(block);

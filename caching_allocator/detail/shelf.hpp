@@ -123,13 +123,21 @@ class Shelf {
     bins_[bin].last_robber = std::this_thread::get_id();
   }
 
-  // True once for every few blocks of the bin that other threads have taken.
+  // True once for every few blocks of the bin that other threads have taken, up to a limit: the blocks may be
+  // piling up on a stream that only frees.
   bool TakeRobberyCredit(std::size_t bin) {
     constexpr std::size_t kRobberiesPerCredit = 8;
+    constexpr std::size_t kMostCredits = 16;
     Bin& robbed = bins_[bin];
+    if (robbed.credits == kMostCredits) return false;
     if (robbed.robberies < kRobberiesPerCredit || robbed.last_robber == std::this_thread::get_id()) return false;
     robbed.robberies = 0;
+    ++robbed.credits;
     return true;
+  }
+
+  void ForgetRobberies() {
+    for (Bin& bin : bins_) bin.robberies = bin.credits = 0;
   }
 
   // Counts every cached byte as idle.
@@ -154,6 +162,7 @@ class Shelf {
     BlockQueue blocks;
     Usage usage;
     std::size_t robberies = 0;
+    std::size_t credits = 0;
     std::thread::id last_robber;
     std::atomic<bool> stocked{false};
   };

@@ -69,6 +69,8 @@ class Streams {
     const std::scoped_lock lock(attach_mutex_);
     FreeList* list = FindList(AttachedKey(handle));
     if (list == nullptr) return cudaErrorInvalidValue;
+    // Programs often end with a reset, inside the scope of their attachments.
+    Insist([list] { return list->GetContext()->Verify(); });
     bool still_attached = false;
     const cudaError_t error = list->Detach(still_attached);
     if (!still_attached) attached_.Erase(KeyOf(handle));

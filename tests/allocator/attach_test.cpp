@@ -81,6 +81,7 @@ TEST_CASE("After a detach the stream may be destroyed, with blocks cached and li
   gate.Open();
   REQUIRE_CUDA(cudaDeviceSynchronize());
   CHECK(cache.Offers(cached, 256, other));
+  REQUIRE_CUDA(cache->Trim(kMiB));
   CHECK(cache.Statistics().held_bytes == 0);
 }
 
@@ -88,7 +89,8 @@ TEST_CASE("Attachments nest, and the last detach brings back a record at each fr
   const Cache cache(Kind::kDevice);
   const Stream stream;
   std::vector<StreamAttachment> attachments;
-  for (int depth = 0; depth < 2; ++depth) attachments.emplace_back(*cache, stream);
+  attachments.emplace_back(*cache, stream);
+  attachments.emplace_back(*cache, stream);
   for (const int records : {0, 1}) {
     attachments.pop_back();
     Calls calls;

@@ -107,6 +107,26 @@ TEST_CASE("Out of memory, the cache is released and no error is left", "[limits]
   cache.Free(whole);
 }
 
+TEST_CASE("Out of memory, an allocation waits for what another thread is evicting", "[limits]") {
+  Options options = Capped(2048);
+  options.evict_oldest = true;
+  options.max_total_bytes = 2048 + 256;
+  const Cache cache(Kind::kPinned, options);
+  const Stream stream;
+  void* small = cache.Allocate(256, stream);
+  cache.Cycle(2048, stream);
+  void* block = nullptr;
+  std::future<cudaError_t> allocated;
+  const Calls calls(Calls::Once("cudaFreeHost", [&] {
+    allocated = std::async(std::launch::async, [&] { return cache.TryAllocate(&block, 1024, stream); });
+    // Only gives a wrong allocator the time to fail. A right one passes however long this takes.
+    allocated.wait_for(std::chrono::milliseconds(100));
+  }));
+  cache.Free(small);
+  REQUIRE_CUDA(allocated.get());
+  cache.Free(block);
+}
+
 TEST_CASE("The hard limit counts live blocks, and releases no more than it must", "[limits]") {
   Options options = CmsOptions();
   options.max_total_bytes = 4096;

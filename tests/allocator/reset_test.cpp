@@ -45,6 +45,15 @@ TEST_CASE("After a reset, a free, a flush or the destructor touches nothing dead
   CHECK(cudaGetLastError() == cudaSuccess);
 }
 
+TEST_CASE("A reset inside an attachment's scope is harmless", "[reset]") {
+  const Cache cache(EACH_KIND);
+  Stream stream;
+  REQUIRE_CUDA(cache->AttachStream(stream));
+  cache.Cycle(256, stream);
+  REQUIRE_CUDA(cudaDeviceReset());
+  REQUIRE_CUDA(cache->DetachStream(stream.Release()));
+}
+
 TEST_CASE("A pinned block dies with the device that allocated it, wherever it is cached", "[reset]") {
   test::SkipUnlessDevices(2);
   const Cache cache(Kind::kPinned);

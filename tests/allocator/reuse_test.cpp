@@ -186,7 +186,9 @@ TEST_CASE("A block whose record fails is not cached, and is released later", "[r
   const Cache cache(EACH_KIND);
   const Stream stream;
   const std::size_t before = DriverBlocks();
-  void* block = cache.Allocate(256, stream);
+  // A miss releases held blocks only when they add up.
+  const std::size_t bytes = GENERATE(std::size_t{256}, 32 * kMiB);
+  void* block = cache.Allocate(bytes, stream);
   {
     const Calls calls(Calls::Failing("cudaEventRecord", cudaErrorUnknown));
     CHECK(cache.TryFree(block) == cudaErrorUnknown);
@@ -194,9 +196,11 @@ TEST_CASE("A block whose record fails is not cached, and is released later", "[r
   CHECK(cudaGetLastError() == cudaErrorUnknown);
   CHECK(cache->cached_blocks.empty());
   CHECK(cache->live_blocks.empty());
-  CHECK(cache.Statistics().held_bytes == 256);
+  CHECK(cache.Statistics().held_bytes == bytes);
   cache.Cycle(512, stream);
-  CHECK(DriverBlocks() == before + 1);
+  CHECK(DriverBlocks() == before + (bytes == 256 ? 2 : 1));
+  REQUIRE_CUDA(cache->FreeAllCached());
+  CHECK(DriverBlocks() == before);
 }
 
 TEST_CASE("Cache hits go on while another thread is stuck in the driver", "[reuse]") {
@@ -246,6 +250,42 @@ TEST_CASE("A stream that other threads keep robbing gets small blocks of its own
     theirs.Synchronize();
   }
   CHECK(cache->cached_blocks.size() == (two_threads && bytes == kMiB ? 2 : 1));
+}
+
+TEST_CASE("Robbery does not make the cache grow for ever", "[reuse]") {
+  const Cache cache(Kind::kDevice);
+  const Stream sink;
+  const Stream victim;
+  const Stream robber;
+  cache.Cycle(512, sink);  // The newest list is robbed first.
+  for (int round = 0; round < 400; ++round) {
+    cache.Cycle(256, victim);
+    victim.Synchronize();
+    REQUIRE_CUDA(OnAnotherThread([&] {
+      void* block = nullptr;
+      const cudaError_t error = cache.TryAllocate(&block, 256, robber);
+      return error != cudaSuccess ? error : cache->FreeAsync(block, sink);
+    }));
+    sink.Synchronize();
+  }
+  CHECK(cache->cached_blocks.size() <= 18);
+}
+
+TEST_CASE("Streams that are only recorded on, or only attached, leave no events behind", "[reuse]") {
+  const Cache cache(EACH_KIND);
+  const bool attach = GENERATE(false, true);
+  const Stream owner;
+  const std::size_t events_before = harness::OutstandingResources().events;
+  for (int round = 0; round < 200; ++round) {
+    const std::array<Stream, 5> streams;
+    void* block = attach ? nullptr : cache.Allocate(256, owner);
+    for (const Stream& stream : streams) {
+      REQUIRE_CUDA(attach ? caching_allocator::StreamAttachment(*cache, stream).Status()
+                          : cache->RecordStream(block, stream));
+    }
+    cache.Free(block);
+  }
+  CHECK(harness::OutstandingResources().events - events_before < 200);
 }
 
 TEST_CASE("Short-lived streams leave neither blocks nor events behind", "[reuse]") {
