@@ -11,7 +11,8 @@
 
 namespace harness {
 
-/// Holds back all later work of a stream until it is opened or destroyed. Other streams go on.
+/// Holds back all later work of a stream until it is opened or destroyed. Other streams go on, unless they
+/// share its hardware queue, of which a context has CUDA_DEVICE_MAX_CONNECTIONS.
 class Gate {
  public:
   explicit Gate(cudaStream_t stream);

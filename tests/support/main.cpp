@@ -3,6 +3,7 @@
 #include <catch2/reporters/catch_reporter_event_listener.hpp>
 #include <catch2/reporters/catch_reporter_registrars.hpp>
 #include <cstdint>
+#include <cstdlib>
 #include <iostream>
 #include <map>
 #include <string>
@@ -82,6 +83,8 @@ int StartTestRuntime(const std::string& name) {
     std::cerr << "--runtime must be simulated, cuda or contexts, not '" << name << "'\n";
     return kBadUsageStatus;
   }
+  // Streams that share a hardware queue wait for each other's gates. More queues make each context slower to start.
+  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "16", /*replace=*/0);
   try {
     harness::StartRuntime(config->second);
     return 0;

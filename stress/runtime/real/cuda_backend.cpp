@@ -21,8 +21,6 @@ cudaError_t NewerError(cudaError_t runtime, cudaError_t layer) { return runtime 
 }  // namespace
 
 GpuSurvey SurveyGpus() {
-  // Streams that share a hardware queue wait for each other's gates, and by default there are only eight queues.
-  setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", /*replace=*/0);
   // Covers kernels that PreloadKernels does not know: the program's and the driver's.
   setenv("CUDA_MODULE_LOADING", "EAGER", /*replace=*/0);
 
