@@ -1,0 +1,157 @@
+// Which streams have read or written a block, so that the next access can follow those that it conflicts with.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+#include <mutex>
+#include <vector>
+
+#include "../../detail/cuda_guards.hpp"
+#include "../errors.hpp"
+#include "event.hpp"
+#include "stream_ref.hpp"
+
+namespace caching_allocator::detail::buffers {
+
+enum class Access : std::uint8_t { kRead, kWrite };
+
+inline bool Conflict(Access first, Access second) { return first == Access::kWrite || second == Access::kWrite; }
+
+// The caller queues its work after it has been given the pointer, so an access stays open, with no event, until a
+// conflicting one needs to know its end. A block that only one stream uses never costs an event.
+//
+// Reads may come from many threads at once. A write comes alone, except between CloseAll and the end of a parallel
+// loop.
+class History {
+ public:
+  [[nodiscard]] bool IsEmpty() {
+    const std::scoped_lock lock(mutex_);
+    return entries_.empty();
+  }
+
+  // Notes an access without ordering it.
+  void Open(const StreamRef& stream, Access access) {
+    const std::scoped_lock lock(mutex_);
+    EntryFor(stream, access).open = true;
+  }
+
+  // Makes the calling thread's `stream` wait for the conflicting accesses, and opens one.
+  void Begin(const StreamRef& stream, Access access) {
+    const std::scoped_lock lock(mutex_);
+    Entry& own = EntryFor(stream, access);
+    for (Entry& other : entries_) {
+      if (other.stream == stream || !Conflict(access, other.access)) continue;
+      Close(other);
+      Follow(other, stream);
+    }
+    if (access == Access::kWrite) ForgetAll();  // Whoever follows this write follows them too.
+    own.open = true;
+  }
+
+  // Follows only what CloseAll closed. Other threads may have yet to queue the work of the accesses opened since.
+  void BeginInParallel(const StreamRef& stream, Access access) {
+    const std::scoped_lock lock(mutex_);
+    Entry& own = EntryFor(stream, access);
+    for (const Entry& other : entries_) {
+      if (Conflict(access, other.access)) Follow(other, stream);
+    }
+    own.open = true;
+  }
+
+  // Closes an access at once, so that nobody waits for the stream's later work. On failure it stays open.
+  void End(const StreamRef& stream, Access access) {
+    const std::scoped_lock lock(mutex_);
+    Entry& own = EntryFor(stream, access);
+    own.open = true;
+    Succeeded(TryClose(own));
+  }
+
+  void CloseAll() {
+    const std::scoped_lock lock(mutex_);
+    for (Entry& entry : entries_) Close(entry);
+  }
+
+  [[nodiscard]] bool HostWouldBlock(Access access) {
+    const std::scoped_lock lock(mutex_);
+    for (Entry& entry : entries_) {
+      if (!Conflict(access, entry.access)) continue;
+      Close(entry);
+      if (!entry.pending) continue;
+      const cudaError_t error = SparingCaptures([&entry] { return cudaEventQuery(entry.event.Get()); });
+      if (error == cudaErrorNotReady) return true;
+      Check(error, "query a buffer's copy");
+      entry.pending = false;
+    }
+    return false;
+  }
+
+  // Waits without the mutex, so other readers can still query and copy. They start no access that we conflict with.
+  void WaitOnHost(Access access) {
+    while (const cudaEvent_t event = FindPending(access)) {
+      Check(SparingCaptures([event] { return cudaEventSynchronize(event); }), "wait for a buffer's copy");
+      NoteFinished(event);
+    }
+  }
+
+  void AbandonEvents() {
+    const std::scoped_lock lock(mutex_);
+    for (Entry& entry : entries_) entry.event.Release();
+  }
+
+ private:
+  struct Entry {
+    StreamRef stream;
+    Access access = Access::kRead;
+    bool open = false;     // The stream may have work on the block that the event does not cover.
+    bool pending = false;  // The event is recorded, and still matters.
+    Event event;
+  };
+
+  static cudaError_t TryClose(Entry& entry) {
+    if (!entry.open) return cudaSuccess;
+    if (const cudaError_t error = entry.event.Record(entry.stream); error != cudaSuccess) return error;
+    entry.open = false;
+    entry.pending = true;
+    return cudaSuccess;
+  }
+
+  static void Close(Entry& entry) { Check(TryClose(entry), "record an event on a stream that used a buffer"); }
+
+  static void Follow(const Entry& entry, const StreamRef& waiter) {
+    if (entry.pending) Check(cudaStreamWaitEvent(waiter.handle, entry.event.Get(), 0), "make a stream wait");
+  }
+
+  Entry& EntryFor(const StreamRef& stream, Access access) {
+    for (Entry& entry : entries_) {
+      if (entry.stream == stream && entry.access == access) return entry;
+    }
+    return entries_.emplace_back(Entry{stream, access, false, false, {}});
+  }
+
+  void ForgetAll() {
+    for (Entry& entry : entries_) entry.open = entry.pending = false;
+  }
+
+  cudaEvent_t FindPending(Access access) {
+    const std::scoped_lock lock(mutex_);
+    for (Entry& entry : entries_) {
+      if (!Conflict(access, entry.access)) continue;
+      Close(entry);
+      if (entry.pending) return entry.event.Get();
+    }
+    return nullptr;
+  }
+
+  void NoteFinished(cudaEvent_t event) {
+    const std::scoped_lock lock(mutex_);
+    for (Entry& entry : entries_) {
+      if (entry.event.Get() == event) entry.pending = false;
+    }
+  }
+
+  std::mutex mutex_;
+  std::vector<Entry> entries_;  // Guarded by mutex_. At most two for each stream.
+};
+
+}  // namespace caching_allocator::detail::buffers
