@@ -69,7 +69,7 @@ void ReadNumbers(const Flags& flags, Options& options) {
 std::vector<const Scenario*> ChooseScenarios(const std::vector<std::string>& names, const subjects::Subject& subject) {
   std::vector<const Scenario*> chosen;
   for (const Scenario& scenario : AllScenarios()) {
-    if (names.empty() && scenario.AppliesTo(subject)) chosen.push_back(&scenario);
+    if (names.empty() && !scenario.only_when_named && scenario.AppliesTo(subject)) chosen.push_back(&scenario);
   }
   for (const std::string& name : names) {
     const Scenario& scenario = FindNamed("--scenario", name, AllScenarios(), [](const auto& it) { return it.name; });

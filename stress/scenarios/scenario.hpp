@@ -30,6 +30,7 @@ struct Scenario {
   Needs needs;
   std::unique_ptr<Workload> (*make)();
   bool crosses_devices = false;  // A trial on several devices counts only if a block moved between two.
+  bool only_when_named = false;  // Too heavy for a run without --scenario.
 
   [[nodiscard]] bool AppliesTo(const subjects::Subject& subject) const {
     return needs == Needs::kDeviceMemory || (needs == Needs::kPinnedMemory ? subject.has_pinned : subject.extended);
@@ -50,7 +51,11 @@ std::unique_ptr<Workload> Make() {
   X(PressureScenario)        \
   X(PixelScenario)           \
   X(RecordStreamScenario)    \
-  X(PinnedAsyncScenario)
+  X(PinnedAsyncScenario)     \
+  X(StagingScenario)         \
+  X(TypedBuffersScenario)    \
+  X(SharedBuffersScenario)   \
+  X(LargeScenario)
 // clang-format on
 
 #define STRESS_DECLARE(function) Scenario function();
