@@ -1,0 +1,35 @@
+// One pair of allocators for the whole process.
+#pragma once
+
+#include "device_allocator.hpp"
+#include "host_allocator.hpp"
+#include "options.hpp"
+
+namespace caching_allocator {
+
+/// CMS's settings: bins of 256 B to 1 GiB that double, and a cap of 80% of device memory. CMS takes that share of the
+/// memory that is free at start-up. This takes it of the total, so that no GPU is touched before it is used.
+inline Options CmsOptions() {
+  Options options;
+  options.bin_growth = 2;
+  options.min_bin = 8;
+  options.max_bin = 30;
+  options.max_cached_bytes = kNoLimit;
+  options.max_cached_fraction = 0.8;
+  return options;
+}
+
+// Each is made at first use, with no CUDA call, and never destroyed: static objects may free their blocks in any order.
+// Default visibility lets the dynamic linker give all shared libraries one instance, even under -fvisibility=hidden.
+
+__attribute__((visibility("default"))) inline CachingDeviceAllocator& DefaultDeviceAllocator() {
+  static auto* const allocator = new CachingDeviceAllocator(CmsOptions());
+  return *allocator;
+}
+
+__attribute__((visibility("default"))) inline CachingHostAllocator& DefaultHostAllocator() {
+  static auto* const allocator = new CachingHostAllocator(CmsOptions());
+  return *allocator;
+}
+
+}  // namespace caching_allocator
