@@ -62,6 +62,20 @@ std::optional<std::uint64_t> Grouped(std::string_view text) {
   return std::nullopt;
 }
 
+/// Reads "1.024E+03", but not "1.02E+03", which has lost a digit.
+std::optional<std::uint64_t> Scientific(std::string_view text) {
+  const std::size_t mark = text.find_first_of("eE");
+  if (mark == std::string_view::npos || mark < 2 || (text[1] != '.' && text[1] != ',')) return std::nullopt;
+  std::string_view exponent = text.substr(mark + 1);
+  DropPrefix(exponent, "+");
+  const std::string_view fraction = text.substr(2, mark - 2);
+  const std::optional<std::uint64_t> places = Whole(exponent);
+  if (!places || *places > fraction.size() || fraction.find_first_not_of('0', *places) != std::string_view::npos) {
+    return std::nullopt;
+  }
+  return Whole(text[0] + std::string(fraction.substr(0, *places)));
+}
+
 [[noreturn]] void Refuse(std::string_view column, std::string_view cell, std::string_view cause) {
   if (cell.empty()) throw BadLine(fmt::format("{} is empty", column));
   const bool rounded = cell.find("E+") != std::string_view::npos || cell.find("e+") != std::string_view::npos;
@@ -119,6 +133,7 @@ std::string Quoted(std::string_view cell) {
 
 std::uint64_t ParseCount(std::string_view column, std::string_view cell, char delimiter) {
   if (const auto plain = Whole(cell)) return *plain;
+  if (const auto exact = Scientific(cell)) return *exact;
   const std::optional<std::uint64_t> grouped = Grouped(cell);
   std::optional<std::uint64_t> decimal;
   if (const std::size_t mark = cell.find_last_not_of('0'); mark != std::string_view::npos) {

@@ -48,7 +48,7 @@ std::optional<Row> TraceReader::Next() try {
 } catch (const BadLine& error) {
   if (!lines_.Unfinished() || delimiter_ == 0)
     throw std::runtime_error(fmt::format("line {}: {}", Line(), error.what()));
-  notes_.Add("the trace was cut off here, and this row is left out", Line());
+  notes_.Add("the trace was cut off here, and this row is left out", Line(), error.what());
   return std::nullopt;
 }
 
@@ -88,7 +88,7 @@ bool TraceReader::ReadHeader() {
 }
 
 std::optional<Row> TraceReader::ReadLine(std::string_view line) {
-  if (line.substr(0, 1) == "#") return std::nullopt;
+  if (line.substr(0, 2) == "# ") return std::nullopt;  // Not "#" alone, which begins a spreadsheet's errors.
   SplitRecord(line);
   const auto is_filled = [](std::string_view cell) { return !cell.empty() && cell != "\x1a"; };
   const auto filled = std::count_if(cells_.begin(), cells_.end(), is_filled);

@@ -1,0 +1,73 @@
+#!/usr/bin/env bash
+# Usage: commands_test.sh ALLOCATOR_BENCH
+# Runs each command on the simulator, with good input and bad.
+set -euo pipefail
+
+bench=$(readlink -f "$1")
+samples=$(dirname "$(readlink -f "$0")")/samples
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+
+fail() {
+  echo "FAILED: $*" >&2
+  cat out err >&2
+  exit 1
+}
+run() { "$bench" "$@" >out 2>err || fail "$*"; }
+shows() { grep -Eq -- "$1" "${2:-out}" || fail "${2:-out} lacks: $1"; }
+refuses() {
+  local message=$1 status=0
+  shift
+  "$bench" "$@" >out 2>err || status=$?
+  [[ $status == 2 ]] || fail "status $status from: $*"
+  shows "$message" err
+}
+
+run --list
+shows 'hardened-attached'
+
+run --runtime simulated --threads 2 --seconds 0.001 --repeats 2 --json all.json --svg all.svg
+for workload in pairs steps pixel cross-thread shared-stream; do
+  shows "^$workload +device +2 +[0-9]"
+  shows "$workload, device" all.svg
+done
+shows '^  cub +90.6 MB'
+shows '^  hardened-fine +66.0 MB'
+shows '"format_version": 1' all.json
+run chart all.json --svg again.svg
+cmp all.svg again.svg
+run chart all.json --workload steps --memory pinned --svg one.svg
+[[ $(grep -c '<g ' one.svg) == 1 ]] || fail "one panel was asked for"
+
+run --runtime simulated --workload pairs --memory device --allocator cub --threads 1 --budget 0.1
+shows '^  cub .* 5 '
+
+run --runtime simulated --workload scaling --live-blocks 1000 --short-lived 50 --seconds 0.001 --repeats 1
+shows '^  hardened +1000 +[0-9.]+ +[0-9.]+ +[1-9][0-9]+'
+shows '^  cub +50 +[0-9.]+ +1.05 MB'
+
+refuses 'must be from 1 to 1024' --threads 0
+refuses 'must be from 0.001' --seconds nan
+refuses 'not in' --workload pears
+refuses 'needs the cuda runtime' --runtime simulated --allocator malloc-async
+refuses 'no case has' --runtime simulated --allocator cub --memory pinned
+refuses 'cannot write' --runtime simulated --json missing/report.json
+refuses 'not a report' chart "$samples/rmm.csv"
+
+run replay - --html page.html <"$samples/trace-v1.csv"
+shows '^Device 0: .* peak requested 18951104 bytes'
+shows 'device_options.fine_classes = true;'
+shows 'line 7: a failed allocation' err
+shows '<h2>Pinned memory</h2>' page.html
+run replay "$samples/rmm.csv" --allocator driver,cub --bins 4,5,9 --bins 2,8,20,cap=1K
+shows '^  cub +2,8,20,cap=1K'
+shows '^  driver +1.50 MB'
+
+cp "$samples/rmm.csv" kept.csv
+refuses 'would be overwritten' replay kept.csv --html ./kept.csv
+cmp kept.csv "$samples/rmm.csv"
+refuses 'missing.csv: No such file' replay missing.csv
+refuses 'bin_growth must be at least 2' replay kept.csv --bins 1,2,3
+refuses "'coarse' is not fine" replay kept.csv --bins 2,8,30,coarse
+refuses 'no allocator chosen' replay kept.csv --allocator cub --bins 2,8,30,fine

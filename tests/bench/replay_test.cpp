@@ -1,0 +1,152 @@
+#include <fmt/format.h>
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <sstream>
+#include <thread>
+
+#include "stress/bench/replay/bins.hpp"
+#include "stress/bench/replay/comparison.hpp"
+#include "stress/driver/files.hpp"
+#include "stress/runtime/runtime.hpp"
+
+namespace bench {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+/// Builds a trace, with a second to each row.
+class TraceText {
+ public:
+  TraceText& Add(const char* action, int pointer, std::size_t bytes, int thread = 1, int stream = 0x10) {
+    text_ += fmt::format("{},00:{:02}:{:02},{},{:#x},{},{:#x}\n", thread, rows_ / 60, rows_ % 60, action, pointer,
+                         bytes, stream);
+    ++rows_;
+    return *this;
+  }
+  TraceText& Pair(std::size_t bytes, int thread = 1, int stream = 0x10) {
+    return Add("allocate", 1, bytes, thread, stream).Add("free", 1, bytes, thread, stream);
+  }
+  [[nodiscard]] Trace Compile() const {
+    std::istringstream input(text_);
+    return CompileTrace(input, folder_.path());
+  }
+
+ private:
+  stress::TemporaryFolder folder_;
+  std::string text_ = "Thread,Time,Action,Pointer,Size,Stream\n";
+  int rows_ = 0;
+};
+
+Playback PlayOne(const Trace& trace, const std::string& subject, const std::string& bins, bool keep_threads = false) {
+  return Compare(trace, {{subject}, {ParseBins(bins)}, keep_threads}).sections.at(0).playbacks.at(0);
+}
+
+TEST_CASE("A playback counts peaks, waste and hits", "[replay]") {
+  TraceText text;
+  text.Add("allocate", 1, 768).Add("allocate", 2, 3072).Add("free", 1, 768).Add("free", 2, 3072).Pair(768).Pair(384);
+  const Playback playback = PlayOne(text.Compile(), GENERATE(kHardened, kCub), "2,8,30", GENERATE(false, true));
+  CHECK(playback.peak.requested == 768 + 3072);
+  CHECK(playback.peak.live == 1024 + 4096);
+  CHECK(playback.peak.held == 1024 + 4096 + 512);
+  CHECK(playback.total.Waste() == 0.25);
+  CHECK(playback.total.HitRate() == 0.25);
+  CHECK(playback.classes.at(1024).HitRate() == 0.5);
+  CHECK(playback.releases == 0);
+
+  REQUIRE(playback.timeline.size() == Playback::kMoments);
+  const Levels& after_first_free = playback.timeline[Playback::kMoments * 5 / 14];
+  CHECK(after_first_free.requested == 3072);
+  CHECK(after_first_free.live == 4096);
+  CHECK(after_first_free.cached == 1024);
+  CHECK(harness::OutstandingResources().device_blocks == 0);
+}
+
+TEST_CASE("Blocks above the top bin or the cap count as releases", "[replay]") {
+  TraceText text;
+  const Playback playback = PlayOne(text.Pair(5000).Pair(2000).Pair(300).Compile(), kHardened, "2,8,12,cap=1K");
+  CHECK(playback.releases == 2);
+  CHECK(playback.peak.held == 5000);
+  CHECK(playback.classes.at(Playback::kExactClass).allocations == 1);
+}
+
+TEST_CASE("Threads and streams are kept", "[replay]") {
+  class Spy final : public Allocator {
+   public:
+    explicit Spy(std::vector<std::pair<std::thread::id, cudaStream_t>>& calls) : calls_(calls) {}
+    cudaError_t Allocate(Block& block) override { return FreeOn(block, block.stream); }
+    cudaError_t Free(const Block& block) override { return FreeOn(block, block.stream); }
+    cudaError_t FreeOn(const Block& /*block*/, cudaStream_t stream) override {
+      calls_.emplace_back(std::this_thread::get_id(), stream);
+      return cudaSuccess;
+    }
+    Footprint Measure() override { return {}; }
+
+   private:
+    std::vector<std::pair<std::thread::id, cudaStream_t>>& calls_;
+  };
+  std::vector<std::pair<std::thread::id, cudaStream_t>> calls;
+  Subject spy;
+  spy.make = [&](Memory, const Options&) { return std::make_unique<Spy>(calls); };
+
+  // Both threads name their per-thread stream; then the first frees the second's block in its own stream's order.
+  TraceText text;
+  text.Add("allocate", 1, 8, 51, 2).Add("allocate", 2, 8, 52, 2).Add("free", 2, 8, 51, 2);
+  const bool keep_threads = GENERATE(false, true);
+  Play(text.Compile().scripts.at(0), spy, CmsOptions(), {keep_threads, 0});
+  REQUIRE(calls.size() == 3);
+  CHECK((calls[0].first != calls[1].first) == keep_threads);
+  CHECK(calls[0].second != calls[1].second);
+  CHECK(calls[2] == calls[0]);
+}
+
+TEST_CASE("Slots follow the live blocks, not the rows", "[replay]") {
+  TraceText text;
+  for (int pointer = 1; pointer < 500; ++pointer) text.Add("allocate", pointer + 1, 8).Add("free", pointer, 8);
+  const Trace trace = text.Compile();
+  CHECK(trace.scripts.at(0).slots == 2);
+  CHECK_THAT(trace.notes.at(0), ContainsSubstring("line 3: a free of a block that is not live"));
+}
+
+TEST_CASE("An address that is allocated twice is refused", "[replay]") {
+  CHECK_THROWS_WITH(TraceText().Add("allocate", 1, 8).Add("allocate", 1, 8).Compile(),
+                    ContainsSubstring("line 3: 0x1 is allocated again, but has been live since line 2"));
+}
+
+TEST_CASE("The recommendation depends on the trace", "[replay]") {
+  TraceText text;
+  SECTION("one awkward size wants fine classes") {
+    const Trace trace = text.Pair(70'000).Pair(70'000).Compile();
+    CHECK_THAT(Compare(trace, {}).code, ContainsSubstring("fine_classes = true"));
+  }
+  SECTION("many sizes that can share a block do not") {
+    for (std::size_t bytes = 70'000; bytes < 130'000; bytes += 5000) text.Pair(bytes);
+    const Trace trace = text.Compile();
+    CHECK_THAT(Compare(trace, {}).code, ContainsSubstring("max_bin = 30;\ndevice_options.max_cached_bytes"));
+  }
+  SECTION("the top bin reaches the largest request, though not caching it would hold less") {
+    const Trace trace = text.Pair(std::size_t{3} << 30U).Pair(std::size_t{1} << 30U).Compile();
+    CHECK_THAT(Compare(trace, {}).code, ContainsSubstring("max_bin = 32") && ContainsSubstring("{8} << 30"));
+  }
+  SECTION("bins that run out of memory are passed over") {
+    harness::LimitMemory(100'000, SIZE_MAX);
+    const Trace trace = text.Pair(70'000).Compile();
+    const Comparison comparison = Compare(trace, {});
+    harness::LimitMemory(SIZE_MAX, SIZE_MAX);
+    CHECK(comparison.sections.at(0).playbacks.at(0).failure == "out of memory");
+    CHECK_THAT(comparison.code, ContainsSubstring("fine_classes = true"));
+  }
+}
+
+TEST_CASE("Text from a trace stays text in the page", "[replay]") {
+  const stress::TemporaryFolder folder;
+  std::istringstream input(stress::ReadFile(BENCH_SAMPLES "rmm.csv") + "<script>one()</script>\n");
+  const Trace trace = CompileTrace(input, folder.path());
+  const std::string page = DrawPage("<img src=two>.csv", trace, Compare(trace, {}));
+  CHECK_THAT(page, ContainsSubstring("&#60;script&#62;one()") && ContainsSubstring("&#60;img src=two"));
+  CHECK_THAT(page, !ContainsSubstring("<script") && !ContainsSubstring("<img"));
+}
+
+}  // namespace
+}  // namespace bench

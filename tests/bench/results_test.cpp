@@ -1,0 +1,66 @@
+#include "stress/bench/results.hpp"
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+
+#include "stress/bench/clock.hpp"
+#include "stress/bench/histogram.hpp"
+#include "stress/bench/text.hpp"
+#include "stress/driver/files.hpp"
+
+namespace bench {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+
+TEST_CASE("A report of version 1 is read, and written the same", "[results]") {
+  const std::string stored = stress::ReadFile(BENCH_SAMPLES "report-v1.json");
+  const Results results = ParseJson(stored);
+  CHECK(results.cases.at(1).threads == 2);
+  CHECK(results.cases.at(1).subjects.at(1).subject == "cub");
+  CHECK(results.median_pixel_event.at(0).block_bytes / 100'000 == 906);
+  CHECK(FormatJson(results) == stored);
+}
+
+TEST_CASE("Other versions and other files are refused", "[results]") {
+  CHECK_THROWS_WITH(ParseJson(R"({"format_version": 2})"), ContainsSubstring("format_version is 2"));
+  CHECK_THROWS_WITH(ParseJson(R"({"format_version": 1})"), ContainsSubstring("'runtime' not found"));
+}
+
+TEST_CASE("Ratios and the chart follow the rates", "[results]") {
+  Results results;
+  results.runtime = "<GPU>";
+  results.cases.push_back({"pairs", "device", "pairs", 16, 0.05, {{"hardened", {}, 5000}, {"cub", {}, 200}}});
+  results.cases[0].subjects[0].peak_bytes = 330;
+  results.cases[0].subjects[1].peak_bytes = 300;
+  CHECK_THAT(FormatSummary(results), ContainsSubstring("16     25.0        -") && ContainsSubstring("1.10\n"));
+
+  // The axis runs from 100 at y = 244 to 10,000 at y = 30.
+  CHECK_THAT(DrawChart(results), ContainsSubstring(R"(cy="62.2" r="2.5" fill="#0072b2")") &&
+                                     ContainsSubstring(R"(cy="211.8" r="2.5" fill="#d55e00")") &&
+                                     ContainsSubstring("&#60;GPU&#62;"));
+}
+
+TEST_CASE("Quantiles are right to within a bucket", "[results]") {
+  Histogram small;
+  Histogram large;
+  for (std::uint64_t value = 1; value <= 50; ++value) small.Add(value);
+  for (std::uint64_t value = 1; value <= 49; ++value) large.Add(value * 100'000);
+  large.Add(UINT64_MAX);
+  small += large;
+  CHECK(small.Quantile(0.5) == 50);
+  CHECK(small.Quantile(0.99) <= 4'900'000);
+  CHECK(small.Quantile(0.99) > 4'900'000 / 32 * 31);
+  CHECK(small.Quantile(1) > UINT64_MAX / 32 * 31);
+}
+
+TEST_CASE("Medians and numbers", "[results]") {
+  CHECK(Median({9, 1, 4}) == 4);
+  CHECK(Median({9, 1, 4, 2}) == 3);
+  CHECK(Rounded(0.012345) == "0.0123");
+  CHECK(WithPrefix(999'700) == "1.00 M");
+  CHECK(FormatBytes(256) == "256 B");
+}
+
+}  // namespace
+}  // namespace bench

@@ -1,0 +1,114 @@
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <map>
+#include <mutex>
+#include <set>
+#include <thread>
+
+#include "stress/bench/measure.hpp"
+#include "stress/runtime/runtime.hpp"
+
+namespace bench {
+namespace {
+
+/// Passes calls on to the driver, and notes who made them.
+class Witness final : public Allocator {
+ public:
+  cudaError_t Allocate(Block& block) override {
+    const std::scoped_lock lock(mutex_);
+    const cudaError_t error = cudaMalloc(&block.pointer, block.bytes);
+    owners[block.pointer] = std::this_thread::get_id();
+    streams.insert(block.stream);
+    ++allocations;
+    return error;
+  }
+
+  cudaError_t Free(const Block& block) override {
+    const std::scoped_lock lock(mutex_);
+    if (owners.extract(block.pointer).mapped() == std::this_thread::get_id()) ++frees_by_owner;
+    return cudaFree(block.pointer);
+  }
+
+  Footprint Measure() override { return {}; }
+
+  // Guarded by mutex_ while threads run.
+  std::map<void*, std::thread::id> owners;
+  std::set<cudaStream_t> streams;
+  std::uint64_t allocations = 0;
+  std::uint64_t frees_by_owner = 0;
+
+ private:
+  std::mutex mutex_;
+};
+
+/// Runs three threads, and gives the units of work that they claim.
+std::uint64_t RunWitnessed(const std::string& name, Witness& witness) {
+  constexpr std::size_t kThreads = 3;
+  std::atomic<std::uint64_t> units{0};
+  for (const Workload& workload : AllWorkloads()) {
+    if (workload.name != name) continue;
+    const StreamSet streams(workload.count_streams(kThreads));
+    const auto job = workload.make({kThreads, streams.Handles(), &witness});
+    const Team::Task task = [&](Worker& worker) { return units += job->Run(worker); };
+    Team(kThreads).Run(task, Seconds(0.002));
+    job->Finish();
+  }
+  CHECK(witness.owners.empty());
+  CHECK(harness::TakeViolations().empty());
+  return units;
+}
+
+TEST_CASE("Workloads do the work that they claim", "[workloads]") {
+  Witness witness;
+  SECTION("pairs") {
+    const std::uint64_t pairs = RunWitnessed("pairs", witness);
+    CHECK(pairs == witness.allocations);
+    CHECK(witness.streams.size() == 3);
+  }
+  SECTION("shared-stream") {
+    const std::uint64_t pairs = RunWitnessed("shared-stream", witness);
+    CHECK(pairs == witness.allocations);
+    CHECK(witness.streams.size() == 1);
+  }
+  SECTION("steps") {
+    const std::uint64_t steps = RunWitnessed("steps", witness);
+    CHECK(steps * 16 == witness.allocations);
+  }
+  SECTION("cross-thread") {
+    const std::uint64_t pairs = RunWitnessed("cross-thread", witness);
+    CHECK(pairs > 0);
+    CHECK(pairs <= witness.allocations);
+    CHECK(witness.frees_by_owner == 0);
+  }
+  SECTION("pixel") {
+    const std::uint64_t events = RunWitnessed("pixel", witness);
+    CHECK(events * 37 == witness.allocations);
+    CHECK(witness.frees_by_owner < witness.allocations);
+  }
+}
+
+TEST_CASE("A case gives each subject its repeats, and leaves nothing behind", "[workloads]") {
+  const std::vector<Subject> subjects = AllSubjects();
+  CasePlan plan{&AllWorkloads().front(), kDeviceOnly, 1};
+  for (const Subject& subject : subjects) {
+    if (subject.name == kAttached || subject.name == kCub) plan.subjects.push_back(&subject);
+  }
+  const Case result = MeasureCase(plan, Seconds(0.001), 3);
+  REQUIRE(result.subjects.size() == 2);
+  for (const Measurement& measurement : result.subjects) {
+    CHECK(measurement.rates.size() == 3);
+    CHECK(measurement.peak_bytes == (std::size_t{1} << 20U) - 256);  // One block of each size.
+  }
+  CHECK(harness::OutstandingResources().device_blocks == 0);
+}
+
+TEST_CASE("A failure on a worker reaches the caller", "[workloads]") {
+  const Team::Task task = [](Worker& worker) -> std::uint64_t {
+    Require(worker.Index() == 1 ? cudaErrorMemoryAllocation : cudaSuccess, "an allocation");
+    return 1;
+  };
+  CHECK_THROWS_WITH(Team(2).Run(task, Seconds(0.001)), "an allocation failed: cudaErrorMemoryAllocation");
+}
+
+}  // namespace
+}  // namespace bench
