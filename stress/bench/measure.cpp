@@ -81,6 +81,9 @@ class Entrant {
 Case MeasureCase(const CasePlan& plan, Seconds window, int repeats) {
   const StreamSet streams(plan.workload->count_streams(plan.threads));
   const Stage stage{plan.threads, streams.Handles()};
+  if (!plan.workload->leaves_streams_unused) {
+    for (const cudaStream_t stream : stage.streams) LaunchKernel(stream);
+  }
   Team team(plan.threads);
   std::deque<Entrant> entrants;
   for (const Subject* subject : plan.subjects) entrants.emplace_back(plan, *subject, stage, team).WarmUp(window);

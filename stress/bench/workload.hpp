@@ -50,6 +50,9 @@ struct Workload {
   double window_scale = 1;  // Longer units of work need longer windows.
   std::size_t (*count_streams)(std::size_t threads) = nullptr;
   std::unique_ptr<Job> (*make)(const Stage&) = nullptr;
+  // Otherwise each stream first runs one kernel, as any real stream has. Until then the driver serialises its records
+  // with those of other streams.
+  bool leaves_streams_unused = false;
 };
 
 inline constexpr const char* kPixel = "pixel";

@@ -133,7 +133,16 @@ const std::vector<Workload>& AllWorkloads() {
       PixelWorkload(),
       {"cross-thread", "pairs whose frees are made by the next thread", "pairs", either, 2, 1, OneEach,
        MakeJob<CrossThreadJob>},
-      {"shared-stream", "pairs, with all threads on one stream", "pairs", either, 2, 1, OneForAll, MakeJob<PairsJob>}};
+      {"shared-stream", "pairs, with all threads on one stream", "pairs", either, 2, 1, OneForAll, MakeJob<PairsJob>},
+      {"unused-streams",
+       "pairs, on streams that have never run a kernel",
+       "pairs",
+       {kDeviceOnly},
+       2,
+       1,
+       OneEach,
+       MakeJob<PairsJob>,
+       true}};
   return all;
 }
 
