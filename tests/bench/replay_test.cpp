@@ -30,11 +30,10 @@ class TraceText {
   }
   [[nodiscard]] Trace Compile() const {
     std::istringstream input(text_);
-    return CompileTrace(input, folder_.path());
+    return CompileTrace(input);
   }
 
  private:
-  stress::TemporaryFolder folder_;
   std::string text_ = "Thread,Time,Action,Pointer,Size,Stream\n";
   int rows_ = 0;
 };
@@ -125,9 +124,14 @@ TEST_CASE("The recommendation depends on the trace", "[replay]") {
     const Trace trace = text.Compile();
     CHECK_THAT(Compare(trace, {}).code, ContainsSubstring("max_bin = 30;\ndevice_options.max_cached_bytes"));
   }
-  SECTION("the top bin reaches the largest request, though not caching it would hold less") {
+  SECTION("the top bin reaches the largest request") {
     const Trace trace = text.Pair(std::size_t{3} << 30U).Pair(std::size_t{1} << 30U).Compile();
     CHECK_THAT(Compare(trace, {}).code, ContainsSubstring("max_bin = 32") && ContainsSubstring("{8} << 30"));
+  }
+  SECTION("bins that release blocks lose, though they hold less") {
+    const Trace trace = text.Pair(5000).Pair(9000).Compile();
+    CHECK_THAT(Compare(trace, {{}, {ParseBins("2,8,9"), ParseBins("2,8,14")}, {}}).code,
+               ContainsSubstring("max_bin = 14"));
   }
   SECTION("bins that run out of memory are passed over") {
     harness::LimitMemory(100'000, SIZE_MAX);
@@ -140,9 +144,8 @@ TEST_CASE("The recommendation depends on the trace", "[replay]") {
 }
 
 TEST_CASE("Text from a trace stays text in the page", "[replay]") {
-  const stress::TemporaryFolder folder;
   std::istringstream input(stress::ReadFile(BENCH_SAMPLES "rmm.csv") + "<script>one()</script>\n");
-  const Trace trace = CompileTrace(input, folder.path());
+  const Trace trace = CompileTrace(input);
   const std::string page = DrawPage("<img src=two>.csv", trace, Compare(trace, {}));
   CHECK_THAT(page, ContainsSubstring("&#60;script&#62;one()") && ContainsSubstring("&#60;img src=two"));
   CHECK_THAT(page, !ContainsSubstring("<script") && !ContainsSubstring("<img"));

@@ -74,7 +74,7 @@ std::string FormatBins(const Options& options) {
 std::vector<Options> DefaultBins(std::uint64_t largest_request) {
   Options powers = CmsOptions();
   while ((std::uint64_t{1} << powers.max_bin) < largest_request) ++powers.max_bin;
-  std::vector<Options> bins{powers, powers, powers, Options()};
+  std::vector<Options> bins(3, powers);
   bins[1].fine_classes = true;
   bins[2].exact_above = std::size_t{1} << 20U;
   return bins;

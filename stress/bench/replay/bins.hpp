@@ -13,8 +13,7 @@ namespace bench {
 Options ParseBins(const std::string& text);
 std::string FormatBins(const Options& options);
 
-/// Powers of two that reach the largest request; those with fine classes; those with exact large blocks; and CUB's
-/// defaults. Simplest first, but for the last.
+/// Powers of two that reach the largest request; those with fine classes; and those with exact large blocks.
 std::vector<Options> DefaultBins(std::uint64_t largest_request);
 
 /// Whether CUB's constructor can express the settings.

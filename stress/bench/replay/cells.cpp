@@ -18,6 +18,7 @@ constexpr std::int64_t kSecond = 1'000'000;
 constexpr std::int64_t kHour = 3600 * kSecond;
 
 bool IsDigit(char character) { return character >= '0' && character <= '9'; }
+bool IsDigitOrLowerCase(char character) { return IsDigit(character) || (character >= 'a' && character <= 'z'); }
 bool IsPadding(char character) { return character == ' ' || character == '\t' || character == '"'; }
 
 bool DropPrefix(std::string_view& text, std::string_view prefix) {
@@ -27,6 +28,7 @@ bool DropPrefix(std::string_view& text, std::string_view prefix) {
 }
 
 std::string_view Unpadded(std::string_view cell) {
+  if (!cell.empty() && IsDigitOrLowerCase(cell.front()) && IsDigitOrLowerCase(cell.back())) return cell;
   // A spreadsheet keeps a cell as text if it is written ="so".
   while (DropPrefix(cell, kNoBreakSpace) || DropPrefix(cell, "=\"") || (!cell.empty() && IsPadding(cell.front()))) {
     while (!cell.empty() && IsPadding(cell.front())) cell.remove_prefix(1);

@@ -24,11 +24,13 @@ std::vector<Subject> SubjectsFor(Memory memory, std::vector<std::string> names) 
   return chosen;
 }
 
-Section PlayAll(const Script& script, const std::vector<std::string>& names, const std::vector<Options>& bins,
+Section PlayAll(const Script& script, const ComparisonPlan& plan, const std::vector<Options>& bins,
                 const PlaySettings& settings) {
   Section section{&script, {}, {}};
-  for (const Subject& subject : SubjectsFor(script.memory, names)) {
-    for (const Options& options : bins) {
+  for (const Subject& subject : SubjectsFor(script.memory, plan.subjects)) {
+    std::vector<Options> its_bins = bins;
+    if (plan.bins.empty() && subject.name != kHardened) its_bins.emplace_back();
+    for (const Options& options : its_bins) {
       if (subject.has_bins && subject.name != kHardened && !CubCanUse(options)) continue;
       section.playbacks.push_back(Play(script, subject, options, settings));
       if (!subject.has_bins) break;
@@ -101,7 +103,7 @@ Comparison Compare(const Trace& trace, const ComparisonPlan& plan) {
   Comparison comparison;
   comparison.kept_threads = plan.keep_threads.value_or(changes_of_thread <= kMostChangesOfThread);
   for (const Script& script : trace.scripts) {
-    Section section = PlayAll(script, plan.subjects, bins, {comparison.kept_threads, trace.microseconds});
+    Section section = PlayAll(script, plan, bins, {comparison.kept_threads, trace.microseconds});
     if (!section.playbacks.empty()) comparison.sections.push_back(std::move(section));
   }
   if (comparison.sections.empty()) throw std::runtime_error("no allocator chosen has that memory and those bins");

@@ -13,7 +13,7 @@ namespace bench {
 
 struct ComparisonPlan {
   std::vector<std::string> subjects;  // Empty: hardened, with CUB for device memory and the single lock for pinned.
-  std::vector<Options> bins;          // Empty: DefaultBins.
+  std::vector<Options> bins;          // Empty: DefaultBins, and CUB's defaults too for the peers.
   std::optional<bool> keep_threads;   // Nothing: unless that would be slow.
 };
 

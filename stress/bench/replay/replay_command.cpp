@@ -13,11 +13,11 @@
 namespace bench {
 namespace {
 
-Trace CompileFile(const std::string& path, const std::filesystem::path& folder) try {
+Trace CompileFile(const std::string& path) try {
   if (std::filesystem::is_directory(path)) throw std::runtime_error("is a folder");
   std::ifstream input(path == "-" ? "/dev/stdin" : path, std::ios::binary);
   if (!input) throw std::runtime_error(std::strerror(errno));
-  return CompileTrace(input, folder);
+  return CompileTrace(input);
 } catch (const std::runtime_error& error) {
   throw std::runtime_error(path + ": " + error.what());
 }
@@ -30,8 +30,7 @@ void ReplayCommand(const Settings& settings) {
   if (!settings.html.empty()) stress::CheckWritable(settings.html);
   harness::StartRuntime({settings.runtime, 1});
 
-  const stress::TemporaryFolder folder;
-  const Trace trace = CompileFile(settings.input, folder.path());
+  const Trace trace = CompileFile(settings.input);
   for (const std::string& note : trace.notes) fmt::print(stderr, "allocator-bench: note: {}\n", note);
   const Comparison comparison = Compare(trace, plan);
   fmt::print("{}", FormatComparison(trace, comparison));

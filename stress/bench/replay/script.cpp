@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "stress/bench/replay/trace_reader.hpp"
+#include "stress/driver/files.hpp"
 
 namespace bench {
 namespace {
@@ -30,10 +31,12 @@ struct LiveBlock {
 
 class ScriptWriter {
  public:
-  ScriptWriter(const Row& first, const std::filesystem::path& file) : output_(file, std::ios::binary) {
+  explicit ScriptWriter(const Row& first) {
     script_.memory = first.pinned ? Memory::kPinned : Memory::kDevice;
     script_.device = first.device;
-    script_.file = file;
+    const stress::TemporaryFolder folder;
+    script_.file = std::make_unique<std::fstream>(folder.path() / "script",
+                                                  std::ios::in | std::ios::out | std::ios::trunc | std::ios::binary);
   }
 
   Operation Allocate(const Row& row) {
@@ -55,9 +58,8 @@ class ScriptWriter {
   void NeverFree(const Operation& allocation) { script_.stream_ends[allocation.stream] = UINT64_MAX; }
 
   Script Finish() {
-    output_.close();
-    if (!output_) throw std::runtime_error("cannot write " + script_.file.string() + "; is TMPDIR full?");
-    return script_;
+    if (!script_.file->flush()) throw std::runtime_error("cannot write a temporary file; is TMPDIR full?");
+    return std::move(script_);
   }
 
  private:
@@ -69,7 +71,7 @@ class ScriptWriter {
                            script_.stream_ends);
     operation.thread = Use(threads_, row.thread, script_.thread_ends);
     if (std::exchange(last_thread_, operation.thread) != operation.thread) ++script_.changes_of_thread;
-    output_.write(reinterpret_cast<const char*>(&operation), sizeof operation);
+    script_.file->write(reinterpret_cast<const char*>(&operation), sizeof operation);
     ++script_.operations;
     return operation;
   }
@@ -83,7 +85,6 @@ class ScriptWriter {
   }
 
   Script script_;
-  std::ofstream output_;
   std::vector<std::uint32_t> spare_slots_;
   std::map<std::tuple<std::uint64_t, int, std::uint64_t>, std::uint32_t> streams_;
   std::unordered_map<std::uint64_t, std::uint32_t> threads_;
@@ -92,7 +93,7 @@ class ScriptWriter {
 
 class TraceCompiler {
  public:
-  TraceCompiler(std::filesystem::path folder, Notes& notes) : folder_(std::move(folder)), notes_(notes) {}
+  explicit TraceCompiler(Notes& notes) : notes_(notes) {}
 
   void Add(const Row& row, std::size_t line) {
     if (row.action == Row::Action::kFailure) return notes_.Add("a failed allocation, which is not replayed", line);
@@ -122,10 +123,8 @@ class TraceCompiler {
                       "repeated, or the rows were sorted",
                       line, row.pointer, entry->second.line));
     }
-    const int order = row.pinned ? INT_MAX : row.device;
-    auto writer = writers_.find(order);
-    if (writer == writers_.end()) writer = writers_.try_emplace(order, row, folder_ / std::to_string(order)).first;
-    entry->second = {&writer->second, line, writer->second.Allocate(row)};
+    ScriptWriter& writer = writers_.try_emplace(row.pinned ? INT_MAX : row.device, row).first->second;
+    entry->second = {&writer, line, writer.Allocate(row)};
   }
 
   void Free(const Row& row, std::size_t line) {
@@ -137,7 +136,6 @@ class TraceCompiler {
     live_.erase(entry);
   }
 
-  const std::filesystem::path folder_;
   Notes& notes_;
   std::map<int, ScriptWriter> writers_;
   std::unordered_map<std::uint64_t, LiveBlock> live_;  // By address, which no two kinds of memory share.
@@ -152,20 +150,20 @@ std::string Script::Title() const {
 
 void Script::Read(const std::function<void(const std::vector<Operation>&)>& visit) const {
   constexpr std::uint64_t kBatchSize = 4096;
-  std::ifstream input(file, std::ios::binary);
+  file->seekg(0);
   std::vector<Operation> batch;
   for (std::uint64_t left = operations; left > 0; left -= batch.size()) {
     batch.resize(std::min(left, kBatchSize));
-    input.read(reinterpret_cast<char*>(batch.data()), static_cast<std::streamsize>(batch.size() * sizeof(Operation)));
-    if (!input) throw std::runtime_error("cannot read " + file.string());
+    file->read(reinterpret_cast<char*>(batch.data()), static_cast<std::streamsize>(batch.size() * sizeof(Operation)));
+    if (!*file) throw std::runtime_error("cannot read a temporary file");
     visit(batch);
   }
 }
 
-Trace CompileTrace(std::istream& input, const std::filesystem::path& folder) {
+Trace CompileTrace(std::istream& input) {
   Notes notes;
   TraceReader reader(input, notes);
-  TraceCompiler compiler(folder, notes);
+  TraceCompiler compiler(notes);
   Trace trace;
   while (const std::optional<Row> row = reader.Next()) {
     compiler.Add(*row, reader.Line());

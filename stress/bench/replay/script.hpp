@@ -3,9 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
 #include <functional>
 #include <istream>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -27,7 +27,7 @@ struct Operation {
 struct Script {
   Memory memory = Memory::kDevice;
   int device = 0;
-  std::filesystem::path file;
+  std::unique_ptr<std::iostream> file;  // It has no name, so not even a crash leaves it behind.
   std::uint64_t operations = 0;
   std::uint64_t changes_of_thread = 0;
   std::uint64_t largest_request = 0;
@@ -48,7 +48,7 @@ struct Trace {
   std::vector<std::string> notes;
 };
 
-/// Writes the scripts' files into `folder`. Throws std::runtime_error.
-Trace CompileTrace(std::istream& input, const std::filesystem::path& folder);
+/// Throws std::runtime_error.
+Trace CompileTrace(std::istream& input);
 
 }  // namespace bench
