@@ -8,6 +8,7 @@
 #include <memory>
 #include <type_traits>
 
+#include "../default_allocators.hpp"
 #include "../detail/default_stream.hpp"
 #include "detail/allocation.hpp"
 
@@ -55,25 +56,35 @@ using device_unique_ptr = std::unique_ptr<T, detail::buffers::Deleter<CachingDev
 template <typename T>
 using host_unique_ptr = std::unique_ptr<T, detail::buffers::Deleter<CachingHostAllocator>>;
 
-// Each name has two forms, <T>(allocator, stream) and <T[]>(allocator, count, stream). None initialises the memory.
-// They throw AllocationError or CudaError. The allocator and the stream must outlive the pointer.
-#define CACHING_ALLOCATOR_FACTORY(name, Allocator, Make)                                                               \
-  template <typename T, typename = detail::buffers::IfSingle<T>>                                                       \
-  [[nodiscard]] CACHING_ALLOCATOR_STREAM_ABI auto name(Allocator& allocator, cudaStream_t stream) {                    \
-    return detail::buffers::Make<T>(allocator, 1, detail::Explicit(stream));                                           \
-  }                                                                                                                    \
-  template <typename T, typename = detail::buffers::IfUnboundedArray<T>>                                               \
-  [[nodiscard]] CACHING_ALLOCATOR_STREAM_ABI auto name(Allocator& allocator, std::size_t count, cudaStream_t stream) { \
-    return detail::buffers::Make<T>(allocator, count, detail::Explicit(stream));                                       \
+// Each name has the forms <T>([allocator,] stream) and <T[]>([allocator,] count, stream). Without an allocator they use
+// the process's default one. None initialises the memory. They throw AllocationError or CudaError.
+// The allocator and the stream must outlive the pointer.
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a type.
+#define CACHING_ALLOCATOR_FACTORY(name, Kind, Make)                                                                \
+  template <typename T, typename = detail::buffers::IfSingle<T>>                                                   \
+  [[nodiscard]] CACHING_ALLOCATOR_STREAM_ABI auto name(Caching##Kind##Allocator& allocator, cudaStream_t stream) { \
+    return detail::buffers::Make<T>(allocator, 1, detail::Explicit(stream));                                       \
+  }                                                                                                                \
+  template <typename T, typename = detail::buffers::IfUnboundedArray<T>>                                           \
+  [[nodiscard]] CACHING_ALLOCATOR_STREAM_ABI auto name(Caching##Kind##Allocator& allocator, std::size_t count,     \
+                                                       cudaStream_t stream) {                                      \
+    return detail::buffers::Make<T>(allocator, count, detail::Explicit(stream));                                   \
+  }                                                                                                                \
+  template <typename T, typename = detail::buffers::IfSingle<T>>                                                   \
+  [[nodiscard]] CACHING_ALLOCATOR_STREAM_ABI auto name(cudaStream_t stream) {                                      \
+    return name<T>(Default##Kind##Allocator(), stream);                                                            \
+  }                                                                                                                \
+  template <typename T, typename = detail::buffers::IfUnboundedArray<T>>                                           \
+  [[nodiscard]] CACHING_ALLOCATOR_STREAM_ABI auto name(std::size_t count, cudaStream_t stream) {                   \
+    return name<T>(Default##Kind##Allocator(), count, stream);                                                     \
   }
-
-// NOLINTBEGIN(bugprone-macro-parentheses)
-CACHING_ALLOCATOR_FACTORY(make_device_unique, CachingDeviceAllocator, MakeTrivial)
-CACHING_ALLOCATOR_FACTORY(make_host_unique, CachingHostAllocator, MakeTrivial)
-// These two accept a type that has a constructor, and do not run it.
-CACHING_ALLOCATOR_FACTORY(make_device_unique_uninitialized, CachingDeviceAllocator, MakeUninitialized)
-CACHING_ALLOCATOR_FACTORY(make_host_unique_uninitialized, CachingHostAllocator, MakeUninitialized)
 // NOLINTEND(bugprone-macro-parentheses)
+
+CACHING_ALLOCATOR_FACTORY(make_device_unique, Device, MakeTrivial)
+CACHING_ALLOCATOR_FACTORY(make_host_unique, Host, MakeTrivial)
+// These two accept a type that has a constructor, and do not run it.
+CACHING_ALLOCATOR_FACTORY(make_device_unique_uninitialized, Device, MakeUninitialized)
+CACHING_ALLOCATOR_FACTORY(make_host_unique_uninitialized, Host, MakeUninitialized)
 
 #undef CACHING_ALLOCATOR_FACTORY
 

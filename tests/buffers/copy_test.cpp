@@ -78,10 +78,11 @@ TEST_CASE_METHOD(Bench, "copies through one pinned buffer keep their order acros
   const auto one = NewFilled<Device>(1);
   const auto two = NewFilled<Device>(2);
   Device target(device, kWords, third);
-  Gate gate(second);
+  Gate gate(GENERATE(false, true) ? second : third);
   CopyAsync(relay, one, second);
   CopyAsync(target, relay, third);
   CopyAsync(relay, two, first);
+  CHECK(IsBusy(first));
   gate.Open();
   CHECK(Holds(relay, 2));
   CHECK(DeviceHolds(target, 1));

@@ -85,6 +85,22 @@ TEST_CASE_METHOD(Bench, "the unique pointers own one block", "[buffers]") {
   CHECK(device.live_blocks.size() + host.live_blocks.size() == 0);
 }
 
+TEST_CASE_METHOD(Bench, "without an allocator, the unique pointers use the default pair", "[buffers]") {
+  CachingDeviceAllocator& default_device = caching_allocator::DefaultDeviceAllocator();
+  CachingHostAllocator& default_host = caching_allocator::DefaultHostAllocator();
+  {
+    const auto words = make_device_unique<Word[]>(kWords, first);
+    const auto word = make_device_unique<Word>(first);
+    const auto letters = make_host_unique<char[]>(3, first);
+    const auto number = caching_allocator::make_host_unique_uninitialized<int>(first);
+    CHECK(default_device.CacheStatus().at(0).liveRequested == kBytes + sizeof(Word));
+    CHECK(default_host.CacheStatus().liveRequested == 3 + sizeof(int));
+  }
+  CHECK(default_device.live_blocks.size() + default_host.live_blocks.size() == 0);
+  REQUIRE_CUDA(default_device.FreeAllCached());
+  REQUIRE_CUDA(default_host.FreeAllCached());
+}
+
 TEST_CASE_METHOD(Bench, "running out of memory says what was asked and what is held", "[buffers]") {
   const Device on_device(device, kWords, first);
   const Pinned pinned(host, 2 * kWords, first);

@@ -33,7 +33,8 @@ endfunction()
 
 add_corruption_tests(staging write-does-not-wait read-does-not-wait query-never-blocks)
 add_corruption_tests(typed-buffers stream-not-recorded previous-owner-ignored)
-add_corruption_tests(shared-buffers write-never-copies write-overtakes-readers lazy-copy-unannounced stream-not-recorded)
+add_corruption_tests(shared-buffers write-never-copies write-overtakes-readers lazy-copy-unannounced
+                     stream-not-recorded)
 add_corruption_tests(large offset-wraps)
 # The block is 64 KiB, and the scenario writes far beyond it.
 add_planted_test(large size-wraps "caught (crash|overlap|corruption|cuda-error)")
