@@ -5,12 +5,13 @@ endif()
 
 # All but the allocators themselves, so that tests/mutate can link it with a mutant.
 add_library(proof_tests OBJECT
-  backlog.cpp conclusion.cpp explorer.cpp fault_cases.cpp faults_test.cpp model_test.cpp race_cases.cpp referee.cpp
-  scene.cpp schedules_test.cpp tap.cpp)
+  backlog.cpp conclusion.cpp explorer.cpp fault_cases.cpp faults_test.cpp model_test.cpp race_cases.cpp
+  random_scripts_test.cpp referee.cpp scene.cpp schedules_test.cpp scripts.cpp tap.cpp)
 target_compile_definitions(proof_tests PRIVATE PROOF_DEFAULT_EFFORT=$<IF:$<BOOL:${CACHING_ALLOCATOR_SANITIZER}>,0,1>)
 target_link_libraries(proof_tests PUBLIC harness_subjects test_main)
 target_link_options(proof_tests INTERFACE
-  "LINKER:--wrap=pthread_mutex_lock,--wrap=pthread_mutex_unlock,--wrap=_Znwm,--wrap=_ZnwmSt11align_val_t")
+  "LINKER:--wrap=pthread_mutex_lock,--wrap=pthread_mutex_trylock,--wrap=pthread_mutex_unlock"
+  "LINKER:--wrap=_Znwm,--wrap=_ZnwmSt11align_val_t")
 
 add_executable(allocator-proof product.cpp)
 target_link_libraries(allocator-proof PRIVATE proof_tests)

@@ -10,8 +10,6 @@
 namespace proof {
 namespace {
 
-bool IsDefault(cudaStream_t stream) { return stream == cudaStreamLegacy || stream == cudaStreamPerThread; }
-
 // Unlike a thread's id, never used twice.
 std::uint64_t ThreadSerial() {
   static std::uint64_t threads = 0;  // Only one thread of a proof runs at a time.
@@ -53,6 +51,13 @@ Jobs Backlog::AheadOf(cudaStream_t stream) {
   return ahead;
 }
 
+Jobs Backlog::Extend(cudaStream_t stream, Jobs jobs) {
+  Lane& lane = LaneOf(stream);
+  lane.ahead = AheadOf(stream) | jobs;
+  before_device_[lane.device] |= lane.ahead;
+  return lane.ahead;
+}
+
 Jobs Backlog::NewJob(std::unique_ptr<harness::Gate> gate) {
   if (gates_.size() == std::numeric_limits<Jobs>::digits) throw std::length_error("too many jobs in one test");
   const Jobs job = Jobs{1} << gates_.size();
@@ -65,9 +70,7 @@ Jobs Backlog::AddGraphJob() { return NewJob(nullptr); }
 
 Jobs Backlog::Queue(cudaStream_t stream) {
   const Jobs job = NewJob(std::make_unique<harness::Gate>(stream));
-  Lane& lane = LaneOf(stream);
-  lane.ahead = AheadOf(stream) | job;
-  before_device_[lane.device] |= lane.ahead;
+  Extend(stream, job);
   return job;
 }
 
@@ -80,9 +83,7 @@ void Backlog::Order(cudaStream_t later, cudaStream_t earlier) {
   Must(cudaEventRecord(event, earlier));
   Must(cudaStreamWaitEvent(later, event, 0));
   Must(cudaEventDestroy(event));
-  Lane& lane = LaneOf(later);
-  lane.ahead |= AheadOf(earlier);
-  before_device_[lane.device] |= lane.ahead;
+  Extend(later, Extend(earlier, 0));
 }
 
 void Backlog::WaitForDevice(int device) { Finish(before_device_[device]); }

@@ -20,6 +20,7 @@ using Jobs = std::uint64_t;
 /// Throws if a CUDA call of the test's own has failed.
 void Must(cudaError_t error);
 int CurrentDevice();
+inline bool IsDefault(cudaStream_t stream) { return stream == cudaStreamLegacy || stream == cudaStreamPerThread; }
 
 /// A default stream's handle is read as CUDA reads it: by the calling thread and its current device.
 class Backlog {
@@ -33,7 +34,7 @@ class Backlog {
   Jobs AddGraphJob();
   /// Makes the future work of `later` wait for the present work of `earlier`.
   void Order(cudaStream_t later, cudaStream_t earlier);
-  void NoteRecord(cudaEvent_t event, cudaStream_t stream) { before_event_[event] = AheadOf(stream); }
+  void NoteRecord(cudaEvent_t event, cudaStream_t stream) { before_event_[event] = Extend(stream, 0); }
 
   [[nodiscard]] Jobs Unfinished() const { return unfinished_; }
   /// The jobs that the stream's next work comes after.
@@ -53,6 +54,8 @@ class Backlog {
   using LaneKey = std::tuple<cudaStream_t, int, std::uint64_t>;  // With device and thread, where they matter.
 
   Lane& LaneOf(cudaStream_t stream);
+  /// For anything that is put on the stream. Returns all that is now ahead on it.
+  Jobs Extend(cudaStream_t stream, Jobs jobs);
   Jobs NewJob(std::unique_ptr<harness::Gate> gate);
   void Finish(Jobs jobs);
 

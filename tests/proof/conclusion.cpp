@@ -48,6 +48,7 @@ Totals Observed(const Referee& referee) {
 Problems Scene::Conclude() {
   const Backstage backstage;
   referee_.SetMeddler(nullptr);
+  BeginStep("Conclude");
   referee_.LimitMemory(SIZE_MAX, IsPinned());
   EndCapture();
   if (allocator_ != nullptr) {
@@ -65,12 +66,6 @@ Problems Scene::Conclude() {
   while (!streams_.empty()) DestroyStream(streams_.back());
   CheckForLeaks();
   return referee_.Verdict();
-}
-
-void Scene::EndCapture() {
-  if (capturing_ == nullptr || cudaStreamEndCapture(std::exchange(capturing_, nullptr), &graph_) == cudaSuccess) return;
-  static_cast<void>(cudaGetLastError());
-  referee_.Note("the capture was invalidated");
 }
 
 // Returns the cached bytes of all devices.
@@ -166,6 +161,7 @@ void Scene::CheckForLeaks() {
   const harness::Resources now = harness::OutstandingResources();
   if (!referee_.Blocks().empty()) referee_.Note("memory leaked");
   if (now.events > resources_before_.events) referee_.Note("events leaked");
+  if (now.streams > resources_before_.streams) referee_.Note("streams leaked");
 }
 
 }  // namespace proof

@@ -72,7 +72,6 @@ void Explorer::BeforeLock(const void* mutex) {
   actor.wanted_mutex = mutex;
   if (bound_.at_locks || !CanRun(running_)) Offer("a lock");
   actor.wanted_mutex = nullptr;
-  locked_.insert(mutex);
 }
 
 bool Explorer::CanRun(std::size_t index) const {

@@ -37,6 +37,7 @@ class Explorer final : public Tap {
   void BeforeStep() override { Offer("a step of its script"); }
   cudaError_t Before(const harness::Call& call) override;
   void BeforeLock(const void* mutex) override;
+  void AfterLock(const void* mutex) override { locked_.insert(mutex); }
   void AfterUnlock(const void* mutex) override { locked_.erase(mutex); }
 
  private:

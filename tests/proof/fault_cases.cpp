@@ -77,7 +77,14 @@ Cases Allocations() {
        },
        [](Scene& s) { s.AllocateAsync(s.a); }},
       {"allocate: waiting for a pending block", PendingOnA, GetXOnB, [](Options& o) { o.wait_for_pending = true; }},
-      {"allocate: the miss that sweeps quiet lists", SweepIsDue, Sweep},
+      {"allocate: the miss that sweeps quiet lists", SweepIsDue, MissOnFar},
+      {"allocate: the miss that shortens the release queue", ReleaseQueueIsLong,
+       [](Scene& s) {
+         MissOnFar(s);
+         s.Expect(!s.Exists(s.x), "the queued block to be released");
+       },
+       RoomForLongQueue},
+      {"allocate: checking a poisoned block", IdleOnA, GetXOnB, Poison},
   };
 }
 
@@ -121,6 +128,7 @@ Cases Frees() {
          s.x = s.Use(s.AllocateAsync(s.a), s.a);
        },
        FreeX},
+      {"free: poisoning a busy block", UseOnFar, FreeX, Poison},
       {"free: on another device", UseAwayFromHome, FreeX},
       {"free: for a stream of another device", [](Scene& s) { s.x = s.Use(s.AllocateOn(0, s.far), s.far); }, FreeX},
       {"free: legacy stream", [](Scene& s) { s.x = s.Use(s.Allocate(cudaStreamLegacy), cudaStreamLegacy); }, FreeX},
@@ -174,6 +182,14 @@ Cases Captures() {
       {"capture: free of a block allocated in it", kAllocateInCapture, FreeX},
       {"capture: free of an older block", kCaptureAfterAllocating, FreeX},
       {"capture: FreeAsync of an older block", kCaptureAfterAllocating, [](Scene& s) { s.FreeAsync(s.x, s.a); }},
+      {"capture: FreeAsync of a block from before a detach",
+       [](Scene& s) {
+         s.Attach(s.a);
+         s.x = s.Allocate(s.a);
+         s.BeginCapture(s.a);
+         s.Use(s.x, s.a);
+       },
+       [](Scene& s) { s.FreeAsync(s.x, s.a); }},
       {"capture: RecordStream",
        [](Scene& s) {
          UseOnA(s);
@@ -220,6 +236,17 @@ Cases Attachments() {
          s.DestroyStream(s.a);
          GetXOnB(s);
        }},
+      {"detach: the stream goes on using a block",
+       [](Scene& s) {
+         IdleOnA(s);
+         s.x = s.Allocate(s.far);
+         s.Detach(s.far);
+         s.Use(s.x, s.far);
+       },
+       [](Scene& s) {
+         FreeX(s);
+         Flush(s);
+       }},
       {"detach: a block outlives its stream", kLiveAcrossDetach,
        [](Scene& s) {
          FreeX(s);
@@ -246,6 +273,13 @@ Cases Housekeeping() {
       {"reset: allocate on that device", kResetHome, [](Scene& s) { s.Allocate(cudaStreamLegacy, kLarge); }, nullptr,
        Kind::kResetsDevice},
       {"reset: allocate on another device", kResetHome, [](Scene& s) { s.Allocate(s.far); }, nullptr,
+       Kind::kResetsDevice},
+      {"reset: a live block's address goes to another device",
+       [](Scene& s) {
+         s.x = s.Allocate(s.far);
+         s.ResetDevice(s.far_device);
+       },
+       [](Scene& s) { s.Expect(s.Allocate(s.a) == s.x, "the address to be used again"); }, nullptr,
        Kind::kResetsDevice},
       {"reset: FreeAllCached", kResetHome, Flush, nullptr, Kind::kResetsDevice},
   };

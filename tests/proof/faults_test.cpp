@@ -53,7 +53,8 @@ class Saboteur final : public Tap {
   // No code could undo its own steps, or spare a graph, if these never worked again.
   [[nodiscard]] bool IsIndispensable(std::string_view request) const {
     return request == "cudaSetDevice" || request == "cudaThreadExchangeStreamCaptureMode" ||
-           request == "cudaUserObjectRelease" || (request == "cudaStreamIsCapturing" && during_capture_);
+           request == "cudaUserObjectRelease" || request == "cudaStreamDestroy" ||
+           (request == "cudaStreamIsCapturing" && during_capture_);
   }
 
   const Fault fault_;
@@ -103,13 +104,13 @@ class Ration {
 
   [[nodiscard]] bool Allows(const Fault& fault, std::size_t index) const {
     constexpr std::size_t kSample = 4;
-    if (timed_) return std::chrono::steady_clock::now() < deadline_;
+    if (timed_) return index == 0 || std::chrono::steady_clock::now() < deadline_;
     // The sanitizer is what finds host memory that an exception has leaked.
     return Effort() > 0 || index < kSample || (fault.request == kHostAllocation && !fault.lasting);
   }
 
  private:
-  static constexpr std::chrono::microseconds kGpuTime = std::chrono::seconds(20);
+  static constexpr std::chrono::microseconds kGpuTime = std::chrono::seconds(18);
 
   const bool timed_ = !test::IsSimulated() && Effort() < 2;
   const std::chrono::microseconds time_per_case_;

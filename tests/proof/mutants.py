@@ -1,4 +1,4 @@
-"""The steps of tests/mutate: copy the headers with one fault in each copy, and run the tests that were built on them."""
+"""The steps of tests/mutate: make faulty copies of the headers, and run the tests that were built on each."""
 
 import argparse
 import os
@@ -13,7 +13,7 @@ from mutations import MUTATIONS, Mutation
 
 HEADERS = Path(__file__).resolve().parents[2] / "caching_allocator"
 CONTROL = Mutation("unmutated", "the headers as they are", [])
-SUITES = ["states", "model", "schedules", "faults"]  # Cheapest first.
+SUITES = ["states", "model", "schedules", "faults", "random"]  # Cheapest first.
 PATIENCE_SECONDS = 300
 
 
@@ -76,8 +76,8 @@ def first_failure(program: Path) -> str | None:
 def explain(stdout: str, stderr: str) -> str:
     if gave_up := re.search(r"FAILED: (.*)", stderr):
         return gave_up[1]
-    if breach := re.search(r"failed: explicitly with .*?([^'\n]+)'\n", stdout, re.DOTALL):
-        return breach[1]
+    if breach := re.search(r"failed: explicitly with (.*?)'\n", stdout, re.DOTALL):
+        return re.split(r"' and '|\n", breach[1])[-1]
     assertion = re.search(r"failed: (.*?)(?: for:| with \d|\n)", stdout)
     return assertion[1] if assertion else "the program ended abnormally"
 

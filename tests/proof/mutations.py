@@ -31,7 +31,10 @@ LOCKING = [
     edit("shared-list-without-lock", "A block is taken from the shared list without its mutex",
          "detail/shared_list.hpp", f"{LOCK} for (std::size_t tries", "for (std::size_t tries"),
     edit("flush-without-lock", "An allocation gives up while another thread is still releasing memory",
-         "detail/janitor.hpp", "const std::scoped_lock lock(arena.FlushMutex());", ""),
+         "detail/janitor.hpp", "const std::scoped_lock lock(arena.FlushMutex()); return TrimLocked(",
+         "return TrimLocked("),
+    edit("stale-list-is-trusted", "A list that went to another stream before it was locked is used", FREE_LIST,
+         "if (key != key_) return nullptr;", ""),
     edit("wait-under-lock", "A list's mutex is held while waiting for an event", FREE_LIST,
          "[&use] { return cudaEventSynchronize(", f"[&] {{ {LOCK} return cudaEventSynchronize("),
 ]

@@ -100,7 +100,20 @@ std::vector<RaceCase> Pairs() {
        {[](Scene& s) { s.FreeAsync(s.x, s.b); }, AllocateOnA}},
       {"a sweep of quiet lists against their next use",
        SweepIsDue,
-       {Sweep, [](Scene& s) { s.LeavePending(s.a, kLarge); }}},
+       {MissOnFar, [](Scene& s) { s.LeavePending(s.a, kLarge); }}},
+      {"a quiet list goes to a new stream while its old one allocates",
+       SweepIsDue,
+       {[](Scene& s) { s.Allocate(s.a, kLarge); },
+        [](Scene& s) {
+          MissOnFar(s);
+          s.LeavePending(s.NewStream(0), kLarge);
+        }}},
+      {"a sweep of quiet lists against flush", SweepIsDue, {MissOnFar, Flush}},
+      {"a miss that shortens the release queue against flush",
+       ReleaseQueueIsLong,
+       {MissOnFar, Flush},
+       RoomForLongQueue},
+      {"a poisoning free against allocate", ReuseOnA, {FreeX, AllocateOnB}, Poison},
   };
 }
 

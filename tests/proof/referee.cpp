@@ -22,6 +22,7 @@ void Referee::Allocated(void* pointer, std::size_t bytes, int device, Jobs order
   const auto found = blocks_.find(pointer);
   if (found == blocks_.end()) GiveUp("a block was handed out that the driver has taken back, or never gave");
   Block& block = found->second;
+  story_.Add(block.device == 0 ? "  gives, from the first device" : "  gives, from the second device", pointer);
   if (block.requested) Note("a block was handed out while another caller held it");
   if ((block.users & backlog_.Unfinished() & ~ordered_after) != 0) Note(kOfferedInUse);
   if (block.bytes < bytes) Note("a block was smaller than the request");
@@ -31,6 +32,7 @@ void Referee::Allocated(void* pointer, std::size_t bytes, int device, Jobs order
 
 void Referee::Released(const void* pointer) {
   const auto block = blocks_.extract(pointer);
+  story_.Add("  releases", pointer);
   if (block.mapped().requested) GiveUp("a block was released while a caller held it");
   if ((block.mapped().users & backlog_.Unfinished()) != 0) Note("a block was released while work could still use it");
 }
@@ -75,6 +77,8 @@ cudaError_t Referee::Before(const harness::Call& call) {
   if (const cudaError_t injected = meddler_ != nullptr ? meddler_->Before(call) : cudaSuccess;
       injected != cudaSuccess) {
     meddled_ = true;
+    story_.Add("a fault strikes:");
+    story_.Add(call.name);
     return injected;
   }
   if (call.name == "cudaEventSynchronize") {
@@ -96,7 +100,9 @@ cudaError_t Referee::Before(const harness::Call& call) {
 
 void Referee::After(const harness::Call& call, cudaError_t result) {
   const Backstage backstage;
+  if (call.name == "cudaEventQuery") ++queries_;
   if (result != cudaSuccess) return;
+  if (call.name == "cudaStreamCreateWithFlags") backlog_.Add(call.stream, CurrentDevice());
   if (call.name == "cudaEventRecord") backlog_.NoteRecord(call.event, call.stream);
   if (ReleasesMemory(call)) Released(call.pointer);
   if (!ObtainsMemory(call)) return;
@@ -108,6 +114,10 @@ void Referee::BeforeLock(const void* mutex) {
   CountAction();
   if (std::count(held_mutexes.begin(), held_mutexes.end(), mutex) != 0) GiveUp("a thread locked a mutex that it held");
   if (meddler_ != nullptr) meddler_->BeforeLock(mutex);
+}
+
+void Referee::AfterLock(const void* mutex) {
+  if (meddler_ != nullptr) meddler_->AfterLock(mutex);
   held_mutexes.push_back(mutex);
   if (learning_) list_mutexes_.insert(mutex);
 }
@@ -122,6 +132,7 @@ void Referee::AfterUnlock(const void* mutex) {
 bool Referee::RefusesHostMemory() {
   const bool refuses = meddler_ != nullptr && meddler_->RefusesHostMemory();
   meddled_ = meddled_ || refuses;
+  if (refuses) story_.Add("a fault strikes operator new");
   return refuses;
 }
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "tests/proof/backlog.hpp"
+#include "tests/proof/story.hpp"
 #include "tests/proof/tap.hpp"
 
 namespace proof {
@@ -38,7 +39,8 @@ class Referee final : public Tap {
   void SetMeddler(Tap* meddler) { meddler_ = meddler; }
   /// The driver will run out of memory beyond this many bytes of one kind.
   void LimitMemory(std::size_t bytes, bool pinned);
-  void Note(std::string problem) { problems_.insert(std::move(problem)); }
+  void Note(std::string problem) { story_.Add(*problems_.insert(std::move(problem)).first); }
+  Story& GetStory() { return story_; }
 
   /// `ordered_after` are the jobs that the new owner is sure to follow.
   void Allocated(void* pointer, std::size_t bytes, int device, Jobs ordered_after);
@@ -52,6 +54,7 @@ class Referee final : public Tap {
 
   [[nodiscard]] const std::map<const void*, Block>& Blocks() const { return blocks_; }
   [[nodiscard]] std::size_t DriverAllocations() const { return driver_allocations_; }
+  [[nodiscard]] std::size_t Queries() const { return queries_; }
   [[nodiscard]] bool HasMeddled() const { return meddled_; }
   [[nodiscard]] bool IsMeddling() const { return meddled_ && meddler_ != nullptr; }
   Problems Verdict();
@@ -60,6 +63,7 @@ class Referee final : public Tap {
   cudaError_t Before(const harness::Call& call) override;
   void After(const harness::Call& call, cudaError_t result) override;
   void BeforeLock(const void* mutex) override;
+  void AfterLock(const void* mutex) override;
   void AfterUnlock(const void* mutex) override;
   bool RefusesHostMemory() override;
 
@@ -75,11 +79,13 @@ class Referee final : public Tap {
   bool limit_is_pinned_ = false;
   std::map<const void*, Block> blocks_;
   std::size_t driver_allocations_ = 0;
+  std::size_t queries_ = 0;
   std::size_t actions_ = 0;
   bool learning_ = false;
   std::set<const void*> list_mutexes_;
   std::set<const void*> held_in_slow_calls_;
   Problems problems_;
+  Story story_;
 };
 
 }  // namespace proof

@@ -37,7 +37,17 @@ Options SceneOptions() {
   return options;
 }
 
-Scene::Scene(const Variant& variant, const Options& options) : Scene(variant, MakeProduct(variant.memory, options)) {
+// No script gives the allocator cause to log.
+Options Scene::LoggingTo(Scene* scene, Options options) {
+  options.log = [scene](const char* /*line*/) {
+    const Backstage backstage;
+    scene->referee_.Note("the allocator raised a false alarm");
+  };
+  return options;
+}
+
+Scene::Scene(const Variant& variant, const Options& options)
+    : Scene(variant, MakeProduct(variant.memory, LoggingTo(this, options))) {
   options_ = options;
 }
 
@@ -48,6 +58,11 @@ Scene::Scene(const Variant& variant, std::unique_ptr<subjects::Allocator> alloca
   far = NewStream(far_device);
   if (!variant.attached) return;
   for (const cudaStream_t stream : streams_) Attach(stream);
+}
+
+void Scene::BeginStep(const char* what, const void* block, cudaStream_t stream) {
+  referee_.BeforeStep();
+  referee_.GetStory().Add(what, block, stream);
 }
 
 // --- The allocator's operations.
@@ -85,7 +100,7 @@ void* Scene::Obtain(int device, std::size_t bytes, cudaStream_t ordered_by,
 
 void* Scene::AllocateOnOwnDevice(cudaStream_t stream, std::size_t bytes, bool async) {
   const Backstage backstage;
-  referee_.BeforeStep();
+  BeginStep(async ? "AllocateAsync" : "Allocate", nullptr, stream);
   const int device = backlog_.DeviceOf(stream);
   const OnDevice on_device(device);
   const bool in_stream_order = (async || !IsPinned()) && stream != capturing_;
@@ -100,7 +115,7 @@ void* Scene::AllocateAsync(cudaStream_t stream) { return AllocateOnOwnDevice(str
 
 void* Scene::AllocateOn(int device, cudaStream_t stream) {
   const Backstage backstage;
-  referee_.BeforeStep();
+  BeginStep("AllocateOn", nullptr, stream);
   return Obtain(device, kSmall, IsPinned() ? nullptr : stream,
                 [&](void** block) { return product().AllocateOn(device, block, kSmall, stream); });
 }
@@ -108,7 +123,7 @@ void* Scene::AllocateOn(int device, cudaStream_t stream) {
 void Scene::Free(void* block) {
   if (block == nullptr) return;
   const Backstage backstage;
-  referee_.BeforeStep();
+  BeginStep("Free", block);
   const int device = referee_.Blocks().at(block).device;
   referee_.Freeing(block);
   Call("a free", [&] { return allocator_->Free(device, block); });
@@ -117,7 +132,7 @@ void Scene::Free(void* block) {
 void Scene::FreeAsync(void* block, cudaStream_t stream) {
   if (block == nullptr) return;
   const Backstage backstage;
-  referee_.BeforeStep();
+  BeginStep("FreeAsync", block, stream);
   referee_.Freeing(block);
   Call("FreeAsync", [&] { return allocator_->FreeAsync(block, stream); });
 }
@@ -125,41 +140,41 @@ void Scene::FreeAsync(void* block, cudaStream_t stream) {
 bool Scene::RecordStream(void* block, cudaStream_t stream) {
   if (block == nullptr) return false;
   const Backstage backstage;
-  referee_.BeforeStep();
+  BeginStep("RecordStream", block, stream);
   void* const inside = static_cast<char*>(block) + 1;
   return Call("RecordStream", [&] { return allocator_->RecordStream(inside, stream); }) == cudaSuccess;
 }
 
 void Scene::Attach(cudaStream_t stream) {
   const Backstage backstage;
-  referee_.BeforeStep();
+  BeginStep("Attach", nullptr, stream);
   if (Call("AttachStream", [&] { return allocator_->AttachStream(stream); }) == cudaSuccess) ++attachments_[stream];
 }
 
 void Scene::Detach(cudaStream_t stream) {
   const Backstage backstage;
-  if (attachments_[stream] == 0) return;
+  if (!IsAttached(stream)) return;
   --attachments_[stream];
-  referee_.BeforeStep();
+  BeginStep("Detach", nullptr, stream);
   Call("DetachStream", [&] { return allocator_->DetachStream(stream); });
 }
 
 void Scene::Trim(std::size_t keep_bytes) {
   const Backstage backstage;
-  referee_.BeforeStep();
+  BeginStep("Trim");
   Call("a flush", [&] { return keep_bytes == 0 ? allocator_->FreeAllCached() : allocator_->Trim(keep_bytes); });
 }
 
 void Scene::SetCap(std::size_t bytes) {
   const Backstage backstage;
-  referee_.BeforeStep();
+  BeginStep("SetCap");
   options_.max_cached_bytes = bytes;
   Call("SetMaxCachedBytes", [&] { return allocator_->SetMaxCachedBytes(bytes); });
 }
 
 caching_allocator::Statistics Scene::GetStatistics() {
   const Backstage backstage;
-  referee_.BeforeStep();
+  BeginStep("GetStatistics");
   caching_allocator::Statistics statistics;
   Call("GetStatistics", [&] {
     try {
@@ -195,8 +210,8 @@ cudaStream_t Scene::NewStream(int device) {
 
 void Scene::DestroyStream(cudaStream_t stream) {
   const Backstage backstage;
-  while (attachments_[stream] != 0) Detach(stream);
-  referee_.BeforeStep();
+  while (IsAttached(stream)) Detach(stream);
+  BeginStep("DestroyStream", nullptr, stream);
   Must(cudaStreamDestroy(stream));
   streams_.erase(std::find(streams_.begin(), streams_.end(), stream));
 }
@@ -204,7 +219,7 @@ void Scene::DestroyStream(cudaStream_t stream) {
 void* Scene::Use(void* block, cudaStream_t stream) {
   if (block == nullptr) return nullptr;
   const Backstage backstage;
-  referee_.BeforeStep();
+  BeginStep("Use", block, stream);
   referee_.Used(block, stream == capturing_ ? backlog_.AddGraphJob() : backlog_.Queue(stream));
   return block;
 }
@@ -223,23 +238,32 @@ void* Scene::LeaveIdle(cudaStream_t stream, std::size_t bytes) {
 
 void Scene::Order(cudaStream_t later, cudaStream_t earlier) {
   const Backstage backstage;
-  referee_.BeforeStep();
+  BeginStep("Order", nullptr, later);
   backlog_.Order(later, earlier);
 }
 
 void Scene::Synchronize(cudaStream_t stream) {
   const Backstage backstage;
-  referee_.BeforeStep();
+  BeginStep("Synchronize", nullptr, stream);
   backlog_.WaitForStream(stream);
   Must(cudaStreamSynchronize(stream));
 }
 
 void Scene::BeginCapture(cudaStream_t stream) {
   const Backstage backstage;
-  Detach(stream);
-  referee_.BeforeStep();
+  while (IsAttached(stream)) Detach(stream);
+  BeginStep("BeginCapture", nullptr, stream);
   Must(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
   capturing_ = stream;
+}
+
+void Scene::EndCapture() {
+  const Backstage backstage;
+  if (capturing_ == nullptr) return;
+  BeginStep("EndCapture");
+  if (cudaStreamEndCapture(std::exchange(capturing_, nullptr), &graph_) == cudaSuccess) return;
+  static_cast<void>(cudaGetLastError());
+  referee_.Note("the capture was invalidated");
 }
 
 void Scene::ResetDevice(int device) {
@@ -247,7 +271,9 @@ void Scene::ResetDevice(int device) {
   for (const cudaStream_t stream : std::vector(streams_)) {
     if (backlog_.DeviceOf(stream) == device) DestroyStream(stream);
   }
-  backlog_.WaitForDevice(device);
+  BeginStep(device == 0 ? "Reset the first device" : "Reset the second device");
+  // The fill of a freed pinned block may be queued on the other device.
+  options_.poison ? backlog_.FinishAll() : backlog_.WaitForDevice(device);
   const OnDevice on_device(device);
   Must(cudaDeviceReset());
   referee_.DeviceWasReset(device);

@@ -72,8 +72,9 @@ class Scene {
   void* LeaveIdle(cudaStream_t stream, std::size_t bytes = kSmall);
   void Order(cudaStream_t later, cudaStream_t earlier);
   void Synchronize(cudaStream_t stream);
-  /// In global mode, until the scene concludes.
+  /// In global mode, and once at most. The graph lives until the scene concludes.
   void BeginCapture(cudaStream_t stream);
+  void EndCapture();
   void ResetDevice(int device);
   /// From now on an allocation may fail for lack of memory.
   void LimitDriverMemory(std::size_t bytes);
@@ -82,11 +83,17 @@ class Scene {
 
   void SetMeddler(Tap* meddler) { referee_.SetMeddler(meddler); }
   [[nodiscard]] bool IsCapturing() const { return capturing_ != nullptr; }
+  [[nodiscard]] bool IsCapturing(cudaStream_t stream) const { return IsCapturing() && stream == capturing_; }
+  [[nodiscard]] bool IsAttached(cudaStream_t stream) { return attachments_[stream] != 0; }
+  [[nodiscard]] bool Exists(void* block) const { return referee_.Blocks().count(block) != 0; }
+  [[nodiscard]] const Variant& GetVariant() const { return variant_; }
+  [[nodiscard]] std::size_t Queries() const { return referee_.Queries(); }
   [[nodiscard]] bool IsPinned() const { return variant_.memory == Memory::kPinned; }
 
   /// Tries to obtain every block that is still in use, checks the counters, sees that the allocator works, takes
   /// everything down and looks for leaks. Must be the last step.
   Problems Conclude();
+  std::string TellStory() { return referee_.GetStory().Tell(); }
 
   // Attached if the variant is. With one device in all, `far` is on that one too.
   const int far_device = harness::CurrentRuntime().devices > 1 ? 1 : 0;
@@ -99,6 +106,9 @@ class Scene {
 
  private:
   // scene.cpp
+  /// Lets another thread go first, and adds a line to the story.
+  void BeginStep(const char* what, const void* block = nullptr, cudaStream_t stream = nullptr);
+  static Options LoggingTo(Scene* scene, Options options);
   cudaError_t Call(const char* name, const std::function<cudaError_t()>& call);
   /// `ordered_by` is the stream in whose order the block is valid, or null if it must be idle.
   void* Obtain(int device, std::size_t bytes, cudaStream_t ordered_by,
@@ -107,7 +117,6 @@ class Scene {
   Product& product() { return dynamic_cast<Product&>(*allocator_); }
 
   // conclusion.cpp
-  void EndCapture();
   std::size_t CheckCap();
   void Ransack();
   [[nodiscard]] bool HasFreedBlock(std::size_t bytes, int device) const;

@@ -22,20 +22,17 @@ inline void UseOnThreeStreams(Scene& s) {
   ShareX(s, s.far);
 }
 
-/// The next miss on the first device sweeps up two quiet lists: `a` has an idle block, and `b` a pending one.
-inline void SweepIsDue(Scene& s) {
-  constexpr int kSecondSweep = 64;  // The first one only marks the lists.
-  s.x = s.Allocate(s.a, kLarge);
-  s.LeavePending(s.b, kLarge);
-  FreeX(s);
-  s.Detach(s.a);
-  s.Detach(s.b);
-  s.far = s.NewStream(0);
-  for (int misses = 2; misses < kSecondSweep - 1; ++misses) s.Allocate(s.far);
-}
+/// A miss on a stream that has nothing cached.
+inline void MissOnFar(Scene& s) { s.Allocate(s.far); }
 
-inline void Sweep(Scene& s) { s.Allocate(s.far); }
+/// The next MissOnFar sweeps up two quiet lists: `a` has an idle block, and `b` a pending one.
+void SweepIsDue(Scene& s);
 
+/// Enough memory is waiting to go back to the driver for the next miss to see to it. Needs RoomForLongQueue.
+void ReleaseQueueIsLong(Scene& s);
+void RoomForLongQueue(Options& options);
+
+inline void Poison(Options& options) { options.poison = true; }
 inline void CapOfOneBlock(Options& options) { options.max_cached_bytes = kSmall; }
 
 inline void EvictOverOneBlock(Options& options) {

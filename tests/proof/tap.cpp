@@ -19,6 +19,11 @@ void TellTap(Tell tell) {
   tell(*thread_tap);
 }
 
+int TellIfLocked(const void* mutex, int result) {
+  if (result == 0) TellTap([mutex](Tap& tap) { tap.AfterLock(mutex); });
+  return result;
+}
+
 void ThrowIfRefused() {
   bool refused = false;
   TellTap([&refused](Tap& tap) { refused = tap.RefusesHostMemory(); });
@@ -45,13 +50,19 @@ bool ReleasesMemory(const harness::Call& call) {
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
 extern "C" {
 int __real_pthread_mutex_lock(pthread_mutex_t* mutex);
+int __real_pthread_mutex_trylock(pthread_mutex_t* mutex);
 int __real_pthread_mutex_unlock(pthread_mutex_t* mutex);
 void* __real__Znwm(std::size_t bytes);
 void* __real__ZnwmSt11align_val_t(std::size_t bytes, std::align_val_t alignment);
 
 int __wrap_pthread_mutex_lock(pthread_mutex_t* mutex) {
   TellTap([mutex](Tap& tap) { tap.BeforeLock(mutex); });
-  return __real_pthread_mutex_lock(mutex);
+  return TellIfLocked(mutex, __real_pthread_mutex_lock(mutex));
+}
+
+int __wrap_pthread_mutex_trylock(pthread_mutex_t* mutex) {
+  TellTap([](Tap& tap) { tap.BeforeLock(nullptr); });
+  return TellIfLocked(mutex, __real_pthread_mutex_trylock(mutex));
 }
 
 int __wrap_pthread_mutex_unlock(pthread_mutex_t* mutex) {

@@ -13,7 +13,9 @@ class Tap : public harness::Interceptor {
  public:
   /// Before each step of a test's script.
   virtual void BeforeStep() {}
-  virtual void BeforeLock(const void* /*mutex*/) {}
+  /// Null for a try_lock, which waits for nothing.
+  virtual void BeforeLock(const void* /*awaited_mutex*/) {}
+  virtual void AfterLock(const void* /*mutex*/) {}
   virtual void AfterUnlock(const void* /*mutex*/) {}
   /// True makes operator new throw.
   virtual bool RefusesHostMemory() { return false; }

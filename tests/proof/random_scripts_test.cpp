@@ -1,0 +1,217 @@
+// Seeded random scripts, with and without random faults, reach the combinations of states that no case was written for.
+#include <algorithm>
+#include <catch2/catch_get_random_seed.hpp>
+#include <random>
+
+#include "tests/proof/effort.hpp"
+#include "tests/proof/scene.hpp"
+#include "tests/support/runtime.hpp"
+
+namespace proof {
+namespace {
+
+class Gremlin final : public Tap {
+ public:
+  void Seed(std::uint32_t seed) { random_.seed(seed); }
+
+  cudaError_t Before(const harness::Call& /*call*/) override { return Strikes() ? cudaErrorUnknown : cudaSuccess; }
+  bool RefusesHostMemory() override { return Strikes(); }
+
+ private:
+  bool Strikes() { return random_() % 25 == 0; }
+
+  std::minstd_rand random_;
+};
+
+// Keeps to the rules that the allocators set their callers, and to no others.
+class RandomCaller {
+ public:
+  explicit RandomCaller(Scene& scene) : s_(scene) {}
+
+  void Step(std::uint32_t seed) {
+    random_.seed(seed);
+    cudaStream_t& stream = streams_[Below(streams_.size())];
+    const std::size_t dice = Below(100);
+    if (dice < 28) return Allocate(stream);
+    if (dice < 72) return held_.empty() ? Allocate(stream) : StepWithBlock(dice - 28, stream);
+    if (dice < 78) return s_.IsCapturing() ? s_.EndCapture() : s_.Synchronize(stream);
+    if (dice < 80) return s_.Trim(Below(3) * kSmall);
+    if (dice < 82) return s_.SetCap(Below(8) * kSmall);
+    if (dice < 84) return static_cast<void>(s_.GetStatistics());
+    if (dice < 85) return Reset(static_cast<int>(Below(2)));
+    if (IsDefault(stream) || s_.IsCapturing(stream)) return;
+    if (dice < 89) return s_.Attach(stream);
+    if (dice < 93) return Detach(stream);
+    dice < 98 ? Replace(stream) : Capture(stream);
+  }
+
+ private:
+  struct Held {
+    void* block;
+    std::vector<cudaStream_t> streams;  // The allocation's, then the recorded ones. Null once destroyed.
+    bool used;
+    bool outlived_attachment = false;
+  };
+
+  std::size_t Below(std::size_t limit) { return random_() % limit; }
+  [[nodiscard]] int DeviceOf(cudaStream_t stream) const {
+    return stream == streams_[2] || stream == streams_[3] ? 1 : 0;
+  }
+
+  void Allocate(cudaStream_t stream) {
+    const std::size_t dice = Below(10);
+    void* block = nullptr;
+    if (dice < 3) {
+      block = s_.AllocateAsync(stream);
+    } else if (dice < 4 && !IsDefault(stream)) {
+      block = s_.AllocateOn(static_cast<int>(Below(2)), stream);
+    } else {
+      block = s_.Allocate(stream, dice < 8 ? kSmall : kSmall + Below(kUncached - kSmall));
+    }
+    if (block == nullptr) return;
+    held_.push_back({block, {stream}, Below(2) == 0});
+    if (held_.back().used) s_.Use(block, stream);
+  }
+
+  void StepWithBlock(std::size_t dice, cudaStream_t stream) {
+    std::swap(held_[Below(held_.size())], held_.back());
+    Held& held = held_.back();
+    if (dice < 8) {
+      // A graph's use must be one that the allocator hears of during the capture.
+      const cudaStream_t user = held.streams[Below(held.streams.size())];
+      if (user == nullptr || s_.IsCapturing(user)) return;
+      s_.Use(held.block, user);
+      held.used = true;
+    } else if (dice < 14) {
+      if (!s_.RecordStream(held.block, stream)) return;
+      held.streams.push_back(stream);
+      s_.Use(held.block, stream);
+    } else {
+      Free(held, dice < 22 ? stream : nullptr);
+      held_.pop_back();
+    }
+  }
+
+  void Free(const Held& held, cudaStream_t last_user) {
+    const cudaStream_t owner = held.streams.front();
+    // A plain free cannot look at a stream that has been detached, and so would not see its capture.
+    if (s_.IsCapturing(owner) && !held.outlived_attachment) s_.Use(held.block, owner);
+    const bool can_order = owner != nullptr && !s_.IsCapturing(owner) && !s_.IsCapturing(last_user);
+    if (last_user == nullptr || (last_user != owner && !can_order)) return s_.Free(held.block);
+    if (last_user != owner && held.used) s_.Order(last_user, owner);
+    s_.FreeAsync(s_.Use(held.block, last_user), last_user);
+  }
+
+  // Blocks may outlive their stream only if it is attached.
+  void Abandon(cudaStream_t stream) {
+    for (std::size_t index = held_.size(); index-- > 0;) {
+      std::vector<cudaStream_t>& named = held_[index].streams;
+      if (s_.IsAttached(stream)) std::replace(named.begin(), named.end(), stream, cudaStream_t{});
+      if (std::count(named.begin(), named.end(), stream) == 0) continue;
+      s_.Free(held_[index].block);
+      held_.erase(held_.begin() + static_cast<std::ptrdiff_t>(index));
+    }
+  }
+
+  void Replace(cudaStream_t& stream) {
+    Abandon(stream);
+    s_.DestroyStream(stream);
+    stream = s_.NewStream(DeviceOf(stream));
+  }
+
+  void Detach(cudaStream_t stream) {
+    for (Held& held : held_) held.outlived_attachment |= held.streams.front() == stream && s_.IsAttached(stream);
+    s_.Detach(stream);
+  }
+
+  void Capture(cudaStream_t stream) {
+    if (std::exchange(has_captured_, true)) return;
+    Detach(stream);
+    s_.BeginCapture(stream);
+  }
+
+  void Reset(int device) {
+    if (has_captured_) return;
+    const std::size_t first = device == 0 ? 0 : 2;
+    Abandon(streams_[first]);
+    Abandon(streams_[first + 1]);
+    s_.ResetDevice(device);
+    streams_[first] = s_.NewStream(device);
+    streams_[first + 1] = s_.NewStream(device);
+    const auto is_gone = [this](const Held& held) { return !s_.Exists(held.block); };
+    held_.erase(std::remove_if(held_.begin(), held_.end(), is_gone), held_.end());
+  }
+
+  Scene& s_;
+  std::minstd_rand random_;
+  std::array<cudaStream_t, 6> streams_ = {s_.a, s_.b, s_.far, s_.NewStream(1), cudaStreamLegacy, cudaStreamPerThread};
+  std::vector<Held> held_;
+  bool has_captured_ = false;
+};
+
+// Each step has a seed of its own, so that it does much the same when others are left out.
+struct Script {
+  explicit Script(std::uint32_t seed) {
+    std::mt19937 random(seed);
+    const auto one_in = [&random](unsigned odds) { return random() % odds == 0; };
+    variant = kVariants[random() % kVariants.size()];
+    if (one_in(2)) options.max_cached_bytes = random() % 6 * kSmall;
+    if (one_in(4)) options.exact_above = kSmall;
+    options.evict_oldest = one_in(2);
+    options.wait_for_pending = one_in(4);
+    options.fine_classes = one_in(4);
+    options.poison = one_in(8);
+    short_of_memory = one_in(4);
+    faults = one_in(2);
+    for (std::uint32_t& step : steps) step = static_cast<std::uint32_t>(random());
+  }
+
+  // Empty if nothing went wrong.
+  [[nodiscard]] std::string StoryOfFailure() const {
+    Scene scene(variant, options);
+    if (short_of_memory) scene.LimitDriverMemory(4 * kLarge);
+    Gremlin gremlin;
+    if (faults) scene.SetMeddler(&gremlin);
+    RandomCaller caller(scene);
+    for (const std::uint32_t step : steps) {
+      gremlin.Seed(~step);
+      caller.Step(step);
+    }
+    return scene.Conclude().empty() ? "" : scene.TellStory();
+  }
+
+  // Leaves out each step that the failure does not need.
+  void Shrink() {
+    for (std::size_t index = steps.size(); index-- > 0;) {
+      Script shorter = *this;
+      shorter.steps.erase(shorter.steps.begin() + static_cast<std::ptrdiff_t>(index));
+      if (shorter.StoryOfFailure().empty()) continue;
+      *this = shorter;
+      index = steps.size();
+    }
+  }
+
+  Variant variant{};
+  Options options = SceneOptions();
+  bool short_of_memory = false;
+  bool faults = false;
+  std::vector<std::uint32_t> steps = std::vector<std::uint32_t>(60);
+};
+
+TEST_CASE("Random scripts keep the invariants", "[random]") {
+  test::SkipUnlessSimulated();
+  std::uint32_t scripts = 40;
+  for (int effort = 0; effort < Effort(); ++effort) scripts *= 10;
+  for (std::uint32_t index = 0; index < scripts; ++index) {
+    const std::uint32_t seed = Catch::getSeed() + index;
+    Script script(seed);
+    const bool passed = script.StoryOfFailure().empty();
+    if (!passed) script.Shrink();
+    INFO("--rng-seed " << seed << " (" << script.variant.name << (script.options.poison ? ", poison)" : ")"));
+    INFO((passed ? "" : script.StoryOfFailure()));
+    CHECK(passed);
+  }
+}
+
+}  // namespace
+}  // namespace proof
