@@ -120,8 +120,10 @@ class AllocatorBase {
   }
 
   /// Ends the promise, without waiting. The stream may then be destroyed, even with blocks still live, and even if
-  /// this call fails; only a block that was given this stream during a capture still needs it at its free.
-  /// cudaErrorInvalidValue if it is not attached.
+  /// this call fails. So a plain free of such a block never looks at the stream, and releases the block instead of
+  /// caching it; if a capture has used the block, say so with RecordStream or FreeAsync during that capture.
+  /// A block that was given this stream during a capture still needs it at its free.
+  /// cudaErrorInvalidValue if the stream is not attached.
   cudaError_t DetachStream(cudaStream_t stream) noexcept {
     return Run([this, stream] { return pool_->GetStreams().Detach(stream); });
   }
@@ -155,7 +157,7 @@ class AllocatorBase {
             problem_ == nullptr && !options_.no_cache ? detail::SizeClasses(options_) : detail::SizeClasses())),
         inspector_(options_, pinned, debug) {}
 
-  cudaError_t Allocate(detail::Request request, void** pointer) noexcept {
+  cudaError_t Allocate(detail::Request&& request, void** pointer) noexcept {
     if (pointer == nullptr) return cudaErrorInvalidValue;
     *pointer = nullptr;
     // Only an idle block can be checked and filled at once.

@@ -6,6 +6,7 @@
 #include <iterator>
 #include <map>
 #include <mutex>
+#include <utility>
 
 #include "block.hpp"
 #include "lookup_table.hpp"
@@ -39,6 +40,12 @@ class BlockIndex {
     for (const auto& [address, block] : in_order_) {
       if (predicate(*block) && block->live.exchange(nullptr) != nullptr) claimed.PushBack(*block);
     }
+    for (Block* block = displaced_.Front(); block != nullptr;) {
+      Block& candidate = *std::exchange(block, block->next);
+      if (!predicate(candidate)) continue;
+      displaced_.Remove(candidate);
+      claimed.PushBack(candidate);
+    }
     return claimed;
   }
 
@@ -57,7 +64,8 @@ class BlockIndex {
   void Insert(Block& block) {
     const std::scoped_lock lock(mutex_);
     by_address_.ReserveOne();
-    in_order_[KeyOf(block.address)] = &block;
+    Block* dead = std::exchange(in_order_[KeyOf(block.address)], &block);
+    if (dead != nullptr && dead->live.exchange(nullptr) != nullptr) displaced_.PushBack(*dead);
     by_address_.Insert(KeyOf(block.address), &block);
   }
 
@@ -73,6 +81,7 @@ class BlockIndex {
   std::mutex mutex_;
   std::map<std::uint64_t, Block*> in_order_;  // Guarded by mutex_. For interior pointers.
   std::deque<Block> records_;                 // Guarded by mutex_.
+  BlockQueue displaced_;                      // Guarded by mutex_. Still counted as live, until their reset is noticed.
   BlockQueue spare_;                          // Guarded by mutex_.
 };
 

@@ -46,8 +46,11 @@ class alignas(kCacheLine) FreeList {
   PutResult Put(Block& block) {
     const std::scoped_lock lock(mutex_);
     if (!shelf_.Lease(block.bytes)) return {PutResult::Outcome::kOverCap};
-    const Marking marking = MarkEndOf(block.owner);
-    if (block.owner.state != Use::State::kGuarded) return {PutResult::Outcome::kNoMark, marking.error};
+    if (timeline_.IsOpen(block.owner.mark)) {
+      block.owner.state = Use::State::kGuarded;  // An attached stream's event is still to come, and will cover it.
+    } else if (const Marking marking = MarkEndOf(block.owner); block.owner.state != Use::State::kGuarded) {
+      return {PutResult::Outcome::kNoMark, marking.error};
+    }
     shelf_.CountFreed(block);
     block.age = shelf_.Now();
     shelf_.Push(block);
@@ -247,7 +250,7 @@ class alignas(kCacheLine) FreeList {
 
   bool IsFinished(const Mark* mark) {
     if (mark == nullptr || timeline_.IsKnownFinished(*mark)) return true;
-    if (timeline_.IsOpen(*mark) && !Succeeded(timeline_.Seal(attached_))) return false;
+    if (timeline_.IsOpen(mark) && !Succeeded(timeline_.Seal(attached_))) return false;
     return timeline_.Poll(*mark);
   }
 

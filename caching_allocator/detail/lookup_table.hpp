@@ -91,8 +91,12 @@ class alignas(kCacheLine) LookupTable {
     }
 
     [[nodiscard]] Value Read(std::uint64_t key) const {
-      const Slot& slot = slots[Locate(key)];
-      return slot.key.load() == key ? slot.value.load() : Value{};
+      for (std::size_t index = Home(key);; index = (index + 1) & mask) {
+        const Slot& slot = slots[index];
+        const std::uint64_t found = slot.key.load();
+        if (found == 0) return Value{};
+        if (found == key) return slot.value.load();
+      }
     }
 
     // Moves later entries back over the hole, so that deletions never lengthen a search.

@@ -40,19 +40,20 @@ class Pool {
 
   // The block is the caller's alone until it is published through Block::live.
   // May throw std::bad_alloc, and then holds nothing.
-  cudaError_t Allocate(Request request, Block*& block) {
+  cudaError_t Allocate(const Request& request, Block*& block) {
+    int device = request.device;
     StreamIdentity stream{request.stream, streams_.AttachedKey(request.stream)};
     if (stream.key == 0) {
-      if (const cudaError_t error = IdentifyUnattached(request, stream); error != cudaSuccess) return error;
+      if (const cudaError_t error = IdentifyUnattached(stream, device); error != cudaSuccess) return error;
     }
     const Size size = classes_.Classify(request.bytes);
     FreeList* list = streams_.FindList(stream.key);
-    if (list != nullptr && Serves(*list, request.device)) {
+    if (list != nullptr && Serves(*list, device)) {
       block = list->Take(stream.key, stream.handle, size, request.reuse);
       if (block != nullptr && IsMemoryValid(*block, list->GetContext())) return cudaSuccess;
       if (block != nullptr) Discard(*block);
     }
-    return AllocateElsewhere(request.device, stream, size, block);
+    return AllocateElsewhere(device, stream, size, block);
   }
 
   // The block has been claimed. It is consumed even on failure.
@@ -66,11 +67,11 @@ class Pool {
  private:
   // --- Allocating.
 
-  cudaError_t IdentifyUnattached(Request& request, StreamIdentity& stream) const {
-    if (const cudaError_t error = Identify(request.stream, request.device, stream); error != cudaSuccess) return error;
-    if (request.device == kNoDevice) request.device = stream.device;
-    const bool needs_device = request.device == kNoDevice && (!pinned_ || stream.IsCapturing());
-    return needs_device ? cudaGetDevice(&request.device) : cudaSuccess;
+  cudaError_t IdentifyUnattached(StreamIdentity& stream, int& device) const {
+    if (const cudaError_t error = Identify(stream.handle, device, stream); error != cudaSuccess) return error;
+    if (device == kNoDevice) device = stream.device;
+    const bool needs_device = device == kNoDevice && (!pinned_ || stream.IsCapturing());
+    return needs_device ? cudaGetDevice(&device) : cudaSuccess;
   }
 
   [[nodiscard]] bool Serves(const FreeList& list, int device) const {

@@ -46,7 +46,7 @@ class Timeline {
     return {Hold(open_)};
   }
 
-  [[nodiscard]] bool IsOpen(const Mark& mark) const { return &mark == open_; }
+  [[nodiscard]] bool IsOpen(const Mark* mark) const { return mark != nullptr && mark == open_; }
 
   cudaError_t Seal(cudaStream_t stream) {
     const cudaError_t error = context_->IsDead() ? cudaSuccess : RecordMark(*open_, stream);
