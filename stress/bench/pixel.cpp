@@ -31,8 +31,8 @@ pixel::Event DrawEvent(stress::Random& random) {
 /// Three streams, and the event that owns them for now. Every second event copies its results back.
 class alignas(kCacheLine) EventSlot {
  public:
-  EventSlot(const Stage& stage, std::size_t number, const Block& fixed)
-      : stage_(stage), first_stream_(number * kStreamsPerEvent), fixed_(fixed), random_(number) {}
+  EventSlot(const Stage& stage, std::size_t number, const Block& fixed, std::chrono::microseconds kernel)
+      : stage_(stage), kernel_(kernel), first_stream_(number * kStreamsPerEvent), fixed_(fixed), random_(number) {}
 
   void Begin(Worker& worker) {
     size_ = DrawEvent(random_);
@@ -101,7 +101,7 @@ class alignas(kCacheLine) EventSlot {
   }
 
   void Launch(int kernels) const {
-    while (kernels-- > 0) LaunchKernel(StreamOf(pixel::Stream::kMain), std::chrono::microseconds(2));
+    while (kernels-- > 0) LaunchKernel(StreamOf(pixel::Stream::kMain), kernel_);
   }
 
   void Order(pixel::Stream first, pixel::Stream second) const {
@@ -115,6 +115,7 @@ class alignas(kCacheLine) EventSlot {
   }
 
   const Stage& stage_;
+  const std::chrono::microseconds kernel_;
   const std::size_t first_stream_;
   const Block fixed_;  // Pinned: the raw data, and every host buffer if only device memory is measured.
   stress::Random random_;
@@ -128,11 +129,11 @@ class alignas(kCacheLine) EventSlot {
 /// A thread begins an event and swaps it for the one begun before, which it ends. So threads take turns on streams.
 class PixelJob final : public Job {
  public:
-  explicit PixelJob(Stage stage) : stage_(std::move(stage)) {
+  PixelJob(Stage stage, std::chrono::microseconds kernel) : stage_(std::move(stage)) {
     Block fixed;
     Require(fixed_pinned_->Allocate(fixed), "an allocation");
     for (std::size_t number = 0; number <= stage_.threads; ++number) {
-      held_.push_back(&slots_.emplace_back(stage_, number, fixed));
+      held_.push_back(&slots_.emplace_back(stage_, number, fixed, kernel));
     }
     parked_ = held_.back();
   }
@@ -160,6 +161,13 @@ class PixelJob final : public Job {
   alignas(kCacheLine) std::atomic<EventSlot*> parked_;
 };
 
+template <int kKernelMicroseconds>
+std::unique_ptr<Job> MakePixelJob(const Stage& stage) {
+  return std::make_unique<PixelJob>(stage, std::chrono::microseconds(kKernelMicroseconds));
+}
+
+std::size_t CountPixelStreams(std::size_t threads) { return (threads + 1) * kStreamsPerEvent; }
+
 }  // namespace
 
 Workload PixelWorkload() {
@@ -169,8 +177,19 @@ Workload PixelWorkload() {
           {kDeviceOnly, kBothMemories},
           1,
           2,
-          [](std::size_t threads) { return (threads + 1) * kStreamsPerEvent; },
-          [](const Stage& stage) -> std::unique_ptr<Job> { return std::make_unique<PixelJob>(stage); }};
+          CountPixelStreams,
+          MakePixelJob<2>};
+}
+
+Workload GpuBoundPixelWorkload() {
+  return {"pixel-gpu-bound",
+          "pixel with kernels of 300 microseconds, near the real program's 4.6 ms an event",
+          "events",
+          {kDeviceOnly},
+          2,
+          4,
+          CountPixelStreams,
+          MakePixelJob<300>};
 }
 
 EventBytes MeasureMedianEvent(const Subject& subject) {

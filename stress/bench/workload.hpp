@@ -59,6 +59,7 @@ inline constexpr const char* kPixel = "pixel";
 
 const std::vector<Workload>& AllWorkloads();
 Workload PixelWorkload();
+Workload GpuBoundPixelWorkload();
 
 /// The device buffers of a median pixel event: what they ask for, and what a subject's blocks for them hold.
 EventBytes MeasureMedianEvent(const Subject& subject);

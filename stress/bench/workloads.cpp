@@ -131,6 +131,7 @@ const std::vector<Workload>& AllWorkloads() {
       {"steps", "16 allocations, an empty kernel and 16 frees; the stream is waited for every 8 steps", "steps", either,
        1, 1, OneEach, MakeJob<StepsJob>},
       PixelWorkload(),
+      GpuBoundPixelWorkload(),
       {"cross-thread", "pairs whose frees are made by the next thread", "pairs", either, 2, 1, OneEach,
        MakeJob<CrossThreadJob>},
       {"shared-stream", "pairs, with all threads on one stream", "pairs", either, 2, 1, OneForAll, MakeJob<PairsJob>},
