@@ -1,5 +1,7 @@
 #include "stress/bench/settings.hpp"
 
+#include <fmt/format.h>
+
 #include <CLI/CLI.hpp>
 #include <filesystem>
 #include <map>
@@ -12,13 +14,22 @@ namespace bench {
 namespace {
 
 /// Unlike CLI::Range, it refuses NaN, and a negative number for an unsigned option.
-CLI::Validator Between(double low, double high, const std::string& range) {
+CLI::Validator Between(double low, double high) {
   const auto check = [=](const std::string& text) {
     char* end = nullptr;
     const double value = std::strtod(text.c_str(), &end);
-    return *end == '\0' && value >= low && value <= high ? "" : "must be from " + range + ", not '" + text + "'";
+    return *end == '\0' && value >= low && value <= high
+               ? ""
+               : fmt::format("must be from {} to {}, not '{}'", low, high, text);
   };
   return {check, ""};
+}
+
+template <typename Number>
+CLI::Option* AddNumber(CLI::App& app, const char* flag, Number& target, double low, double high, const char* help) {
+  return app.add_option(flag, target, help)
+      ->type_name(std::is_integral_v<Number> ? "N" : "S")
+      ->check(Between(low, high));
 }
 
 template <typename Items>
@@ -66,28 +77,22 @@ void AddSelection(CLI::App& app, Settings& settings) {
       ->type_name("N")
       ->delimiter(',')
       ->allow_extra_args(false)
-      ->check(Between(1, 1024, "1 to 1024"));
+      ->check(Between(1, 1024));
 }
 
 void AddTiming(CLI::App& app, Settings& settings) {
-  auto* seconds = app.add_option("--seconds", settings.seconds, "Length of a timed window (default: 0.05)")
-                      ->type_name("S")
-                      ->check(Between(0.001, 3600, "0.001 to 3600"));
+  auto* seconds =
+      AddNumber(app, "--seconds", settings.seconds, 0.001, 3600, "Length of a timed window (default: 0.05)");
   app.add_option_function<double>(
          "--budget", [&settings](double total) { settings.budget = total; },
          "Size the windows so that all the rates take about this long")
       ->type_name("S")
-      ->check(Between(0.1, 86400, "0.1 to 86400"))
+      ->check(Between(0.1, 86400))
       ->excludes(seconds);
-  app.add_option("--repeats", settings.repeats, "Windows for each allocator (default: 5)")
-      ->type_name("N")
-      ->check(Between(1, 1000, "1 to 1000"));
-  app.add_option("--live-blocks", settings.live_blocks, "For scaling: the most live blocks (default: 1000000)")
-      ->type_name("N")
-      ->check(Between(100, 1e8, "100 to 100000000"));
-  app.add_option("--short-lived", settings.short_lived, "For scaling: short-lived threads (default: 20000)")
-      ->type_name("N")
-      ->check(Between(10, 1e8, "10 to 100000000"));
+  AddNumber(app, "--repeats", settings.repeats, 1, 1000, "Windows for each allocator (default: 5)");
+  AddNumber(app, "--live-blocks", settings.live_blocks, 100, 1e8,
+            "For scaling: the most live blocks (default: 1000000)");
+  AddNumber(app, "--short-lived", settings.short_lived, 10, 1e8, "For scaling: short-lived threads (default: 20000)");
 }
 
 CLI::App& AddCommand(CLI::App& app, Settings& settings, Settings::Command command, const char* name, const char* help) {
@@ -132,12 +137,8 @@ void AddRecord(CLI::App& app, Settings& settings) {
                                 "Trace the pixel workload, and print its peaks of requested bytes");
   record.add_option("trace", settings.output, "The file to write")->required()->type_name("FILE");
   AddRuntime(record, settings, "auto (default), cuda, contexts or simulated");
-  record.add_option("--threads", settings.recorded_threads, "Threads (default: 4)")
-      ->type_name("N")
-      ->check(Between(1, 1024, "1 to 1024"));
-  record.add_option("--seconds", settings.seconds, "Length of the run (default: 0.05)")
-      ->type_name("S")
-      ->check(Between(0.001, 3600, "0.001 to 3600"));
+  AddNumber(record, "--threads", settings.recorded_threads, 1, 1024, "Threads (default: 4)");
+  AddNumber(record, "--seconds", settings.seconds, 0.001, 3600, "Length of the run (default: 0.05)");
 }
 
 void RefuseToOverwriteInput(const Settings& settings) {

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
 #include <climits>
 #include <stdexcept>
 #include <string_view>
@@ -20,10 +19,8 @@ constexpr std::string_view kSizeSuffixes = "KMGT";
 std::size_t ParseSize(std::string_view text, std::size_t most = kNoLimit) {
   const std::size_t suffix = text.empty() ? std::string_view::npos : kSizeSuffixes.find(text.back());
   const std::size_t shift = suffix == std::string_view::npos ? 0 : 10 * (suffix + 1);
-  const char* end = text.data() + text.size() - (shift != 0 ? 1 : 0);
-  std::size_t value = 0;
-  const auto [stop, error] = std::from_chars(text.data(), end, value);
-  if (error == std::errc() && stop == end && value <= most >> shift) return value << shift;
+  const std::optional<std::uint64_t> value = Whole(text.substr(0, text.size() - (shift != 0 ? 1 : 0)));
+  if (value && *value <= most >> shift) return *value << shift;
   throw std::runtime_error(Quoted(text) + " is not a usable number");
 }
 

@@ -41,13 +41,6 @@ std::string_view Unpadded(std::string_view cell) {
   return cell;
 }
 
-std::optional<std::uint64_t> Whole(std::string_view digits, int base = 10) {
-  std::uint64_t value = 0;
-  const char* end = digits.data() + digits.size();
-  const auto [stop, error] = std::from_chars(digits.data(), end, value, base);
-  return error == std::errc() && stop == end ? std::optional(value) : std::nullopt;
-}
-
 /// Reads "1,234,567", with any one mark between the groups.
 std::optional<std::uint64_t> Grouped(std::string_view text) {
   constexpr std::array<std::string_view, 8> kMarks{",",           ".", " ", "'", "\xa0", kNoBreakSpace, "\xe2\x80\xaf",
@@ -117,6 +110,12 @@ bool SplitCells(std::string_view line, char delimiter, std::vector<std::string_v
   }
   cells.push_back(Unpadded(line.substr(start)));
   return !quoted;
+}
+
+std::optional<std::uint64_t> Whole(std::string_view digits, int base) {
+  std::uint64_t value = 0;
+  const auto [stop, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value, base);
+  return error == std::errc() && stop == digits.data() + digits.size() ? std::optional(value) : std::nullopt;
 }
 
 bool Spells(std::string_view cell, std::string_view word) {

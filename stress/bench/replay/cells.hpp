@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -11,6 +12,8 @@ namespace bench {
 /// Gives the cells without their quotes or the spaces around them. False if a quote is left open.
 bool SplitCells(std::string_view line, char delimiter, std::vector<std::string_view>& cells);
 
+/// Nothing unless the text is all digits, and fits.
+std::optional<std::uint64_t> Whole(std::string_view digits, int base = 10);
 /// Ignores letter case, and takes '_' and '-' for a space. `word` is in lower case.
 bool Spells(std::string_view cell, std::string_view word);
 /// In quotes, cut short, and safe to print.

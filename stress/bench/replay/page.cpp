@@ -86,8 +86,8 @@ std::string Timeline(const Trace& trace, const Script& script, const Playback& p
   double legend = kPlotLeft;
   for (const Curve& curve : kCurves) {
     std::string path = fmt::format("M{} 12h20M{} {}", legend, kPlotLeft, kPlotBottom);
-    for (std::size_t moment = 0; moment < playback.timeline.size(); ++moment) {
-      path += fmt::format("V{:.1f}h{}", y(static_cast<double>(playback.timeline[moment].*curve.level)),
+    for (const Levels& moment : playback.timeline) {
+      path += fmt::format("V{:.1f}h{}", y(static_cast<double>(moment.*curve.level)),
                           (kPlotRight - kPlotLeft) / Playback::kMoments);
     }
     svg +=
@@ -131,8 +131,8 @@ std::string WasteTable(const Playback& playback) {
 }
 
 std::string DrawSection(const Trace& trace, const Section& section) {
-  const std::string html = fmt::format("<h2>{}</h2><p>{}</p>\n{}", EscapeMarkup(section.script->Title()),
-                                       EscapeMarkup(DescribeSection(section)), SettingsTable(section));
+  std::string html = fmt::format("<h2>{}</h2><p>{}</p>\n{}", EscapeMarkup(section.script->Title()),
+                                 EscapeMarkup(DescribeSection(section)), SettingsTable(section));
   const Playback& shown = section.playbacks[section.recommended.value_or(0)];
   if (shown.opaque || !shown.failure.empty()) return html;
   return html +
