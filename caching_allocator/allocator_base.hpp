@@ -114,7 +114,7 @@ class AllocatorBase {
   cudaError_t AttachStream(cudaStream_t stream) noexcept {
     if (stream == nullptr || problem_ != nullptr) return cudaErrorInvalidValue;
     return Run([this, stream] {
-      pool_->GetJanitor().OnAttach();
+      pool_->GetJanitor().SweepWhereDue(nullptr);
       return pool_->GetStreams().Attach(stream);
     });
   }

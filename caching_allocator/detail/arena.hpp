@@ -76,10 +76,12 @@ class Arena {
   // lists keeps both that number and the cost per miss bounded.
   void CountTowardsSweep() { ++since_sweep_; }
 
-  bool TakeSweepTurn() {
+  [[nodiscard]] bool IsSweepDue() const {
     constexpr std::size_t kLeastInterval = 32;
-    return since_sweep_.load() >= std::max(kLeastInterval, list_count_.load() / 4) && since_sweep_.exchange(0) != 0;
+    return since_sweep_.load() >= std::max(kLeastInterval, list_count_.load() / 4);
   }
+
+  void NoteSweep() { since_sweep_.store(0); }
 
   // --- Finding blocks across lists.
 

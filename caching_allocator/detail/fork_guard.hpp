@@ -24,8 +24,9 @@ class ForkGuard {
  private:
   using Counter = std::atomic<unsigned>;
 
-  // Each shared library may have a counter of its own, which is why the guard remembers the one that it bound to.
-  static Counter& Forks() {
+  // Exported, so that the counter outlives a dlclose. A shared library may still end up with one of its own, which is
+  // why the guard remembers the one that it bound to.
+  [[gnu::visibility("default")]] static Counter& Forks() {
     static Counter forks{0};
     [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++forks; });
     return forks;

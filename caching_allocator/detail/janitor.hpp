@@ -53,14 +53,12 @@ class Janitor {
   void OnMiss(Arena& arena, const Context* vouched) {
     if (arena.ToRelease().IsLong()) ShortenReleaseQueue(arena, vouched);
     arena.CountTowardsSweep();
-    if (arena.TakeSweepTurn()) arenas_.ForEach([&](Arena& each) { ReclaimQuietLists(each, vouched); });
+    if (arena.IsSweepDue()) SweepWhereDue(vouched);
   }
 
-  // Attaching makes lists too, perhaps with no miss ever following.
-  void OnAttach() {
-    arenas_.ForEach([this](Arena& arena) {
-      if (arena.TakeSweepTurn()) ReclaimQuietLists(arena, nullptr);
-    });
+  // Covers every arena, since lists are also made without a miss: by recording or attaching a stream.
+  void SweepWhereDue(const Context* vouched) {
+    arenas_.ForEach([&](Arena& arena) { ReclaimQuietLists(arena, vouched); });
   }
 
   // Brings the counters up to date after a device reset. Safety does not depend on it: every path checks for itself.
@@ -136,7 +134,8 @@ class Janitor {
   // Nobody tells us when a stream is destroyed, so a list that goes unused hands its blocks to the shared list.
   void ReclaimQuietLists(Arena& arena, const Context* vouched) {
     const std::unique_lock lock(arena.FlushMutex(), std::try_to_lock);
-    if (!lock) return;
+    if (!lock || !arena.IsSweepDue()) return;
+    arena.NoteSweep();
     for (FreeList* list = arena.FirstList(); list != nullptr; list = list->Next()) {
       if (!list->HasGoneQuiet()) continue;
       BlockQueue finished;

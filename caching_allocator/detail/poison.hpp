@@ -77,7 +77,9 @@ inline bool FillAfterWork(const Block& block, bool pinned, StreamKey key) {
   if (!Succeeded(Identify(block.owner.stream, device, stream)) || stream.key != key) return false;
   DeviceGuard guard;
   if (!Succeeded(guard.Enter(device))) return false;
-  if (pinned && Succeeded(SparingCaptures([&stream] { return cudaStreamQuery(stream.handle); }))) {
+  // The legacy stream also stands for the work of blocking streams, which a query of it need not cover.
+  if (pinned && stream.handle != cudaStreamLegacy &&
+      Succeeded(SparingCaptures([&stream] { return cudaStreamQuery(stream.handle); }))) {
     std::memset(block.address, kFreedByte, block.bytes);
     return true;
   }
@@ -86,7 +88,9 @@ inline bool FillAfterWork(const Block& block, bool pinned, StreamKey key) {
 
 // A block that other streams or a graph may still read is not filled.
 inline void PoisonFreed(Block& block, bool pinned) {
-  if (!block.HasOneStream() || !IsMemoryValid(block, block.owner.list->GetContext())) return;
+  if (!block.HasOneStream()) return;
+  Context& context = *block.owner.list->GetContext();
+  if (!Succeeded(context.Verify()) || context.IsDead() || !IsMemoryValid(block, &context)) return;
   block.owner.list->IfStreamLives(block.owner,
                                   [&](StreamKey key) { block.poisoned = FillAfterWork(block, pinned, key); });
   if (pinned && block.poisoned) ForbidHostAccess(block.address, block.bytes);

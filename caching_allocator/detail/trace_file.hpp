@@ -36,8 +36,8 @@ struct TraceRow {
 // Each row is one unbuffered write, so threads need no lock, a crash loses nothing and a forked child repeats nothing.
 class TraceFile {
  public:
-  // All of a process's allocators share a file, which therefore stays open until exit.
-  static TraceFile& For(const Options& options) {
+  // All of a process's allocators, in whichever shared library, share a file, which therefore stays open until exit.
+  [[gnu::visibility("default")]] static TraceFile& For(const Options& options) {
     static std::mutex mutex;
     static auto* const files = new std::map<std::string, TraceFile>;  // Guarded by mutex.
     const std::scoped_lock lock(mutex);

@@ -46,11 +46,15 @@ TEST_CASE("After a reset, a free, a flush or the destructor touches nothing dead
 }
 
 TEST_CASE("A reset inside an attachment's scope is harmless", "[reset]") {
-  const Cache cache(EACH_KIND);
+  Options options = CmsOptions();
+  options.poison = GENERATE(false, true);
+  const Cache cache(EACH_KIND, options);
   Stream stream;
   REQUIRE_CUDA(cache->AttachStream(stream));
+  void* live = cache.Allocate(256, stream);
   cache.Cycle(256, stream);
   REQUIRE_CUDA(cudaDeviceReset());
+  cache.Free(live);
   REQUIRE_CUDA(cache->DetachStream(stream.Release()));
 }
 

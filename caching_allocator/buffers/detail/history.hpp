@@ -94,8 +94,8 @@ class History {
     }
   }
 
+  // For the last owner only. It takes no lock, since in a forked child a thread that is gone may hold it.
   void AbandonEvents() {
-    const std::scoped_lock lock(mutex_);
     for (Entry& entry : entries_) entry.event.Release();
   }
 
