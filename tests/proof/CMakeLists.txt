@@ -15,7 +15,11 @@ target_link_options(proof_tests INTERFACE
 
 add_executable(allocator-proof product.cpp)
 target_link_libraries(allocator-proof PRIVATE proof_tests)
-add_runtime_tests(allocator-proof)
+if(CACHING_ALLOCATOR_SANITIZER STREQUAL "thread")
+  add_runtime_tests(allocator-proof "[schedules],[explorer]")  # In the rest, no two threads ever overlap.
+else()
+  add_runtime_tests(allocator-proof)
+endif()
 
 find_package(Python3 3.10 COMPONENTS Interpreter)
 if(Python3_FOUND AND NOT CACHING_ALLOCATOR_SANITIZER)

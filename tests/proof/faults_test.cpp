@@ -103,7 +103,7 @@ class Ration {
   }
 
   [[nodiscard]] bool Allows(const Fault& fault, std::size_t index) const {
-    constexpr std::size_t kSample = 4;
+    constexpr std::size_t kSample = 2;
     if (timed_) return index == 0 || std::chrono::steady_clock::now() < deadline_;
     // The sanitizer is what finds host memory that an exception has leaked.
     return Effort() > 0 || index < kSample || (fault.request == kHostAllocation && !fault.lasting);

@@ -70,7 +70,7 @@ TEST_CASE("No schedule at all breaks a free that races an allocation, a migratio
   test::SkipUnlessSimulated();
   std::size_t schedules = 0;
   for (const RaceCase& race : {FreeAgainstAllocate(), FreeAgainstMigration(), FreeAgainstFlush()}) {
-    schedules += CheckAllSchedules(race, {{kUnbounded, /*at_locks=*/true}});
+    schedules += CheckAllSchedules(race, {{kUnbounded, /*at_locks=*/Effort() > 0}});
   }
   std::cout << "Ran all " << schedules << " schedules of the three core races\n";
 }

@@ -3,9 +3,11 @@
 #include <pthread.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <cstdlib>
 #include <iostream>
 #include <new>
+#include <vector>
 
 namespace proof {
 namespace {
@@ -19,8 +21,22 @@ void TellTap(Tell tell) {
   tell(*thread_tap);
 }
 
+// Debug containers guard their iterators with a small array of mutexes in the standard library.
+bool BelongsToLibrary([[maybe_unused]] const void* mutex) {
+#ifdef _GLIBCXX_DEBUG
+  struct Container : __gnu_debug::_Safe_sequence_base {
+    using _Safe_sequence_base::_M_get_mutex;
+  };
+  constexpr std::intptr_t kArrayBytes = 4096;  // At most.
+  static const auto one_of_them = reinterpret_cast<std::intptr_t>(&Container()._M_get_mutex());
+  return std::abs(reinterpret_cast<std::intptr_t>(mutex) - one_of_them) < kArrayBytes;
+#else
+  return false;
+#endif
+}
+
 int TellIfLocked(const void* mutex, int result) {
-  if (result == 0) TellTap([mutex](Tap& tap) { tap.AfterLock(mutex); });
+  if (result == 0 && !BelongsToLibrary(mutex)) TellTap([mutex](Tap& tap) { tap.AfterLock(mutex); });
   return result;
 }
 
@@ -56,7 +72,7 @@ void* __real__Znwm(std::size_t bytes);
 void* __real__ZnwmSt11align_val_t(std::size_t bytes, std::align_val_t alignment);
 
 int __wrap_pthread_mutex_lock(pthread_mutex_t* mutex) {
-  TellTap([mutex](Tap& tap) { tap.BeforeLock(mutex); });
+  if (!BelongsToLibrary(mutex)) TellTap([mutex](Tap& tap) { tap.BeforeLock(mutex); });
   return TellIfLocked(mutex, __real_pthread_mutex_lock(mutex));
 }
 
@@ -67,7 +83,7 @@ int __wrap_pthread_mutex_trylock(pthread_mutex_t* mutex) {
 
 int __wrap_pthread_mutex_unlock(pthread_mutex_t* mutex) {
   const int result = __real_pthread_mutex_unlock(mutex);
-  TellTap([mutex](Tap& tap) { tap.AfterUnlock(mutex); });
+  if (!BelongsToLibrary(mutex)) TellTap([mutex](Tap& tap) { tap.AfterUnlock(mutex); });
   return result;
 }
 
