@@ -22,10 +22,10 @@ LOCK = "const std::scoped_lock lock(mutex_);"
 
 LOCKING = [
     edit("unlock-before-record", "A freed block is on offer while its event is being recorded", FREE_LIST,
-         "const Marking marking = MarkEndOf(block.owner);",
-         "shelf_.Push(block); mutex_.unlock(); Use use = block.owner; block.owner.mark = nullptr;"
-         "const Marking marking = MarkEndOf(use); mutex_.lock();"
-         "if (block.owner.list != this) return {}; block.owner = use; shelf_.Remove(block);"),
+         "MarkEndOf(block.owner)",
+         "[&] { Use use = block.owner; block.owner.mark = nullptr; shelf_.Push(block);"
+         "mutex_.unlock(); const Marking result = MarkEndOf(use); mutex_.lock();"
+         "if (block.owner.list == this) { block.owner = use; shelf_.Remove(block); } return result; }()"),
     edit("steal-without-lock", "A block is taken from another stream's list without its mutex", FREE_LIST,
          f"const Context* verified) {{ {LOCK} Block* block =", "const Context* verified) { Block* block ="),
     edit("shared-list-without-lock", "A block is taken from the shared list without its mutex",

@@ -10,39 +10,40 @@
 namespace proof {
 namespace {
 
+using Dice = std::minstd_rand;
+
 class Gremlin final : public Tap {
  public:
-  void Seed(std::uint32_t seed) { random_.seed(seed); }
+  explicit Gremlin(Dice& dice) : dice_(dice) {}
 
   cudaError_t Before(const harness::Call& /*call*/) override { return Strikes() ? cudaErrorUnknown : cudaSuccess; }
   bool RefusesHostMemory() override { return Strikes(); }
 
  private:
-  bool Strikes() { return random_() % 25 == 0; }
+  bool Strikes() { return dice_() % 25 == 0; }
 
-  std::minstd_rand random_;
+  Dice& dice_;
 };
 
 // Keeps to the rules that the allocators set their callers, and to no others.
 class RandomCaller {
  public:
-  explicit RandomCaller(Scene& scene) : s_(scene) {}
+  RandomCaller(Scene& scene, Dice& dice) : s_(scene), dice_(dice) {}
 
-  void Step(std::uint32_t seed) {
-    random_.seed(seed);
+  void Step() {
     cudaStream_t& stream = streams_[Below(streams_.size())];
-    const std::size_t dice = Below(100);
-    if (dice < 28) return Allocate(stream);
-    if (dice < 72) return held_.empty() ? Allocate(stream) : StepWithBlock(dice - 28, stream);
-    if (dice < 78) return s_.IsCapturing() ? s_.EndCapture() : s_.Synchronize(stream);
-    if (dice < 80) return s_.Trim(Below(3) * kSmall);
-    if (dice < 82) return s_.SetCap(Below(8) * kSmall);
-    if (dice < 84) return static_cast<void>(s_.GetStatistics());
-    if (dice < 85) return Reset(static_cast<int>(Below(2)));
+    const std::size_t roll = Below(100);
+    if (roll < 28) return Allocate(stream);
+    if (roll < 72) return held_.empty() ? Allocate(stream) : StepWithBlock(roll - 28, stream);
+    if (roll < 78) return s_.IsCapturing() ? s_.EndCapture() : s_.Synchronize(stream);
+    if (roll < 80) return s_.Trim(Below(3) * kSmall);
+    if (roll < 82) return s_.SetCap(Below(8) * kSmall);
+    if (roll < 84) return static_cast<void>(s_.GetStatistics());
+    if (roll < 85) return Reset(static_cast<int>(Below(2)));
     if (IsDefault(stream) || s_.IsCapturing(stream)) return;
-    if (dice < 89) return s_.Attach(stream);
-    if (dice < 93) return Detach(stream);
-    dice < 98 ? Replace(stream) : Capture(stream);
+    if (roll < 89) return s_.Attach(stream);
+    if (roll < 93) return Detach(stream);
+    roll < 98 ? Replace(stream) : Capture(stream);
   }
 
  private:
@@ -53,41 +54,41 @@ class RandomCaller {
     bool outlived_attachment = false;
   };
 
-  std::size_t Below(std::size_t limit) { return random_() % limit; }
+  std::size_t Below(std::size_t limit) { return dice_() % limit; }
   [[nodiscard]] int DeviceOf(cudaStream_t stream) const {
     return stream == streams_[2] || stream == streams_[3] ? 1 : 0;
   }
 
   void Allocate(cudaStream_t stream) {
-    const std::size_t dice = Below(10);
+    const std::size_t roll = Below(10);
     void* block = nullptr;
-    if (dice < 3) {
+    if (roll < 3) {
       block = s_.AllocateAsync(stream);
-    } else if (dice < 4 && !IsDefault(stream)) {
+    } else if (roll < 4 && !IsDefault(stream)) {
       block = s_.AllocateOn(static_cast<int>(Below(2)), stream);
     } else {
-      block = s_.Allocate(stream, dice < 8 ? kSmall : kSmall + Below(kUncached - kSmall));
+      block = s_.Allocate(stream, roll < 8 ? kSmall : kSmall + Below(kUncached - kSmall));
     }
     if (block == nullptr) return;
     held_.push_back({block, {stream}, Below(2) == 0});
     if (held_.back().used) s_.Use(block, stream);
   }
 
-  void StepWithBlock(std::size_t dice, cudaStream_t stream) {
+  void StepWithBlock(std::size_t roll, cudaStream_t stream) {
     std::swap(held_[Below(held_.size())], held_.back());
     Held& held = held_.back();
-    if (dice < 8) {
+    if (roll < 8) {
       // A graph's use must be one that the allocator hears of during the capture.
       const cudaStream_t user = held.streams[Below(held.streams.size())];
       if (user == nullptr || s_.IsCapturing(user)) return;
       s_.Use(held.block, user);
       held.used = true;
-    } else if (dice < 14) {
+    } else if (roll < 14) {
       if (!s_.RecordStream(held.block, stream)) return;
       held.streams.push_back(stream);
       s_.Use(held.block, stream);
     } else {
-      Free(held, dice < 22 ? stream : nullptr);
+      Free(held, roll < 22 ? stream : nullptr);
       held_.pop_back();
     }
   }
@@ -143,7 +144,7 @@ class RandomCaller {
   }
 
   Scene& s_;
-  std::minstd_rand random_;
+  Dice& dice_;
   std::array<cudaStream_t, 6> streams_ = {s_.a, s_.b, s_.far, s_.NewStream(1), cudaStreamLegacy, cudaStreamPerThread};
   std::vector<Held> held_;
   bool has_captured_ = false;
@@ -170,12 +171,13 @@ struct Script {
   [[nodiscard]] std::string StoryOfFailure() const {
     Scene scene(variant, options);
     if (short_of_memory) scene.LimitDriverMemory(4 * kLarge);
-    Gremlin gremlin;
+    Dice dice(steps.size());
+    Gremlin gremlin(dice);
     if (faults) scene.SetMeddler(&gremlin);
-    RandomCaller caller(scene);
+    RandomCaller caller(scene, dice);
     for (const std::uint32_t step : steps) {
-      gremlin.Seed(~step);
-      caller.Step(step);
+      dice.seed(step);
+      caller.Step();
     }
     return scene.Conclude().empty() ? "" : scene.TellStory();
   }
