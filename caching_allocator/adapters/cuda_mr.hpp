@@ -1,0 +1,76 @@
+// A cuda::mr resource of device memory. CCCL 3.1 renamed the four methods, so each is here under both names.
+#pragma once
+
+// CCCL 3.0 hides cuda::mr without it.
+#ifndef LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE
+#define LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE
+#endif
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cuda/memory_resource>
+
+#include "binding.hpp"
+
+namespace caching_allocator {
+
+/// Allocates on the current device. Allocation throws AllocationError (a std::bad_alloc), CudaError, or
+/// std::invalid_argument for an alignment. Resources that share an allocator are equal.
+class DeviceMemoryResource {
+ public:
+  DeviceMemoryResource() : DeviceMemoryResource(DefaultDeviceAllocator()) {}
+  explicit DeviceMemoryResource(CachingDeviceAllocator& allocator) : allocator_(&allocator) {}
+
+  /// The memory is valid in the order of `stream`.
+  [[nodiscard]] CACHING_ALLOCATOR_STREAM_ABI void* allocate(cuda::stream_ref stream, std::size_t bytes,
+                                                            std::size_t alignment = kBlockAlignment) {
+    return Binding{allocator_, detail::Explicit(stream.get())}.Allocate(bytes, alignment);
+  }
+
+  /// As cudaFreeAsync: `stream` must have been ordered after every other use of the memory.
+  CACHING_ALLOCATOR_STREAM_ABI void deallocate(cuda::stream_ref stream, void* pointer, std::size_t /*bytes*/,
+                                               std::size_t /*alignment*/ = kBlockAlignment) noexcept {
+    detail::Succeeded(allocator_->FreeAsync(pointer, stream.get()));
+  }
+
+  /// The memory is valid on every stream. Waits for the legacy default stream.
+  [[nodiscard]] void* allocate_sync(std::size_t bytes, std::size_t alignment = kBlockAlignment) {
+    return Binding{allocator_, cudaStreamLegacy}.AllocateIdle(bytes, alignment);
+  }
+
+  /// Non-blocking streams must have finished with the memory: unlike cudaFree, this does not wait for them.
+  void deallocate_sync(void* pointer, std::size_t /*bytes*/, std::size_t /*alignment*/ = kBlockAlignment) noexcept {
+    detail::Succeeded(allocator_->FreeAsync(pointer, cudaStreamLegacy));
+  }
+
+  // The same four, as CCCL 3.0 spells them.
+
+  [[nodiscard]] CACHING_ALLOCATOR_STREAM_ABI void* allocate_async(std::size_t bytes, std::size_t alignment,
+                                                                  cuda::stream_ref stream) {
+    return allocate(stream, bytes, alignment);
+  }
+  CACHING_ALLOCATOR_STREAM_ABI void deallocate_async(void* pointer, std::size_t bytes, std::size_t alignment,
+                                                     cuda::stream_ref stream) noexcept {
+    deallocate(stream, pointer, bytes, alignment);
+  }
+  [[nodiscard]] void* allocate(std::size_t bytes, std::size_t alignment = kBlockAlignment) {
+    return allocate_sync(bytes, alignment);
+  }
+  void deallocate(void* pointer, std::size_t bytes, std::size_t alignment = kBlockAlignment) noexcept {
+    deallocate_sync(pointer, bytes, alignment);
+  }
+
+  bool operator==(const DeviceMemoryResource& other) const noexcept { return allocator_ == other.allocator_; }
+  bool operator!=(const DeviceMemoryResource& other) const noexcept { return !(*this == other); }
+
+  friend constexpr void get_property(const DeviceMemoryResource& /*resource*/,
+                                     cuda::mr::device_accessible /*property*/) noexcept {}
+
+ private:
+  using Binding = detail::Binding<CachingDeviceAllocator>;
+
+  CachingDeviceAllocator* allocator_;
+};
+
+}  // namespace caching_allocator

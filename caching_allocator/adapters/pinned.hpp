@@ -1,0 +1,75 @@
+// Pinned memory for the standard library's containers.
+//
+// The CPU may write new memory at once. Freed memory is not reused until the work queued on the stream has ended, so a
+// container may go out of scope under a running copy. The stream must outlive the memory.
+// Allocation throws AllocationError (a std::bad_alloc), CudaError, or std::invalid_argument for an alignment.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <memory_resource>
+#include <type_traits>
+
+#include "binding.hpp"
+
+namespace caching_allocator {
+
+class PinnedMemoryResource : public std::pmr::memory_resource {
+ public:
+  CACHING_ALLOCATOR_STREAM_ABI explicit PinnedMemoryResource(cudaStream_t stream = nullptr,
+                                                             CachingHostAllocator& allocator = DefaultHostAllocator())
+      : binding_{&allocator, detail::Explicit(stream)} {}
+
+ private:
+  void* do_allocate(std::size_t bytes, std::size_t alignment) override { return binding_.Allocate(bytes, alignment); }
+  void do_deallocate(void* pointer, std::size_t /*bytes*/, std::size_t /*alignment*/) override {
+    binding_.Free(pointer);
+  }
+
+  // The streams must match too, or a container would adopt a block that does not wait for its stream.
+  [[nodiscard]] bool do_is_equal(const std::pmr::memory_resource& other) const noexcept override {
+    const auto* const pinned = dynamic_cast<const PinnedMemoryResource*>(&other);
+    return pinned != nullptr && pinned->binding_ == binding_;
+  }
+
+  detail::Binding<CachingHostAllocator> binding_;
+};
+
+/// The stream goes with the memory when a container is moved or swapped.
+template <typename T>
+class PinnedAllocator {
+ public:
+  using value_type = T;
+  using propagate_on_container_move_assignment = std::true_type;
+  using propagate_on_container_swap = std::true_type;
+
+  CACHING_ALLOCATOR_STREAM_ABI PinnedAllocator() : PinnedAllocator(nullptr) {}
+  CACHING_ALLOCATOR_STREAM_ABI explicit PinnedAllocator(cudaStream_t stream,
+                                                        CachingHostAllocator& allocator = DefaultHostAllocator())
+      : binding_{&allocator, detail::Explicit(stream)} {}
+  template <typename Other>
+  PinnedAllocator(const PinnedAllocator<Other>& other) noexcept : binding_(other.binding_) {}
+
+  [[nodiscard]] T* allocate(std::size_t count) {
+    return static_cast<T*>(binding_.Allocate(detail::BytesOf<T>(count), alignof(T)));
+  }
+  void deallocate(T* pointer, std::size_t /*count*/) noexcept { binding_.Free(pointer); }
+
+  template <typename Other>
+  bool operator==(const PinnedAllocator<Other>& other) const noexcept {
+    return binding_ == other.binding_;
+  }
+  template <typename Other>
+  bool operator!=(const PinnedAllocator<Other>& other) const noexcept {
+    return !(*this == other);
+  }
+
+ private:
+  template <typename Other>
+  friend class PinnedAllocator;
+
+  detail::Binding<CachingHostAllocator> binding_;
+};
+
+}  // namespace caching_allocator

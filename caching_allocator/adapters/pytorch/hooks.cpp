@@ -1,0 +1,63 @@
+#include "hooks.h"
+
+#include <string>
+
+#include "../../buffers/errors.hpp"
+#include "../../device_allocator.hpp"
+
+namespace {
+
+namespace errors = caching_allocator::detail::buffers;
+
+// Tensors are large and of many sizes, so classes are fine. As in PyTorch's own allocator, everything is cached until
+// memory runs out.
+caching_allocator::Options TensorOptions() {
+  caching_allocator::Options options;
+  options.bin_growth = 2;
+  options.min_bin = 9;
+  options.max_bin = 40;
+  options.fine_classes = true;
+  options.exact_above = std::size_t{64} << 20U;
+  options.max_cached_bytes = caching_allocator::kNoLimit;
+  return options;
+}
+
+// Never destroyed: the interpreter frees tensors until the very end.
+caching_allocator::CachingDeviceAllocator& TensorAllocator() {
+  static auto* const allocator = new caching_allocator::CachingDeviceAllocator(TensorOptions());
+  return *allocator;
+}
+
+}  // namespace
+
+void* caching_allocator_torch_allocate(std::size_t bytes, int device, cudaStream_t stream) {
+  void* pointer = nullptr;
+  const cudaError_t error = TensorAllocator().DeviceAllocate(device, &pointer, bytes, stream);
+  if (error == cudaErrorMemoryAllocation) {
+    errors::ClearLastError(error);
+    // Programs that shrink their batch and try again look for PyTorch's first four words.
+    throw caching_allocator::CudaError(error, "CUDA out of memory. caching_allocator cannot allocate " +
+                                                  std::to_string(bytes) + " bytes on device " + std::to_string(device));
+  }
+  errors::Check(error, "allocate a tensor");
+  return pointer;
+}
+
+// A destructor calls this, so a failure has nowhere to go. The allocator never reuses such a block.
+void caching_allocator_torch_free(void* pointer, std::size_t /*bytes*/, int device, cudaStream_t /*stream*/) noexcept {
+  caching_allocator::detail::Succeeded(TensorAllocator().DeviceFree(device, pointer));
+}
+
+void caching_allocator_torch_record_stream(void* pointer, cudaStream_t stream) {
+  const cudaError_t error = TensorAllocator().RecordStream(pointer, stream);
+  // A tensor may wrap memory that is not ours. PyTorch's own allocator ignores those too.
+  if (error != cudaErrorInvalidValue) errors::Check(error, "record a tensor's stream");
+}
+
+void caching_allocator_torch_empty_cache() { errors::Check(TensorAllocator().FreeAllCached(), "empty the cache"); }
+
+void caching_allocator_torch_usage(int device, std::size_t* live_bytes, std::size_t* cached_bytes) noexcept {
+  const caching_allocator::TotalBytes bytes = TensorAllocator().cached_bytes[device];
+  *live_bytes = bytes.live;
+  *cached_bytes = bytes.free;
+}

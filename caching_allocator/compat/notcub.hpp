@@ -1,0 +1,82 @@
+// Takes the place of CMS's CachingDeviceAllocator.h and CachingHostAllocator.h.
+// As there, a failed allocation throws std::runtime_error. Frees return their errors, since destructors call them.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cmath>  // Clients may rely on getting this, <mutex> and <set> through CMS's headers.
+#include <cstddef>
+#include <map>
+#include <mutex>
+#include <set>
+#include <string>
+
+#include "../buffers/errors.hpp"
+#include "../device_allocator.hpp"
+#include "../host_allocator.hpp"
+
+namespace caching_allocator::detail {
+
+inline cudaError_t ThrowAsCmsDoes(cudaError_t error, const AllocatorBase& allocator, std::size_t bytes) {
+  if (error == cudaSuccess) return error;
+  buffers::ClearLastError(error);
+  const char* const problem = allocator.ConfigurationError();
+  throw CudaError(error, buffers::Message("cannot allocate " + std::to_string(bytes) +
+                                          " bytes: " + (problem != nullptr ? problem : cudaGetErrorName(error))));
+}
+
+// CMS declares the map in a header of its own, so the type is known only where the result is used.
+struct ConvertibleCachedBytes : GpuCachedBytes {
+  template <typename Bytes, typename Compare, typename Allocator>
+  operator std::map<int, Bytes, Compare, Allocator>() const {  // NOLINT(google-explicit-constructor)
+    std::map<int, Bytes, Compare, Allocator> converted;
+    for (const auto& [device, ours] : *this) {
+      Bytes& theirs = converted[device];
+      theirs.free = ours.free;
+      theirs.live = ours.live;
+      theirs.liveRequested = ours.liveRequested;
+    }
+    return converted;
+  }
+};
+
+}  // namespace caching_allocator::detail
+
+namespace notcub {
+
+// NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): the base's methods return what these throw.
+class CachingDeviceAllocator : public caching_allocator::CachingDeviceAllocator {
+  using Base = caching_allocator::CachingDeviceAllocator;
+
+ public:
+  using Base::Base;
+
+  CACHING_ALLOCATOR_STREAM_ABI cudaError_t DeviceAllocate(int device, void** pointer, std::size_t bytes,
+                                                          cudaStream_t stream = nullptr) {
+    const cudaError_t error = Base::DeviceAllocate(device, pointer, bytes, stream);
+    return caching_allocator::detail::ThrowAsCmsDoes(error, *this, bytes);
+  }
+
+  CACHING_ALLOCATOR_STREAM_ABI cudaError_t DeviceAllocate(void** pointer, std::size_t bytes,
+                                                          cudaStream_t stream = nullptr) {
+    return DeviceAllocate(INVALID_DEVICE_ORDINAL, pointer, bytes, stream);
+  }
+
+  /// Converts to any std::map from int to a type with the fields `free`, `live` and `liveRequested`.
+  [[nodiscard]] caching_allocator::detail::ConvertibleCachedBytes CacheStatus() const { return {Base::CacheStatus()}; }
+};
+
+class CachingHostAllocator : public caching_allocator::CachingHostAllocator {
+  using Base = caching_allocator::CachingHostAllocator;
+
+ public:
+  using Base::Base;
+
+  CACHING_ALLOCATOR_STREAM_ABI cudaError_t HostAllocate(void** pointer, std::size_t bytes,
+                                                        cudaStream_t stream = nullptr) {
+    return caching_allocator::detail::ThrowAsCmsDoes(Base::HostAllocate(pointer, bytes, stream), *this, bytes);
+  }
+};
+// NOLINTEND(bugprone-derived-method-shadowing-base-method)
+
+}  // namespace notcub
