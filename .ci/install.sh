@@ -27,6 +27,7 @@ install_ci_tools() {
   done
   install_system_package update-ca-certificates ca-certificates || true
   install_system_package ninja ninja-build || install_from_conda ninja ninja
+  install_system_package pkg-config pkg-config || install_from_conda pkg-config pkg-config
   install_system_package clang++ clang || die "could not install clang"
   install_system_package shellcheck shellcheck || install_from_conda shellcheck shellcheck
   if ! install_system_package clang-format-22 clang-format-22 ||
@@ -45,4 +46,26 @@ install_ci_tools() {
   fi
   find_nvcc || install_from_conda cuda cuda-version=13.0 cuda-nvcc-impl cuda-cudart-dev cuda-cudart-static \
     cuda-driver-dev libcurand-dev
+}
+
+# unpack_headers NAME HEADER CONDA_SPECIFICATION...: prints the include folder that holds HEADER.
+# The folder is hidden from use_packages, so that no build finds these headers by accident.
+unpack_headers() {
+  local prefix=$packages_root/.headers/$1 header=
+  [[ ! -d $prefix ]] || header=$(find "$prefix" -path "*/$2" -print -quit)
+  if [[ -z $header ]]; then
+    conda_install "$prefix" --no-deps "${@:3}"
+    header=$(find "$prefix" -path "*/$2" -print -quit)
+  fi
+  [[ -n $header ]] || die "${*:3} holds no $2"
+  echo "${header%/"$2"}"
+}
+
+# Has tests/headers check against the oldest toolkit that we support, and against CCCL's later spellings.
+install_other_headers() {
+  local platform=linux-64 cuda cccl
+  [[ $(uname -m) != aarch64 ]] || platform=linux-aarch64
+  cuda=$(unpack_headers cuda-12.0 cuda_runtime_api.h {cuda-cudart-dev,cuda-nvcc-dev,cuda-cccl}_$platform=12.0)
+  cccl=$(unpack_headers cccl cub/util_allocator.cuh cccl=3.2.0)
+  CMAKE_ARGS+=" -DCACHING_ALLOCATOR_OLDEST_CUDA_INCLUDE_DIR=$cuda -DCACHING_ALLOCATOR_NEWEST_CCCL_INCLUDE_DIR=$cccl"
 }

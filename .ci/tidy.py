@@ -42,11 +42,11 @@ def read_flags(build: Path) -> dict[Path, list[str]]:
 
 
 def language_flags(file: Path, build: Path) -> list[str]:
-    if file.suffix not in (".cu", ".cuh"):
-        return ["-xc++"]
     toolkit = (build / "cuda-toolkit-root.txt").read_text().strip()
-    cuda = ["-xcuda", "--cuda-host-only", "-nocudalib", "-Wno-unknown-cuda-version"]
-    return [*cuda, f"--cuda-path={toolkit}", "-isystem", f"{toolkit}/include/cccl"]
+    cccl = ["-isystem", f"{toolkit}/include/cccl"]
+    if file.suffix not in (".cu", ".cuh"):
+        return ["-xc++", *cccl]
+    return ["-xcuda", "--cuda-host-only", "-nocudalib", "-Wno-unknown-cuda-version", f"--cuda-path={toolkit}", *cccl]
 
 
 def check(file: Path, build: Path, flags: dict[Path, list[str]]) -> bool:

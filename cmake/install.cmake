@@ -1,0 +1,43 @@
+# What `cmake --install` and `cpack` deliver. Every path is relative, so the result can be moved.
+include(CMakePackageConfigHelpers)
+
+install(DIRECTORY caching_allocator DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}
+        FILES_MATCHING PATTERN *.hpp PATTERN *.cuh PATTERN pytorch EXCLUDE)
+install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
+
+# Made again while installing, so that installing the headers needs no build step.
+set(single_header_dir ${PROJECT_BINARY_DIR}/single_header)
+install(CODE "execute_process(COMMAND [[${CMAKE_COMMAND}]] [[-DOUTPUT=${single_header_dir}/caching_allocator.hpp]]
+                              -P [[${CMAKE_CURRENT_LIST_DIR}/single_header.cmake]] COMMAND_ERROR_IS_FATAL ANY)")
+install(FILES ${single_header_dir}/caching_allocator.hpp
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/caching_allocator/single_header)
+
+set(package_dir ${CMAKE_INSTALL_DATADIR}/cmake/caching_allocator)
+install(TARGETS caching_allocator caching_allocator_cub_overlay EXPORT caching_allocator-targets)
+install(EXPORT caching_allocator-targets NAMESPACE caching_allocator:: DESTINATION ${package_dir})
+write_basic_package_version_file(caching_allocator-config-version.cmake COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
+install(FILES cmake/caching_allocator-config.cmake cmake/dependencies.cmake
+              ${PROJECT_BINARY_DIR}/caching_allocator-config-version.cmake DESTINATION ${package_dir})
+
+file(RELATIVE_PATH pc_to_includes ${CMAKE_INSTALL_FULL_DATADIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+find_path(cuda_include_dir cuda_runtime_api.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${CACHING_ALLOCATOR_CUDA_INCLUDE_DIR}
+          NO_CMAKE_PATH NO_CMAKE_ENVIRONMENT_PATH NO_CACHE)
+find_library(cuda_library cudart_static HINTS ${CUDAToolkit_LIBRARY_DIR} ${cuda_include_dir}/.. PATH_SUFFIXES lib64 lib
+             NO_CMAKE_PATH NO_CMAKE_ENVIRONMENT_PATH NO_CACHE)
+cmake_path(GET cuda_library PARENT_PATH cuda_library_dir)
+configure_file(cmake/caching_allocator.pc.in caching_allocator.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/caching_allocator.pc DESTINATION ${CMAKE_INSTALL_DATADIR}/pkgconfig)
+
+if(TARGET allocator-stress)
+  install(TARGETS allocator-stress)
+endif()
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ)
+  set(CPACK_STRIP_FILES ON)
+  set(CPACK_SYSTEM_NAME ${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR})
+  set(CPACK_SOURCE_GENERATOR TGZ)
+  set(CPACK_SOURCE_IGNORE_FILES "/[.]git/;/build/")
+  set(CPACK_VERBATIM_VARIABLES ON)
+  include(CPack)
+endif()

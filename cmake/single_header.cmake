@@ -1,0 +1,80 @@
+# Joins the allocators, the default pair and the buffers into one header. Needs nothing but CMake.
+#
+#   cmake [-DOUTPUT=FILE] [-DNAMESPACE=NAME] -P cmake/single_header.cmake
+cmake_minimum_required(VERSION 3.25)
+
+cmake_path(GET CMAKE_CURRENT_LIST_DIR PARENT_PATH root)
+if(NOT DEFINED OUTPUT)
+  set(OUTPUT caching_allocator.hpp)
+endif()
+if(NOT DEFINED NAMESPACE)
+  set(NAMESPACE caching_allocator)
+endif()
+if(NOT NAMESPACE MATCHES "^[A-Za-z_][A-Za-z0-9_]*(::[A-Za-z_][A-Za-z0-9_]*)*$")
+  message(FATAL_ERROR "NAMESPACE is '${NAMESPACE}', which is not the name of a namespace")
+endif()
+file(REAL_PATH "${OUTPUT}" OUTPUT)
+file(REAL_PATH "${root}/caching_allocator" sources)
+cmake_path(IS_PREFIX sources "${OUTPUT}" among_sources)
+if(among_sources)
+  message(FATAL_ERROR "${OUTPUT} is among the sources: set OUTPUT to a file elsewhere")
+endif()
+
+# Appends a header to the global property `body`, once, after the headers that it includes.
+function(append_header path)
+  cmake_path(NORMAL_PATH path)
+  get_property(seen GLOBAL PROPERTY "seen ${path}")
+  if(seen)
+    return()
+  endif()
+  set_property(GLOBAL PROPERTY "seen ${path}" TRUE)
+
+  file(READ "${sources}/${path}" text)
+  cmake_path(GET path PARENT_PATH folder)
+  string(REGEX MATCHALL "\n#include \"[^\"]+\"" directives "${text}")
+  foreach(directive IN LISTS directives)
+    string(REGEX MATCH "\"(.+)\"" _ "${directive}")
+    cmake_path(APPEND folder "${CMAKE_MATCH_1}" OUTPUT_VARIABLE included)
+    append_header("${included}")
+  endforeach()
+  string(REGEX REPLACE "\n#(include \"|pragma once)[^\n]*" "" text "\n${text}")
+  set_property(GLOBAL APPEND_STRING PROPERTY body "\n// ---- ${path}\n${text}")
+endfunction()
+
+foreach(header IN ITEMS caching_allocator.hpp default_allocators.hpp buffer.hpp)
+  append_header(${header})
+endforeach()
+get_property(body GLOBAL PROPERTY body)
+string(REGEX REPLACE "\n\n\n+" "\n\n" body "${body}")
+string(REPLACE "namespace caching_allocator" "namespace CACHING_ALLOCATOR_NAMESPACE" body "${body}")
+string(REPLACE "caching_allocator::" "CACHING_ALLOCATOR_NAMESPACE::" body "${body}")
+
+# Each macro is put back as it was, since another copy in the translation unit may define it differently.
+string(REGEX MATCHALL "#define CACHING_ALLOCATOR_[A-Z_]+" macros "${body}")
+list(TRANSFORM macros REPLACE "#define " "")
+list(REMOVE_DUPLICATES macros)
+foreach(macro IN LISTS macros)
+  string(APPEND save_macros "#pragma push_macro(\"${macro}\")\n#undef ${macro}\n")
+  string(APPEND restore_macros "#pragma pop_macro(\"${macro}\")\n")
+endforeach()
+
+file(STRINGS "${root}/CMakeLists.txt" project REGEX "^project\\(")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${project}")
+file(READ "${root}/LICENSE" licence)
+string(STRIP "${licence}" licence)
+string(REPLACE "\n" "\n// " licence "// ${licence}")
+string(REPLACE "// \n" "//\n" licence "${licence}")
+
+file(WRITE "${OUTPUT}" "// caching_allocator ${version}, joined into one file by cmake/single_header.cmake. Do not edit.
+// Define CACHING_ALLOCATOR_NAMESPACE first to keep this copy apart from others in the process.
+//
+${licence}
+#pragma once
+
+#pragma push_macro(\"CACHING_ALLOCATOR_NAMESPACE\")
+#ifndef CACHING_ALLOCATOR_NAMESPACE
+#define CACHING_ALLOCATOR_NAMESPACE ${NAMESPACE}
+#endif
+${save_macros}${body}
+${restore_macros}#pragma pop_macro(\"CACHING_ALLOCATOR_NAMESPACE\")
+")

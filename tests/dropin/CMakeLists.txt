@@ -1,0 +1,66 @@
+# The allocators have their own runs under the sanitizers. What is here is mostly compiling, so it is not optimised.
+if(CACHING_ALLOCATOR_SANITIZER)
+  return()
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "")
+set(CMAKE_CUDA_FLAGS_RELEASE "")
+
+# CUDA 13 moved CUB, Thrust and libcu++ to a folder that only nvcc knows.
+list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE cccl_dirs)
+
+add_executable(dropin-tests adapters_test.cpp notcub_test.cpp)
+target_include_directories(dropin-tests SYSTEM PRIVATE ${cccl_dirs})
+target_link_libraries(dropin-tests PRIVATE caching_allocator test_main)
+add_runtime_tests(dropin-tests)
+
+# The single header is forced in, so that reaching the separate headers as well would not compile.
+add_executable(single-header-tests ../allocator/interface_test.cpp ../allocator/cross_stream_test.cpp)
+add_dependencies(single-header-tests single-header)
+file(CONFIGURE OUTPUT shim/caching_allocator/caching_allocator.hpp CONTENT "#include \"${single_header}\"\n")
+target_include_directories(single-header-tests BEFORE PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/shim)
+target_compile_options(single-header-tests PRIVATE -include ${single_header})
+target_link_libraries(single-header-tests PRIVATE test_main)
+set_target_properties(single-header-tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+add_runtime_tests(single-header-tests)
+
+add_library(default_pair_plugin OBJECT default_pair_plugin.cpp)
+target_link_libraries(default_pair_plugin PUBLIC caching_allocator CUDA::cudart_static)
+set_target_properties(default_pair_plugin PROPERTIES
+  POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+add_executable(default-pair default_pair.cpp)
+target_link_libraries(default-pair PRIVATE caching_allocator harness_runtime ${CMAKE_DL_LIBS})
+set_target_properties(default-pair PROPERTIES ENABLE_EXPORTS ON CXX_VISIBILITY_PRESET hidden)
+foreach(plugin IN ITEMS first_plugin second_plugin)
+  add_library(${plugin} MODULE)
+  target_link_libraries(${plugin} PRIVATE default_pair_plugin)
+  add_dependencies(default-pair ${plugin})
+endforeach()
+add_test(NAME dropin.default-pair COMMAND default-pair $<TARGET_FILE:first_plugin> $<TARGET_FILE:second_plugin>)
+
+add_executable(pytorch-hooks pytorch_hooks.cpp ${PROJECT_SOURCE_DIR}/caching_allocator/adapters/pytorch/hooks.cpp)
+target_link_libraries(pytorch-hooks PRIVATE caching_allocator harness_runtime)
+add_test(NAME dropin.pytorch-hooks COMMAND pytorch-hooks)
+
+add_executable(thrust-and-cub thrust_and_cub.cu)
+target_link_libraries(thrust-and-cub PRIVATE caching_allocator::cub_overlay)
+add_test(NAME dropin.thrust-and-cub COMMAND thrust-and-cub)
+set_tests_properties(dropin.thrust-and-cub PROPERTIES LABELS gpu RESOURCE_LOCK gpu SKIP_RETURN_CODE 77)
+
+find_package(Python3 COMPONENTS Interpreter)
+if(TARGET caching_allocator_torch AND Python3_FOUND)
+  add_test(NAME dropin.pytorch COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/pytorch_test.py)
+  set_tests_properties(dropin.pytorch PROPERTIES LABELS gpu RESOURCE_LOCK gpu SKIP_RETURN_CODE 77
+    ENVIRONMENT PYTHONPATH=$<TARGET_FILE_DIR:caching_allocator_torch>)
+endif()
+
+set(routes package git subdirectory pkg-config single-header)
+if(TARGET allocator-stress)
+  list(APPEND routes tarball)
+endif()
+cmake_path(GET CMAKE_COMMAND PARENT_PATH cmake_dir)
+foreach(route IN LISTS routes)
+  add_test(NAME dropin.route.${route} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/routes_test.sh ${route} ${PROJECT_BINARY_DIR})
+  set_tests_properties(dropin.route.${route} PROPERTIES SKIP_RETURN_CODE 77
+    ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER};CUDAToolkit_ROOT=${CUDAToolkit_BIN_DIR}/.."
+    ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${cmake_dir})
+endforeach()

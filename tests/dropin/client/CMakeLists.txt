@@ -1,0 +1,27 @@
+# A client's project. routes_test.sh copies it out of the checkout.
+cmake_minimum_required(VERSION 3.25)
+project(client LANGUAGES CXX)
+
+if(GIT_URL)
+  include(FetchContent)
+  FetchContent_Declare(caching_allocator GIT_REPOSITORY ${GIT_URL} GIT_TAG main)
+  FetchContent_MakeAvailable(caching_allocator)
+elseif(SUBDIRECTORY)
+  add_subdirectory(${SUBDIRECTORY} caching_allocator)
+else()
+  find_package(caching_allocator 0.1 REQUIRED)
+endif()
+
+get_property(languages GLOBAL PROPERTY ENABLED_LANGUAGES)
+if(CUDA IN_LIST languages OR CMAKE_BUILD_TYPE OR DEFINED BUILD_TESTING)
+  message(FATAL_ERROR "caching_allocator changed its client's settings")
+endif()
+
+add_executable(client main.cpp)
+target_link_libraries(client PRIVATE caching_allocator::caching_allocator)
+
+if(CCCL_DIRS)
+  add_library(overlay_client OBJECT overlay.cpp)
+  target_include_directories(overlay_client SYSTEM PRIVATE ${CCCL_DIRS})
+  target_link_libraries(overlay_client PRIVATE caching_allocator::cub_overlay)
+endif()

@@ -1,0 +1,6 @@
+// Linked into two plugins, which hide all that they can.
+#include "caching_allocator/default_allocators.hpp"
+
+extern "C" __attribute__((visibility("default"))) bool IsDefaultPair(const void* device, const void* host) {
+  return device == &caching_allocator::DefaultDeviceAllocator() && host == &caching_allocator::DefaultHostAllocator();
+}

@@ -1,0 +1,106 @@
+#!/usr/bin/env bash
+# Adopts the library by one route, in a folder outside the checkout. Usage: routes_test.sh ROUTE BUILD_FOLDER
+set -euo pipefail
+root=$(readlink -f "$(dirname "$0")/../..")
+build=$2
+toolkit=${CUDAToolkit_ROOT:?set it to the folder of the CUDA toolkit}
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+cp -r "$root/tests/dropin/client" .
+unset CMAKE_BUILD_TYPE
+
+fail() {
+  echo "FAILED: $*"
+  exit 1
+}
+
+without_development_packages=(-DCMAKE_DISABLE_FIND_PACKAGE_{fmt,Catch2,CLI11,nlohmann_json}"=ON" --no-warn-unused-cli)
+
+# Has no build step, and moves the result.
+install_headers() {
+  cmake -S "$root" -B headers -DBUILD_TESTING=OFF -DCACHING_ALLOCATOR_BUILD_STRESS=OFF \
+    "${without_development_packages[@]}"
+  cmake --install headers --prefix first-place >/dev/null
+  mv first-place prefix
+}
+
+run_cmake_client() {
+  cmake -S client -B out "${without_development_packages[@]}" "$@"
+  cmake --build out
+  out/client
+}
+
+needed_libraries() { readelf --dynamic "$1" | sed -n 's/.*(NEEDED).*\[\(.*\)\]/\1/p'; }
+
+route_package() {
+  install_headers
+  run_cmake_client -DCMAKE_PREFIX_PATH="$work/prefix" -DCCCL_DIRS="$toolkit/include/cccl;$toolkit/include"
+  [[ $(needed_libraries out/client) != *cudart* ]] || fail "the runtime is not static by default"
+}
+
+route_git() {
+  git init --quiet --initial-branch main origin
+  cp -r "$root"/{CMakeLists.txt,LICENSE,caching_allocator,cmake} origin
+  git -C origin add .
+  git -C origin -c user.name=test -c user.email=test@example.invalid -c commit.gpgsign=false commit --quiet -m Snapshot
+  run_cmake_client -DGIT_URL="file://$work/origin" -DCMAKE_CUDA_RUNTIME_LIBRARY=Shared
+  [[ $(needed_libraries out/client) == *cudart* ]] || fail "CUDA_RUNTIME_LIBRARY was ignored"
+}
+
+# Also as on a machine without nvcc, where CMake's own module finds no toolkit.
+route_subdirectory() {
+  run_cmake_client -DSUBDIRECTORY="$root" -DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON
+}
+
+route_pkg_config() {
+  command -v pkg-config >/dev/null || exit 77
+  install_headers
+  local flags
+  read -r -a flags < <(PKG_CONFIG_PATH=$work/prefix/share/pkgconfig pkg-config --cflags --libs caching_allocator)
+  "$CXX" -std=c++17 client/main.cpp "${flags[@]}" -o client/client
+  client/client
+}
+
+route_single_header() {
+  mkdir -p vendor/caching_allocator
+  (cd vendor/caching_allocator && cmake -P "$root/cmake/single_header.cmake")
+  local header=vendor/caching_allocator/caching_allocator.hpp
+  grep -qE '^// caching_allocator [0-9]+\.[0-9]+\.[0-9]+' <(head -n 1 $header) || fail "no version at the top"
+  grep -q 'BSD 3-Clause' <(head -n 5 $header) || fail "no licence at the top"
+  cmake -DOUTPUT=vendor/other.hpp -DNAMESPACE=unused -P "$root/cmake/single_header.cmake"
+
+  # A second copy joins the client's in one translation unit, and has a default pair of its own.
+  cat >client/two_copies.cpp <<'END'
+#define CACHING_ALLOCATOR_NAMESPACE vendored::inner
+#include "other.hpp"
+#undef CACHING_ALLOCATOR_NAMESPACE
+#define main ClientMain
+#include "main.cpp"
+#undef main
+#if defined(CACHING_ALLOCATOR_NAMESPACE) || defined(CACHING_ALLOCATOR_STREAM_ABI)
+#error A macro leaked.
+#endif
+static_assert(sizeof(vendored::inner::DeviceBuffer<int>) == sizeof(caching_allocator::DeviceBuffer<int>));
+int main() {
+  const void* const theirs = &vendored::inner::DefaultHostAllocator();
+  return theirs == &caching_allocator::DefaultHostAllocator() ? 1 : ClientMain();
+}
+END
+  "$CXX" -std=c++17 -Wall -Wextra -Werror -Ivendor -isystem "$toolkit"/include client/two_copies.cpp -o client/client \
+    -isystem "$toolkit/targets/$(uname -m)-linux/include" -L"$toolkit"/lib{64,} -lcudart_static -ldl -lrt -pthread
+  client/client
+}
+
+route_tarball() {
+  cpack --config "$build/CPackConfig.cmake" -B "$work"
+  tar --extract --strip-components 1 --file caching_allocator-*.tar.gz
+  [[ -s share/caching_allocator/single_header/caching_allocator.hpp ]] || fail "no single header"
+  [[ -s share/cmake/caching_allocator/caching_allocator-config.cmake ]] || fail "no CMake package"
+  if needed_libraries bin/allocator-stress | grep -vE '^(ld-linux|lib(c|m|dl|rt|pthread)\.so)'; then
+    fail "allocator-stress needs the libraries above"
+  fi
+  env -i bin/allocator-stress --runtime simulated --allocator hardened --scenario churn --threads 2 --trials 1
+}
+
+"route_${1//-/_}"
