@@ -1,12 +1,12 @@
 #include "tests/proof/scripts.hpp"
 
 #include <map>
-#include <stdexcept>
 #include <string>
 
 namespace proof {
 namespace {
 
+constexpr int kMostMisses = 100;
 constexpr std::size_t kLongQueueBytes = std::size_t{32} << 20U;
 
 void LeaveQuietLists(Scene& s) {
@@ -20,14 +20,12 @@ void LeaveQuietLists(Scene& s) {
 
 // The quiet lists have no block of the size that is asked for, so only a sweep queries their events.
 int CountMissesBeforeSweep(const Variant& variant) {
-  constexpr int kMostMisses = 100;
   Scene trial(variant, SceneOptions());
   LeaveQuietLists(trial);
   const std::size_t queries = trial.Queries();
   int misses = 0;
   for (; misses < kMostMisses && trial.Queries() == queries; ++misses) MissOnFar(trial);
   trial.Conclude();
-  if (misses == kMostMisses) throw std::runtime_error("no miss has swept the quiet lists");
   return misses - 1;
 }
 
@@ -37,6 +35,7 @@ void SweepIsDue(Scene& s) {
   static std::map<std::string, int> misses_by_variant;
   int& misses = misses_by_variant[s.GetVariant().name];
   if (misses == 0) misses = CountMissesBeforeSweep(s.GetVariant());
+  s.Expect(misses + 1 < kMostMisses, "a sweep that queries the events of quiet lists");
   LeaveQuietLists(s);
   for (int miss = 0; miss < misses; ++miss) MissOnFar(s);
 }
