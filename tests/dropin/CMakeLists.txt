@@ -59,7 +59,8 @@ if(TARGET allocator-stress)
 endif()
 cmake_path(GET CMAKE_COMMAND PARENT_PATH cmake_dir)
 foreach(route IN LISTS routes)
-  add_test(NAME dropin.route.${route} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/routes_test.sh ${route} ${PROJECT_BINARY_DIR})
+  add_test(NAME dropin.route.${route} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/routes_test.sh ${route} ${PROJECT_BINARY_DIR}
+           $<TARGET_FILE:CUDA::cudart_static> ${CUDAToolkit_INCLUDE_DIRS})
   set_tests_properties(dropin.route.${route} PROPERTIES SKIP_RETURN_CODE 77
     ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER};CUDAToolkit_ROOT=${CUDAToolkit_BIN_DIR}/.."
     ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${cmake_dir})

@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Adopts the library by one route, in a folder outside the checkout. Usage: routes_test.sh ROUTE BUILD_FOLDER
+# Adopts the library by one route, in a folder outside the checkout.
+# Usage: routes_test.sh ROUTE BUILD_FOLDER STATIC_CUDA_RUNTIME CUDA_INCLUDE_FOLDER
 set -euo pipefail
 root=$(readlink -f "$(dirname "$0")/../..")
-build=$2
-toolkit=${CUDAToolkit_ROOT:?set it to the folder of the CUDA toolkit}
+build=$2 cuda_runtime=$3 cuda_includes=$4
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 cd "$work"
@@ -35,7 +35,7 @@ needed_libraries() { readelf --dynamic "$1" | sed -n 's/.*(NEEDED).*\[\(.*\)\]/\
 
 route_package() {
   install_headers
-  run_cmake_client -DCMAKE_PREFIX_PATH="$work/prefix" -DCCCL_DIRS="$toolkit/include/cccl;$toolkit/include"
+  run_cmake_client -DCMAKE_PREFIX_PATH="$work/prefix" -DCCCL_DIRS="$cuda_includes/cccl;$cuda_includes"
   [[ $(needed_libraries out/client) != *cudart* ]] || fail "the runtime is not static by default"
 }
 
@@ -87,8 +87,8 @@ int main() {
   return theirs == &caching_allocator::DefaultHostAllocator() ? 1 : ClientMain();
 }
 END
-  "$CXX" -std=c++17 -Wall -Wextra -Werror -Ivendor -isystem "$toolkit"/include client/two_copies.cpp -o client/client \
-    -isystem "$toolkit/targets/$(uname -m)-linux/include" -L"$toolkit"/lib{64,} -lcudart_static -ldl -lrt -pthread
+  "$CXX" -std=c++17 -Wall -Wextra -Werror -Ivendor -isystem "$cuda_includes" client/two_copies.cpp -o client/client \
+    "$cuda_runtime" -ldl -lrt -pthread
   client/client
 }
 
