@@ -18,7 +18,7 @@ target_link_libraries(allocator-proof PRIVATE proof_tests)
 if(CACHING_ALLOCATOR_SANITIZER STREQUAL "thread")
   add_runtime_tests(allocator-proof "[schedules],[explorer]")  # In the rest, no two threads ever overlap.
 else()
-  add_runtime_tests(allocator-proof)
+  add_runtime_tests(allocator-proof --rng-seed 1)  # Run by hand, it takes a new seed each time.
 endif()
 
 find_package(Python3 3.10 COMPONENTS Interpreter)

@@ -141,6 +141,9 @@ class RandomCaller {
     streams_[first + 1] = s_.NewStream(device);
     const auto is_gone = [this](const Held& held) { return !s_.Exists(held.block); };
     held_.erase(std::remove_if(held_.begin(), held_.end(), is_gone), held_.end());
+    // The default handles now name new streams, which surviving blocks were not allocated or recorded on.
+    if (device != 0) return;
+    for (Held& held : held_) std::replace_if(held.streams.begin(), held.streams.end(), IsDefault, cudaStream_t{});
   }
 
   Scene& s_;
