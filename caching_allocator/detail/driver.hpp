@@ -63,6 +63,7 @@ class Driver {
   // Waits until no stream uses the block, and gives it back. On failure it joins its arena's release queue.
   cudaError_t Release(Block& block) {
     index_.Erase(block);
+    if (memory_.pinned && block.poisoned) AllowHostAccess(block.address, block.bytes);
     const cudaError_t error = WaitAndFree(block);
     if (error != cudaSuccess) {
       block.arena->ToRelease().Push(block);
@@ -103,7 +104,6 @@ class Driver {
     DeviceGuard guard;
     if (const cudaError_t error = guard.Enter(block.home->Device()); error != cudaSuccess) return error;
     ++block.arena->Account().frees;
-    if (memory_.pinned && block.poisoned) AllowHostAccess(block.address, block.bytes);
     return SparingCaptures([&] { return memory_.Free(block.address); });
   }
 
