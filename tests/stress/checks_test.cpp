@@ -40,8 +40,12 @@ TEST_CASE("each flaw gives its finding", "[checks]") {
   CHECK_THAT(Text(result.Finding().at("message")), ContainsSubstring(message));
 }
 
-TEST_CASE("every scenario catches a cache that ignores streams", "[checks]") {
-  const Result result = Faulty("ignores-streams", "--threads 4 --jobs 2");
+// The scenarios of the buffers make their own allocators, so their faults are planted in tests/buffers/.
+TEST_CASE("every scenario of raw blocks catches a cache that ignores streams", "[checks]") {
+  const Result result =
+      Faulty("ignores-streams",
+             "--threads 4 --jobs 2 --scenario "
+             "device-reuse,pinned-migration,cross-thread,churn,pressure,pixel,record-stream,pinned-async");
   INFO(result.output);
   REQUIRE(result.Count("planned") >= 8);
   REQUIRE(result.Count("violation") == result.Count("planned"));
