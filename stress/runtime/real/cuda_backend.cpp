@@ -47,7 +47,6 @@ void CudaBackend::ThrowUnlessReady(cudaError_t error, int device) {
 cudaError_t CudaBackend::ReadyContext() {
   if (const cudaError_t error = PreloadKernels(); error != cudaSuccess) return error;
   const auto flags = std::make_shared<GateFlags>();
-  if (const cudaError_t error = flags->Allocate(); error != cudaSuccess) return error;
   const std::scoped_lock lock(mutex_);
   gate_flags_.emplace(CurrentContext(), flags);
   return cudaSuccess;

@@ -24,7 +24,6 @@ cudaError_t GateFlags::Allocate() {
   const cudaError_t error =
       __real_cudaHostAlloc(&memory, kFlags * sizeof(std::uint64_t), cudaHostAllocPortable | cudaHostAllocMapped);
   if (error != cudaSuccess) return error;
-  const std::scoped_lock lock(mutex_);
   flags_ = static_cast<std::uint64_t*>(memory);
   for (std::size_t index = 0; index < kFlags; ++index) {
     flags_[index] = 0;
@@ -35,6 +34,9 @@ cudaError_t GateFlags::Allocate() {
 
 cudaError_t GateFlags::Close(cudaStream_t stream, std::shared_ptr<Gate::State>& gate) {
   std::unique_lock lock(mutex_);
+  if (flags_ == nullptr) {
+    if (const cudaError_t error = Allocate(); error != cudaSuccess) return error;
+  }
   if (unused_.empty()) return cudaErrorLaunchOutOfResources;
   const std::size_t index = unused_.back();
   unused_.pop_back();

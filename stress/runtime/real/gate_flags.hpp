@@ -15,8 +15,7 @@ namespace harness {
 /// so it can go to the next gate before the kernel of the last has seen it.
 class GateFlags : public std::enable_shared_from_this<GateFlags> {
  public:
-  /// Takes the memory from the current context.
-  cudaError_t Allocate();
+  /// The first gate takes the memory from the current context, so a program with none passes a leak check.
   cudaError_t Close(cudaStream_t stream, std::shared_ptr<Gate::State>& gate);
   /// Opens every gate and lets go of the memory, ahead of the context's end.
   void Retire();
@@ -25,6 +24,7 @@ class GateFlags : public std::enable_shared_from_this<GateFlags> {
   class FlagGate;
   static constexpr std::size_t kFlags = 4096;
 
+  cudaError_t Allocate();
   void Open(std::size_t index, std::uint64_t ticket);
 
   std::mutex mutex_;  // Guards all that follows.
