@@ -33,12 +33,12 @@ std::string FormatRatio(const Case& one, const Ratio& ratio) {
 }
 
 std::string RatioTable(const std::vector<Case>& cases) {
-  std::string text = "\nRatios of median rates, and of hardened's peak memory to CUB's\n" + std::string(28, ' ');
+  std::string text = "\nRatios of median rates, and of hardened's peak memory to CUB's\n" + std::string(30, ' ');
   for (const Ratio& ratio : kRatios) text += fmt::format("{:>9}", ratio.title);
-  text += fmt::format("\n{:<21}threads", "");
+  text += fmt::format("\n{:<23}threads", "");
   for (const Ratio& ratio : kRatios) text += fmt::format("{:>9}", ratio.over_title);
   for (const Case& one : cases) {
-    text += fmt::format("\n{:<14}{:<7}{:>7}", one.workload, one.memory, one.threads);
+    text += fmt::format("\n{:<16}{:<7}{:>7}", one.workload, one.memory, one.threads);
     for (const Ratio& ratio : kRatios) text += fmt::format("{:>9}", FormatRatio(one, ratio));
   }
   return text + "\n";
