@@ -9,6 +9,7 @@
 
 #include "stress/bench/subject.hpp"
 #include "stress/bench/workload.hpp"
+#include "stress/driver/parse.hpp"
 
 namespace bench {
 namespace {
@@ -167,14 +168,7 @@ std::optional<Settings> ParseCommandLine(int argc, const char* const* argv) {
   AddReplay(app, settings);
   AddRecord(app, settings);
 
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::Success& help) {
-    app.exit(help);
-    return std::nullopt;
-  } catch (const CLI::ParseError& error) {
-    throw std::runtime_error(error.what());
-  }
+  if (!stress::Parse(app, argc, argv)) return std::nullopt;
   if (list->count() != 0) settings.command = Settings::Command::kList;
   RefuseToOverwriteInput(settings);
   return settings;

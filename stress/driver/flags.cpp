@@ -2,7 +2,7 @@
 
 #include <CLI/CLI.hpp>
 
-#include "stress/driver/options.hpp"
+#include "stress/driver/parse.hpp"
 
 namespace stress {
 
@@ -40,14 +40,7 @@ std::optional<Flags> ReadFlags(int argc, const char* const* argv) {
   value("--outcome-file", "FILE", flags.outcome_file, "")->group("");
   app.add_flag("--probe", flags.probe)->group("");
 
-  try {
-    app.parse(argc, argv);
-  } catch (const CLI::Success& help) {
-    app.exit(help);
-    return std::nullopt;
-  } catch (const CLI::ParseError& error) {
-    throw UsageError(error.what());
-  }
+  if (!Parse(app, argc, argv)) return std::nullopt;
   return flags;
 }
 
