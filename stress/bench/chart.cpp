@@ -19,10 +19,11 @@ struct Pen {
   const char* dashes;
 };
 
-constexpr std::array kPens{
-    Pen{kAttached, "#009e73", "none"},    Pen{kHardened, "#0072b2", "none"},  Pen{kFine, "#56b4e9", "5 3"},
-    Pen{kCub, "#d55e00", "none"},         Pen{kCubPatched, "#e69f00", "5 3"}, Pen{kSingleLock, "#cc79a7", "none"},
-    Pen{kMallocAsync, "#6a3d9a", "none"}, Pen{kDriver, "#333333", "2 3"},     Pen{kNone, "#999999", "5 3"}};
+constexpr std::array kPens{Pen{kAttached, "#009e73", "none"},    Pen{kHardened, "#0072b2", "none"},
+                           Pen{kFine, "#56b4e9", "5 3"},         Pen{kCub, "#d55e00", "none"},
+                           Pen{kCubPatched, "#e69f00", "5 3"},   Pen{kSingleLock, "#cc79a7", "none"},
+                           Pen{kMallocAsync, "#6a3d9a", "none"}, Pen{kDriver, "#333333", "2 3"},
+                           Pen{kNone, "#999999", "5 3"},         Pen{kWaiting, "#0072b2", "2 3"}};
 
 constexpr int kPanelWidth = 440;
 constexpr int kPanelHeight = 290;

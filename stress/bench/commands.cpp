@@ -48,6 +48,11 @@ std::vector<Subject> ChooseSubjects(const Settings& settings) {
   return chosen;
 }
 
+/// The options that save memory are measured on pixel, which has large blocks of uneven sizes.
+bool IsTelling(const Subject& subject, const Workload& workload) {
+  return workload.name == kPixel || (subject.name != kFine && subject.name != kWaiting);
+}
+
 std::vector<CasePlan> PlanCases(const Settings& settings, const std::vector<Subject>& subjects) {
   std::set<std::size_t> thread_counts(settings.threads.begin(), settings.threads.end());
   if (thread_counts.empty()) thread_counts = {1, 2, 4, 8, 16, 32};
@@ -57,8 +62,7 @@ std::vector<CasePlan> PlanCases(const Settings& settings, const std::vector<Subj
       if (!Selects(settings.workloads, workload.name) || !Selects(settings.memories, memory)) continue;
       CasePlan plan{&workload, memory};
       for (const Subject& subject : subjects) {
-        // The other workloads ask only for powers of two, which every set of classes serves alike.
-        const bool telling = subject.name != kFine || workload.name == kPixel || Names(settings.subjects, kFine);
+        const bool telling = IsTelling(subject, workload) || Names(settings.subjects, subject.name);
         if (telling && (subject.has_pinned || memory == kDeviceOnly)) plan.subjects.push_back(&subject);
       }
       for (const std::size_t threads : thread_counts) {

@@ -52,7 +52,7 @@ class Entrant {
 
  private:
   Allocator* Add(const Subject& subject, Memory memory, const Stage& stage) {
-    Allocator& allocator = *allocators_.emplace_back(subject.make(memory, CmsOptions()));
+    Allocator& allocator = *allocators_.emplace_back(subject.make(memory, UncappedOptions()));
     for (const cudaStream_t stream : stage.streams) Require(allocator.Adopt(stream), "attaching a stream");
     return &allocator;
   }

@@ -187,14 +187,14 @@ Workload GpuBoundPixelWorkload() {
           "events",
           {kDeviceOnly},
           2,
-          4,
+          8,  // With 16 threads an event takes 15 ms, and a window must hold many.
           CountPixelStreams,
           MakePixelJob<300>};
 }
 
 EventBytes MeasureMedianEvent(const Subject& subject) {
   const OwnedStream stream = NewStream();
-  const auto allocator = subject.make(Memory::kDevice, CmsOptions());
+  const auto allocator = subject.make(Memory::kDevice, UncappedOptions());
   EventBytes bytes{subject.name};
   std::vector<Block> blocks;
   for (const pixel::Buffer& buffer : pixel::kBuffers) {

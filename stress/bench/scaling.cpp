@@ -53,7 +53,7 @@ std::vector<LiveBlocksCost> MeasureLiveBlocks(const Subject& subject, std::size_
   live.reserve(most);
   stress::Random random(1);
 
-  const auto allocator = subject.make(Memory::kDevice, CmsOptions());
+  const auto allocator = subject.make(Memory::kDevice, UncappedOptions());
   Require(allocator->Adopt(stream.get()), "attaching a stream");
   std::size_t bookkeeping = 0;
   for (LiveBlocksCost& cost : costs) {
@@ -81,7 +81,7 @@ std::vector<ChurnCost> MeasureChurn(const Subject& subject, std::size_t threads)
   times.reserve(threads);
 
   const HeapMeter meter;
-  const auto allocator = subject.make(Memory::kDevice, CmsOptions());
+  const auto allocator = subject.make(Memory::kDevice, UncappedOptions());
   for (ChurnCost& cost : costs) {
     while (times.size() < cost.threads_so_far) {
       times.push_back(std::async(std::launch::async, LiveBriefly, std::ref(*allocator)).get());

@@ -59,6 +59,7 @@ struct Subject {
 inline constexpr const char* kHardened = "hardened";
 inline constexpr const char* kAttached = "hardened-attached";
 inline constexpr const char* kFine = "hardened-fine";
+inline constexpr const char* kWaiting = "hardened-waiting";
 inline constexpr const char* kCub = "cub";
 inline constexpr const char* kCubPatched = "cub-patched";
 inline constexpr const char* kSingleLock = "single-lock";
@@ -66,8 +67,8 @@ inline constexpr const char* kMallocAsync = "malloc-async";
 inline constexpr const char* kDriver = "driver";
 inline constexpr const char* kNone = "none";
 
-/// Growth 2, bins 8 to 30, and no cap.
-Options CmsOptions();
+/// CMS's bins with no cap, so that every subject holds all that it has ever needed.
+Options UncappedOptions();
 
 /// What is available depends on the runtime that has been started.
 std::vector<Subject> AllSubjects();

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "caching_allocator/default_allocators.hpp"
 #include "stress/bench/cuda.hpp"
 #include "stress/bench/subject.hpp"
 #include "stress/runtime/runtime.hpp"
@@ -116,9 +117,9 @@ class NoAllocator final : public Allocator {
   Block buffer_{nullptr, kLargestCopy};
 };
 
-Subject HardenedSubject(const char* name, const char* summary, bool attach, bool fine_classes) {
+Subject HardenedSubject(const char* name, const char* summary, bool attach, bool Options::* switched_on = nullptr) {
   const auto make = [=](Memory memory, Options options) {
-    options.fine_classes = options.fine_classes || fine_classes;
+    if (switched_on != nullptr) options.*switched_on = true;
     return MakeHardened(memory, options, attach);
   };
   return {name, summary, true, true, "", make};
@@ -134,12 +135,9 @@ Subject PeerSubject(const subjects::Subject& peer) {
 
 }  // namespace
 
-Options CmsOptions() {
-  Options options;
-  options.bin_growth = 2;
-  options.min_bin = 8;
-  options.max_bin = 30;
-  options.max_cached_bytes = caching_allocator::kNoLimit;
+Options UncappedOptions() {
+  Options options = caching_allocator::CmsOptions();
+  options.max_cached_fraction = 1;
   return options;
 }
 
@@ -148,9 +146,10 @@ std::unique_ptr<Allocator> MakeNone(Memory memory) { return std::make_unique<NoA
 std::vector<Subject> AllSubjects() {
   const bool real = harness::CurrentRuntime().kind == harness::RuntimeKind::kCuda;
   return {
-      HardenedSubject(kHardened, "this project's allocators", false, false),
-      HardenedSubject(kAttached, "the same, with every stream attached", true, false),
-      HardenedSubject(kFine, "the same, unattached, with fine size classes", false, true),
+      HardenedSubject(kHardened, "this project's allocators", false),
+      HardenedSubject(kAttached, "the same, with every stream attached", true),
+      HardenedSubject(kFine, "the same, unattached, with fine size classes", false, &Options::fine_classes),
+      HardenedSubject(kWaiting, "the same, unattached, with wait_for_pending", false, &Options::wait_for_pending),
       PeerSubject(subjects::Cub()),
       PeerSubject(subjects::CubPatched()),
       PeerSubject(subjects::SingleLock()),

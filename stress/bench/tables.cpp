@@ -17,12 +17,16 @@ struct Ratio {
   bool of_peaks = false;
 };
 
-constexpr std::array kRatios{
+constexpr std::array kRates{
     Ratio{"plain", "/cub", kHardened, kCub},           Ratio{"attached", "/cub", kAttached, kCub},
     Ratio{"plain", "/async", kHardened, kMallocAsync}, Ratio{"attached", "/async", kAttached, kMallocAsync},
     Ratio{"plain", "/1-lock", kHardened, kSingleLock}, Ratio{"attached", "/1-lock", kAttached, kSingleLock},
     Ratio{"attached", "/none", kAttached, kNone},      Ratio{"patched", "/cub", kCubPatched, kCub},
-    Ratio{"peak", "/cub", kHardened, kCub, true}};
+    Ratio{"waiting", "/cub", kWaiting, kCub}};
+
+constexpr std::array kPeaks{Ratio{"plain", "/cub", kHardened, kCub, true},
+                            Ratio{"attached", "/cub", kAttached, kCub, true}, Ratio{"fine", "/cub", kFine, kCub, true},
+                            Ratio{"waiting", "/cub", kWaiting, kCub, true}};
 
 std::string FormatRatio(const Case& one, const Ratio& ratio) {
   const Measurement* subject = one.Find(ratio.subject);
@@ -32,14 +36,15 @@ std::string FormatRatio(const Case& one, const Ratio& ratio) {
   return Rounded(static_cast<double>(subject->peak_bytes) / static_cast<double>(over->peak_bytes));
 }
 
-std::string RatioTable(const std::vector<Case>& cases) {
-  std::string text = "\nRatios of median rates, and of hardened's peak memory to CUB's\n" + std::string(30, ' ');
-  for (const Ratio& ratio : kRatios) text += fmt::format("{:>9}", ratio.title);
+template <typename Ratios>
+std::string RatioTable(const char* heading, const Ratios& ratios, const std::vector<Case>& cases) {
+  std::string text = fmt::format("\n{}\n{:30}", heading, "");
+  for (const Ratio& ratio : ratios) text += fmt::format("{:>9}", ratio.title);
   text += fmt::format("\n{:<23}threads", "");
-  for (const Ratio& ratio : kRatios) text += fmt::format("{:>9}", ratio.over_title);
+  for (const Ratio& ratio : ratios) text += fmt::format("{:>9}", ratio.over_title);
   for (const Case& one : cases) {
     text += fmt::format("\n{:<16}{:<7}{:>7}", one.workload, one.memory, one.threads);
-    for (const Ratio& ratio : kRatios) text += fmt::format("{:>9}", FormatRatio(one, ratio));
+    for (const Ratio& ratio : ratios) text += fmt::format("{:>9}", FormatRatio(one, ratio));
   }
   return text + "\n";
 }
@@ -90,7 +95,10 @@ std::string FormatCase(const Case& one) {
 
 std::string FormatSummary(const Results& results) {
   std::string text;
-  if (!results.cases.empty()) text += RatioTable(results.cases);
+  if (!results.cases.empty()) {
+    text += RatioTable("Ratios of median rates", kRates, results.cases);
+    text += RatioTable("Ratios of peak memory", kPeaks, results.cases);
+  }
   if (!results.median_pixel_event.empty()) text += EventTable(results.median_pixel_event);
   if (!results.live_blocks.empty()) text += LiveBlocksTable(results.live_blocks);
   if (!results.churn.empty()) text += ChurnTable(results.churn);

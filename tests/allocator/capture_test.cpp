@@ -81,7 +81,7 @@ TEST_CASE("Another thread's capture survives everything that the allocator does"
   REQUIRE_CUDA(harness::Spin(captured, {}));
   const auto errors = OnAnotherThread([&] {
     std::vector<cudaError_t> results;
-    Options options = CmsOptions();
+    Options options = UncappedOptions();
     options.max_cached_fraction = 0.5;
     const Cache cache(kind, options);
     for (const Stream* stream : {&first, &first, &second}) {

@@ -99,7 +99,7 @@ TEST_CASE("A block that passes along three streams never overtakes the first", "
 
 TEST_CASE("A busy GiB goes to its own stream at once, and to another only by waiting", "[cross-stream]") {
   constexpr std::size_t kGiB = kKiB * kMiB;
-  Options options = CmsOptions();
+  Options options = UncappedOptions();
   options.wait_for_pending = GENERATE(false, true);
   const Kind kind = EACH_KIND;
   const Cache cache(kind, options);
@@ -115,7 +115,7 @@ TEST_CASE("A busy GiB goes to its own stream at once, and to another only by wai
 }
 
 TEST_CASE("At the hard limit an allocation waits for a pending block, holding no list's mutex", "[cross-stream]") {
-  Options options = CmsOptions();
+  Options options = UncappedOptions();
   options.max_total_bytes = 1024 + 256;
   const Cache cache(Kind::kPinned, options);
   const Stream stream;

@@ -17,7 +17,7 @@ struct Logged {
   std::vector<std::string> lines;
 
   Options With(bool Options::* mode) {
-    Options options = CmsOptions();
+    Options options = UncappedOptions();
     if (mode != nullptr) options.*mode = true;
     options.log = [this](const char* line) { lines.emplace_back(line); };
     return options;

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "caching_allocator/caching_allocator.hpp"
+#include "caching_allocator/default_allocators.hpp"
 #include "stress/runtime/interceptor.hpp"
 #include "stress/runtime/work.hpp"
 #include "tests/runtime/fixtures.hpp"
@@ -36,19 +37,16 @@ enum class Kind { kDevice, kPinned };
 #define EACH_KIND GENERATE(allocator_test::Kind::kDevice, allocator_test::Kind::kPinned)
 
 /// Powers of two from 256 B to 1 GiB, with no cap.
-inline Options CmsOptions() {
-  Options options;
-  options.bin_growth = 2;
-  options.min_bin = 8;
-  options.max_bin = 30;
-  options.max_cached_bytes = caching_allocator::kNoLimit;
+inline Options UncappedOptions() {
+  Options options = caching_allocator::CmsOptions();
+  options.max_cached_fraction = 1;
   return options;
 }
 
 /// Declare it before any gate: its destructor waits for gated work.
 class Cache {
  public:
-  explicit Cache(Kind kind, const Options& options = CmsOptions())
+  explicit Cache(Kind kind, const Options& options = UncappedOptions())
       : device_(kind == Kind::kDevice ? std::make_unique<CachingDeviceAllocator>(options) : nullptr),
         host_(kind == Kind::kPinned ? std::make_unique<CachingHostAllocator>(options) : nullptr) {}
 

@@ -145,7 +145,7 @@ TEST_CASE("A null out-pointer or a bad device is an error", "[interface]") {
 }
 
 TEST_CASE("An impossible size fails at once and leaves the cache alone", "[interface]") {
-  Options options = CmsOptions();
+  Options options = UncappedOptions();
   options.max_bin = GENERATE(30U, caching_allocator::kNoBin);
   const Cache cache(EACH_KIND, options);
   cache.Cycle(256, nullptr);
@@ -186,7 +186,7 @@ TEST_CASE("The caller's pending error survives a miss, a hit, a steal and a flus
 TEST_CASE("The destructor gives everything back, unless told to skip that", "[interface]") {
   const harness::Resources before = harness::OutstandingResources();
   const Stream stream;
-  Options options = CmsOptions();
+  Options options = UncappedOptions();
   options.skip_cleanup = GENERATE(false, true);
   auto cache = std::make_unique<Cache>(Kind::kDevice, options);
   void* block = cache->Cycle(256, stream);

@@ -5,7 +5,7 @@ namespace allocator_test {
 namespace {
 
 Options Capped(std::size_t bytes) {
-  Options options = CmsOptions();
+  Options options = UncappedOptions();
   options.max_cached_bytes = bytes;
   return options;
 }
@@ -78,7 +78,7 @@ TEST_CASE("A cap can be a share of the device's memory", "[limits]") {
   std::size_t free_bytes = 0;
   std::size_t total_bytes = 0;
   REQUIRE_CUDA(cudaMemGetInfo(&free_bytes, &total_bytes));
-  Options options = CmsOptions();
+  Options options = UncappedOptions();
   options.max_cached_fraction = 1500.0 / static_cast<double>(total_bytes);
   const Cache cache(EACH_KIND, options);
   for (const std::size_t bytes : {1024U, 512U, 256U}) cache.Cycle(bytes, nullptr);
@@ -128,7 +128,7 @@ TEST_CASE("Out of memory, an allocation waits for what another thread is evictin
 }
 
 TEST_CASE("The hard limit counts live blocks, and releases no more than it must", "[limits]") {
-  Options options = CmsOptions();
+  Options options = UncappedOptions();
   options.max_total_bytes = 4096;
   const Cache cache(EACH_KIND, options);
   for (const std::size_t bytes : {2048U, 512U, 256U}) cache.Cycle(bytes, nullptr);
@@ -143,7 +143,7 @@ TEST_CASE("The hard limit counts live blocks, and releases no more than it must"
 }
 
 TEST_CASE("A block is released only after its stream's work, on any device", "[limits]") {
-  Options options = CmsOptions();
+  Options options = UncappedOptions();
   options.max_cached_bytes = GENERATE(std::size_t{0}, kMiB);
   const Cache cache(Kind::kPinned, options);
   const Stream home(0);
@@ -163,7 +163,7 @@ TEST_CASE("A block is released only after its stream's work, on any device", "[l
 }
 
 TEST_CASE("Fine classes waste at most an eighth", "[limits]") {
-  Options options = CmsOptions();
+  Options options = UncappedOptions();
   options.fine_classes = true;
   options.bin_growth = GENERATE(2U, 3U);
   options.min_bin = 5;
@@ -178,7 +178,7 @@ TEST_CASE("Fine classes waste at most an eighth", "[limits]") {
 }
 
 TEST_CASE("Exact blocks are cached, and serve requests that nearly fill them", "[limits]") {
-  Options options = CmsOptions();
+  Options options = UncappedOptions();
   options.exact_above = 5000;
   options.max_bin = 20;
   const Cache cache(Kind::kDevice, options);

@@ -46,7 +46,7 @@ TEST_CASE("After a reset, a free, a flush or the destructor touches nothing dead
 }
 
 TEST_CASE("A reset inside an attachment's scope is harmless", "[reset]") {
-  Options options = CmsOptions();
+  Options options = UncappedOptions();
   options.poison = GENERATE(false, true);
   const Cache cache(EACH_KIND, options);
   Stream stream;

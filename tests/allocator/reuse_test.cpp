@@ -205,7 +205,7 @@ TEST_CASE("A block whose record fails is not cached, and is released later", "[r
 
 TEST_CASE("Cache hits go on while another thread is stuck in the driver", "[reuse]") {
   const Kind kind = EACH_KIND;
-  Options options = CmsOptions();
+  Options options = UncappedOptions();
   options.max_bin = 12;
   const Cache cache(kind, options);
   const Stream slow;

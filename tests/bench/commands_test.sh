@@ -34,6 +34,7 @@ for workload in pairs steps pixel cross-thread shared-stream; do
 done
 shows '^  cub +90.6 MB'
 shows '^  hardened-fine +66.0 MB'
+shows '^pixel +device +2( +[0-9.]+){4}$'
 shows '"format_version": 1' all.json
 run chart all.json --svg again.svg
 cmp all.svg again.svg

@@ -93,7 +93,7 @@ TEST_CASE("Threads and streams are kept", "[replay]") {
   TraceText text;
   text.Add("allocate", 1, 8, 51, 2).Add("allocate", 2, 8, 52, 2).Add("free", 2, 8, 51, 2);
   const bool keep_threads = GENERATE(false, true);
-  Play(text.Compile().scripts.at(0), spy, CmsOptions(), {keep_threads, 0});
+  Play(text.Compile().scripts.at(0), spy, UncappedOptions(), {keep_threads, 0});
   REQUIRE(calls.size() == 3);
   CHECK((calls[0].first != calls[1].first) == keep_threads);
   CHECK(calls[0].second != calls[1].second);

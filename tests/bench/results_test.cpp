@@ -33,7 +33,8 @@ TEST_CASE("Ratios and the chart follow the rates", "[results]") {
   results.cases.push_back({"pairs", "device", "pairs", 16, 0.05, {{"hardened", {}, 5000}, {"cub", {}, 200}}});
   results.cases[0].subjects[0].peak_bytes = 330;
   results.cases[0].subjects[1].peak_bytes = 300;
-  CHECK_THAT(FormatSummary(results), ContainsSubstring("16     25.0        -") && ContainsSubstring("1.10\n"));
+  CHECK_THAT(FormatSummary(results),
+             ContainsSubstring("16     25.0        -") && ContainsSubstring("16     1.10        -"));
 
   // The axis runs from 100 at y = 244 to 10,000 at y = 30.
   CHECK_THAT(DrawChart(results), ContainsSubstring(R"(cy="62.2" r="2.5" fill="#0072b2")") &&

@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <array>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <map>
@@ -7,6 +9,7 @@
 
 #include "stress/bench/measure.hpp"
 #include "stress/runtime/runtime.hpp"
+#include "tests/allocator/fixtures.hpp"
 
 namespace bench {
 namespace {
@@ -100,6 +103,24 @@ TEST_CASE("A case gives each subject its repeats, and leaves nothing behind", "[
     CHECK(measurement.peak_bytes == (std::size_t{1} << 20U) - 256);  // One block of each size.
   }
   CHECK(harness::OutstandingResources().device_blocks == 0);
+}
+
+TEST_CASE("Only the waiting subject takes a busy block instead of growing", "[workloads]") {
+  using allocator_test::Calls;
+  const std::string name = GENERATE(kHardened, kWaiting);
+  const std::vector<Subject> subjects = AllSubjects();
+  const auto subject =
+      std::find_if(subjects.begin(), subjects.end(), [&](const auto& one) { return one.name == name; });
+  const auto allocator = subject->make(Memory::kDevice, UncappedOptions());
+  const std::array<test::Stream, 2> streams;
+  harness::Gate gate(streams[0]);
+  const Calls calls(Calls::Once("cudaEventSynchronize", [&] { gate.Open(); }));
+  for (const cudaStream_t stream : streams) {
+    Block block{nullptr, 256, stream};
+    REQUIRE_CUDA(allocator->Allocate(block));
+    REQUIRE_CUDA(allocator->Free(block));
+  }
+  CHECK(allocator->Measure().peak == (name == kWaiting ? 256 : 512));
 }
 
 TEST_CASE("A failure on a worker reaches the caller", "[workloads]") {

@@ -11,7 +11,7 @@
 namespace buffer_test {
 
 using allocator_test::Calls;
-using allocator_test::CmsOptions;
+using allocator_test::UncappedOptions;
 using caching_allocator::CachingDeviceAllocator;
 using caching_allocator::CachingHostAllocator;
 using caching_allocator::CopyAsync;
@@ -86,8 +86,8 @@ struct Bench {
   Stream first;
   Stream second;
   Stream third;
-  CachingDeviceAllocator device{CmsOptions()};
-  CachingHostAllocator host{CmsOptions()};
+  CachingDeviceAllocator device{UncappedOptions()};
+  CachingHostAllocator host{UncappedOptions()};
 };
 
 }  // namespace buffer_test

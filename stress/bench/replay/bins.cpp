@@ -69,7 +69,7 @@ std::string FormatBins(const Options& options) {
 }
 
 std::vector<Options> DefaultBins(std::uint64_t largest_request) {
-  Options powers = CmsOptions();
+  Options powers = UncappedOptions();
   while ((std::uint64_t{1} << powers.max_bin) < largest_request) ++powers.max_bin;
   std::vector<Options> bins(3, powers);
   bins[1].fine_classes = true;

@@ -43,7 +43,7 @@ class PeakWatch final : public Allocator {
 void RecordCommand(const Settings& settings) {
   stress::CheckWritable(settings.output);
   harness::StartRuntime({settings.runtime, 1});
-  Options options = CmsOptions();
+  Options options = UncappedOptions();
   options.trace_file = settings.output;
 
   const Workload workload = PixelWorkload();
