@@ -35,6 +35,7 @@ void NoteInput(Call& /*call*/, Other /*argument*/) {}
 inline void NoteInput(Call& call, cudaStream_t stream) { call.stream = stream; }
 inline void NoteInput(Call& call, cudaEvent_t event) { call.event = event; }
 inline void NoteInput(Call& call, std::size_t bytes) { call.bytes = bytes; }
+inline void NoteInput(Call& call, unsigned flags) { call.flags = flags; }
 inline void NoteInput(Call& call, void* pointer) { call.pointer = pointer; }
 inline void NoteInput(Call& call, const void* source) {
   if (call.pointer == nullptr) call.pointer = source;

@@ -14,6 +14,7 @@ struct Call {
   cudaEvent_t event = nullptr;
   const void* pointer = nullptr;  // For an allocation or a new event, set only in After.
   std::size_t bytes = 0;
+  unsigned flags = 0;
 };
 
 /// Runs on the calling thread, with no lock of the harness held. Its own CUDA calls are not intercepted.

@@ -29,6 +29,18 @@ TEST_CASE("An event recorded on an idle stream is finished at once", "[runtime][
   CHECK(cudaEventQuery(RecordedOn(stream)) == cudaSuccess);
 }
 
+TEST_CASE("A stream's flags tell whether it is ordered with the legacy stream", "[runtime][driver]") {
+  const auto flags_of = [](cudaStream_t stream) {
+    unsigned flags = ~0U;
+    REQUIRE_CUDA(cudaStreamGetFlags(stream, &flags));
+    return flags;
+  };
+  CHECK(flags_of(test::Stream()) == cudaStreamNonBlocking);
+  CHECK(flags_of(test::Stream::Blocking()) == cudaStreamDefault);
+  CHECK(flags_of(cudaStreamPerThread) == cudaStreamDefault);
+  CHECK(flags_of(cudaStreamLegacy) == cudaStreamDefault);
+}
+
 TEST_CASE("A destroyed stream's work goes on", "[runtime][driver]") {
   const auto word = NewPinned<std::uint64_t>();
   test::Stream stream;

@@ -133,6 +133,13 @@ cudaError_t Machine::StreamGetId(cudaStream_t stream, unsigned long long* id) {
   return cudaSuccess;
 }
 
+cudaError_t Machine::StreamGetFlags(cudaStream_t stream, unsigned* flags) {
+  RefuseUnless(flags != nullptr);
+  const bool blocking = UseStream(stream)->queue->blocking || IsDefaultStream(stream);
+  *flags = blocking ? cudaStreamDefault : cudaStreamNonBlocking;
+  return cudaSuccess;
+}
+
 #if CUDART_VERSION >= 12080
 cudaError_t Machine::StreamGetDevice(cudaStream_t stream, int* device) {
   RefuseUnless(device != nullptr);
