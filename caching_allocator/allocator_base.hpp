@@ -129,6 +129,7 @@ class AllocatorBase {
   }
 
   /// Releases the blocks that have been cached longest until at most `keep_bytes` remain on each device.
+  /// Without evict_oldest, blocks that different streams freed since the last driver allocation go in any order.
   /// Blocks until they are idle and, as cudaFree does, until their device is.
   cudaError_t Trim(std::size_t keep_bytes) noexcept {
     return ForEachArena([this, keep_bytes](detail::Arena& one) { return pool_->GetJanitor().Trim(one, keep_bytes); });
@@ -176,12 +177,12 @@ class AllocatorBase {
   cudaError_t Free(int device, void* pointer, cudaStream_t stream) noexcept {
     if (pointer == nullptr) return cudaSuccess;
     if (fork_guard_.IsInherited()) return cudaErrorInitializationError;
-    detail::Block* block = pool_->Index().Claim(pointer);
-    if (block == nullptr) return cudaErrorInvalidValue;
-    if (device != INVALID_DEVICE_ORDINAL && device != block->arena->Device()) {
-      block->live.store(pointer);
+    // Asked before the claim, which would hide the block from other threads' valid calls.
+    if (device != INVALID_DEVICE_ORDINAL && pool_->Index().IsLiveOnAnotherDevice(pointer, device)) {
       return cudaErrorInvalidDevice;
     }
+    detail::Block* block = pool_->Index().Claim(pointer);
+    if (block == nullptr) return cudaErrorInvalidValue;
     if (stream != nullptr) pool_->GetUsher().HandOver(*block, stream);
     if (inspector_.IsActive()) inspector_.Freeing(*block);
     return pool_->Free(*block);
@@ -204,8 +205,7 @@ class AllocatorBase {
   [[nodiscard]] cudaError_t Refusal(const detail::Request& request) const {
     if (problem_ != nullptr) return cudaErrorInvalidValue;
     if (request.device < INVALID_DEVICE_ORDINAL) return cudaErrorInvalidDevice;
-    const bool impossible = request.bytes > detail::kLargestRequest || request.bytes > options_.max_total_bytes;
-    return impossible ? cudaErrorMemoryAllocation : cudaSuccess;
+    return request.bytes > detail::kLargestRequest ? cudaErrorMemoryAllocation : cudaSuccess;
   }
 
   void Inspect(const detail::Request& request, cudaError_t error, detail::Block* block) const {

@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
+#include <optional>
 
 #include "allocator_base.hpp"
 
@@ -12,16 +13,21 @@ namespace caching_allocator {
 /// Constructors make no CUDA call. A bad configuration is reported by ConfigurationError().
 class CachingHostAllocator : public AllocatorBase {
  public:
+  /// Stands in for a size_t field: it reads the present count, and a copy keeps the count that it was made with.
   class ByteCount {
    public:
     using Field = std::size_t TotalBytes::*;
     ByteCount(const CachingHostAllocator& allocator, Field count) : allocator_(allocator), count_(count) {}
-    // NOLINTNEXTLINE(google-explicit-constructor): stands in for a size_t field.
-    operator std::size_t() const { return allocator_.CacheStatus().*count_; }
+    ByteCount(const ByteCount& other)
+        : allocator_(other.allocator_), count_(other.count_), copied_(std::size_t{other}) {}
+    ByteCount& operator=(const ByteCount&) = delete;
+    // NOLINTNEXTLINE(google-explicit-constructor)
+    operator std::size_t() const { return copied_ ? *copied_ : allocator_.CacheStatus().*count_; }
 
    private:
     const CachingHostAllocator& allocator_;
     Field count_;
+    std::optional<std::size_t> copied_;
   };
 
   struct BytesView {

@@ -35,7 +35,7 @@ inline cudaError_t FreeTo(CachingHostAllocator& to, void* pointer) { return to.H
 }
 
 [[noreturn]] inline void ReportFailedAllocation(cudaError_t error, const AllocatorBase& allocator, std::size_t bytes) {
-  buffers::ClearLastError(error);
+  ClearLastError(error);
   const char* const problem = allocator.ConfigurationError();
   const std::string message = buffers::Message("cannot allocate " + std::to_string(bytes) +
                                                " bytes: " + (problem != nullptr ? problem : cudaGetErrorName(error)));
@@ -75,7 +75,7 @@ struct Binding {
   }
 
   // These interfaces cannot report a failed free. The allocator never reuses such a block.
-  void Free(void* pointer) const noexcept { Succeeded(FreeTo(*allocator, pointer)); }
+  void Free(void* pointer) const noexcept { ClearLastError(FreeTo(*allocator, pointer)); }
 
   bool operator==(const Binding& other) const { return allocator == other.allocator && stream == other.stream; }
 };

@@ -7,6 +7,8 @@
 #include <stdexcept>
 #include <string>
 
+#include "../detail/cuda_guards.hpp"
+
 namespace caching_allocator {
 
 /// There is not enough memory, or the size does not fit in size_t. what() says what was asked and what is held.
@@ -32,11 +34,6 @@ class CudaError : public std::runtime_error {
 namespace detail::buffers {
 
 inline std::string Message(const std::string& text) { return "caching_allocator: " + text; }
-
-// The exception reports the error. Left in the last-error slot too, it would be blamed on the next kernel launch.
-inline void ClearLastError(cudaError_t reported) {
-  if (cudaPeekAtLastError() == reported) (void)cudaGetLastError();
-}
 
 inline void Check(cudaError_t error, const char* action) {
   if (error == cudaSuccess) return;

@@ -19,7 +19,7 @@ namespace caching_allocator::detail {
 
 inline cudaError_t ThrowAsCmsDoes(cudaError_t error, const AllocatorBase& allocator, std::size_t bytes) {
   if (error == cudaSuccess) return error;
-  buffers::ClearLastError(error);
+  ClearLastError(error);
   const char* const problem = allocator.ConfigurationError();
   throw CudaError(error, buffers::Message("cannot allocate " + std::to_string(bytes) +
                                           " bytes: " + (problem != nullptr ? problem : cudaGetErrorName(error))));

@@ -10,6 +10,7 @@
 #include <optional>
 #include <vector>
 
+#include "../options.hpp"
 #include "../statistics.hpp"
 #include "contexts.hpp"
 #include "free_list.hpp"
@@ -32,8 +33,11 @@ struct alignas(kCacheLine) DriverAccount {
 
 class Arena {
  public:
-  Arena(int device, std::size_t bin_count, std::size_t max_total_bytes, std::size_t share_of_memory)
-      : device_(device), share_of_memory_(share_of_memory), shelving_(bin_count, 0), account_(max_total_bytes) {}
+  Arena(int device, std::size_t bin_count, const Options& options, std::size_t share_of_memory)
+      : device_(device),
+        share_of_memory_(share_of_memory),
+        shelving_(bin_count, options.evict_oldest),
+        account_(options.max_total_bytes) {}
 
   // kNoDevice for pinned memory.
   [[nodiscard]] int Device() const { return device_; }

@@ -29,7 +29,7 @@ class Arenas {
     const std::scoped_lock lock(mutex_);
     arena = Existing(key);
     if (arena != nullptr) return cudaSuccess;
-    arena = &all_.emplace_back(key, bin_count_, options_.max_total_bytes, share);
+    arena = &all_.emplace_back(key, bin_count_, options_, share);
     arena->SetCap(max_cached_bytes_);
     return cudaSuccess;
   }

@@ -33,7 +33,7 @@ struct Use {
   State state = State::kGuarded;
 };
 
-// Orders cached blocks by how long they have been idle: driver allocations so far, then frees on the block's list.
+// Orders cached blocks by how long they have been idle: Shelving::Now, then frees on the block's list.
 using Age = std::pair<std::uint64_t, std::uint64_t>;
 
 // One driver allocation. A cached block is guarded by its list's mutex. Any other belongs to the one thread that took
@@ -55,6 +55,7 @@ struct alignas(kCacheLine) Block {
   std::shared_ptr<void> graphs;   // Each graph that uses the block holds a copy.
   bool in_unknown_graph = false;  // Freed in a capture whose graph could not be given a copy.
   bool poisoned = false;          // Filled at its last free.
+  std::atomic<int> device{0};     // The arena's, for a free that has yet to claim the block.
 
   Block* previous = nullptr;
   Block* next = nullptr;

@@ -22,6 +22,11 @@ class BlockIndex {
     return block != nullptr && block->live.compare_exchange_strong(pointer, nullptr) ? block : nullptr;
   }
 
+  [[nodiscard]] bool IsLiveOnAnotherDevice(const void* pointer, int device) const {
+    const Block* block = by_address_.Find(KeyOf(pointer));
+    return block != nullptr && block->live.load() == pointer && block->device.load() != device;
+  }
+
   // The live block that contains the pointer, or null.
   Block* FindLive(const void* pointer) {
     Block* block = by_address_.Find(KeyOf(pointer));

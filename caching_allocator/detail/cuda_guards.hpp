@@ -13,16 +13,27 @@ inline bool Succeeded(cudaError_t error) {
   return error == cudaSuccess;
 }
 
+// For the result of a public method, which an exception reports or a destructor drops. Left in the last-error slot, it
+// would be blamed on the next kernel launch. A forked child's error is not there, and the child must not call CUDA.
+inline void ClearLastError(cudaError_t result) {
+  if (result == cudaSuccess || result == cudaErrorInitializationError) return;
+  if (cudaPeekAtLastError() == result) (void)cudaGetLastError();
+}
+
 inline cudaError_t FirstError(cudaError_t first, cudaError_t second) { return first != cudaSuccess ? first : second; }
+
+template <typename Call>
+[[gnu::noinline]] cudaError_t Retry(Call call, cudaError_t error) {
+  constexpr int kRetries = 7;
+  for (int retry = 0; retry < kRetries && !Succeeded(error); ++retry) error = call();
+  return error;
+}
 
 // For calls whose failure would leak, or leave the thread in the wrong state: a passing failure is tried again.
 template <typename Call>
 cudaError_t Persist(Call call) {
-  constexpr int kRetries = 7;
-  for (int retry = 0; retry < kRetries; ++retry) {
-    if (Succeeded(call())) return cudaSuccess;
-  }
-  return call();
+  const cudaError_t error = call();
+  return error == cudaSuccess ? error : Retry(call, error);
 }
 
 // As Persist, where there is nobody to report to.

@@ -30,6 +30,8 @@ struct Supply {
   Source source = Source::kOtherStream;
   cudaError_t error = cudaSuccess;
   bool over_hard_limit = false;  // The error is ours, not the driver's.
+
+  static Supply OverHardLimit() { return {nullptr, Source::kDriver, cudaErrorMemoryAllocation, true}; }
 };
 
 class Driver {
@@ -40,12 +42,13 @@ class Driver {
     Block& block = index_.NewRecord();
     if (!arena.Account().reserved.TryTake(size.bytes)) {
       index_.Recycle(block);
-      return {nullptr, Source::kDriver, cudaErrorMemoryAllocation, true};
+      return Supply::OverHardLimit();
     }
     block.bytes = size.bytes;
     block.bin = size.bin;
     block.home = &home;
     block.arena = &arena;
+    block.device = arena.Device();
     block.poisoned = false;
     if (const cudaError_t error = AllocateMemory(block); error != cudaSuccess) {
       Forget(block);

@@ -62,6 +62,7 @@ class Janitor {
   }
 
   // Brings the counters up to date after a device reset. Safety does not depend on it: every path checks for itself.
+  // The caller holds no mutex.
   void ForgetResetDevices() {
     if (!contexts_.TakeResetNotice()) return;
     BlockQueue dead = index_.ClaimIf([](const Block& block) { return block.home->IsDead(); });
@@ -69,6 +70,7 @@ class Janitor {
       WithOwnersShelf(*block, [block](Shelf& shelf) { shelf.CountFreed(*block); });
     }
     arenas_.ForEach([&](Arena& arena) {
+      const std::scoped_lock lock(arena.FlushMutex());
       arena.TakeDead(dead);
       Succeeded(ReleaseQueued(arena, arena.ToRelease().Count(), [](Block&) { return false; }));
     });
@@ -77,8 +79,11 @@ class Janitor {
 
   void ReleaseEverything() {
     contexts_.VerifyAll(nullptr);
-    arenas_.ForEach([this](Arena& arena) {
+    // Every arena's first, since a block may have been recorded on a stream of another device.
+    arenas_.ForEach([](Arena& arena) {
       for (FreeList* list = arena.FirstList(); list != nullptr; list = list->Next()) list->DetachWithoutRecord();
+    });
+    arenas_.ForEach([this](Arena& arena) {
       ForgetUnknownGraphs(arena);
       Insist([&] { return Trim(arena, 0); });
     });

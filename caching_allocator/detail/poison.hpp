@@ -70,6 +70,13 @@ inline Damage PoisonFresh(Block& block, bool pinned) {
   return damage;
 }
 
+// The legacy stream and the blocking ones follow each other's work, which a query of one of them need not cover.
+inline bool IsSurelyIdle(cudaStream_t stream) {
+  unsigned flags = 0;
+  return Succeeded(cudaStreamGetFlags(stream, &flags)) && (flags & cudaStreamNonBlocking) != 0 &&
+         Succeeded(SparingCaptures([stream] { return cudaStreamQuery(stream); }));
+}
+
 // The CPU fills an idle pinned block itself, so that a write straight after the free is not painted over.
 inline bool FillAfterWork(const Block& block, bool pinned, StreamKey key) {
   const int device = block.owner.list->GetContext()->Device();
@@ -77,9 +84,7 @@ inline bool FillAfterWork(const Block& block, bool pinned, StreamKey key) {
   if (!Succeeded(Identify(block.owner.stream, device, stream)) || stream.key != key) return false;
   DeviceGuard guard;
   if (!Succeeded(guard.Enter(device))) return false;
-  // The legacy stream also stands for the work of blocking streams, which a query of it need not cover.
-  if (pinned && stream.handle != cudaStreamLegacy &&
-      Succeeded(SparingCaptures([&stream] { return cudaStreamQuery(stream.handle); }))) {
+  if (pinned && IsSurelyIdle(stream.handle)) {
     std::memset(block.address, kFreedByte, block.bytes);
     return true;
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <thread>
@@ -19,11 +20,19 @@ enum class Source : std::uint8_t { kSameStream, kOtherStream, kDriver, kAlreadyC
 
 // What all the shelves of one device share.
 struct Shelving {
-  Shelving(std::size_t bins, std::size_t max_cached_bytes) : bin_count(bins), cap(max_cached_bytes) {}
+  Shelving(std::size_t bins, bool evict_oldest) : bin_count(bins), keeps_time(evict_oldest) {}
+
+  // Dates a free without writing to shared memory. The real time is slow to read beside a warm free,
+  // so it is read only where evictions depend on it.
+  [[nodiscard]] std::uint64_t Now() const {
+    if (!keeps_time) return clock.load(std::memory_order_relaxed);
+    return static_cast<std::uint64_t>(std::chrono::steady_clock::now().time_since_epoch().count());
+  }
 
   const std::size_t bin_count;
-  alignas(kCacheLine) Budget cap;
-  // Advances at each driver allocation, so that frees can date their blocks without writing to shared memory.
+  const bool keeps_time;
+  alignas(kCacheLine) Budget cap{0};
+  // Advances at each driver allocation.
   alignas(kCacheLine) std::atomic<std::uint64_t> clock{0};
 };
 
@@ -50,7 +59,7 @@ class Shelf {
     leased_bytes_ = cached_bytes_;
   }
 
-  Age Now() { return {shelving_.clock.load(std::memory_order_relaxed), ++frees_}; }
+  Age Now() { return {shelving_.Now(), ++frees_}; }
 
   // The block's bytes must be leased.
   void Push(Block& block) {

@@ -23,6 +23,8 @@ class Supplier {
       : driver_(driver), janitor_(janitor), contexts_(contexts), wait_for_pending_(wait_for_pending) {}
 
   Supply Fill(const Order& order) {
+    // Releasing the cache would not help.
+    if (order.size.bytes > order.arena->Account().reserved.Limit()) return Supply::OverHardLimit();
     janitor_.OnMiss(*order.arena, order.home);
     Block* cached = ShouldGrow(order) ? nullptr : Steal(order);
     if (cached == nullptr && wait_for_pending_) cached = WaitForPending(order);
@@ -70,6 +72,8 @@ class Supplier {
   // Other threads may take what we release, so we go on for as long as there is more to release.
   Supply Recover(const Order& order, Supply supply) {
     constexpr int kMostRounds = 16;
+    contexts_.VerifyAll(order.home);  // Until a reset is noticed, its dead blocks count towards the hard limit.
+    janitor_.ForgetResetDevices();
     Arena& arena = *order.arena;
     const std::scoped_lock lock(arena.FlushMutex());
     for (int round = 0; round < kMostRounds && supply.error == cudaErrorMemoryAllocation; ++round) {

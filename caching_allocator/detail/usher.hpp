@@ -24,6 +24,10 @@ class Usher {
     ScopedUse use;
     if (const cudaError_t error = Open(handle, use.Get()); error != cudaSuccess) return error;
     const Use& added = use.Get();
+    if (added.list == nullptr && IsDefaultStream(handle)) {
+      // By the free the handle may name another device's stream, and a release waits only for devices that are known.
+      if (const cudaError_t error = contexts_.FindCurrent(); error != cudaSuccess) return error;
+    }
     const std::scoped_lock lock(MutexOf(block));
     block.others.reserve(block.others.size() + 1);
     if (added.list == nullptr) {

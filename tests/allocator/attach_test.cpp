@@ -129,9 +129,12 @@ TEST_CASE("The destructor does not touch a stream that was left attached", "[att
   const std::size_t before = DriverBlocks();
   {
     const Cache cache(EACH_KIND);
-    const Stream stream;
+    const Stream stream(GENERATE(false, true) ? harness::CurrentRuntime().devices - 1 : 0);
+    void* recorded = cache.Allocate(512, nullptr);
     REQUIRE_CUDA(cache->AttachStream(stream));
     cache.Cycle(256, stream);
+    REQUIRE_CUDA(cache->RecordStream(recorded, stream));
+    cache.Free(recorded);
   }
   CHECK(DriverBlocks() == before);
 }

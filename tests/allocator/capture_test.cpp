@@ -1,25 +1,9 @@
 // Allocating and freeing while streams are captured into graphs.
-#include <chrono>
-#include <thread>
-
 #include "tests/allocator/fixtures.hpp"
 
 namespace allocator_test {
-namespace {
 
 using runtime_test::Capture;
-
-// CUDA drops a graph's references on a thread of its own, and offers no way to wait for that.
-bool IsEventuallyReleased(const Cache& cache) {
-  const auto deadline = std::chrono::steady_clock::now() + runtime_test::kPatience;
-  while (cache->FreeAllCached() == cudaSuccess && cache.Statistics().reserved_bytes != 0) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
-    std::this_thread::yield();
-  }
-  return cache.Statistics().reserved_bytes == 0;
-}
-
-}  // namespace
 
 TEST_CASE("A block that a graph uses stays the graph's until its last executable is gone", "[capture]") {
   enum class Tie { kAllocateAndFree, kAllocate, kFree, kFreeAsync, kRecord };
@@ -51,7 +35,31 @@ TEST_CASE("A block that a graph uses stays the graph's until its last executable
   REQUIRE_CUDA(cudaStreamSynchronize(stream));
   CHECK(report->count == 0);
   REQUIRE_CUDA(cudaGraphExecDestroy(executable.Release()));
-  CHECK(IsEventuallyReleased(cache));
+  CHECK(BecomesEmpty(*cache));
+}
+
+TEST_CASE("A release waits for a device that was only ever named by a capturing default stream", "[capture]") {
+  test::SkipUnlessDevices(2);
+  const Cache cache(Kind::kPinned);
+  const Stream home(0);
+  void* block = cache.Allocate(256, home);
+  const OnDevice user(1);
+  Capture capture(cudaStreamPerThread);
+  REQUIRE_CUDA(cache->RecordStream(block, cudaStreamPerThread));
+  REQUIRE_CUDA(capture.End());
+  REQUIRE_CUDA(cudaGraphDestroy(capture.graph.Release()));
+  Gate gate(cudaStreamPerThread);
+  bool waited = false;
+  const Calls calls([&](const harness::Call& call) {
+    if (call.pointer == nullptr || (call.name != "cudaFree" && call.name != "cudaFreeHost")) return cudaSuccess;
+    waited = waited || CurrentDevice() == 1;
+    gate.Open();
+    return cudaSuccess;
+  });
+  const OnDevice freeing(0);
+  cache.Free(block);
+  CHECK(BecomesEmpty(*cache));
+  CHECK(waited);
 }
 
 TEST_CASE("A capturing stream gets only finished blocks, since its graph may run on any stream", "[capture]") {
@@ -69,7 +77,7 @@ TEST_CASE("A capturing stream gets only finished blocks, since its graph may run
     REQUIRE_CUDA(capture.End());
   }
   gate.Open();
-  CHECK(IsEventuallyReleased(cache));
+  CHECK(BecomesEmpty(*cache));
 }
 
 TEST_CASE("Another thread's capture survives everything that the allocator does", "[capture]") {
@@ -107,7 +115,7 @@ TEST_CASE("The legacy stream is left alone while a blocking stream captures", "[
   CHECK(cudaGetLastError() == cudaSuccess);
   REQUIRE_CUDA(capture.End());
   CHECK(cache->cached_blocks.empty());
-  CHECK(IsEventuallyReleased(cache));
+  CHECK(BecomesEmpty(*cache));
 }
 
 }  // namespace allocator_test

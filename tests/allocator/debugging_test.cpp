@@ -184,6 +184,20 @@ TEST_CASE("Poison never lands on data that is in use", "[debugging]") {
   CHECK(logged.lines.empty());
 }
 
+TEST_CASE("Nor does it overtake the legacy stream, which a blocking stream follows unseen", "[debugging]") {
+  Logged logged;
+  const Cache cache(Kind::kPinned, logged.With(&Options::poison));
+  const runtime_test::DeviceMemory target = runtime_test::NewDeviceMemory(256);
+  const Stream blocking = Stream::Blocking();
+  void* block = std::memset(cache.Allocate(256, cudaStreamLegacy), 7, 256);
+  Gate gate(cudaStreamLegacy);
+  REQUIRE_CUDA(cudaMemcpyAsync(target, block, 256, cudaMemcpyHostToDevice, cudaStreamLegacy));
+  REQUIRE_CUDA(cache->FreeAsync(block, GENERATE(false, true) ? cudaStreamPerThread : cudaStream_t{blocking}));
+  gate.Open();
+  REQUIRE_CUDA(cudaDeviceSynchronize());
+  CHECK(ContentsOf(target, 256) == std::vector<unsigned char>(256, 7));
+}
+
 #ifdef __SANITIZE_ADDRESS__
 extern "C" int __asan_address_is_poisoned(const volatile void*);  // NOLINT(bugprone-reserved-identifier)
 

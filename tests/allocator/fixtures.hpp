@@ -3,12 +3,14 @@
 
 #include <algorithm>
 #include <catch2/generators/catch_generators.hpp>
+#include <chrono>
 #include <cstddef>
 #include <functional>
 #include <map>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -160,6 +162,18 @@ class OnDevice {
  private:
   int previous_ = CurrentDevice();
 };
+
+/// CUDA drops a graph's references on a thread of its own, and offers no way to wait for that.
+inline bool BecomesEmpty(caching_allocator::AllocatorBase& allocator) {
+  const auto deadline = std::chrono::steady_clock::now() + runtime_test::kPatience;
+  while (allocator.FreeAllCached() == cudaSuccess && std::chrono::steady_clock::now() < deadline) {
+    const auto devices = allocator.GetStatistics().devices;
+    const auto is_empty = [](const auto& device) { return device.second.reserved_bytes == 0; };
+    if (std::all_of(devices.begin(), devices.end(), is_empty)) return true;
+    std::this_thread::yield();
+  }
+  return false;
+}
 
 inline std::size_t DriverBlocks() {
   const harness::Resources held = harness::OutstandingResources();

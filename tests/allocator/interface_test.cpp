@@ -1,5 +1,7 @@
 // CUB's interface and values, and what bad input gets.
+#include <atomic>
 #include <cstdint>
+#include <future>
 #include <limits>
 #include <type_traits>
 
@@ -70,8 +72,10 @@ TEST_CASE("The views of the byte counts are per device, and one for pinned memor
   CHECK(CurrentDevice() == 0);
   REQUIRE_CUDA(host.HostAllocate(&block, 1));
   CHECK(host.cached_bytes.live == 512U);
+  const auto copied = host.cached_bytes;
   REQUIRE_CUDA(host.HostFree(block));
   CHECK(host.cached_bytes.free == 512U);
+  CHECK(copied.live - host.cached_bytes.live == 512U);
 }
 
 TEST_CASE("A second free is refused and changes nothing", "[interface]") {
@@ -144,6 +148,25 @@ TEST_CASE("A null out-pointer or a bad device is an error", "[interface]") {
   CHECK(CurrentDevice() == 0);
 }
 
+TEST_CASE("A free that names the wrong device never hides the block from other threads", "[interface]") {
+  CachingDeviceAllocator allocator;
+  const Stream stream;
+  void* block = nullptr;
+  REQUIRE_CUDA(allocator.DeviceAllocate(0, &block, 256, stream));
+  const auto is_refused = [&] { return allocator.DeviceFree(1, block) == cudaErrorInvalidDevice; };
+  std::atomic<bool> running{true};
+  auto rival = std::async(std::launch::async, [&] {
+    bool refused = true;
+    for (int round = 0; round < 1'000'000 && refused; ++round) refused = is_refused();
+    running = false;
+    return refused;
+  });
+  bool refused = true;
+  while (running && refused) refused = is_refused();
+  CHECK((rival.get() && refused));
+  REQUIRE_CUDA(allocator.DeviceFree(0, block));
+}
+
 TEST_CASE("An impossible size fails at once and leaves the cache alone", "[interface]") {
   Options options = UncappedOptions();
   options.max_bin = GENERATE(30U, caching_allocator::kNoBin);
@@ -159,16 +182,20 @@ TEST_CASE("An impossible size fails at once and leaves the cache alone", "[inter
 
 TEST_CASE("Bins of 2^32 bytes and more are as large as they say", "[interface]") {
   static constexpr std::size_t kFourGiB = std::size_t{1} << 32U;
-  CachingDeviceAllocator allocator(2, 32, 33);
-  CHECK(allocator.min_bin_bytes == kFourGiB);
-  CHECK(allocator.max_bin_bytes == 2 * kFourGiB);
+  Options options = UncappedOptions();
+  options.min_bin = 32;
+  options.max_bin = 33;
+  const Kind kind = EACH_KIND;
+  const Cache cache(kind, options);
+  CHECK(cache->min_bin_bytes == kFourGiB);
+  CHECK(cache->max_bin_bytes == 2 * kFourGiB);
   const auto [requested, bytes] =
       GENERATE(table<std::size_t, std::size_t>({{1, kFourGiB}, {kFourGiB + 1, 2 * kFourGiB}}));
-  const std::size_t before = harness::OutstandingResources().device_bytes;
-  void* block = nullptr;
-  REQUIRE_CUDA(allocator.DeviceAllocate(&block, requested));
-  CHECK(harness::OutstandingResources().device_bytes - before == bytes);
-  REQUIRE_CUDA(allocator.DeviceFree(block));
+  if (kind == Kind::kPinned && bytes > kFourGiB) test::SkipUnlessSimulated();  // Too much to pin on a small machine.
+  const harness::Resources before = harness::OutstandingResources();
+  cache.Cycle(requested, nullptr);
+  const harness::Resources after = harness::OutstandingResources();
+  CHECK((after.device_bytes - before.device_bytes) + (after.pinned_bytes - before.pinned_bytes) == bytes);
 }
 
 TEST_CASE("The caller's pending error survives a miss, a hit, a steal and a flush", "[interface]") {

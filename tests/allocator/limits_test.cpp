@@ -74,6 +74,22 @@ TEST_CASE("With evict_oldest a changed workload stops missing", "[limits]") {
   CHECK(cache.Bytes().free == (options.evict_oldest ? 256 : 1024));
 }
 
+TEST_CASE("With evict_oldest the block idle longest makes room, however busy its stream once was", "[limits]") {
+  Options options = Capped(1024 + 512);
+  options.evict_oldest = true;
+  const Cache cache(EACH_KIND, options);
+  const Stream once_busy;
+  const Stream later;
+  void* idle_longest = cache.Allocate(1024, once_busy);
+  void* recent = cache.Allocate(512, later);
+  void* newcomer = cache.Allocate(256, later);
+  cache.Free(idle_longest);
+  for (int round = 0; round < 10; ++round) cache.CycleInOrder(1024, once_busy);
+  cache.Free(recent);
+  cache.Free(newcomer);
+  CHECK(cache.Bytes().free == 512 + 256);
+}
+
 TEST_CASE("A cap can be a share of the device's memory", "[limits]") {
   std::size_t free_bytes = 0;
   std::size_t total_bytes = 0;
@@ -140,6 +156,29 @@ TEST_CASE("The hard limit counts live blocks, and releases no more than it must"
   CHECK(cache.Statistics().peak_reserved_bytes <= 4096);
   cache.Free(first);
   cache.Free(second);
+}
+
+TEST_CASE("A request whose block exceeds the hard limit leaves the cache alone", "[limits]") {
+  Options options = UncappedOptions();
+  options.max_total_bytes = 3000;
+  const Cache cache(EACH_KIND, options);
+  cache.Cycle(256, nullptr);
+  void* refused = nullptr;
+  CHECK(cache.TryAllocate(&refused, GENERATE(2049U, 3001U), nullptr) == cudaErrorMemoryAllocation);
+  CHECK(cache.Bytes().free == 256);
+}
+
+TEST_CASE("Pinned blocks are portable, and have the flags that were asked for", "[limits]") {
+  Options options;
+  options.pinned_flags = GENERATE(as<unsigned>{}, 0, cudaHostAllocMapped, cudaHostAllocWriteCombined);
+  const Cache cache(Kind::kPinned, options);
+  std::vector<unsigned> flags;
+  const Calls calls([&flags](const harness::Call& call) {
+    if (call.name == "cudaHostAlloc") flags.push_back(call.flags);
+    return cudaSuccess;
+  });
+  cache.Cycle(256, nullptr);
+  CHECK(flags == std::vector{options.pinned_flags | cudaHostAllocPortable});
 }
 
 TEST_CASE("A block is released only after its stream's work, on any device", "[limits]") {

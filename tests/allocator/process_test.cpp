@@ -2,6 +2,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "caching_allocator/adapters/pinned.hpp"
 #include "tests/allocator/fixtures.hpp"
 
 namespace allocator_test {
@@ -34,6 +35,21 @@ TEST_CASE("After a sticky GPU fault, frees return the error and cache nothing", 
   }
 }
 
+TEST_CASE("An attached stream's calls do not see a sticky fault, but no other stream gets its blocks", "[process]") {
+  if (test::RanInChildProcess()) return;
+  const Cache cache(Kind::kDevice);
+  const Stream stream;
+  const Stream other;
+  REQUIRE_CUDA(cache->AttachStream(stream));
+  void* block = cache.Allocate(256, stream);
+  REQUIRE_CUDA(harness::CrashDevice(stream));
+  REQUIRE(cudaStreamSynchronize(stream) != cudaSuccess);
+  cache.Free(block);
+  CHECK(cache.Cycle(256, stream) == block);
+  CHECK(cache.TryAllocate(&block, 256, other) != cudaSuccess);
+  CHECK(cache->DetachStream(stream) != cudaSuccess);
+}
+
 TEST_CASE("A forked child makes no CUDA call, not even from the destructor", "[process]") {
   auto cache = std::make_unique<Cache>(EACH_KIND);
   void* live = cache->Allocate(256, nullptr);
@@ -49,6 +65,25 @@ TEST_CASE("A forked child makes no CUDA call, not even from the destructor", "[p
     return refused && calls.counts.empty();
   }));
   cache->Free(live);
+}
+
+TEST_CASE("Nor do attachments and adapters make a CUDA call in a forked child", "[process]") {
+  using Bytes = std::vector<char, caching_allocator::PinnedAllocator<char>>;
+  CachingHostAllocator host;
+  const Stream stream;
+  auto attachment = std::make_unique<caching_allocator::StreamAttachment>(host, stream);
+  auto bytes = std::make_unique<Bytes>(1, Bytes::allocator_type(stream, host));
+  CHECK(HoldsInForkedChild([&] {
+    const Calls calls;
+    try {
+      bytes->resize(2);
+    } catch (const caching_allocator::CudaError& error) {
+      bytes.reset();
+      attachment.reset();
+      return error.code() == cudaErrorInitializationError && calls.counts.empty();
+    }
+    return false;
+  }));
 }
 
 TEST_CASE("An allocator that was not used before a fork works in the child", "[process]") {

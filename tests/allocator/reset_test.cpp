@@ -58,6 +58,18 @@ TEST_CASE("A reset inside an attachment's scope is harmless", "[reset]") {
   REQUIRE_CUDA(cache->DetachStream(stream.Release()));
 }
 
+TEST_CASE("Live blocks that died in a reset no longer count towards the hard limit", "[reset]") {
+  test::SkipUnlessDevices(2);
+  Options options = UncappedOptions();
+  options.max_total_bytes = 4096;
+  const Cache cache(Kind::kPinned, options);
+  const Stream survivor(1);
+  cache.Allocate(4096, nullptr);
+  REQUIRE_CUDA(cudaDeviceReset());
+  cache.Cycle(256, survivor);
+  CHECK(cache.Statistics().reserved_bytes == 256);
+}
+
 TEST_CASE("A pinned block dies with the device that allocated it, wherever it is cached", "[reset]") {
   test::SkipUnlessDevices(2);
   const Cache cache(Kind::kPinned);

@@ -1,13 +1,12 @@
 // Who may have a freed block, and when.
 #include <array>
 #include <future>
+#include <set>
 
 #include "tests/allocator/fixtures.hpp"
+#include "tests/allocator/null_stream.hpp"
 
 namespace allocator_test {
-
-/// In per_thread_build_test.cpp, where the null stream is the per-thread stream.
-cudaError_t AllocateInPerThreadBuild(CachingDeviceAllocator& allocator, void** pointer, std::size_t bytes);
 
 TEST_CASE("Another stream gets a freed block only once the work before the free has ended", "[reuse]") {
   const Cache cache(EACH_KIND);
@@ -102,6 +101,18 @@ TEST_CASE("The null stream means what the caller's translation unit says", "[reu
   REQUIRE_CUDA(allocator.DeviceAllocate(&again, 256, cudaStreamPerThread));
   CHECK(again == block);
   for (void* pointer : {elsewhere, legacy, again}) REQUIRE_CUDA(allocator.DeviceFree(pointer));
+}
+
+TEST_CASE("So it does in every other method that takes a stream", "[reuse]") {
+  CachingHostAllocator host;
+  std::set<cudaStream_t> named;
+  const Calls calls([&named](const harness::Call& call) {
+    if (call.name == "cudaStreamGetId") named.insert(call.stream);
+    return cudaSuccess;
+  });
+  const bool per_thread = GENERATE(false, true);
+  REQUIRE((per_thread ? UseNullStreamInPerThreadBuild(host) : UseNullStream(host)));
+  CHECK(named == std::set{per_thread ? cudaStreamPerThread : cudaStreamLegacy});
 }
 
 TEST_CASE("A new stream with a destroyed stream's handle is another stream", "[reuse]") {
@@ -299,6 +310,20 @@ TEST_CASE("Short-lived streams leave neither blocks nor events behind", "[reuse]
     stream.Synchronize();
   }
   CHECK(cache.Statistics().misses == 2);
+  CHECK(harness::OutstandingResources().events - events_before < 200);
+}
+
+TEST_CASE("Nor do the default streams of short-lived threads", "[reuse]") {
+  const Cache cache(EACH_KIND);
+  const std::size_t events_before = harness::OutstandingResources().events;
+  for (int round = 0; round < 400; ++round) {
+    REQUIRE(OnAnotherThread([&cache] {
+      void* block = nullptr;
+      return cache.TryAllocate(&block, 256, cudaStreamPerThread) == cudaSuccess && cache.TryFree(block) == cudaSuccess;
+    }));
+    REQUIRE_CUDA(cudaDeviceSynchronize());
+  }
+  CHECK(cache.Statistics().misses == 1);
   CHECK(harness::OutstandingResources().events - events_before < 200);
 }
 

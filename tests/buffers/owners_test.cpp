@@ -114,6 +114,17 @@ TEST_CASE_METHOD(Bench, "running out of memory says what was asked and what is h
   CHECK(cudaGetLastError() == cudaSuccess);
 }
 
+TEST_CASE_METHOD(Bench, "running out of memory names the freed bytes that a graph keeps", "[buffers]") {
+  runtime_test::Capture capture(first);
+  make_host_unique<char[]>(host, 256, first).reset();
+  REQUIRE_CUDA(capture.End());
+  const allocator_test::MemoryLimit limit(0);
+  CHECK_THAT(BadAllocMessage([&] { return make_host_unique<char[]>(host, 1, first); }),
+             Catch::Matchers::EndsWith("0 live and 0 cached bytes, and 256 awaiting release"));
+  REQUIRE_CUDA(cudaGraphDestroy(capture.graph.Release()));
+  CHECK(allocator_test::BecomesEmpty(host));
+}
+
 TEST_CASE_METHOD(Bench, "a size that overflows is refused", "[buffers]") {
   // Times eight, these wrap round to 0, 8 and nearly 2^64.
   const std::size_t count =

@@ -34,7 +34,7 @@ void* caching_allocator_torch_allocate(std::size_t bytes, int device, cudaStream
   void* pointer = nullptr;
   const cudaError_t error = TensorAllocator().DeviceAllocate(device, &pointer, bytes, stream);
   if (error == cudaErrorMemoryAllocation) {
-    errors::ClearLastError(error);
+    caching_allocator::detail::ClearLastError(error);
     // Programs that shrink their batch and try again look for PyTorch's first four words.
     throw caching_allocator::CudaError(error, "CUDA out of memory. caching_allocator cannot allocate " +
                                                   std::to_string(bytes) + " bytes on device " + std::to_string(device));
@@ -45,7 +45,7 @@ void* caching_allocator_torch_allocate(std::size_t bytes, int device, cudaStream
 
 // A destructor calls this, so a failure has nowhere to go. The allocator never reuses such a block.
 void caching_allocator_torch_free(void* pointer, std::size_t /*bytes*/, int device, cudaStream_t /*stream*/) noexcept {
-  caching_allocator::detail::Succeeded(TensorAllocator().DeviceFree(device, pointer));
+  caching_allocator::detail::ClearLastError(TensorAllocator().DeviceFree(device, pointer));
 }
 
 void caching_allocator_torch_record_stream(void* pointer, cudaStream_t stream) {

@@ -32,25 +32,22 @@ inline std::string DescribeRequest(const Extent& extent) {
          (extent.Overflows() ? "which overflows size_t" : std::to_string(extent.Bytes()) + " in all") + ")";
 }
 
-inline std::string DescribeBytes(const TotalBytes& bytes) {
-  return std::to_string(bytes.live) + " live and " + std::to_string(bytes.free) + " cached bytes";
+inline std::string DescribeBytes(const MemoryStatistics& memory) {
+  return std::to_string(memory.live_bytes) + " live and " + std::to_string(memory.CachedBytes()) + " cached bytes" +
+         (memory.held_bytes != 0 ? ", and " + std::to_string(memory.held_bytes) + " awaiting release" : "");
 }
 
-inline std::string DescribeHoldings(const CachingHostAllocator& allocator) {
-  return DescribeBytes(allocator.CacheStatus());
-}
-
-inline std::string DescribeHoldings(const CachingDeviceAllocator& allocator) {
+inline std::string DescribeHoldings(const AllocatorBase& allocator) {
   std::string text;
-  for (const auto& [device, bytes] : allocator.CacheStatus()) {
-    text += (text.empty() ? "" : ", ") + DescribeBytes(bytes) + " on device " + std::to_string(device);
+  for (const auto& [device, memory] : allocator.GetStatistics().devices) {
+    text += (text.empty() ? "" : ", ") + DescribeBytes(memory);
+    if (device != Statistics::kPinned) text += " on device " + std::to_string(device);
   }
   return text.empty() ? DescribeBytes({}) : text;
 }
 
-template <typename Allocator>
-[[noreturn]] void ThrowRefusal(const Allocator& allocator, const char* memory, const Extent& extent,
-                               cudaError_t error) {
+[[noreturn]] inline void ThrowRefusal(const AllocatorBase& allocator, const char* memory, const Extent& extent,
+                                      cudaError_t error) {
   ClearLastError(error);
   const std::string asked = Message("cannot allocate " + DescribeRequest(extent) + " of " + memory + " memory");
   if (error == cudaErrorMemoryAllocation) {
@@ -88,9 +85,8 @@ inline cudaError_t Free(CachingHostAllocator& allocator, void* data) noexcept { 
 template <typename Allocator>
 bool FreeQuietly(Allocator& allocator, void* data) noexcept {
   const cudaError_t error = Free(allocator, data);
-  if (error == cudaErrorInitializationError) return false;
-  if (error != cudaSuccess) ClearLastError(error);
-  return true;
+  ClearLastError(error);
+  return error != cudaErrorInitializationError;
 }
 
 }  // namespace caching_allocator::detail::buffers
