@@ -14,9 +14,10 @@ target_link_libraries(dropin-tests PRIVATE caching_allocator test_main)
 add_runtime_tests(dropin-tests)
 
 # The single header is forced in, so that reaching the separate headers as well would not compile.
-add_executable(single-header-tests ../allocator/interface_test.cpp ../allocator/cross_stream_test.cpp)
+add_executable(single-header-tests ../allocator/interface_test.cpp ../allocator/cross_stream_test.cpp
+               ../buffers/owners_test.cpp)
 add_dependencies(single-header-tests single-header)
-foreach(header IN ITEMS caching_allocator default_allocators)
+foreach(header IN ITEMS buffer caching_allocator default_allocators)
   file(CONFIGURE OUTPUT shim/caching_allocator/${header}.hpp CONTENT "#include \"${single_header}\"\n")
 endforeach()
 target_include_directories(single-header-tests BEFORE PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/shim)
@@ -55,7 +56,7 @@ if(TARGET caching_allocator_torch AND Python3_FOUND)
     ENVIRONMENT PYTHONPATH=$<TARGET_FILE_DIR:caching_allocator_torch>)
 endif()
 
-set(routes package git subdirectory pkg-config single-header)
+set(routes package cuda-only git subdirectory pkg-config single-header)
 if(TARGET allocator-stress)
   list(APPEND routes tarball)
 endif()

@@ -39,6 +39,19 @@ route_package() {
   [[ $(needed_libraries out/client) != *cudart* ]] || fail "the runtime is not static by default"
 }
 
+route_cuda_only() {
+  install_headers
+  cp client/main.cpp client/main.cu
+  cat >client/CMakeLists.txt <<'END'
+cmake_minimum_required(VERSION 3.25)
+project(client LANGUAGES CUDA)
+find_package(caching_allocator REQUIRED)
+add_executable(client main.cu)
+target_link_libraries(client PRIVATE caching_allocator::caching_allocator)
+END
+  run_cmake_client -DCMAKE_PREFIX_PATH="$work/prefix" -DCMAKE_CUDA_COMPILER="$CUDAToolkit_ROOT/bin/nvcc"
+}
+
 route_git() {
   git init --quiet --initial-branch main origin
   cp -r "$root"/{CMakeLists.txt,LICENSE,caching_allocator,cmake} origin
