@@ -44,9 +44,11 @@ run chart all.json --workload steps --memory pinned --svg one.svg
 run --runtime simulated --workload pairs --memory device --allocator cub --threads 1 --budget 0.1
 shows '^  cub .* 5 '
 
-run --runtime simulated --workload scaling --live-blocks 1000 --short-lived 50 --seconds 0.001 --repeats 1
-shows '^  hardened +1000 +[0-9.]+ +[0-9.]+ +[1-9][0-9]+'
-shows '^  cub +50 +[0-9.]+ +1.05 MB'
+run --runtime simulated --workload scaling --live-blocks 20000 --short-lived 1000 --seconds 0.001 --repeats 1
+shows '^  cub +1000 +[0-9.,]+ +1.05 MB'
+# Bookkeeping stays flat: under 500 bytes a block, and under 100 kB however many threads have come and gone.
+for blocks in 2000 20000; do shows "^  hardened +$blocks +[0-9.,]+ +[0-9.,]+ +[1-4][0-9]{2}$"; done
+for threads in 100 1000; do shows "^  hardened +$threads .* MB +[0-9]{2}(\.[0-9])? kB$"; done
 
 refuses 'must be from 1 to 1024' --threads 0
 refuses 'must be from 0.001' --seconds nan

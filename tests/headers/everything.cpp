@@ -1,8 +1,10 @@
 // Every public header that a host compiler can read, with its templates instantiated. It is compiled and never run.
 #include <cub/util_allocator.cuh>
+#include <utility>
 #include <vector>
 
 #include "caching_allocator/adapters/pinned.hpp"
+#include "caching_allocator/adapters/thrust.hpp"
 #include "caching_allocator/buffer.hpp"
 #include "caching_allocator/caching_allocator.hpp"
 #include "caching_allocator/compat/notcub.hpp"
@@ -22,4 +24,9 @@ void Instantiate(cudaStream_t stream) {
   caching_allocator::PinnedBuffer<int> host(caching_allocator::DefaultHostAllocator(), 1, stream);
   caching_allocator::DeviceBuffer<int> device(caching_allocator::DefaultDeviceAllocator(), 1, stream);
   caching_allocator::CopyAsync(device, host, stream);
+  caching_allocator::SharedBuffer<int> shared(std::move(device));
+  static_cast<void>(shared.Write(stream));
+  const auto unique = caching_allocator::make_device_unique<int[]>(1, stream);
+  caching_allocator::ThrustAllocator<int> for_thrust(stream);
+  for_thrust.deallocate(for_thrust.allocate(1), 1);
 }
