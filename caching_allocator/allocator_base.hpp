@@ -129,7 +129,7 @@ class AllocatorBase {
   }
 
   /// Releases the blocks that have been cached longest until at most `keep_bytes` remain on each device.
-  /// Without evict_oldest, blocks that different streams freed since the last driver allocation go in any order.
+  /// Across streams that order is approximate: see docs/tuning.md.
   /// Blocks until they are idle and, as cudaFree does, until their device is.
   cudaError_t Trim(std::size_t keep_bytes) noexcept {
     return ForEachArena([this, keep_bytes](detail::Arena& one) { return pool_->GetJanitor().Trim(one, keep_bytes); });
@@ -167,7 +167,7 @@ class AllocatorBase {
     cudaError_t error = Refusal(request);
     if (error == cudaSuccess) error = Run([&] { return pool_->Allocate(request, block); });
     if (inspector_.IsActive()) Inspect(request, error, block);
-    if (error != cudaSuccess) return error;
+    if (error != cudaSuccess) return fork_guard_.IsInherited() ? cudaErrorInitializationError : error;
     *pointer = block->address;
     block->live.store(block->address, std::memory_order_release);
     return cudaSuccess;

@@ -27,7 +27,7 @@ class StreamAttachment {
   }
 
   ~StreamAttachment() {
-    if (allocator_ != nullptr && status_ == cudaSuccess) detail::ClearLastError(allocator_->DetachStream(stream_));
+    if (allocator_ != nullptr && status_ == cudaSuccess) detail::Succeeded(allocator_->DetachStream(stream_));
   }
 
   [[nodiscard]] cudaError_t Status() const { return status_; }

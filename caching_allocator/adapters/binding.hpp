@@ -75,7 +75,7 @@ struct Binding {
   }
 
   // These interfaces cannot report a failed free. The allocator never reuses such a block.
-  void Free(void* pointer) const noexcept { ClearLastError(FreeTo(*allocator, pointer)); }
+  void Free(void* pointer) const noexcept { Succeeded(FreeTo(*allocator, pointer)); }
 
   bool operator==(const Binding& other) const { return allocator == other.allocator && stream == other.stream; }
 };

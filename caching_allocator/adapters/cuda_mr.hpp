@@ -31,7 +31,7 @@ class DeviceMemoryResource {
   /// As cudaFreeAsync: `stream` must have been ordered after every other use of the memory.
   CACHING_ALLOCATOR_STREAM_ABI void deallocate(cuda::stream_ref stream, void* pointer, std::size_t /*bytes*/,
                                                std::size_t /*alignment*/ = kBlockAlignment) noexcept {
-    detail::ClearLastError(allocator_->FreeAsync(pointer, stream.get()));
+    detail::Succeeded(allocator_->FreeAsync(pointer, stream.get()));
   }
 
   /// The memory is valid on every stream. Waits for the legacy default stream.
@@ -41,7 +41,7 @@ class DeviceMemoryResource {
 
   /// Non-blocking streams must have finished with the memory: unlike cudaFree, this does not wait for them.
   void deallocate_sync(void* pointer, std::size_t /*bytes*/, std::size_t /*alignment*/ = kBlockAlignment) noexcept {
-    detail::ClearLastError(allocator_->FreeAsync(pointer, cudaStreamLegacy));
+    detail::Succeeded(allocator_->FreeAsync(pointer, cudaStreamLegacy));
   }
 
   // The same four, as CCCL 3.0 spells them.

@@ -49,7 +49,7 @@ class Arena {
   SharedList& Shared() { return shared_; }
   ReleaseQueue& ToRelease() { return to_release_; }
   // Held while freed blocks are in no list on their way out, so that an allocation that is out of memory can wait
-  // for them. It comes before every other lock.
+  // for them. Only the janitor's reset mutex comes before it.
   std::mutex& FlushMutex() { return flush_mutex_; }
 
   // --- Lists. They are recycled but never removed, so walking them needs no lock.

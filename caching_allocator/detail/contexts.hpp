@@ -49,6 +49,7 @@ class Contexts {
     return verified;
   }
 
+  [[nodiscard]] bool HasResetNotice() const { return reset_seen_.load(); }
   // True once after each reset that has been noticed.
   bool TakeResetNotice() { return reset_seen_.load() && reset_seen_.exchange(false); }
 

@@ -9,12 +9,12 @@ inline constexpr int kNoDevice = -1;
 
 // For a failure that the allocator works around: the caller must not find it in cudaGetLastError later.
 inline bool Succeeded(cudaError_t error) {
+  if (error == cudaErrorInitializationError) return false;  // A forked child gets this, and must not call CUDA.
   if (error != cudaSuccess && error != cudaErrorNotReady) (void)cudaGetLastError();
   return error == cudaSuccess;
 }
 
-// For the result of a public method, which an exception reports or a destructor drops. Left in the last-error slot, it
-// would be blamed on the next kernel launch. A forked child's error is not there, and the child must not call CUDA.
+// For an error that an exception reports. Left in the last-error slot too, it would be blamed on the next launch.
 inline void ClearLastError(cudaError_t result) {
   if (result == cudaSuccess || result == cudaErrorInitializationError) return;
   if (cudaPeekAtLastError() == result) (void)cudaGetLastError();

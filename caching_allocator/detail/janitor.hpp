@@ -64,15 +64,22 @@ class Janitor {
   // Brings the counters up to date after a device reset. Safety does not depend on it: every path checks for itself.
   // The caller holds no mutex.
   void ForgetResetDevices() {
+    if (contexts_.HasResetNotice()) SettleResets();
+  }
+
+  // As ForgetResetDevices, but also lets another thread that has begun it finish. That never waits for a device.
+  void SettleResets() {
+    const std::scoped_lock settling(reset_mutex_);
     if (!contexts_.TakeResetNotice()) return;
     BlockQueue dead = index_.ClaimIf([](const Block& block) { return block.home->IsDead(); });
     for (Block* block = dead.Front(); block != nullptr; block = block->next) {
       WithOwnersShelf(*block, [block](Shelf& shelf) { shelf.CountFreed(*block); });
     }
     arenas_.ForEach([&](Arena& arena) {
-      const std::scoped_lock lock(arena.FlushMutex());
       arena.TakeDead(dead);
-      Succeeded(ReleaseQueued(arena, arena.ToRelease().Count(), [](Block&) { return false; }));
+      // A flush may be waiting for its device. It, or the next, drops the dead blocks in the queue.
+      const std::unique_lock lock(arena.FlushMutex(), std::try_to_lock);
+      if (lock) Succeeded(ReleaseQueued(arena, arena.ToRelease().Count(), [](Block&) { return false; }));
     });
     while (Block* block = dead.PopFront()) Succeeded(driver_.Release(*block));
   }
@@ -157,6 +164,7 @@ class Janitor {
   Contexts& contexts_;
   Arenas& arenas_;
   Streams& streams_;
+  std::mutex reset_mutex_;  // Held while dead blocks are in no list, so that an allocation can wait for their room.
 };
 
 }  // namespace caching_allocator::detail

@@ -23,9 +23,9 @@ class Supplier {
       : driver_(driver), janitor_(janitor), contexts_(contexts), wait_for_pending_(wait_for_pending) {}
 
   Supply Fill(const Order& order) {
+    janitor_.OnMiss(*order.arena, order.home);
     // Releasing the cache would not help.
     if (order.size.bytes > order.arena->Account().reserved.Limit()) return Supply::OverHardLimit();
-    janitor_.OnMiss(*order.arena, order.home);
     Block* cached = ShouldGrow(order) ? nullptr : Steal(order);
     if (cached == nullptr && wait_for_pending_) cached = WaitForPending(order);
     janitor_.ForgetResetDevices();
@@ -73,7 +73,7 @@ class Supplier {
   Supply Recover(const Order& order, Supply supply) {
     constexpr int kMostRounds = 16;
     contexts_.VerifyAll(order.home);  // Until a reset is noticed, its dead blocks count towards the hard limit.
-    janitor_.ForgetResetDevices();
+    janitor_.SettleResets();
     Arena& arena = *order.arena;
     const std::scoped_lock lock(arena.FlushMutex());
     for (int round = 0; round < kMostRounds && supply.error == cudaErrorMemoryAllocation; ++round) {

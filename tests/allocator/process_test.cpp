@@ -73,14 +73,15 @@ TEST_CASE("Nor do attachments and adapters make a CUDA call in a forked child", 
   const Stream stream;
   auto attachment = std::make_unique<caching_allocator::StreamAttachment>(host, stream);
   auto bytes = std::make_unique<Bytes>(1, Bytes::allocator_type(stream, host));
+  const std::size_t wanted = GENERATE(std::size_t{2}, std::size_t{1} << 50U);
   CHECK(HoldsInForkedChild([&] {
     const Calls calls;
     try {
-      bytes->resize(2);
-    } catch (const caching_allocator::CudaError& error) {
+      bytes->resize(wanted);
+    } catch (const std::exception&) {
       bytes.reset();
       attachment.reset();
-      return error.code() == cudaErrorInitializationError && calls.counts.empty();
+      return calls.counts.empty();
     }
     return false;
   }));

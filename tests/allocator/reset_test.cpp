@@ -1,4 +1,6 @@
 // cudaDeviceReset destroys memory, events and streams behind the allocator's back.
+#include <future>
+
 #include "tests/allocator/fixtures.hpp"
 
 namespace allocator_test {
@@ -68,6 +70,30 @@ TEST_CASE("Live blocks that died in a reset no longer count towards the hard lim
   REQUIRE_CUDA(cudaDeviceReset());
   cache.Cycle(256, survivor);
   CHECK(cache.Statistics().reserved_bytes == 256);
+}
+
+TEST_CASE("The thread that notices a reset does not wait for another device's flush", "[reset]") {
+  test::SkipUnlessDevices(2);
+  const Cache cache(Kind::kDevice);
+  const Stream busy;
+  cache.Cycle(256, busy);
+  {
+    const OnDevice victim(1);
+    cache.Cycle(256, nullptr);
+    REQUIRE_CUDA(cudaDeviceReset());
+  }
+  Gate gate(busy);
+  cache.Cycle(256, busy);
+  std::future<caching_allocator::Statistics> statistics;
+  bool finished_meanwhile = false;
+  const Calls calls(Calls::Once("cudaEventSynchronize", [&] {
+    statistics = std::async(std::launch::async, [&] { return cache->GetStatistics(); });
+    finished_meanwhile = statistics.wait_for(runtime_test::kPatience) == std::future_status::ready;
+    gate.Open();
+  }));
+  REQUIRE_CUDA(cache->FreeAllCached());
+  REQUIRE(finished_meanwhile);
+  CHECK(statistics.get().devices.at(1).reserved_bytes == 0);
 }
 
 TEST_CASE("A pinned block dies with the device that allocated it, wherever it is cached", "[reset]") {

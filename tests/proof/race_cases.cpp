@@ -8,6 +8,7 @@ namespace {
 void AllocateOnA(Scene& s) { s.Allocate(s.a); }
 void AllocateOnB(Scene& s) { s.Allocate(s.b); }
 void AllocateOnFar(Scene& s) { s.Allocate(s.far); }
+void MustAllocateOnLegacy(Scene& s) { s.Expect(s.Allocate(cudaStreamLegacy) != nullptr, "room for the block"); }
 void CycleOnA(Scene& s) { s.LeavePending(s.a); }
 void CycleOnB(Scene& s) { s.LeavePending(s.b); }
 void CycleOnFar(Scene& s) { s.LeavePending(s.far); }
@@ -113,6 +114,13 @@ std::vector<RaceCase> Pairs() {
        ReleaseQueueIsLong,
        {MissOnFar, Flush},
        RoomForLongQueue},
+      {"two allocations after a reset, at the hard limit",
+       [](Scene& s) {
+         s.Allocate(s.a, kLarge);
+         s.ResetDevice(0);
+       },
+       {MustAllocateOnLegacy, MustAllocateOnLegacy},
+       [](Options& o) { o.max_total_bytes = kLarge; }},
       {"a poisoning free against allocate", ReuseOnA, {FreeX, AllocateOnB}, Poison},
   };
 }

@@ -45,7 +45,7 @@ void* caching_allocator_torch_allocate(std::size_t bytes, int device, cudaStream
 
 // A destructor calls this, so a failure has nowhere to go. The allocator never reuses such a block.
 void caching_allocator_torch_free(void* pointer, std::size_t /*bytes*/, int device, cudaStream_t /*stream*/) noexcept {
-  caching_allocator::detail::ClearLastError(TensorAllocator().DeviceFree(device, pointer));
+  caching_allocator::detail::Succeeded(TensorAllocator().DeviceFree(device, pointer));
 }
 
 void caching_allocator_torch_record_stream(void* pointer, cudaStream_t stream) {

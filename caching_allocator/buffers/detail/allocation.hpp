@@ -48,7 +48,7 @@ inline std::string DescribeHoldings(const AllocatorBase& allocator) {
 
 [[noreturn]] inline void ThrowRefusal(const AllocatorBase& allocator, const char* memory, const Extent& extent,
                                       cudaError_t error) {
-  ClearLastError(error);
+  if (!extent.Overflows()) ClearLastError(error);
   const std::string asked = Message("cannot allocate " + DescribeRequest(extent) + " of " + memory + " memory");
   if (error == cudaErrorMemoryAllocation) {
     throw AllocationError(asked + "; the allocator holds " + DescribeHoldings(allocator));
