@@ -49,7 +49,7 @@ find_package(caching_allocator REQUIRED)
 add_executable(client main.cu)
 target_link_libraries(client PRIVATE caching_allocator::caching_allocator)
 END
-  run_cmake_client -DCMAKE_PREFIX_PATH="$work/prefix" -DCMAKE_CUDA_COMPILER="$CUDAToolkit_ROOT/bin/nvcc"
+  run_cmake_client -DCMAKE_PREFIX_PATH="$work/prefix" -DCMAKE_CUDA_COMPILER="${CUDAToolkit_ROOT:?}/bin/nvcc"
 }
 
 route_git() {
