@@ -49,7 +49,7 @@ inline MemoryStatistics Describe(Pool& pool, Arena& arena) {
 
 inline Statistics Describe(Pool& pool) {
   pool.GetContexts().VerifyAll(nullptr);
-  pool.GetJanitor().ForgetResetDevices();
+  pool.GetJanitor().SettleResets();
   Statistics statistics;
   pool.GetArenas().ForEach([&](Arena& arena) { statistics.devices[arena.Device()] = Describe(pool, arena); });
   return statistics;

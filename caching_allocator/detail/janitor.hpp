@@ -67,18 +67,20 @@ class Janitor {
     if (contexts_.HasResetNotice()) SettleResets();
   }
 
-  // As ForgetResetDevices, but also lets another thread that has begun it finish. That never waits for a device.
+  // As ForgetResetDevices, but also sees through what another thread has begun. It never waits for a device.
   void SettleResets() {
     const std::scoped_lock settling(reset_mutex_);
-    if (!contexts_.TakeResetNotice()) return;
+    if (!contexts_.TakeResetNotice() && !unsettled_) return;
+    unsettled_ = false;
     BlockQueue dead = index_.ClaimIf([](const Block& block) { return block.home->IsDead(); });
     for (Block* block = dead.Front(); block != nullptr; block = block->next) {
       WithOwnersShelf(*block, [block](Shelf& shelf) { shelf.CountFreed(*block); });
     }
     arenas_.ForEach([&](Arena& arena) {
-      arena.TakeDead(dead);
-      // A flush may be waiting for its device. It, or the next, drops the dead blocks in the queue.
+      // A flush may be waiting for its device, or a sweep moving dead blocks. Then a later call finishes the job.
       const std::unique_lock lock(arena.FlushMutex(), std::try_to_lock);
+      if (!lock) unsettled_ = true;
+      arena.TakeDead(dead);
       if (lock) Succeeded(ReleaseQueued(arena, arena.ToRelease().Count(), [](Block&) { return false; }));
     });
     while (Block* block = dead.PopFront()) Succeeded(driver_.Release(*block));
@@ -165,6 +167,7 @@ class Janitor {
   Arenas& arenas_;
   Streams& streams_;
   std::mutex reset_mutex_;  // Held while dead blocks are in no list, so that an allocation can wait for their room.
+  bool unsettled_ = false;  // Guarded by reset_mutex_.
 };
 
 }  // namespace caching_allocator::detail

@@ -72,9 +72,10 @@ class Supplier {
   // Other threads may take what we release, so we go on for as long as there is more to release.
   Supply Recover(const Order& order, Supply supply) {
     constexpr int kMostRounds = 16;
-    contexts_.VerifyAll(order.home);  // Until a reset is noticed, its dead blocks count towards the hard limit.
-    janitor_.SettleResets();
     Arena& arena = *order.arena;
+    // Pinned blocks that died with another device count towards the hard limit until that reset is noticed.
+    if (supply.over_hard_limit && arena.Device() == kNoDevice) contexts_.VerifyAll(order.home);
+    janitor_.SettleResets();
     const std::scoped_lock lock(arena.FlushMutex());
     for (int round = 0; round < kMostRounds && supply.error == cudaErrorMemoryAllocation; ++round) {
       if (!supply.over_hard_limit) (void)cudaGetLastError();

@@ -96,6 +96,53 @@ TEST_CASE("The thread that notices a reset does not wait for another device's fl
   CHECK(statistics.get().devices.at(1).reserved_bytes == 0);
 }
 
+TEST_CASE("A held block that died is forgotten, even if an eviction was under way at the time", "[reset]") {
+  test::SkipUnlessDevices(2);
+  Options options = UncappedOptions();
+  options.evict_oldest = true;
+  options.max_cached_bytes = 256;
+  const Cache cache(Kind::kPinned, options);
+  const Stream busy;
+  void* evicted = cache.Allocate(256, busy);
+  void* evicting = cache.Allocate(256, busy);
+  {
+    const OnDevice victim(1);
+    Stream stream;
+    REQUIRE_CUDA(cache->AttachStream(stream));
+    void* held = cache.Allocate(4096, stream);
+    REQUIRE_CUDA(cache->DetachStream(stream));
+    cache.Free(held);
+    stream.Destroy();
+    REQUIRE_CUDA(cudaDeviceReset());
+  }
+  Gate gate(busy);
+  cache.Free(evicted);
+  const Calls calls(Calls::Once("cudaEventSynchronize", [&] {
+    OnAnotherThread([&] { return cache->GetStatistics(); });
+    gate.Open();
+  }));
+  cache.Free(evicting);
+  CHECK(cache.Statistics().reserved_bytes == 256);
+}
+
+TEST_CASE("Running out of device memory does not restart another device that was reset", "[reset]") {
+  test::SkipUnlessDevices(2);
+  Options options = UncappedOptions();
+  options.max_total_bytes = 256;
+  const Cache cache(Kind::kDevice, options);
+  void* block = cache.Allocate(256, nullptr);
+  {
+    const OnDevice victim(1);
+    cache.Cycle(256, nullptr);
+    REQUIRE_CUDA(cudaDeviceReset());
+  }
+  Calls calls;
+  void* refused = nullptr;
+  CHECK(cache.TryAllocate(&refused, 256, nullptr) == cudaErrorMemoryAllocation);
+  CHECK(calls.counts["cudaSetDevice"] == 0);
+  cache.Free(block);
+}
+
 TEST_CASE("A pinned block dies with the device that allocated it, wherever it is cached", "[reset]") {
   test::SkipUnlessDevices(2);
   const Cache cache(Kind::kPinned);
