@@ -202,6 +202,11 @@ class AllocatorBase {
   }
 
  private:
+  // For the buffers' messages. GetStatistics would query events, and start devices that were reset.
+  friend Statistics TallyOf(const AllocatorBase& allocator) {
+    return allocator.fork_guard_.IsInherited() ? Statistics{} : detail::Tally(*allocator.pool_);
+  }
+
   [[nodiscard]] cudaError_t Refusal(const detail::Request& request) const {
     if (problem_ != nullptr) return cudaErrorInvalidValue;
     if (request.device < INVALID_DEVICE_ORDINAL) return cudaErrorInvalidDevice;

@@ -30,6 +30,17 @@ inline ClassStatistics DescribeBin(const SizeClasses& classes, std::size_t bin, 
   return result;
 }
 
+// Live, cached and held bytes alone. It makes no CUDA call, so counts every cached byte as idle.
+inline Statistics Tally(Pool& pool) {
+  Statistics statistics;
+  pool.GetArenas().ForEach([&](Arena& arena) {
+    MemoryStatistics& memory = statistics.devices[arena.Device()];
+    memory += arena.TotalUsage();
+    memory.held_bytes = arena.ToRelease().Bytes();
+  });
+  return statistics;
+}
+
 inline MemoryStatistics Describe(Pool& pool, Arena& arena) {
   MemoryStatistics result;
   const std::vector<Usage> by_bin = arena.UsageByBin(pool.GetContexts());

@@ -125,6 +125,14 @@ TEST_CASE_METHOD(Bench, "running out of memory names the freed bytes that a grap
   CHECK(allocator_test::BecomesEmpty(host));
 }
 
+TEST_CASE_METHOD(Bench, "saying what is held takes no CUDA call", "[buffers]") {
+  NewFilled<Device>(1);
+  const Calls calls;
+  CHECK_THAT(BadAllocMessage([&] { return Device(device, SIZE_MAX, first); }),
+             Catch::Matchers::EndsWith("0 live and 1024 cached bytes on device 0"));
+  CHECK(calls.counts.empty());
+}
+
 TEST_CASE_METHOD(Bench, "a size that overflows is refused", "[buffers]") {
   // Times eight, these wrap round to 0, 8 and nearly 2^64.
   const std::size_t count =

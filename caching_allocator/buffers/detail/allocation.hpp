@@ -39,7 +39,7 @@ inline std::string DescribeBytes(const MemoryStatistics& memory) {
 
 inline std::string DescribeHoldings(const AllocatorBase& allocator) {
   std::string text;
-  for (const auto& [device, memory] : allocator.GetStatistics().devices) {
+  for (const auto& [device, memory] : TallyOf(allocator).devices) {
     text += (text.empty() ? "" : ", ") + DescribeBytes(memory);
     if (device != Statistics::kPinned) text += " on device " + std::to_string(device);
   }
