@@ -9,6 +9,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "../buffers/detail/allocation.hpp"
 #include "../buffers/errors.hpp"
 #include "../default_allocators.hpp"
 
@@ -27,18 +28,13 @@ inline cudaError_t AllocateOn(CachingHostAllocator& from, void** pointer, std::s
   return from.HostAllocate(pointer, bytes, stream);
 }
 
-inline cudaError_t FreeTo(CachingDeviceAllocator& to, void* pointer) { return to.DeviceFree(pointer); }
-inline cudaError_t FreeTo(CachingHostAllocator& to, void* pointer) { return to.HostFree(pointer); }
-
 [[noreturn]] inline void RefuseAlignment(std::size_t alignment) {
   throw std::invalid_argument(buffers::Message("cannot align a block to " + std::to_string(alignment) + " bytes"));
 }
 
 [[noreturn]] inline void ReportFailedAllocation(cudaError_t error, const AllocatorBase& allocator, std::size_t bytes) {
   ClearLastError(error);
-  const char* const problem = allocator.ConfigurationError();
-  const std::string message = buffers::Message("cannot allocate " + std::to_string(bytes) +
-                                               " bytes: " + (problem != nullptr ? problem : cudaGetErrorName(error)));
+  const std::string message = buffers::DescribeFailure(error, allocator, bytes);
   if (error == cudaErrorMemoryAllocation) throw AllocationError(message);
   throw CudaError(error, message);
 }
@@ -75,7 +71,7 @@ struct Binding {
   }
 
   // These interfaces cannot report a failed free. The allocator never reuses such a block.
-  void Free(void* pointer) const noexcept { Succeeded(FreeTo(*allocator, pointer)); }
+  void Free(void* pointer) const noexcept { Succeeded(buffers::Free(*allocator, pointer)); }
 
   bool operator==(const Binding& other) const { return allocator == other.allocator && stream == other.stream; }
 };

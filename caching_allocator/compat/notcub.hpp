@@ -11,6 +11,7 @@
 #include <set>
 #include <string>
 
+#include "../buffers/detail/allocation.hpp"
 #include "../buffers/errors.hpp"
 #include "../device_allocator.hpp"
 #include "../host_allocator.hpp"
@@ -20,9 +21,7 @@ namespace caching_allocator::detail {
 inline cudaError_t ThrowAsCmsDoes(cudaError_t error, const AllocatorBase& allocator, std::size_t bytes) {
   if (error == cudaSuccess) return error;
   ClearLastError(error);
-  const char* const problem = allocator.ConfigurationError();
-  throw CudaError(error, buffers::Message("cannot allocate " + std::to_string(bytes) +
-                                          " bytes: " + (problem != nullptr ? problem : cudaGetErrorName(error))));
+  throw CudaError(error, buffers::DescribeFailure(error, allocator, bytes));
 }
 
 // CMS declares the map in a header of its own, so the type is known only where the result is used.

@@ -46,6 +46,15 @@ inline std::string DescribeHoldings(const AllocatorBase& allocator) {
   return text.empty() ? DescribeBytes({}) : text;
 }
 
+inline const char* ReasonFor(cudaError_t error, const AllocatorBase& allocator) {
+  const char* const problem = allocator.ConfigurationError();
+  return problem != nullptr ? problem : cudaGetErrorName(error);
+}
+
+inline std::string DescribeFailure(cudaError_t error, const AllocatorBase& allocator, std::size_t bytes) {
+  return Message("cannot allocate " + std::to_string(bytes) + " bytes: " + ReasonFor(error, allocator));
+}
+
 [[noreturn]] inline void ThrowRefusal(const AllocatorBase& allocator, const char* memory, const Extent& extent,
                                       cudaError_t error) {
   if (!extent.Overflows()) ClearLastError(error);
@@ -53,8 +62,7 @@ inline std::string DescribeHoldings(const AllocatorBase& allocator) {
   if (error == cudaErrorMemoryAllocation) {
     throw AllocationError(asked + "; the allocator holds " + DescribeHoldings(allocator));
   }
-  const char* problem = allocator.ConfigurationError();
-  throw CudaError(error, asked + ": " + (problem != nullptr ? problem : cudaGetErrorName(error)));
+  throw CudaError(error, asked + ": " + ReasonFor(error, allocator));
 }
 
 // These two give null for no elements. `stream` is never the null handle.
