@@ -184,7 +184,7 @@ TEST_CASE("Poison never lands on data that is in use", "[debugging]") {
   CHECK(logged.lines.empty());
 }
 
-TEST_CASE("Nor does it overtake the legacy stream, which a blocking stream follows unseen", "[debugging]") {
+TEST_CASE("Poison never overtakes the legacy stream, which a blocking stream follows unseen", "[debugging]") {
   Logged logged;
   const Cache cache(Kind::kPinned, logged.With(&Options::poison));
   const runtime_test::DeviceMemory target = runtime_test::NewDeviceMemory(256);

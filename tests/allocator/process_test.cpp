@@ -67,7 +67,7 @@ TEST_CASE("A forked child makes no CUDA call, not even from the destructor", "[p
   cache->Free(live);
 }
 
-TEST_CASE("Nor do attachments and adapters make a CUDA call in a forked child", "[process]") {
+TEST_CASE("Attachments and adapters make no CUDA call in a forked child", "[process]") {
   using Bytes = std::vector<char, caching_allocator::PinnedAllocator<char>>;
   CachingHostAllocator host;
   const Stream stream;

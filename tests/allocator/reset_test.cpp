@@ -11,6 +11,12 @@ void RequireWritable(void* block, cudaStream_t stream) {
   REQUIRE_CUDA(cudaStreamSynchronize(stream));
 }
 
+void UseAndResetSecondDevice(const Cache& cache) {
+  const OnDevice victim(1);
+  cache.Cycle(256, nullptr);
+  REQUIRE_CUDA(cudaDeviceReset());
+}
+
 }  // namespace
 
 TEST_CASE("After a reset, allocations get fresh memory and the counters start again", "[reset]") {
@@ -77,11 +83,7 @@ TEST_CASE("The thread that notices a reset does not wait for another device's fl
   const Cache cache(Kind::kDevice);
   const Stream busy;
   cache.Cycle(256, busy);
-  {
-    const OnDevice victim(1);
-    cache.Cycle(256, nullptr);
-    REQUIRE_CUDA(cudaDeviceReset());
-  }
+  UseAndResetSecondDevice(cache);
   Gate gate(busy);
   cache.Cycle(256, busy);
   std::future<caching_allocator::Statistics> statistics;
@@ -131,11 +133,7 @@ TEST_CASE("Running out of device memory does not restart another device that was
   options.max_total_bytes = 256;
   const Cache cache(Kind::kDevice, options);
   void* block = cache.Allocate(256, nullptr);
-  {
-    const OnDevice victim(1);
-    cache.Cycle(256, nullptr);
-    REQUIRE_CUDA(cudaDeviceReset());
-  }
+  UseAndResetSecondDevice(cache);
   Calls calls;
   void* refused = nullptr;
   CHECK(cache.TryAllocate(&refused, 256, nullptr) == cudaErrorMemoryAllocation);

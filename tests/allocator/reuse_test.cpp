@@ -103,7 +103,7 @@ TEST_CASE("The null stream means what the caller's translation unit says", "[reu
   for (void* pointer : {elsewhere, legacy, again}) REQUIRE_CUDA(allocator.DeviceFree(pointer));
 }
 
-TEST_CASE("So it does in every other method that takes a stream", "[reuse]") {
+TEST_CASE("The other methods also take the null stream as the caller's translation unit does", "[reuse]") {
   CachingHostAllocator host;
   std::set<cudaStream_t> named;
   const Calls calls([&named](const harness::Call& call) {
@@ -313,7 +313,7 @@ TEST_CASE("Short-lived streams leave neither blocks nor events behind", "[reuse]
   CHECK(harness::OutstandingResources().events - events_before < 200);
 }
 
-TEST_CASE("Nor do the default streams of short-lived threads", "[reuse]") {
+TEST_CASE("Short-lived threads' default streams leave neither blocks nor events behind", "[reuse]") {
   const Cache cache(EACH_KIND);
   const std::size_t events_before = harness::OutstandingResources().events;
   for (int round = 0; round < 400; ++round) {
