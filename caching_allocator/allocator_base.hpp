@@ -18,7 +18,7 @@
 #include "options.hpp"
 #include "statistics.hpp"
 
-namespace caching_allocator {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
 
 /// Every method may be called from any thread, and leaves the current device as it was. In a child that was forked
 /// after the allocator's first use, each returns cudaErrorInitializationError or zeros, and makes no CUDA call.
@@ -241,4 +241,4 @@ class AllocatorBase {
   detail::Inspector inspector_;
 };
 
-}  // namespace caching_allocator
+CACHING_ALLOCATOR_END_NAMESPACE

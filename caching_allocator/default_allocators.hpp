@@ -5,7 +5,7 @@
 #include "host_allocator.hpp"
 #include "options.hpp"
 
-namespace caching_allocator {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
 
 /// CMS's settings: bins of 256 B to 1 GiB that double, and a cap of 80% of device memory. CMS takes that share of the
 /// memory that is free at start-up. This takes it of the total, so that no GPU is touched before it is used.
@@ -32,4 +32,4 @@ __attribute__((visibility("default"))) inline CachingHostAllocator& DefaultHostA
   return *allocator;
 }
 
-}  // namespace caching_allocator
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -6,7 +6,7 @@
 
 #include "allocator_base.hpp"
 
-namespace caching_allocator {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
 
 /// A thread-safe, stream-ordered cache of device memory, with the interface of CUB's class of this name.
 /// Constructors make no CUDA call. A bad configuration is reported by ConfigurationError().
@@ -64,4 +64,4 @@ class CachingDeviceAllocator : public AllocatorBase {
   [[nodiscard]] GpuCachedBytes CacheStatus() const { return BytesByDevice(); }
 };
 
-}  // namespace caching_allocator
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -7,7 +7,7 @@
 
 #include "allocator_base.hpp"
 
-namespace caching_allocator {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
 
 /// A thread-safe cache of pinned host memory that every GPU can use, with the interface of CMS's class of this name.
 /// Constructors make no CUDA call. A bad configuration is reported by ConfigurationError().
@@ -76,4 +76,4 @@ class CachingHostAllocator : public AllocatorBase {
   [[nodiscard]] TotalBytes CacheStatus() const { return detail::ToTotalBytes(TotalUsage()); }
 };
 
-}  // namespace caching_allocator
+CACHING_ALLOCATOR_END_NAMESPACE

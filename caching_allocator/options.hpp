@@ -5,7 +5,9 @@
 #include <limits>
 #include <string>
 
-namespace caching_allocator {
+#include "version.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
 
 inline constexpr unsigned kNoBin = std::numeric_limits<unsigned>::max();
 inline constexpr std::size_t kNoLimit = std::numeric_limits<std::size_t>::max();
@@ -62,4 +64,4 @@ struct Options {
   std::function<void(const char*)> log;
 };
 
-}  // namespace caching_allocator
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -5,7 +5,9 @@
 #include <map>
 #include <vector>
 
-namespace caching_allocator {
+#include "version.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
 
 /// What CacheStatus() gives, spelled as in CUB and in CMS's fork.
 struct TotalBytes {
@@ -65,4 +67,4 @@ struct Statistics {
   std::map<int, MemoryStatistics> devices;  ///< By ordinal. Pinned memory has one entry, kPinned.
 };
 
-}  // namespace caching_allocator
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -11,7 +11,7 @@
 
 #include "statistics.hpp"
 
-namespace caching_allocator {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
 inline std::string FormatBytes(std::size_t bytes) {
@@ -71,4 +71,4 @@ std::basic_ostream<char, Traits>& operator<<(std::basic_ostream<char, Traits>& o
   return out << ToString(statistics);
 }
 
-}  // namespace caching_allocator
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -6,7 +6,7 @@
 
 #include "allocator_base.hpp"
 
-namespace caching_allocator {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
 
 /// Keeps a stream attached to an allocator for a scope. Declare it after the stream, so that it is destroyed first.
 /// If attaching fails the stream still works, unattached, and Status() says why.
@@ -38,4 +38,4 @@ class StreamAttachment {
   cudaError_t status_;
 };
 
-}  // namespace caching_allocator
+CACHING_ALLOCATOR_END_NAMESPACE

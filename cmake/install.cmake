@@ -15,7 +15,7 @@ install(FILES ${single_header_dir}/caching_allocator.hpp
 set(package_dir ${CMAKE_INSTALL_DATADIR}/cmake/caching_allocator)
 install(TARGETS caching_allocator caching_allocator_cub_overlay EXPORT caching_allocator-targets)
 install(EXPORT caching_allocator-targets NAMESPACE caching_allocator:: DESTINATION ${package_dir})
-write_basic_package_version_file(caching_allocator-config-version.cmake COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
+write_basic_package_version_file(caching_allocator-config-version.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 install(FILES cmake/caching_allocator-config.cmake cmake/dependencies.cmake
               ${PROJECT_BINARY_DIR}/caching_allocator-config-version.cmake DESTINATION ${package_dir})
 

@@ -13,7 +13,7 @@
 #include "../buffers/errors.hpp"
 #include "../default_allocators.hpp"
 
-namespace caching_allocator {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
 
 /// The alignment of every block. An adapter that is asked for more throws std::invalid_argument.
 inline constexpr std::size_t kBlockAlignment = 256;
@@ -77,4 +77,4 @@ struct Binding {
 };
 
 }  // namespace detail
-}  // namespace caching_allocator
+CACHING_ALLOCATOR_END_NAMESPACE

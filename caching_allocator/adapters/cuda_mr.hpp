@@ -13,7 +13,7 @@
 
 #include "binding.hpp"
 
-namespace caching_allocator {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
 
 /// Allocates on the current device. Allocation throws AllocationError (a std::bad_alloc), CudaError, or
 /// std::invalid_argument for an alignment. Resources that share an allocator are equal.
@@ -73,4 +73,4 @@ class DeviceMemoryResource {
   CachingDeviceAllocator* allocator_;
 };
 
-}  // namespace caching_allocator
+CACHING_ALLOCATOR_END_NAMESPACE

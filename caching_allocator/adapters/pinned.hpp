@@ -13,7 +13,7 @@
 
 #include "binding.hpp"
 
-namespace caching_allocator {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
 
 class PinnedMemoryResource : public std::pmr::memory_resource {
  public:
@@ -72,4 +72,4 @@ class PinnedAllocator {
   detail::Binding<CachingHostAllocator> binding_;
 };
 
-}  // namespace caching_allocator
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -12,7 +12,7 @@
 
 #include "binding.hpp"
 
-namespace caching_allocator {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
 
 /// For the temporaries of algorithms that run on `stream`. Never waits for it.
 class ThrustTemporaryAllocator {
@@ -81,4 +81,4 @@ class ThrustAllocator {
   detail::Binding<CachingDeviceAllocator> binding_;
 };
 
-}  // namespace caching_allocator
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -14,7 +14,7 @@
 #include "pinned_buffer.hpp"
 #include "shared_buffer.hpp"
 
-namespace caching_allocator {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail::buffers {
 
 inline void CheckRange(const char* side, std::size_t offset, std::size_t count, std::size_t size) {
@@ -93,4 +93,4 @@ CACHING_ALLOCATOR_STREAM_ABI void CopyAsync(To& to, const From& from, cudaStream
   CopyAsync(to, 0, from, 0, from.size(), stream);
 }
 
-}  // namespace caching_allocator
+CACHING_ALLOCATOR_END_NAMESPACE

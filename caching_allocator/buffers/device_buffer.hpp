@@ -10,7 +10,7 @@
 #include "../device_allocator.hpp"
 #include "detail/storage.hpp"
 
-namespace caching_allocator {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
 
 /// Owns uninitialised device memory, and frees it after the work of every stream that it knows to have used it.
 /// The allocator and those streams must outlive it. Any number of threads may call const methods at once.
@@ -62,4 +62,4 @@ class DeviceBuffer {
   std::unique_ptr<detail::buffers::DeviceStorage> storage_;
 };
 
-}  // namespace caching_allocator
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -9,7 +9,7 @@
 
 #include "../detail/cuda_guards.hpp"
 
-namespace caching_allocator {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
 
 /// There is not enough memory, or the size does not fit in size_t. what() says what was asked and what is held.
 class AllocationError : public std::bad_alloc {
@@ -42,4 +42,4 @@ inline void Check(cudaError_t error, const char* action) {
 }
 
 }  // namespace detail::buffers
-}  // namespace caching_allocator
+CACHING_ALLOCATOR_END_NAMESPACE

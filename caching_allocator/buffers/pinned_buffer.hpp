@@ -10,7 +10,7 @@
 #include "../host_allocator.hpp"
 #include "detail/storage.hpp"
 
-namespace caching_allocator {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
 
 namespace detail::buffers {
 struct Copier;
@@ -81,4 +81,4 @@ class PinnedBuffer {
   std::unique_ptr<detail::buffers::PinnedStorage> storage_;
 };
 
-}  // namespace caching_allocator
+CACHING_ALLOCATOR_END_NAMESPACE

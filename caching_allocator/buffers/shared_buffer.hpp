@@ -8,7 +8,7 @@
 #include "detail/shared_handle.hpp"
 #include "device_buffer.hpp"
 
-namespace caching_allocator {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
 
 /// Device memory that behaves as a value. Copying a handle makes a clone, which shares the block until either is
 /// written. The block is freed once, after every stream that used it. The allocator and those streams must outlive
@@ -76,4 +76,4 @@ class ParallelScope {
   const bool outermost_;
 };
 
-}  // namespace caching_allocator
+CACHING_ALLOCATOR_END_NAMESPACE

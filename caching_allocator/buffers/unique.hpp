@@ -12,7 +12,7 @@
 #include "../detail/default_stream.hpp"
 #include "detail/allocation.hpp"
 
-namespace caching_allocator {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail::buffers {
 
 template <typename Allocator>
@@ -88,4 +88,4 @@ CACHING_ALLOCATOR_FACTORY(make_host_unique_uninitialized, Host, MakeUninitialize
 
 #undef CACHING_ALLOCATOR_FACTORY
 
-}  // namespace caching_allocator
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -16,7 +16,8 @@
 #include "../device_allocator.hpp"
 #include "../host_allocator.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 inline cudaError_t ThrowAsCmsDoes(cudaError_t error, const AllocatorBase& allocator, std::size_t bytes) {
   if (error == cudaSuccess) return error;
@@ -39,13 +40,14 @@ struct ConvertibleCachedBytes : GpuCachedBytes {
   }
 };
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
 
-namespace notcub {
+// The classes lie in the release's namespace, so that two releases or copies never share their symbols.
+namespace cms_compat {
 
 // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): the base's methods return what these throw.
-class CachingDeviceAllocator : public caching_allocator::CachingDeviceAllocator {
-  using Base = caching_allocator::CachingDeviceAllocator;
+class CachingDeviceAllocator : public ::CACHING_ALLOCATOR_NAMESPACE::CachingDeviceAllocator {
+  using Base = ::CACHING_ALLOCATOR_NAMESPACE::CachingDeviceAllocator;
 
  public:
   using Base::Base;
@@ -53,7 +55,7 @@ class CachingDeviceAllocator : public caching_allocator::CachingDeviceAllocator 
   CACHING_ALLOCATOR_STREAM_ABI cudaError_t DeviceAllocate(int device, void** pointer, std::size_t bytes,
                                                           cudaStream_t stream = nullptr) {
     const cudaError_t error = Base::DeviceAllocate(device, pointer, bytes, stream);
-    return caching_allocator::detail::ThrowAsCmsDoes(error, *this, bytes);
+    return detail::ThrowAsCmsDoes(error, *this, bytes);
   }
 
   CACHING_ALLOCATOR_STREAM_ABI cudaError_t DeviceAllocate(void** pointer, std::size_t bytes,
@@ -62,20 +64,26 @@ class CachingDeviceAllocator : public caching_allocator::CachingDeviceAllocator 
   }
 
   /// Converts to any std::map from int to a type with the fields `free`, `live` and `liveRequested`.
-  [[nodiscard]] caching_allocator::detail::ConvertibleCachedBytes CacheStatus() const { return {Base::CacheStatus()}; }
+  [[nodiscard]] detail::ConvertibleCachedBytes CacheStatus() const { return {Base::CacheStatus()}; }
 };
 
-class CachingHostAllocator : public caching_allocator::CachingHostAllocator {
-  using Base = caching_allocator::CachingHostAllocator;
+class CachingHostAllocator : public ::CACHING_ALLOCATOR_NAMESPACE::CachingHostAllocator {
+  using Base = ::CACHING_ALLOCATOR_NAMESPACE::CachingHostAllocator;
 
  public:
   using Base::Base;
 
   CACHING_ALLOCATOR_STREAM_ABI cudaError_t HostAllocate(void** pointer, std::size_t bytes,
                                                         cudaStream_t stream = nullptr) {
-    return caching_allocator::detail::ThrowAsCmsDoes(Base::HostAllocate(pointer, bytes, stream), *this, bytes);
+    return detail::ThrowAsCmsDoes(Base::HostAllocate(pointer, bytes, stream), *this, bytes);
   }
 };
 // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 
+}  // namespace cms_compat
+CACHING_ALLOCATOR_END_NAMESPACE
+
+namespace notcub {
+using ::CACHING_ALLOCATOR_NAMESPACE::cms_compat::CachingDeviceAllocator;
+using ::CACHING_ALLOCATOR_NAMESPACE::cms_compat::CachingHostAllocator;
 }  // namespace notcub

@@ -17,7 +17,8 @@
 #include "release_queue.hpp"
 #include "shared_list.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 // What an arena has had from the driver.
 struct alignas(kCacheLine) DriverAccount {
@@ -197,4 +198,5 @@ void WithOwnersShelf(Block& block, Action action) {
   block.arena->Shared().WithShelf(action);
 }
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -8,7 +8,8 @@
 #include "../options.hpp"
 #include "arena.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 // All the arenas of one allocator. Each is made at its first use.
 class Arenas {
@@ -78,4 +79,5 @@ class Arenas {
   std::deque<Arena> all_;         // Guarded by mutex_.
 };
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

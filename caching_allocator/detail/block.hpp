@@ -11,7 +11,8 @@
 
 #include "mark.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 class Arena;
 class Context;
@@ -104,4 +105,5 @@ class BlockQueue {
   Block* back_ = nullptr;
 };
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

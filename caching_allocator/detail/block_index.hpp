@@ -11,7 +11,8 @@
 #include "block.hpp"
 #include "lookup_table.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 // Records are recycled but never deleted, so one found without the lock is always safe to look at.
 class BlockIndex {
@@ -90,4 +91,5 @@ class BlockIndex {
   BlockQueue spare_;                          // Guarded by mutex_.
 };
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

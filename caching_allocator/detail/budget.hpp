@@ -3,7 +3,10 @@
 #include <atomic>
 #include <cstddef>
 
-namespace caching_allocator::detail {
+#include "../version.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 // A number of bytes that threads take from and give back to, without ever taking more than the limit.
 class Budget {
@@ -33,4 +36,5 @@ class Budget {
   std::atomic<std::size_t> taken_{0};
 };
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

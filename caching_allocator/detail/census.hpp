@@ -7,7 +7,8 @@
 #include "../statistics.hpp"
 #include "pool.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 inline TotalBytes ToTotalBytes(const Usage& usage) {
   return {usage.CachedBytes(), usage.live_bytes, usage.requested_bytes};
@@ -66,4 +67,5 @@ inline Statistics Describe(Pool& pool) {
   return statistics;
 }
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -8,7 +8,8 @@
 #include "../options.hpp"
 #include "size_classes.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 // Null if the options are usable.
 inline const char* FindProblem(const Options& options, bool pinned) {
@@ -53,4 +54,5 @@ inline Options WithFlags(Options options, bool skip_cleanup, bool debug) {
   return options;
 }
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

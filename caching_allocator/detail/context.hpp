@@ -9,7 +9,8 @@
 #include "cuda_guards.hpp"
 #include "mark.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 // The driver's cuCtxGetId. The runtime's own sign of a reset, the legacy stream's id, cannot be read without
 // invalidating other threads' captures.
@@ -134,4 +135,5 @@ class Context {
   MarkStack spare_;         // Guarded by mutex_.
 };
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

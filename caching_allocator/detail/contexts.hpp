@@ -8,7 +8,8 @@
 
 #include "context.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 // Every context that an allocator has met. Dead ones stay, so a pointer to a Context is always valid.
 class Contexts {
@@ -89,4 +90,5 @@ class Contexts {
   std::deque<Context> all_;  // Guarded by mutex_.
 };
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

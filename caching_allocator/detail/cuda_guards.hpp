@@ -3,7 +3,10 @@
 
 #include <cuda_runtime_api.h>
 
-namespace caching_allocator::detail {
+#include "../version.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 inline constexpr int kNoDevice = -1;
 
@@ -93,4 +96,5 @@ inline cudaError_t IsCapturing(cudaStream_t stream, bool& capturing) {
   });
 }
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -4,6 +4,8 @@
 
 #include <cuda_runtime_api.h>
 
+#include "../version.hpp"
+
 // Every function that may be given the null stream carries the tag. The linker would otherwise merge its two meanings.
 #ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
 #define CACHING_ALLOCATOR_STREAM_ABI __attribute__((abi_tag("per_thread")))
@@ -13,10 +15,12 @@
 #define CACHING_ALLOCATOR_NULL_STREAM cudaStreamLegacy
 #endif
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 CACHING_ALLOCATOR_STREAM_ABI inline cudaStream_t Explicit(cudaStream_t stream) {
   return stream != nullptr ? stream : CACHING_ALLOCATOR_NULL_STREAM;
 }
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

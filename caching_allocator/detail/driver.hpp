@@ -11,7 +11,8 @@
 #include "sanitizer.hpp"
 #include "uses.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 // All that differs between device and pinned memory inside the engine.
 struct Memory {
@@ -135,4 +136,5 @@ class Driver {
   Contexts& contexts_;
 };
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

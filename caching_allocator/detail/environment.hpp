@@ -13,7 +13,8 @@
 #include "../options.hpp"
 #include "log.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 inline std::optional<bool> ParseSwitch(const char* text) {
   for (const char* word : {"1", "true", "on", "yes"}) {
@@ -54,4 +55,5 @@ inline Options WithEnvironment(Options options) {
   return options;
 }
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -6,7 +6,10 @@
 #include <atomic>
 #include <mutex>
 
-namespace caching_allocator::detail {
+#include "../version.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 // Belongs to the process that first enters it, so an allocator that was only constructed before a fork still works.
 class ForkGuard {
@@ -44,4 +47,5 @@ class ForkGuard {
   std::mutex bind_mutex_;
 };
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

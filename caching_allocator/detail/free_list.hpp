@@ -13,7 +13,8 @@
 #include "shelf.hpp"
 #include "timeline.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 // A stream's id plus one, so that zero can mean none. Unlike a handle, an id is never used twice.
 using StreamKey = std::uint64_t;
@@ -298,4 +299,5 @@ class alignas(kCacheLine) FreeList {
   Shelf shelf_;
 };
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

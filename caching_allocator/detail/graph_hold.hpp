@@ -7,7 +7,8 @@
 #include "block.hpp"
 #include "cuda_guards.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 using GraphToken = std::shared_ptr<void>;
 
@@ -42,4 +43,5 @@ inline cudaError_t HoldForGraph(Block& block, cudaStream_t stream) noexcept {
   }
 }
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -9,7 +9,8 @@
 #include "pool.hpp"
 #include "trace_file.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 // It sees a block only while the calling thread has it alone: before it is published, and after it is claimed.
 // So an address's free is always traced before its next allocation.
@@ -81,4 +82,5 @@ class Inspector {
   const bool always_active_;
 };
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

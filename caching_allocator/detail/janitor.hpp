@@ -9,7 +9,8 @@
 #include "driver.hpp"
 #include "streams.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 class Janitor {
  public:
@@ -170,4 +171,5 @@ class Janitor {
   bool unsettled_ = false;  // Guarded by reset_mutex_.
 };
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -5,7 +5,8 @@
 
 #include "../options.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 template <typename... Arguments>
 void Log(const Options& options, const char* format, Arguments... arguments) noexcept {
@@ -18,4 +19,5 @@ void Log(const Options& options, const char* format, Arguments... arguments) noe
   }
 }
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -10,7 +10,8 @@
 
 #include "mark.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 inline std::uint64_t KeyOf(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
 
@@ -123,4 +124,5 @@ class alignas(kCacheLine) LookupTable {
   std::size_t size_ = 0;  // Guarded by the writers' lock.
 };
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

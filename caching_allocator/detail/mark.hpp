@@ -5,7 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 
-namespace caching_allocator::detail {
+#include "../version.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 // Objects that different threads write are aligned to this, so that they never share a cache line.
 inline constexpr std::size_t kCacheLine = 64;
@@ -43,4 +46,5 @@ class MarkStack {
   std::size_t size_ = 0;
 };
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -15,7 +15,8 @@
 #include "stream_identity.hpp"
 #include "uses.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 // Where a freed block was first found changed.
 using Damage = std::optional<std::size_t>;
@@ -101,4 +102,5 @@ inline void PoisonFreed(Block& block, bool pinned) {
   if (pinned && block.poisoned) ForbidHostAccess(block.address, block.bytes);
 }
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -11,7 +11,8 @@
 #include "supplier.hpp"
 #include "usher.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 struct Request {
   int device = kNoDevice;  // Where device memory is wanted. kNoDevice: the current one, or an attached stream's own.
@@ -162,4 +163,5 @@ class Pool {
   Supplier supplier_;
 };
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

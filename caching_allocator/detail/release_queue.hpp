@@ -8,7 +8,8 @@
 
 #include "block.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 class ReleaseQueue {
  public:
@@ -45,4 +46,5 @@ class ReleaseQueue {
   std::atomic<std::size_t> bytes_{0};  // Written under mutex_.
 };
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -10,7 +10,8 @@
 #include "shelf.hpp"
 #include "uses.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 // A block arrives with all its events already recorded. This mutex may be held while taking a free list's, never the
 // other way round. Methods that query events expect every context to have just been verified.
@@ -86,4 +87,5 @@ class SharedList {
   Shelf shelf_;  // Guarded by mutex_.
 };
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -14,7 +14,8 @@
 #include "budget.hpp"
 #include "size_classes.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 enum class Source : std::uint8_t { kSameStream, kOtherStream, kDriver, kAlreadyCounted };
 
@@ -183,4 +184,5 @@ class Shelf {
   std::uint64_t frees_ = 0;
 };
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

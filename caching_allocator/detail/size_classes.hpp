@@ -8,7 +8,8 @@
 
 #include "../options.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 // No machine has this much memory, so a larger request is refused before it can flush the cache or overflow a sum.
 inline constexpr std::size_t kLargestRequest = std::size_t{1} << 48U;
@@ -85,4 +86,5 @@ class SizeClasses {
   std::array<std::size_t, 64> first_candidate_{};  // By a request's highest bit.
 };
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

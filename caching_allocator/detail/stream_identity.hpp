@@ -5,7 +5,8 @@
 #include "cuda_guards.hpp"
 #include "free_list.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 struct StreamIdentity {
   cudaStream_t handle = nullptr;
@@ -69,4 +70,5 @@ inline cudaError_t FindContextOf(const StreamIdentity& stream, Contexts& context
   return ProbeForContext(stream.handle, contexts, context);
 }
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

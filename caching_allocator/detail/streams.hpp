@@ -11,7 +11,8 @@
 #include "stream_identity.hpp"
 #include "uses.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 class Streams {
  public:
@@ -93,4 +94,5 @@ class Streams {
   std::mutex attach_mutex_;
 };
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -8,7 +8,8 @@
 #include "driver.hpp"
 #include "janitor.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 struct Order {
   Size size;
@@ -102,4 +103,5 @@ class Supplier {
   const bool wait_for_pending_;
 };
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -10,7 +10,8 @@
 #include "cuda_guards.hpp"
 #include "mark.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 // The outcome of trying to put a mark after a stream's present work.
 struct Marking {
@@ -145,4 +146,5 @@ class Timeline {
   MarkStack spare_;
 };
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

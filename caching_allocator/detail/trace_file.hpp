@@ -22,7 +22,8 @@
 #include "../options.hpp"
 #include "log.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 struct TraceRow {
   const char* action = nullptr;
@@ -91,4 +92,5 @@ class TraceFile {
   std::atomic<bool> stopped_{false};
 };
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -7,7 +7,8 @@
 #include "context.hpp"
 #include "free_list.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 // Pinned memory dies with the device that allocated it, which need not be the one that it was cached for.
 // `vouched` is the context of a stream that the caller has named.
@@ -64,4 +65,5 @@ class ScopedUse {
   Use use_;
 };
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

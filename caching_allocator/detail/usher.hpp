@@ -11,7 +11,8 @@
 #include "graph_hold.hpp"
 #include "streams.hpp"
 
-namespace caching_allocator::detail {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
 
 inline Use UnidentifiedUse(cudaStream_t stream) { return {nullptr, stream, nullptr, 0, Use::State::kOpen}; }
 
@@ -126,4 +127,5 @@ class Usher {
   std::array<std::mutex, 61> mutexes_;  // Each guards `others` and `graphs` of the live blocks that map to it.
 };
 
-}  // namespace caching_allocator::detail
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -7,24 +7,24 @@
 
 namespace {
 
-namespace errors = caching_allocator::detail::buffers;
+namespace errors = CACHING_ALLOCATOR_NAMESPACE::detail::buffers;
 
 // Tensors are large and of many sizes, so classes are fine. As in PyTorch's own allocator, everything is cached until
 // memory runs out.
-caching_allocator::Options TensorOptions() {
-  caching_allocator::Options options;
+CACHING_ALLOCATOR_NAMESPACE::Options TensorOptions() {
+  CACHING_ALLOCATOR_NAMESPACE::Options options;
   options.bin_growth = 2;
   options.min_bin = 9;
   options.max_bin = 40;
   options.fine_classes = true;
   options.exact_above = std::size_t{64} << 20U;
-  options.max_cached_bytes = caching_allocator::kNoLimit;
+  options.max_cached_bytes = CACHING_ALLOCATOR_NAMESPACE::kNoLimit;
   return options;
 }
 
 // Never destroyed: the interpreter frees tensors until the very end.
-caching_allocator::CachingDeviceAllocator& TensorAllocator() {
-  static auto* const allocator = new caching_allocator::CachingDeviceAllocator(TensorOptions());
+CACHING_ALLOCATOR_NAMESPACE::CachingDeviceAllocator& TensorAllocator() {
+  static auto* const allocator = new CACHING_ALLOCATOR_NAMESPACE::CachingDeviceAllocator(TensorOptions());
   return *allocator;
 }
 
@@ -34,10 +34,11 @@ void* caching_allocator_torch_allocate(std::size_t bytes, int device, cudaStream
   void* pointer = nullptr;
   const cudaError_t error = TensorAllocator().DeviceAllocate(device, &pointer, bytes, stream);
   if (error == cudaErrorMemoryAllocation) {
-    caching_allocator::detail::ClearLastError(error);
+    CACHING_ALLOCATOR_NAMESPACE::detail::ClearLastError(error);
     // Programs that shrink their batch and try again look for PyTorch's first four words.
-    throw caching_allocator::CudaError(error, "CUDA out of memory. caching_allocator cannot allocate " +
-                                                  std::to_string(bytes) + " bytes on device " + std::to_string(device));
+    throw CACHING_ALLOCATOR_NAMESPACE::CudaError(error, "CUDA out of memory. caching_allocator cannot allocate " +
+                                                            std::to_string(bytes) + " bytes on device " +
+                                                            std::to_string(device));
   }
   errors::Check(error, "allocate a tensor");
   return pointer;
@@ -45,7 +46,7 @@ void* caching_allocator_torch_allocate(std::size_t bytes, int device, cudaStream
 
 // A destructor calls this, so a failure has nowhere to go. The allocator never reuses such a block.
 void caching_allocator_torch_free(void* pointer, std::size_t /*bytes*/, int device, cudaStream_t /*stream*/) noexcept {
-  caching_allocator::detail::Succeeded(TensorAllocator().DeviceFree(device, pointer));
+  CACHING_ALLOCATOR_NAMESPACE::detail::Succeeded(TensorAllocator().DeviceFree(device, pointer));
 }
 
 void caching_allocator_torch_record_stream(void* pointer, cudaStream_t stream) {
@@ -57,7 +58,7 @@ void caching_allocator_torch_record_stream(void* pointer, cudaStream_t stream) {
 void caching_allocator_torch_empty_cache() { errors::Check(TensorAllocator().FreeAllCached(), "empty the cache"); }
 
 void caching_allocator_torch_usage(int device, std::size_t* live_bytes, std::size_t* cached_bytes) noexcept {
-  const caching_allocator::TotalBytes bytes = TensorAllocator().cached_bytes[device];
+  const CACHING_ALLOCATOR_NAMESPACE::TotalBytes bytes = TensorAllocator().cached_bytes[device];
   *live_bytes = bytes.live;
   *cached_bytes = bytes.free;
 }

@@ -11,7 +11,8 @@
 #include "../../host_allocator.hpp"
 #include "../errors.hpp"
 
-namespace caching_allocator::detail::buffers {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail::buffers {
 
 struct Extent {
   std::size_t count = 0;
@@ -97,4 +98,5 @@ bool FreeQuietly(Allocator& allocator, void* data) noexcept {
   return error != cudaErrorInitializationError;
 }
 
-}  // namespace caching_allocator::detail::buffers
+}  // namespace detail::buffers
+CACHING_ALLOCATOR_END_NAMESPACE

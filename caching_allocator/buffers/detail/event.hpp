@@ -7,7 +7,8 @@
 #include "../../detail/cuda_guards.hpp"
 #include "stream_ref.hpp"
 
-namespace caching_allocator::detail::buffers {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail::buffers {
 
 // An event for one stream. It is made at its first record, on that stream's device, as a stream accepts no other.
 class Event {
@@ -78,4 +79,5 @@ class Event {
   cudaEvent_t event_ = nullptr;
 };
 
-}  // namespace caching_allocator::detail::buffers
+}  // namespace detail::buffers
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -12,7 +12,8 @@
 #include "event.hpp"
 #include "stream_ref.hpp"
 
-namespace caching_allocator::detail::buffers {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail::buffers {
 
 enum class Access : std::uint8_t { kRead, kWrite };
 
@@ -154,4 +155,5 @@ class History {
   std::vector<Entry> entries_;  // Guarded by mutex_. At most two for each stream.
 };
 
-}  // namespace caching_allocator::detail::buffers
+}  // namespace detail::buffers
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -11,7 +11,8 @@
 
 #include "storage.hpp"
 
-namespace caching_allocator::detail::buffers {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail::buffers {
 
 class SharedHandle {
  public:
@@ -106,4 +107,5 @@ class SharedHandle {
   Loop loop_ = Loop::kNone;
 };
 
-}  // namespace caching_allocator::detail::buffers
+}  // namespace detail::buffers
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -11,7 +11,8 @@
 #include "history.hpp"
 #include "stream_ref.hpp"
 
-namespace caching_allocator::detail::buffers {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail::buffers {
 
 template <typename Allocator>
 class Storage {
@@ -105,4 +106,5 @@ class SharedStorage {
   DeviceStorage* storage_ = nullptr;
 };
 
-}  // namespace caching_allocator::detail::buffers
+}  // namespace detail::buffers
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -6,7 +6,8 @@
 #include "../../detail/cuda_guards.hpp"
 #include "../errors.hpp"
 
-namespace caching_allocator::detail::buffers {
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail::buffers {
 
 // Unlike any other call on a capturing stream, this one leaves the capture intact.
 inline cudaError_t RefuseCapture(cudaStream_t handle) {
@@ -61,4 +62,5 @@ struct StreamRef {
   }
 };
 
-}  // namespace caching_allocator::detail::buffers
+}  // namespace detail::buffers
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -18,6 +18,6 @@
 
 CUB_NAMESPACE_BEGIN
 
-using CachingDeviceAllocator = ::caching_allocator::CachingDeviceAllocator;
+using CachingDeviceAllocator = ::CACHING_ALLOCATOR_NAMESPACE::CachingDeviceAllocator;
 
 CUB_NAMESPACE_END
