@@ -6,10 +6,10 @@ endif()
 # All that the tests call directly.
 add_library(harness_bench STATIC
   chart.cpp cuda.cpp hardened.cpp json.cpp measure.cpp pixel.cpp subjects.cpp tables.cpp team.cpp text.cpp
-  workloads.cpp ../driver/files.cpp
+  workloads.cpp
   replay/bins.cpp replay/cells.cpp replay/comparison.cpp replay/lines.cpp replay/page.cpp replay/player.cpp
   replay/report.cpp replay/script.cpp replay/trace_reader.cpp)
-target_link_libraries(harness_bench PUBLIC harness_subjects harness_runtime fmt::fmt
+target_link_libraries(harness_bench PUBLIC harness_common harness_subjects harness_runtime fmt::fmt
                       PRIVATE nlohmann_json::nlohmann_json)
 
 add_executable(allocator-bench commands.cpp heap_meter.cpp main.cpp scaling.cpp settings.cpp

@@ -10,7 +10,7 @@
 
 #include "stress/bench/measure.hpp"
 #include "stress/bench/settings.hpp"
-#include "stress/driver/files.hpp"
+#include "stress/common/files.hpp"
 
 namespace bench {
 namespace {

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "stress/bench/workload.hpp"
-#include "stress/trial/random.hpp"
+#include "stress/common/random.hpp"
 
 namespace bench {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "stress/bench/heap_meter.hpp"
 #include "stress/bench/measure.hpp"
-#include "stress/trial/random.hpp"
+#include "stress/common/random.hpp"
 
 namespace bench {
 namespace {

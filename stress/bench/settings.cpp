@@ -9,7 +9,7 @@
 
 #include "stress/bench/subject.hpp"
 #include "stress/bench/workload.hpp"
-#include "stress/driver/parse.hpp"
+#include "stress/common/parse.hpp"
 
 namespace bench {
 namespace {

@@ -8,7 +8,7 @@
 
 #include "stress/bench/replay/bins.hpp"
 #include "stress/bench/replay/comparison.hpp"
-#include "stress/driver/files.hpp"
+#include "stress/common/files.hpp"
 #include "stress/runtime/runtime.hpp"
 
 namespace bench {

@@ -6,7 +6,7 @@
 #include "stress/bench/clock.hpp"
 #include "stress/bench/histogram.hpp"
 #include "stress/bench/text.hpp"
-#include "stress/driver/files.hpp"
+#include "stress/common/files.hpp"
 
 namespace bench {
 namespace {

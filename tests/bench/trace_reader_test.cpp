@@ -7,7 +7,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <sstream>
 
-#include "stress/driver/files.hpp"
+#include "stress/common/files.hpp"
 
 namespace bench {
 namespace {

@@ -9,7 +9,7 @@
 #include <string>
 #include <utility>
 
-#include "stress/driver/program.hpp"
+#include "stress/harness/cli/program.hpp"
 
 namespace {
 

@@ -6,7 +6,7 @@
 
 #include "stress/bench/settings.hpp"
 #include "stress/bench/workload.hpp"
-#include "stress/driver/files.hpp"
+#include "stress/common/files.hpp"
 
 namespace bench {
 namespace {

@@ -8,7 +8,7 @@
 #include "stress/bench/replay/bins.hpp"
 #include "stress/bench/replay/comparison.hpp"
 #include "stress/bench/settings.hpp"
-#include "stress/driver/files.hpp"
+#include "stress/common/files.hpp"
 
 namespace bench {
 namespace {

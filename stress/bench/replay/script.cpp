@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "stress/bench/replay/trace_reader.hpp"
-#include "stress/driver/files.hpp"
+#include "stress/common/files.hpp"
 
 namespace bench {
 namespace {

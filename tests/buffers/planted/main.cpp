@@ -11,12 +11,12 @@ bool IsPlanted(std::string_view fault) { return fault == planted_fault; }
 
 }  // namespace
 
-#include "stress/trial/monitor.hpp"
+#include "stress/harness/trial/monitor.hpp"
 // NOLINTBEGIN(bugprone-suspicious-include): one translation unit, as each would compile the whole allocator.
-#include "stress/scenarios/large.cpp"
-#include "stress/scenarios/shared_buffers.cpp"
-#include "stress/scenarios/staging.cpp"
-#include "stress/scenarios/typed_buffers.cpp"
+#include "stress/harness/scenarios/large.cpp"
+#include "stress/harness/scenarios/shared_buffers.cpp"
+#include "stress/harness/scenarios/staging.cpp"
+#include "stress/harness/scenarios/typed_buffers.cpp"
 // NOLINTEND(bugprone-suspicious-include)
 
 namespace {

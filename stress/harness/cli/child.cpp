@@ -1,0 +1,132 @@
+#include "stress/harness/cli/child.hpp"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <system_error>
+
+#include "stress/common/files.hpp"
+#include "stress/harness/cli/json.hpp"
+#include "stress/harness/cli/options.hpp"
+#include "stress/harness/trial/signals.hpp"
+
+namespace stress {
+namespace {
+
+constexpr std::chrono::seconds kTimeToStop{10};
+constexpr std::size_t kMostOutputKept = 8000;
+
+/// The process gets a group of its own: Ctrl-C then reaches only the parent, and a kill takes a launcher's children.
+pid_t Spawn(std::vector<std::string> command, const std::filesystem::path& output) {
+  std::vector<char*> argv(command.size() + 1, nullptr);
+  std::transform(command.begin(), command.end(), argv.begin(), [](std::string& word) { return word.data(); });
+
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, output.c_str(), O_WRONLY | O_CREAT | O_APPEND, 0600);
+  posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
+
+  pid_t pid = 0;
+  const int error = posix_spawnp(&pid, argv.front(), &files, &attributes, argv.data(), environ);
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&files);
+  if (error != 0) throw std::system_error(error, std::generic_category(), "cannot start " + command.front());
+  return pid;
+}
+
+/// Sanitizers do not all change the exit status, so their output is read.
+bool HasSanitizerReport(const std::string& output) {
+  const auto has = [&](const char* text) { return output.find(text) != std::string::npos; };
+  return has("WARNING: ThreadSanitizer") || has("ERROR: ThreadSanitizer") || has("ERROR: AddressSanitizer") ||
+         has("ERROR: LeakSanitizer") || has(": runtime error: ") ||
+         (has("========= ERROR SUMMARY: ") && !has("========= ERROR SUMMARY: 0 errors"));
+}
+
+}  // namespace
+
+Child::Child(const TrialSpec& spec, const std::vector<std::string>& launcher, const std::filesystem::path& stem)
+    : outcome_file_(stem.string() + ".json"),
+      output_file_(stem.string() + ".log"),
+      // The trial's own monitor knows more about a hang, so it gets the time to speak first.
+      limit_seconds_(spec.seconds + spec.Overtime() + (3 * spec.timeout)) {
+  std::vector<std::string> command = launcher;
+  command.push_back(std::filesystem::read_symlink("/proc/self/exe").string());
+  const std::vector<std::string> arguments = ArgumentsFor(spec);
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  command.insert(command.end(), {"--outcome-file", outcome_file_.string()});
+  if (spec.scenario == nullptr) command.emplace_back("--probe");
+  pid_ = Spawn(std::move(command), output_file_);
+}
+
+Child::~Child() {
+  if (pid_ != 0) {
+    kill(-pid_, SIGKILL);
+    waitpid(pid_, nullptr, 0);
+  }
+  std::error_code ignored;
+  std::filesystem::remove(outcome_file_, ignored);
+  std::filesystem::remove(output_file_, ignored);
+}
+
+std::optional<Outcome> Child::Poll() {
+  int status = 0;
+  const pid_t ended = waitpid(pid_, &status, WNOHANG);
+  if (ended < 0) throw std::system_error(errno, std::generic_category(), "cannot wait for a trial");
+  if (ended == 0) {
+    Enforce();
+    return std::nullopt;
+  }
+  pid_ = 0;
+  return Judge(status);
+}
+
+void Child::Enforce() {
+  const Clock::time_point now = Clock::now();
+  if (StopRequests() > 0 && !asked_to_stop_) {
+    asked_to_stop_ = now;
+    kill(-pid_, SIGTERM);
+  }
+  const bool overdue = asked_to_stop_ ? now - *asked_to_stop_ > kTimeToStop
+                                      : std::chrono::duration<double>(now - start_).count() > limit_seconds_;
+  if (overdue && !killed_) killed_ = kill(-pid_, SIGKILL) == 0;
+}
+
+Outcome Child::Judge(int status) const {
+  const std::optional<Outcome> told = ParseOutcome(ReadFile(outcome_file_));
+  const std::string output = ReadFile(output_file_);
+  const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+  Outcome outcome = told.value_or(Outcome());
+
+  if (!outcome.finding) {
+    if (HasSanitizerReport(output)) {
+      outcome.finding.emplace("sanitizer", "a sanitizer reported on the trial's process");
+    } else if (StopRequests() > 0 && (killed_ || signal == SIGTERM || signal == SIGINT)) {
+      if (!told) outcome.verdict = Verdict::kInterrupted;
+      if (!told) outcome.reason = "stopped before it could report";
+    } else if (killed_) {
+      outcome.finding.emplace("hang", fmt::format("the process was killed after {:.1f} s", limit_seconds_));
+    } else if (signal != 0) {
+      outcome.finding.emplace("crash", SignalName(signal));
+    } else if (WEXITSTATUS(status) != 0 || !told) {
+      outcome.finding.emplace("crash", fmt::format("the process exited with status {} {} its report",
+                                                   WEXITSTATUS(status), told ? "after" : "before"));
+    }
+  }
+  if (outcome.finding) {
+    outcome.verdict = Verdict::kViolation;
+    outcome.reason.clear();
+    outcome.finding->output.insert(0, output, 0, kMostOutputKept);
+  }
+  return outcome;
+}
+
+}  // namespace stress

@@ -1,0 +1,47 @@
+#include "stress/harness/cli/flags.hpp"
+
+#include <CLI/CLI.hpp>
+
+#include "stress/common/parse.hpp"
+
+namespace stress {
+
+std::optional<Flags> ReadFlags(int argc, const char* const* argv) {
+  Flags flags;
+  CLI::App app("Hammers a caching allocator from many threads, streams and devices.", "allocator-stress");
+  app.footer("Exit status: 0 clean, 1 violation, 2 bad usage or environment, or a trial that proved nothing.");
+  const auto value = [&](const char* flag, const char* type, auto& target, const char* help) {
+    return app.add_option_function<std::string>(
+                  flag, [&target](const std::string& text) { target = text; }, help)
+        ->type_name(type)
+        ->take_last();
+  };
+  const auto list = [&](const char* flag, const char* type, std::vector<std::string>& target, const char* help) {
+    app.add_option(flag, target, help)->type_name(type)->delimiter(',');
+  };
+
+  app.add_flag("--list", flags.list, "List the scenarios and allocators");
+  value("--runtime", "NAME", flags.runtime, "auto (default), cuda, contexts or simulated");
+  value("--allocator", "NAME", flags.allocator, "hardened (default), cub, cub-patched, single-lock, single-lock-racy");
+  list("--scenario", "NAME", flags.scenarios, "Scenarios to run (default: all that apply)");
+  list("--threads", "N", flags.threads, "Thread counts to sweep (default: 2,8,32)");
+  value("--streams", "N", flags.streams, "Streams in all (default: one a thread, and at least two a device)");
+  value("--devices", "N", flags.devices, "Devices (default: every GPU, or 4 simulated ones)");
+  value("--seconds", "S", flags.seconds, "Length of a trial, after its set-up (default: 1)");
+  value("--trials", "N", flags.trials, "Trials of each scenario at each thread count (default: 1)");
+  value("--jobs", "N", flags.jobs, "Trials to run at once (default: 1)");
+  value("--seed", "N", flags.seed, "Seed of the first trial (default: random)");
+  app.add_flag("--no-jitter", flags.no_jitter, "Do not pause around the allocator's CUDA calls");
+  app.add_flag("--attach", flags.attach, "Attach every stream to the allocator");
+  value("--inject-faults", "RATE", flags.fault_rate, "Fail this share of the allocator's CUDA calls, from 0 to 1");
+  value("--timeout", "S", flags.timeout, "Time without progress that makes a hang (default: 30)");
+  value("--launcher", "COMMAND", flags.launcher, "Start each trial under this command, such as compute-sanitizer");
+  value("--json", "FILE", flags.json, "Write a report; %h is the host and %r the rank");
+  value("--outcome-file", "FILE", flags.outcome_file, "")->group("");
+  app.add_flag("--probe", flags.probe)->group("");
+
+  if (!Parse(app, argc, argv)) return std::nullopt;
+  return flags;
+}
+
+}  // namespace stress

@@ -1,0 +1,171 @@
+#include "stress/harness/cli/options.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <charconv>
+#include <iterator>
+#include <random>
+#include <sstream>
+
+#include "stress/harness/cli/flags.hpp"
+#include "stress/harness/scenarios/catalogue.hpp"
+#include "stress/harness/trial/block.hpp"
+
+namespace stress {
+namespace {
+
+constexpr int kMaxStreams = 1024;
+constexpr int kMaxLanes = 1 << 16;
+constexpr int kMaxTrials = 100000;
+constexpr int kMaxJobs = 256;
+constexpr double kMaxSeconds = 30 * 24 * 3600;
+
+/// Stricter than the option parser, which lets NaN through a range and wraps a negative seed.
+template <typename T>
+void ReadNumber(const char* flag, const std::optional<std::string>& text, T low, T high, T& value) {
+  if (!text) return;
+  const char* end = text->data() + text->size();
+  const auto [stop, error] = std::from_chars(text->data(), end, value);
+  if (error == std::errc() && stop == end && value >= low && value <= high) return;
+  throw UsageError(fmt::format("{} must be a {}number from {} to {}, not '{}'", flag,
+                               std::is_integral_v<T> ? "whole " : "", low, high, *text));
+}
+
+template <typename Items, typename NameOf>
+const auto& FindNamed(const char* flag, const std::string& name, const Items& items, const NameOf& name_of) {
+  std::vector<std::string_view> known;
+  for (const auto& item : items) {
+    if (known.emplace_back(name_of(item)) == name) return item;
+  }
+  throw UsageError(fmt::format("{} '{}' is unknown; choose from {}", flag, name, fmt::join(known, ", ")));
+}
+
+template <typename T>
+void AddOnce(std::vector<T>& items, const T& item) {
+  if (std::find(items.begin(), items.end(), item) == items.end()) items.push_back(item);
+}
+
+void ReadNumbers(const Flags& flags, Options& options) {
+  TrialSpec& spec = options.common;
+  spec.seed = std::random_device()();
+  ReadNumber<std::uint64_t>("--seed", flags.seed, 0, UINT64_MAX, spec.seed);
+  ReadNumber("--devices", flags.devices, 1, kMaxDevices, spec.runtime.devices);
+  ReadNumber("--streams", flags.streams, 2, kMaxStreams, spec.streams);
+  ReadNumber("--seconds", flags.seconds, 0.001, kMaxSeconds, spec.seconds);
+  ReadNumber("--timeout", flags.timeout, 0.1, kMaxSeconds, spec.timeout);
+  ReadNumber("--inject-faults", flags.fault_rate, 0.0, 1.0, spec.fault_rate);
+  ReadNumber("--trials", flags.trials, 1, kMaxTrials, options.trials);
+  ReadNumber("--jobs", flags.jobs, 1, kMaxJobs, options.jobs);
+  if (!flags.threads.empty()) options.threads.clear();
+  for (const std::string& text : flags.threads) {
+    int threads = 0;
+    ReadNumber("--threads", text, 1, kMaxThreads, threads);
+    AddOnce(options.threads, threads);
+  }
+}
+
+std::vector<const Scenario*> ChooseScenarios(const std::vector<std::string>& names, const subjects::Subject& subject) {
+  std::vector<const Scenario*> chosen;
+  for (const Scenario& scenario : AllScenarios()) {
+    if (names.empty() && !scenario.only_when_named && scenario.AppliesTo(subject)) chosen.push_back(&scenario);
+  }
+  for (const std::string& name : names) {
+    const Scenario& scenario = FindNamed("--scenario", name, AllScenarios(), [](const auto& it) { return it.name; });
+    if (!scenario.AppliesTo(subject)) {
+      throw UsageError(
+          fmt::format("--scenario {} does not apply to {}, which lacks {}", name, subject.name,
+                      scenario.needs == Needs::kPinnedMemory ? "pinned memory" : "the calls beyond CUB's"));
+    }
+    AddOnce(chosen, &scenario);
+  }
+  return chosen;
+}
+
+}  // namespace
+
+Options ParseCommandLine(int argc, const char* const* argv, const std::vector<subjects::Subject>& subjects) {
+  Options options;
+  const std::optional<Flags> flags = ReadFlags(argc, argv);
+  if (!flags || flags->list) {
+    options.action = flags ? Options::Action::kList : Options::Action::kExit;
+    return options;
+  }
+
+  TrialSpec& spec = options.common;
+  const auto& runtime = FindNamed("--runtime", flags->runtime, kRuntimeNames, [](const char* name) { return name; });
+  spec.runtime.kind = static_cast<harness::RuntimeKind>(&runtime - kRuntimeNames.data());
+  const subjects::Subject& subject =
+      FindNamed("--allocator", flags->allocator, subjects, [](const auto& it) { return std::string_view(it.name); });
+  if (!subject.unavailable.empty()) {
+    throw UsageError(fmt::format("--allocator {} is unavailable: {}", subject.name, subject.unavailable));
+  }
+  if (flags->attach && !subject.extended) {
+    throw UsageError(fmt::format("--attach does not apply to {}, which cannot attach streams", subject.name));
+  }
+  if (flags->json && flags->json->empty()) throw UsageError("--json needs a file name");
+
+  spec.subject = &subject;
+  spec.attach = flags->attach;
+  spec.jitter = !flags->no_jitter;
+  ReadNumbers(*flags, options);
+  options.scenarios = ChooseScenarios(flags->scenarios, subject);
+  options.json = flags->json.value_or("");
+  std::istringstream launcher(flags->launcher);
+  options.launcher.assign(std::istream_iterator<std::string>(launcher), {});
+  options.outcome_file = flags->outcome_file;
+  options.probe = flags->probe;
+  return options;
+}
+
+std::vector<TrialSpec> PlanTrials(const Options& options, const harness::RuntimeConfig& runtime) {
+  std::vector<TrialSpec> cases;
+  for (const Scenario* scenario : options.scenarios) {
+    for (const int threads : options.threads) {
+      TrialSpec& spec = cases.emplace_back(options.common);
+      spec.runtime = runtime;
+      spec.scenario = scenario;
+      spec.threads = threads;
+      if (spec.streams == 0) spec.streams = std::max(threads, 2 * runtime.devices);
+      if (threads * spec.streams > kMaxLanes) {
+        throw UsageError(
+            fmt::format("--threads times --streams must be at most {}, not {} x {}", kMaxLanes, threads, spec.streams));
+      }
+    }
+  }
+
+  // Case by case within each repeat, so that a run stopped early has covered them all.
+  std::vector<TrialSpec> trials;
+  for (int repeat = 0; repeat < options.trials; ++repeat) {
+    for (TrialSpec spec : cases) {
+      spec.seed += trials.size();
+      trials.push_back(spec);
+    }
+  }
+  return trials;
+}
+
+std::vector<std::string> ArgumentsFor(const TrialSpec& spec) {
+  std::vector<std::string> arguments;
+  const auto add = [&](const char* flag, const auto& value) {
+    arguments.insert(arguments.end(), {flag, fmt::format("{}", value)});
+  };
+  add("--runtime", ToString(spec.runtime.kind));
+  if (spec.runtime.devices != 0) add("--devices", spec.runtime.devices);
+  add("--allocator", spec.subject->name);
+  if (spec.scenario == nullptr) return arguments;
+
+  add("--scenario", spec.scenario->name);
+  add("--threads", spec.threads);
+  add("--streams", spec.streams);
+  add("--seconds", spec.seconds);
+  add("--seed", spec.seed);
+  if (spec.timeout != TrialSpec().timeout) add("--timeout", spec.timeout);
+  if (spec.fault_rate > 0) add("--inject-faults", spec.fault_rate);
+  if (!spec.jitter) arguments.emplace_back("--no-jitter");
+  if (spec.attach) arguments.emplace_back("--attach");
+  return arguments;
+}
+
+}  // namespace stress

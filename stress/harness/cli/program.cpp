@@ -1,0 +1,49 @@
+#include "stress/harness/cli/program.hpp"
+
+#include <sys/prctl.h>
+
+#include <csignal>
+#include <cstdio>
+
+#include "stress/common/files.hpp"
+#include "stress/harness/cli/console.hpp"
+#include "stress/harness/cli/json.hpp"
+#include "stress/harness/cli/supervisor.hpp"
+#include "stress/harness/trial/monitor.hpp"
+
+namespace stress {
+namespace {
+
+/// A process that the supervisor started. Its verdict goes into the file, so any exit status but 0 is an accident.
+void RunAsChild(const Options& options) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  const auto publish = [&](const Outcome& outcome) { WriteAtomically(options.outcome_file, FormatOutcome(outcome)); };
+  try {
+    if (options.probe) {
+      Outcome outcome;
+      outcome.runtime = harness::StartRuntime(options.common.runtime);
+      outcome.verdict = Verdict::kClean;
+      publish(outcome);
+    } else {
+      RunTrial(PlanTrials(options, options.common.runtime).front(), publish);
+    }
+  } catch (const harness::EnvironmentError& error) {
+    publish(Outcome::Error(error.what()));
+  }
+}
+
+}  // namespace
+
+int Main(int argc, const char* const* argv, const std::vector<subjects::Subject>& subjects) try {
+  const Options options = ParseCommandLine(argc, argv, subjects);
+  if (options.action == Options::Action::kList) PrintCatalogue(subjects);
+  if (options.action != Options::Action::kRun) return kExitClean;
+  if (options.outcome_file.empty()) return Supervise(options, argv[0]);
+  RunAsChild(options);
+  return kExitClean;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "allocator-stress: %s\n", error.what());
+  return kExitBadUsageOrEnvironment;
+}
+
+}  // namespace stress

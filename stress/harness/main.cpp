@@ -1,0 +1,3 @@
+#include "stress/harness/cli/program.hpp"
+
+int main(int argc, char** argv) { return stress::Main(argc, argv, subjects::All()); }

@@ -1,0 +1,101 @@
+#include "stress/harness/trial/contents.hpp"
+
+#include <algorithm>
+#include <chrono>
+
+namespace stress {
+namespace {
+
+constexpr std::size_t kWord = sizeof(std::uint64_t);
+constexpr std::chrono::microseconds kScratchTime{20};
+
+std::uint64_t* Head(const Block& block) { return static_cast<std::uint64_t*>(block.data); }
+std::size_t HeadBytes(const Block& block) { return std::min(block.bytes, kWindowBytes) / kWord * kWord; }
+
+/// Visits the head of a block and, if it is large, the tail, which shows a block smaller than was asked for.
+template <typename Visit>
+void ForEachWindow(const Block& block, const Visit& visit) {
+  visit(Head(block), HeadBytes(block));
+  if (block.bytes >= 2 * kWindowBytes) visit(Head(block) + ((block.bytes - kWindowBytes) / kWord), kWindowBytes);
+}
+
+cudaStream_t QueueOn(Worker& worker, Lane& lane) {
+  worker.SetDevice(lane.stream.device);
+  lane.busy = true;
+  return lane.stream.handle;
+}
+
+void VerifyOnHost(Worker& worker, const Block& block) {
+  ForEachWindow(block, [&](const std::uint64_t* words, std::size_t bytes) {
+    for (std::size_t i = 0; i < bytes / kWord; ++i) {
+      if (const std::uint64_t found = words[i]; found != block.stamp) {
+        worker.ThrowCorruption({1, block.address(), block.stamp, found});
+      }
+    }
+  });
+}
+
+}  // namespace
+
+void Fill(Worker& worker, const Block& block, Lane& lane) {
+  ForEachWindow(block, [&](std::uint64_t* words, std::size_t bytes) {
+    if (block.memory == Memory::kPinned) {
+      std::fill_n(words, bytes / kWord, block.stamp);
+    } else {
+      Require(harness::Stamp(QueueOn(worker, lane), words, bytes, block.stamp), "launching a stamp");
+    }
+  });
+}
+
+void Verify(Worker& worker, const Block& block, Lane& lane) {
+  cudaStream_t stream = QueueOn(worker, lane);
+  const auto check = [&](const void* data, std::size_t bytes) {
+    Require(harness::Check(stream, data, bytes, block.stamp, lane.report), "launching a check");
+  };
+  if (block.memory == Memory::kDevice) {
+    ForEachWindow(block, check);
+    return;
+  }
+  VerifyOnHost(worker, block);
+  worker.NoteCopy(block);
+  Require(cudaMemcpyAsync(lane.staging, block.data, HeadBytes(block), cudaMemcpyHostToDevice, stream),
+          "queueing a copy to the device");
+  check(lane.staging, HeadBytes(block));
+}
+
+void UseAsScratch(Worker& worker, const Block& block, Lane& lane) {
+  Require(harness::StampHoldCheck(QueueOn(worker, lane), block.data, HeadBytes(block), block.stamp, kScratchTime,
+                                  lane.report),
+          "launching a kernel");
+}
+
+void Download(Worker& worker, const Block& block, Lane& lane) {
+  cudaStream_t stream = QueueOn(worker, lane);
+  Require(harness::Stamp(stream, lane.staging, HeadBytes(block), block.stamp), "launching a stamp");
+  Require(cudaMemcpyAsync(block.data, lane.staging, HeadBytes(block), cudaMemcpyDeviceToHost, stream),
+          "queueing a copy to the host");
+  Delay(worker, lane);
+  Require(harness::Check(stream, block.data, HeadBytes(block), block.stamp, lane.report), "launching a check");
+}
+
+void Delay(Worker& worker, Lane& lane) {
+  const std::chrono::microseconds duration(worker.random().UpToPowerOfTwo(5, 7));
+  Require(harness::Spin(QueueOn(worker, lane), duration), "launching a kernel");
+}
+
+void Use(Worker& worker, const Block& block, Lane& lane) {
+  Fill(worker, block, lane);
+  Delay(worker, lane);
+  Verify(worker, block, lane);
+}
+
+void Order(Worker& worker, const Lane& first, Lane& waiter) {
+  cudaStream_t stream = QueueOn(worker, waiter);
+  cudaEvent_t event = nullptr;
+  Require(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
+  Require(cudaEventRecord(event, first.stream.handle), "recording an event");
+  Require(cudaStreamWaitEvent(stream, event, 0), "making a stream wait");
+  Require(cudaEventDestroy(event), "destroying an event");
+}
+
+}  // namespace stress

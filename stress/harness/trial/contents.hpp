@@ -1,0 +1,24 @@
+// What owners do with their blocks. Each writes its own stamp and later checks it, so that a second user shows.
+// Work is queued on the lane; Worker::Synchronize reads the verdict.
+#pragma once
+
+#include "stress/harness/trial/worker.hpp"
+
+namespace stress {
+
+/// Stamps both ends of a block: device memory in the lane's order, pinned memory from the CPU, at once.
+void Fill(Worker& worker, const Block& block, Lane& lane);
+/// Checks a filled block in the lane's order. Pinned memory is also checked by the CPU, and goes through a real copy.
+void Verify(Worker& worker, const Block& block, Lane& lane);
+/// One kernel that stamps the block, stays busy for 20 microseconds and checks it.
+void UseAsScratch(Worker& worker, const Block& block, Lane& lane);
+/// Copies the stamp from the device into a pinned block and checks it there, all in the lane's order.
+void Download(Worker& worker, const Block& block, Lane& lane);
+/// Keeps the lane busy for some tens of microseconds, so that what follows is still queued at the free.
+void Delay(Worker& worker, Lane& lane);
+/// Fill, Delay, Verify.
+void Use(Worker& worker, const Block& block, Lane& lane);
+/// Makes later work on `waiter` follow what is now queued on `first`. Both must be on one device.
+void Order(Worker& worker, const Lane& first, Lane& waiter);
+
+}  // namespace stress

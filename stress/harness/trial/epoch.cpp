@@ -1,0 +1,153 @@
+#include "stress/harness/trial/epoch.hpp"
+
+#include <fmt/format.h>
+
+#include <future>
+#include <system_error>
+#include <thread>
+
+#include "stress/harness/trial/scenario.hpp"
+#include "stress/harness/trial/worker.hpp"
+
+namespace stress {
+namespace {
+
+constexpr std::size_t kSmallestBlock = std::size_t{1} << subjects::Config().min_bin;
+
+}  // namespace
+
+Counts Trial::Total() const {
+  Counts total{};
+  for (const Activity& activity : activities_) {
+    for (std::size_t count = 0; count < total.size(); ++count) total[count] += activity.Get(count);
+  }
+  return total;
+}
+
+void Trial::Report(const Finding& finding) {
+  const std::scoped_lock lock(mutex_);
+  if (!finding_) finding_ = finding;
+  Stop();
+}
+
+std::optional<Finding> Trial::FirstFinding() {
+  const std::scoped_lock lock(mutex_);
+  return finding_;
+}
+
+bool Epoch::Continues(int rounds) {
+  if (rounds >= plan_.rounds) over_.store(true, std::memory_order_relaxed);
+  return !over_.load(std::memory_order_relaxed) && !trial_.stopping();
+}
+
+template <typename Body>
+void Epoch::RunWorkers(const Body& body) {
+  std::promise<void> start;
+  const auto work = [this, &body, started = start.get_future().share()](int thread) {
+    try {
+      Worker worker(*this, thread);
+      started.wait();
+      body(worker);
+      worker.SynchronizeAll();
+    } catch (const Violation& violation) {
+      trial_.Report(violation.finding());
+    }
+  };
+
+  std::vector<std::thread> threads;
+  std::string failure;
+  try {
+    for (int thread = 0; thread < trial_.spec().threads; ++thread) threads.emplace_back(work, thread);
+  } catch (const std::system_error& error) {
+    failure = fmt::format("cannot start thread {}: {}", threads.size(), error.what());
+    trial_.Stop();
+  }
+  start.set_value();
+  for (std::thread& thread : threads) thread.join();
+
+  if (const auto finding = trial_.FirstFinding()) throw Violation(*finding);
+  if (!failure.empty()) throw harness::EnvironmentError(failure);
+}
+
+void Epoch::Run() {
+  const TrialSpec& spec = trial_.spec();
+  const std::unique_ptr<Workload> workload = spec.scenario->make();
+  plan_ = workload->PlanEpoch(number_);
+  baseline_ = harness::OutstandingResources();
+  if (plan_.memory_limit) {
+    harness::LimitMemory((baseline_.device_bytes / static_cast<std::size_t>(testbed_.devices())) + *plan_.memory_limit,
+                         baseline_.pinned_bytes + *plan_.memory_limit);
+  }
+
+  memories_ = {Memory::kDevice};
+  device_ = spec.subject->make(Memory::kDevice, plan_.config);
+  if (spec.subject->has_pinned) {
+    memories_.push_back(Memory::kPinned);
+    pinned_ = spec.subject->make(Memory::kPinned, plan_.config);
+  }
+
+  // This thread acts as thread 0 whenever no other is running.
+  Worker main_worker(*this, 0);
+  if (spec.attach) {
+    for (const Stream& stream : testbed_.streams()) main_worker.Attach(stream);
+  }
+  RunWorkers([&](Worker& worker) { workload->Run(worker); });
+  workload->Finish(main_worker);
+  main_worker.SynchronizeAll();
+  if (spec.attach) {
+    for (const Stream& stream : testbed_.streams()) main_worker.Detach(stream);
+  }
+
+  for (const Memory memory : memories_) AuditCounters(main_worker, memory);
+  DestroyAllocators();
+  harness::LimitMemory(SIZE_MAX, SIZE_MAX);
+  trial_.activity(0).Add(kEpochs);
+}
+
+void Epoch::AuditCounters(Worker& worker, Memory memory) {
+  const auto fail = [&](const std::string& message) {
+    throw Violation({"accounting", fmt::format("the {} allocator {}", ToString(memory), message)});
+  };
+  // Every other epoch leaves the cache for the destructor to empty.
+  const bool flush = number_ % 2 == 1;
+  if (flush) worker.FreeAllCached(memory, Faults::kNever);
+
+  std::size_t cached = 0;
+  for (const auto& [cache, usage] : allocator(memory).Counters()) {
+    if (usage.live != 0) fail(fmt::format("counts {} live bytes with every block freed", usage.live));
+    if (usage.free > plan_.config.max_cached_bytes) {
+      fail(fmt::format("caches {} bytes, over its cap of {}", usage.free, plan_.config.max_cached_bytes));
+    }
+    cached += usage.free;
+  }
+  if (flush && cached != 0) fail(fmt::format("counts {} cached bytes after FreeAllCached", cached));
+
+  const harness::Resources now = harness::OutstandingResources();
+  const std::size_t held =
+      memory == Memory::kDevice ? now.device_bytes - baseline_.device_bytes : now.pinned_bytes - baseline_.pinned_bytes;
+  // A block that met an injected fault, or outlived its stream, may wait uncounted for the next flush. Anything less
+  // than a block is the allocator's own, and need only be gone once it is destroyed.
+  const bool may_hold_blocks = (trial_.spec().fault_rate > 0 || trial_.spec().attach) && !flush;
+  if (held < cached || (held - cached >= kSmallestBlock && !may_hold_blocks)) {
+    fail(fmt::format("counts {} cached bytes but holds {} from the driver", cached, held));
+  }
+}
+
+void Epoch::DestroyAllocators() {
+  trial_.activity(0).Enter({"the destructor", 0, 0, 0});
+  device_.reset();
+  pinned_.reset();
+  trial_.activity(0).Leave();
+
+  const harness::Resources now = harness::OutstandingResources();
+  const std::size_t device_blocks = now.device_blocks - baseline_.device_blocks;
+  const std::size_t pinned_blocks = now.pinned_blocks - baseline_.pinned_blocks;
+  const std::size_t events = now.events - baseline_.events;
+  const std::size_t streams = now.streams - baseline_.streams;
+  if (device_blocks + pinned_blocks + events + streams == 0) return;
+  throw Violation({"leak", fmt::format("the destroyed allocators left {} device blocks, {} pinned blocks, {} events "
+                                       "and {} streams",
+                                       device_blocks, pinned_blocks, events, streams)});
+}
+
+}  // namespace stress

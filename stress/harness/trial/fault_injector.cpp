@@ -1,0 +1,59 @@
+#include "stress/harness/trial/fault_injector.hpp"
+
+#include <chrono>
+#include <thread>
+
+namespace stress {
+namespace {
+
+// Both known races open just before the record. Pauses elsewhere look for others, and are rare because one under a
+// global mutex stops every thread.
+struct Jitter {
+  std::size_t one_in;
+  std::size_t longest_power;  // A pause lasts up to 2 to this power, in microseconds.
+};
+constexpr Jitter kBeforeRecord{4, 10};
+constexpr Jitter kElsewhere{128, 8};
+constexpr std::chrono::microseconds kShortestSleep{16};
+
+void MaybePause(const Jitter& jitter, Random& random) {
+  if (!random.OneIn(jitter.one_in)) return;
+  const std::chrono::microseconds pause(random.UpToPowerOfTwo(2, jitter.longest_power));
+  if (pause >= kShortestSleep) {
+    std::this_thread::sleep_for(pause);  // Gives the core to a rival, which matters where cores are few.
+    return;
+  }
+  const auto end = std::chrono::steady_clock::now() + pause;
+  while (std::chrono::steady_clock::now() < end) {
+  }
+}
+
+bool GetsMemory(const harness::Call& call) {
+  return call.name == "cudaMalloc" || call.name == "cudaHostAlloc" || call.name == "cudaMallocHost";
+}
+
+bool ReadsLastError(const harness::Call& call) {
+  return call.name == "cudaGetLastError" || call.name == "cudaPeekAtLastError";
+}
+
+}  // namespace
+
+cudaError_t FaultInjector::Before(const harness::Call& call) {
+  if (!active_) return cudaSuccess;
+  if (jitter_) MaybePause(call.name == "cudaEventRecord" ? kBeforeRecord : kElsewhere, random_);
+  if (!may_fail_ || !random_.Chance(fault_rate_) || ReadsLastError(call)) return cudaSuccess;
+  observed_.injected = true;
+  activity_.Add(kFaults);
+  return GetsMemory(call) && random_.OneIn(2) ? cudaErrorMemoryAllocation : cudaErrorUnknown;
+}
+
+void FaultInjector::After(const harness::Call& call, cudaError_t result) {
+  if (!active_) return;
+  if (GetsMemory(call)) {
+    observed_.fresh_memory |= result == cudaSuccess;
+    observed_.out_of_memory |= result == cudaErrorMemoryAllocation;
+  }
+  if (jitter_) MaybePause(kElsewhere, random_);
+}
+
+}  // namespace stress

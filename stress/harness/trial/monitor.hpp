@@ -1,0 +1,15 @@
+// The inside of a trial's process.
+#pragma once
+
+#include <functional>
+
+#include "stress/harness/trial/outcome.hpp"
+
+namespace stress {
+
+/// Runs the trial on other threads while this one keeps its time and watches for a finding, a crash or a stall, then
+/// calls `publish`. Returns only if everything was torn down: otherwise the process ends here, since its state is not
+/// to be trusted. SIGINT and SIGTERM end the trial early. Throws harness::EnvironmentError.
+void RunTrial(const TrialSpec& spec, const std::function<void(const Outcome&)>& publish);
+
+}  // namespace stress

@@ -1,0 +1,44 @@
+// What a trial needs to know of a scenario. The scenarios themselves are in ../scenarios.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+
+#include "stress/harness/trial/epoch.hpp"
+
+namespace stress {
+
+/// One epoch of a scenario. Its members are what the threads share.
+class Workload {
+ public:
+  virtual ~Workload() = default;
+
+  [[nodiscard]] virtual Plan PlanEpoch(std::uint64_t /*epoch*/) const { return {}; }
+  /// Runs on every thread, for as long as Worker::NextRound allows.
+  virtual void Run(Worker& worker) = 0;
+  /// Runs on one thread after the rest have ended, and frees any block still held.
+  virtual void Finish(Worker& /*worker*/) {}
+};
+
+enum class Needs { kDeviceMemory, kPinnedMemory, kExtensions };
+
+struct Scenario {
+  std::string_view name;
+  std::string_view summary;
+  Needs needs;
+  std::unique_ptr<Workload> (*make)();
+  bool crosses_devices = false;  // A trial on several devices counts only if a block moved between two.
+  bool only_when_named = false;  // Too heavy for a run without --scenario.
+
+  [[nodiscard]] bool AppliesTo(const subjects::Subject& subject) const {
+    return needs == Needs::kDeviceMemory || (needs == Needs::kPinnedMemory ? subject.has_pinned : subject.extended);
+  }
+};
+
+template <typename T>
+std::unique_ptr<Workload> Make() {
+  return std::make_unique<T>();
+}
+
+}  // namespace stress

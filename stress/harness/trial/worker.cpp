@@ -1,0 +1,191 @@
+#include "stress/harness/trial/worker.hpp"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+namespace stress {
+namespace {
+
+std::uint64_t SeedFor(std::uint64_t trial, std::uint64_t epoch, int thread) {
+  return Random(Random(trial).Next() + (epoch * kMaxThreads) + static_cast<std::uint64_t>(thread)).Next();
+}
+
+}  // namespace
+
+Worker::Worker(Epoch& epoch, int thread)
+    : epoch_(epoch),
+      thread_(thread),
+      activity_(epoch.trial().activity(thread)),
+      random_(SeedFor(spec().seed, epoch.number(), thread)),
+      injector_(spec(), activity_, random_.Next()),
+      lanes_(epoch.testbed().LanesOf(thread)) {
+  this_worker = thread;
+  SetDevice(LaneAt(static_cast<std::size_t>(thread)).stream.device);
+}
+
+Lane& Worker::AnyLaneOn(int device) {
+  while (true) {
+    if (Lane& lane = AnyLane(); lane.stream.device == device) return lane;
+  }
+}
+
+void Worker::SetDevice(int device) {
+  if (std::exchange(device_, device) != device) Require(cudaSetDevice(device), "selecting a device");
+}
+
+void Worker::Throw(Finding finding, std::uintptr_t block, const Stream& stream) {
+  finding.parties = {PartyOn(stream)};
+  throw Violation(tracker().Explain(std::move(finding), block));
+}
+
+template <typename Call>
+Worker::Result Worker::Invoke(const char* operation, std::uintptr_t block, const Stream& stream, Faults faults,
+                              const Call& call) {
+  activity_.Enter({operation, block, stream.number, stream.device});
+  injector_.Begin(faults == Faults::kAllowed);
+  const cudaError_t error = call();
+  const FaultInjector::Observed observed = injector_.End();
+  activity_.Leave();
+
+  const bool excused = observed.injected || (observed.out_of_memory && error == cudaErrorMemoryAllocation);
+  if (error != cudaSuccess && !excused) {
+    Throw({"cuda-error", fmt::format("{} returned {}", operation, cudaGetErrorName(error))}, block, stream);
+  }
+  if (excused) cudaGetLastError();  // Or the next kernel launch would be blamed.
+
+  int current = -1;
+  Require(cudaGetDevice(&current), "asking for the current device");
+  if (current != device_) {
+    // The injected failure may have been that of the very call that restores the device.
+    if (!observed.injected) {
+      Throw({"contract", fmt::format("{} changed the current device from {} to {}", operation, device_, current)},
+            block, stream);
+    }
+    Require(cudaSetDevice(device_), "selecting a device");
+  }
+  return {error, observed};
+}
+
+template <typename Call>
+std::optional<Block> Worker::Obtain(Memory memory, std::size_t bytes, const Stream& stream, const Call& call) {
+  SetDevice(stream.device);
+  void* data = this;  // Not null, so that a failure which leaves it alone shows.
+  const Result result = Invoke("allocate", 0, stream, Faults::kAllowed, [&] { return call(&data); });
+  if ((result.error == cudaSuccess) == (data == nullptr)) {
+    Throw({"contract", fmt::format("allocate returned {} and a pointer that is {}", cudaGetErrorName(result.error),
+                                   data == nullptr ? "null" : "not null")},
+          0, stream);
+  }
+  if (result.error != cudaSuccess) {
+    if (result.error == cudaErrorMemoryAllocation) activity_.Add(kOutOfMemory);
+    return std::nullopt;
+  }
+
+  const Block block{data, bytes, memory, stream, MakeStamp(PartyOn(stream), activity_.Get(kAllocations))};
+  activity_.Add(kAllocations);
+  const std::optional<Party> previous = tracker().Allocated(block.address(), bytes, PartyOn(stream), block.stamp);
+  if (previous && !result.observed.fresh_memory) {  // The driver repeats addresses too, which proves nothing.
+    if (previous->stream != stream.number) activity_.Add(kCrossStream);
+    if (previous->device != stream.device) activity_.Add(kCrossDevice);
+  }
+  return block;
+}
+
+std::optional<Block> Worker::Allocate(Memory memory, std::size_t bytes, const Lane& lane) {
+  return Obtain(memory, bytes, lane.stream,
+                [&](void** data) { return epoch_.allocator(memory).Allocate(data, bytes, lane.stream.handle); });
+}
+
+std::optional<Block> Worker::AllocatePinnedAsync(std::size_t bytes, const Lane& lane) {
+  return Obtain(Memory::kPinned, bytes, lane.stream, [&](void** data) {
+    return epoch_.allocator(Memory::kPinned).AllocateAsync(data, bytes, lane.stream.handle);
+  });
+}
+
+void Worker::Free(const Block& block) {
+  const bool name_device = block.stream.device != device_ || random_.OneIn(2);
+  const int device = name_device ? block.stream.device : subjects::kCurrentDevice;
+  tracker().Freeing(block.address(), "free", PartyOn(block.stream));
+  Invoke("free", block.address(), block.stream, Faults::kAllowed,
+         [&] { return epoch_.allocator(block.memory).Free(device, block.data); });
+  activity_.Add(kFrees);
+}
+
+void Worker::FreeAsync(const Block& block, const Lane& lane) {
+  tracker().Freeing(block.address(), "FreeAsync", PartyOn(lane.stream));
+  Invoke("FreeAsync", block.address(), lane.stream, Faults::kAllowed,
+         [&] { return epoch_.allocator(block.memory).FreeAsync(block.data, lane.stream.handle); });
+  activity_.Add(kFrees);
+}
+
+bool Worker::RecordStream(const Block& block, std::size_t offset, const Lane& lane) {
+  tracker().Note(block.address(), "RecordStream", PartyOn(lane.stream));
+  const Result result = Invoke("RecordStream", block.address(), lane.stream, Faults::kAllowed, [&] {
+    return epoch_.allocator(block.memory).RecordStream(static_cast<char*>(block.data) + offset, lane.stream.handle);
+  });
+  return result.error == cudaSuccess;
+}
+
+// Attaching and detaching are never failed: the scenario could not know whether its stream may be destroyed.
+void Worker::Attach(const Stream& stream) {
+  for (const Memory memory : epoch_.memories()) {
+    Invoke("AttachStream", 0, stream, Faults::kNever,
+           [&] { return epoch_.allocator(memory).AttachStream(stream.handle); });
+  }
+}
+
+void Worker::Detach(const Stream& stream) {
+  for (const Memory memory : epoch_.memories()) {
+    Invoke("DetachStream", 0, stream, Faults::kNever,
+           [&] { return epoch_.allocator(memory).DetachStream(stream.handle); });
+  }
+}
+
+void Worker::FreeAllCached(Memory memory, Faults faults) {
+  Invoke("FreeAllCached", 0, {nullptr, device_}, faults, [&] { return epoch_.allocator(memory).FreeAllCached(); });
+}
+
+void Worker::SetMaxCachedBytes(Memory memory, std::size_t bytes) {
+  Invoke("SetMaxCachedBytes", 0, {nullptr, device_}, Faults::kAllowed,
+         [&] { return epoch_.allocator(memory).SetMaxCachedBytes(bytes); });
+}
+
+void Worker::Trim(Memory memory, std::size_t keep_bytes) {
+  Invoke("Trim", 0, {nullptr, device_}, Faults::kAllowed, [&] { return epoch_.allocator(memory).Trim(keep_bytes); });
+}
+
+void Worker::Synchronize(Lane& lane) {
+  SetDevice(lane.stream.device);
+  if (const cudaError_t error = cudaStreamSynchronize(lane.stream.handle); error != cudaSuccess) {
+    Throw({"cuda-error", fmt::format("a stream's work failed with {}", cudaGetErrorName(error))}, 0, lane.stream);
+  }
+  ReadReport(lane);
+}
+
+void Worker::SynchronizeAll() {
+  for (Lane& lane : lanes_) {
+    if (lane.busy) Synchronize(lane);
+  }
+}
+
+void Worker::ReadReport(Lane& lane) {
+  lane.busy = false;
+  if (lane.report->count != 0) ThrowCorruption(*lane.report);
+}
+
+void Worker::ThrowCorruption(const harness::Mismatch& mismatch) {
+  const std::optional<Party> owner = WriterOf(mismatch.expected);
+  const std::optional<Party> intruder = WriterOf(mismatch.found);
+  Finding finding("corruption", fmt::format("a block changed while in use: {} wrote {:#x} and read back {:#x}",
+                                            owner ? ToString(*owner) : "its owner", mismatch.expected, mismatch.found));
+  if (owner) finding.parties.push_back(*owner);
+  if (intruder) {
+    finding.message += ", the stamp of " + ToString(*intruder);
+    finding.parties.push_back(*intruder);
+  }
+  const auto copy = copied_.find(mismatch.expected);
+  throw Violation(tracker().Explain(std::move(finding), copy != copied_.end() ? copy->second : mismatch.address));
+}
+
+}  // namespace stress

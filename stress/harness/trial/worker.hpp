@@ -1,0 +1,88 @@
+// One thread of a scenario. Every call to an allocator goes through here, and is checked; a failed check throws.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "stress/common/random.hpp"
+#include "stress/harness/trial/block.hpp"
+#include "stress/harness/trial/epoch.hpp"
+#include "stress/harness/trial/fault_injector.hpp"
+
+namespace stress {
+
+enum class Faults { kAllowed, kNever };
+
+class Worker {
+ public:
+  /// Must be made, used and destroyed on one thread.
+  Worker(Epoch& epoch, int thread);
+
+  bool NextRound() { return epoch_.Continues(rounds_++); }
+
+  [[nodiscard]] int thread() const { return thread_; }
+  [[nodiscard]] const TrialSpec& spec() const { return epoch_.trial().spec(); }
+  Epoch& epoch() { return epoch_; }
+  Random& random() { return random_; }
+  Memory AnyMemory() { return epoch_.memories()[random_.Below(epoch_.memories().size())]; }
+
+  /// Numbers beyond the last stream wrap round.
+  Lane& LaneAt(std::size_t number) { return lanes_[number % lanes_.size()]; }
+  Lane& LaneOf(const Block& block) { return lanes_.at(block.stream.number); }
+  Lane& AnyLane() { return LaneAt(random_.Next()); }
+  Lane& AnyLaneOn(int device);
+  void SetDevice(int device);
+
+  // These give nothing when the driver is out of memory or a fault was injected. They make the lane's device current.
+  std::optional<Block> Allocate(Memory memory, std::size_t bytes, const Lane& lane);
+  std::optional<Block> AllocatePinnedAsync(std::size_t bytes, const Lane& lane);
+
+  // These leave whichever device is current.
+  void Free(const Block& block);
+  void FreeAsync(const Block& block, const Lane& lane);
+  /// Names the block by a pointer `offset` bytes into it. After false, the lane must not use the block.
+  [[nodiscard]] bool RecordStream(const Block& block, std::size_t offset, const Lane& lane);
+  void Attach(const Stream& stream);
+  void Detach(const Stream& stream);
+  void FreeAllCached(Memory memory, Faults faults = Faults::kAllowed);
+  void SetMaxCachedBytes(Memory memory, std::size_t bytes);
+  void Trim(Memory memory, std::size_t keep_bytes);
+
+  /// Waits for the lane's stream, then reads what its checks found.
+  void Synchronize(Lane& lane);
+  void SynchronizeAll();
+  /// For a lane whose work is known to have finished.
+  void ReadReport(Lane& lane);
+  /// Says that the lane's staging memory holds a copy of `block`, so that a bad copy is traced to it.
+  void NoteCopy(const Block& block) { copied_[block.stamp] = block.address(); }
+  [[noreturn]] void ThrowCorruption(const harness::Mismatch& mismatch);
+
+ private:
+  struct Result {
+    cudaError_t error;
+    FaultInjector::Observed observed;
+  };
+
+  template <typename Call>
+  Result Invoke(const char* operation, std::uintptr_t block, const Stream& stream, Faults faults, const Call& call);
+  template <typename Call>
+  std::optional<Block> Obtain(Memory memory, std::size_t bytes, const Stream& stream, const Call& call);
+  [[noreturn]] void Throw(Finding finding, std::uintptr_t block, const Stream& stream);
+  [[nodiscard]] Party PartyOn(const Stream& stream) const { return {thread_, stream.number, stream.device}; }
+  AllocationTracker& tracker() { return epoch_.trial().tracker(); }
+
+  Epoch& epoch_;
+  const int thread_;
+  Activity& activity_;
+  Random random_;
+  FaultInjector injector_;
+  harness::ScopedInterceptor interception_{injector_};
+  std::vector<Lane> lanes_;
+  std::unordered_map<std::uint64_t, std::uintptr_t> copied_;  // Blocks by stamp.
+  int device_ = -1;
+  int rounds_ = 0;
+};
+
+}  // namespace stress
