@@ -72,7 +72,7 @@ class Inspector {
   }
 
   void Trace(const TraceRow& row) const {
-    if (trace_ != nullptr) trace_->Write(row, options_);
+    if (trace_ != nullptr) (trace_->WasOpenedHere() ? *trace_ : TraceFile::For(options_)).Write(row, options_);
   }
 
   const Options& options_;

@@ -47,6 +47,9 @@ class TraceFile {
     return entry->second;
   }
 
+  // False in a forked child, whose `%p` may name another file.
+  [[nodiscard]] bool WasOpenedHere() const { return process_ == getpid(); }
+
   void Write(const TraceRow& row, const Options& options) noexcept {
     using std::chrono::microseconds;
     const long long now =
@@ -88,6 +91,7 @@ class TraceFile {
   }
 
   const char* path_ = nullptr;
+  const pid_t process_ = getpid();
   int descriptor_ = -1;
   std::atomic<bool> stopped_{false};
 };

@@ -2,6 +2,10 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <filesystem>
+#include <fstream>
+#include <iterator>
+
 #include "caching_allocator/adapters/pinned.hpp"
 #include "tests/allocator/fixtures.hpp"
 
@@ -94,6 +98,27 @@ TEST_CASE("An allocator that was not used before a fork works in the child", "[p
     void* block = nullptr;
     return cache.TryAllocate(&block, 256, nullptr) == cudaSuccess;
   }));
+}
+
+TEST_CASE("Each child of a fork writes a trace of its own, though the allocator was made before", "[process]") {
+  test::SkipUnlessSimulated();
+  const std::filesystem::path folder = std::filesystem::temp_directory_path() / ("traces-" + std::to_string(getpid()));
+  std::filesystem::create_directory(folder);
+  Options options = UncappedOptions();
+  options.trace_file = folder / "%p.csv";
+  const Cache cache(Kind::kDevice, options);
+  const auto cycle = [&cache] {
+    void* block = nullptr;
+    return cache.TryAllocate(&block, 256, nullptr) == cudaSuccess && cache.TryFree(block) == cudaSuccess;
+  };
+  CHECK((HoldsInForkedChild(cycle) && HoldsInForkedChild(cycle) && cycle()));
+  std::vector<std::ptrdiff_t> lines;
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    std::ifstream file(entry.path());
+    lines.push_back(std::count(std::istreambuf_iterator<char>(file), {}, '\n'));
+  }
+  std::filesystem::remove_all(folder);
+  CHECK(lines == std::vector<std::ptrdiff_t>{3, 3, 3});
 }
 
 TEST_CASE("The destructor leaves everything alone once the runtime has shut down", "[process]") {
