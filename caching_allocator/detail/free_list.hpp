@@ -47,11 +47,13 @@ class alignas(kCacheLine) FreeList {
   PutResult Put(Block& block) {
     const std::scoped_lock lock(mutex_);
     if (!shelf_.Lease(block.bytes)) return {PutResult::Outcome::kOverCap};
+    const bool newcomer = block.owner.mark == nullptr;
     if (timeline_.IsOpen(block.owner.mark)) {
       block.owner.state = Use::State::kGuarded;  // An attached stream's event is still to come, and will cover it.
     } else if (const Marking marking = MarkEndOf(block.owner); block.owner.state != Use::State::kGuarded) {
       return {PutResult::Outcome::kNoMark, marking.error};
     }
+    if (newcomer) JoinBatch(block, block.owner);
     shelf_.CountFreed(block);
     block.age = shelf_.Now();
     shelf_.Push(block);
@@ -66,6 +68,7 @@ class alignas(kCacheLine) FreeList {
     Block* block = reuse == Reuse::kInStreamOrder ? shelf_.Newest(size) : OldestIfFinished(size);
     if (block == nullptr) return nullptr;
     shelf_.Remove(*block);
+    if (reuse == Reuse::kWhenFinished) timeline_.Drop(block->owner.mark);
     block->owner = NewUse(stream, block->owner.mark);
     block->requested = size.requested;
     shelf_.CountLive(*block, Source::kSameStream);
@@ -81,10 +84,11 @@ class alignas(kCacheLine) FreeList {
   }
 
   // Ends an open use. It is left guarded or unguarded.
-  Marking Guard(Use& use) {
+  Marking Guard(const Block& block, Use& use) {
     const std::scoped_lock lock(mutex_);
     const Marking marking = MarkEndOf(use);
     if (use.state == Use::State::kOpen) use.state = Use::State::kUnguarded;
+    JoinBatch(block, use);
     return marking;
   }
 
@@ -94,8 +98,9 @@ class alignas(kCacheLine) FreeList {
     if (!MayHaveOutlivedStream(use)) action(key_);
   }
 
-  bool IsFinished(const Use& use) {
+  bool IsFinished(const Block& block, const Use& use) {
     const std::scoped_lock lock(mutex_);
+    SealIfWorthwhile(block.bin);
     return IsFinished(use.mark);
   }
 
@@ -255,7 +260,19 @@ class alignas(kCacheLine) FreeList {
     return timeline_.Poll(*mark);
   }
 
+  void JoinBatch(const Block& block, const Use& use) {
+    if (!timeline_.IsOpen(use.mark)) return;
+    Batch& batch = shelf_.BatchOf(block.bin);
+    batch.Add(use.mark->ticket, block.bytes);
+    if (batch.IsFull()) Succeeded(timeline_.Seal(attached_));
+  }
+
+  void SealIfWorthwhile(std::size_t bin) {
+    if (shelf_.BatchOf(bin).IsWorthRecording(timeline_.OpenTicket())) Succeeded(timeline_.Seal(attached_));
+  }
+
   Block* OldestIfFinished(const Size& size) {
+    SealIfWorthwhile(size.bin);
     Block* block = shelf_.Oldest(size);
     return block != nullptr && IsFinished(block->owner.mark) ? block : nullptr;
   }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "../statistics.hpp"
+#include "batch.hpp"
 #include "block.hpp"
 #include "budget.hpp"
 #include "size_classes.hpp"
@@ -128,6 +129,8 @@ class Shelf {
     --usage.live_blocks;
   }
 
+  Batch& BatchOf(std::size_t bin) { return bins_[bin].batch; }
+
   void CountRobbery(std::size_t bin) {
     ++bins_[bin].robberies;
     bins_[bin].last_robber = std::this_thread::get_id();
@@ -171,6 +174,7 @@ class Shelf {
   struct alignas(kCacheLine) Bin {
     BlockQueue blocks;
     Usage usage;
+    Batch batch;
     std::size_t robberies = 0;
     std::size_t credits = 0;
     std::thread::id last_robber;

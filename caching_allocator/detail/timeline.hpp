@@ -49,6 +49,9 @@ class Timeline {
 
   [[nodiscard]] bool IsOpen(const Mark* mark) const { return mark != nullptr && mark == open_; }
 
+  // Zero if there is no open mark.
+  [[nodiscard]] std::uint64_t OpenTicket() const { return open_ != nullptr ? open_->ticket : 0; }
+
   cudaError_t Seal(cudaStream_t stream) {
     const cudaError_t error = context_->IsDead() ? cudaSuccess : RecordMark(*open_, stream);
     if (error == cudaSuccess) Abandon();

@@ -19,7 +19,8 @@ inline bool IsMemoryValid(const Block& block, const Context* vouched) {
 // The streams' contexts must have just been verified.
 inline bool AreMarksFinished(Block& block) {
   bool finished = true;
-  block.ForEachUse([&](const Use& use) { finished = finished && (use.mark == nullptr || use.list->IsFinished(use)); });
+  block.ForEachUse(
+      [&](const Use& use) { finished = finished && (use.mark == nullptr || use.list->IsFinished(block, use)); });
   return finished;
 }
 

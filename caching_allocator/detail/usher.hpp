@@ -68,7 +68,7 @@ class Usher {
   // Ends a use with an event if it can, and with a hold by the graph if the stream is capturing.
   cudaError_t Guard(Block& block, Use& use) noexcept {
     if (use.state != Use::State::kOpen) return cudaSuccess;
-    const Marking marking = use.list != nullptr ? use.list->Guard(use) : GuardUnidentified(use);
+    const Marking marking = use.list != nullptr ? use.list->Guard(block, use) : GuardUnidentified(block, use);
     if (!marking.capturing) return marking.error;
     const cudaError_t error = HoldForGraph(block, use.stream);
     if (error != cudaSuccess) block.in_unknown_graph = true;
@@ -91,14 +91,14 @@ class Usher {
     }
   }
 
-  Marking GuardUnidentified(Use& use) {
+  Marking GuardUnidentified(const Block& block, Use& use) {
     Marking marking;
     if (IsDefaultStream(use.stream)) {
       // Here the handle may name another thread's or device's stream, so an event on it would prove nothing.
       marking.error = IsCapturing(use.stream, marking.capturing);
     } else {
       marking.error = Open(use.stream, use);
-      if (use.list != nullptr) return use.list->Guard(use);
+      if (use.list != nullptr) return use.list->Guard(block, use);
       marking.capturing = marking.error == cudaSuccess;
     }
     // The block's release will wait for every device that is known. A capturing stream cannot be asked for its own.
@@ -114,7 +114,8 @@ class Usher {
     if (to == nullptr || &to->GetArena() != block.arena) return;
     if (from != to) {
       const bool inherited = block.owner.mark != nullptr;
-      if (inherited && (Arena::Verified(*from, to->GetContext()) == nullptr || !from->IsFinished(block.owner))) return;
+      if (inherited && (Arena::Verified(*from, to->GetContext()) == nullptr || !from->IsFinished(block, block.owner)))
+        return;
       WithOwnersShelf(block, [&block](Shelf& shelf) { shelf.CountFreed(block); });
       to->WithShelf([&block](Shelf& shelf) { shelf.CountLive(block, Source::kAlreadyCounted); });
     }

@@ -1,0 +1,76 @@
+// Memory follows the work in flight, however long the program runs.
+#include <array>
+#include <deque>
+
+#include "tests/allocator/fixtures.hpp"
+
+namespace allocator_test {
+namespace {
+
+// Keeps a stream exactly `depth` steps behind the CPU.
+class TrailingStream {
+ public:
+  explicit TrailingStream(std::size_t depth) : depth_(depth) {}
+
+  operator cudaStream_t() const { return stream_; }
+
+  // Comes before the step's free, as its kernel would.
+  void QueueStep() {
+    if (gates_.size() == depth_) {
+      gates_.pop_front();
+      REQUIRE_CUDA(cudaEventSynchronize(ends_.front()));
+      ends_.pop_front();
+    }
+    if (!gates_.empty()) ends_.push_back(runtime_test::RecordedOn(stream_));
+    gates_.emplace_back(stream_);
+  }
+
+ private:
+  const std::size_t depth_;
+  const Stream stream_;
+  std::deque<runtime_test::Event> ends_;  // Of each step but the last.
+  std::deque<Gate> gates_;
+};
+
+enum class Route { kPlain, kFreeAsync, kRecordStream };
+
+void Step(const Cache& cache, Route route, std::size_t bytes, cudaStream_t source, TrailingStream& trailing) {
+  void* block = cache.Allocate(bytes, route == Route::kPlain ? trailing : source);
+  trailing.QueueStep();
+  if (route == Route::kRecordStream) REQUIRE_CUDA(cache->RecordStream(block, trailing));
+  REQUIRE_CUDA(route == Route::kFreeAsync ? cache->FreeAsync(block, trailing) : cache.TryFree(block));
+}
+
+}  // namespace
+
+TEST_CASE("A stream that trails the CPU needs a small multiple of its blocks in flight, for ever", "[footprint]") {
+  const Cache cache(EACH_KIND);
+  const Route route = GENERATE(Route::kPlain, Route::kFreeAsync, Route::kRecordStream);
+  // A large block is worth an event of its own.
+  const auto [bytes, depth, most] =
+      GENERATE(table<std::size_t, std::size_t, std::size_t>({{256, 8, 16}, {kMiB, 2, 5}}));
+  const Stream source;
+  TrailingStream trailing(depth);
+  const caching_allocator::StreamAttachment attachment(*cache, trailing);
+  for (int step = 0; step < 400; ++step) Step(cache, route, bytes, source, trailing);
+  CHECK(cache->cached_blocks.size() <= most);
+}
+
+TEST_CASE("Blocks do not pile up on an attached stream that nobody has had to ask", "[footprint]") {
+  test::SkipUnlessSimulated();  // A GPU may put both gated streams on one hardware queue.
+  const Cache cache(Kind::kDevice);
+  const Stream source;
+  std::array<TrailingStream, 2> sinks{TrailingStream(8), TrailingStream(8)};
+  const caching_allocator::StreamAttachment first(*cache, sinks[0]);
+  const caching_allocator::StreamAttachment second(*cache, sinks[1]);
+  // Each phase moves every block to one sink, while the other supplies them.
+  for (std::size_t phase = 0; phase < 40; ++phase) {
+    for (std::size_t left = cache->cached_blocks.size() + 8; left > 0; --left) {
+      sinks.at((phase + 1) % 2).QueueStep();
+      Step(cache, Route::kFreeAsync, 256, source, sinks.at(phase % 2));
+    }
+  }
+  CHECK(cache->cached_blocks.size() <= 32);
+}
+
+}  // namespace allocator_test
