@@ -43,7 +43,37 @@ foreach(target subject_cub subject_cub_patched)
   target_link_libraries(${target} PRIVATE caching_allocator)
 endforeach()
 
+set(CACHING_ALLOCATOR_BASELINE_DIR "" CACHE PATH
+    "Folder holding the caching_allocator/ that the subject baseline is built from (default: no such subject)")
+
+# Adds an object library that defines the subject baseline, from the headers in FOLDER/caching_allocator.
+function(add_baseline target folder)
+  # The rest of that folder, such as its own stress/, must stay off the include path.
+  set(headers_only ${CMAKE_CURRENT_BINARY_DIR}/${target}-include)
+  file(MAKE_DIRECTORY ${headers_only})
+  file(CREATE_LINK ${folder}/caching_allocator ${headers_only}/caching_allocator SYMBOLIC)
+  add_library(${target} OBJECT ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/baseline.cpp)
+  target_include_directories(${target} BEFORE PRIVATE ${headers_only})
+  # Release 0.1 spells its namespace out, so the word itself is replaced too.
+  target_compile_definitions(${target} PRIVATE SUBJECT_BASELINE_DIR="${folder}"
+    CACHING_ALLOCATOR_NAMESPACE=baseline_allocator caching_allocator=baseline_allocator)
+  target_compile_options(${target} PRIVATE -w)
+  target_link_libraries(${target} PRIVATE caching_allocator)
+endfunction()
+
+if(NOT CACHING_ALLOCATOR_BASELINE_DIR)
+  add_library(subject_baseline OBJECT baseline.cpp)
+  target_link_libraries(subject_baseline PRIVATE caching_allocator)
+elseif(EXISTS ${CACHING_ALLOCATOR_BASELINE_DIR}/caching_allocator/caching_allocator.hpp)
+  add_baseline(subject_baseline ${CACHING_ALLOCATOR_BASELINE_DIR})
+else()
+  message(FATAL_ERROR "No caching_allocator/caching_allocator.hpp in '${CACHING_ALLOCATOR_BASELINE_DIR}': "
+                      "correct CACHING_ALLOCATOR_BASELINE_DIR")
+endif()
+
 # Names no CUDA runtime: link CUDA::cudart_static or harness_runtime after it.
 add_library(harness_subjects STATIC hardened.cpp single_lock.cpp
-            $<TARGET_OBJECTS:subject_cub> $<TARGET_OBJECTS:subject_cub_patched>)
+            $<TARGET_OBJECTS:subject_baseline> $<TARGET_OBJECTS:subject_cub> $<TARGET_OBJECTS:subject_cub_patched>)
 target_link_libraries(harness_subjects PUBLIC caching_allocator)
+# An object for each source, so that a program can bring its own hardened.cpp, as each of the proof's mutants does.
+set_target_properties(harness_subjects PROPERTIES UNITY_BUILD OFF)

@@ -1,4 +1,4 @@
-// The allocators that the stress test and the benchmark compare, behind one interface.
+// The allocators that the stress test, the benchmark, the replay and the proof use, behind one interface.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -8,6 +8,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,17 +18,44 @@ enum class Memory { kDevice, kPinned };
 
 inline constexpr int kCurrentDevice = -1;
 
-/// The arguments of CUB's constructor. The bins are those that CMS uses.
+/// The fields mean what those of Options do, which is a different type in the baseline. The defaults are CMS's bins
+/// with no cap.
 struct Config {
   unsigned bin_growth = 2;
   unsigned min_bin = 8;
   unsigned max_bin = 30;
   std::size_t max_cached_bytes = SIZE_MAX;
+
+  // Only for subjects that are `extended`.
+  bool fine_classes = false;
+  std::size_t exact_above = SIZE_MAX;
+  bool wait_for_pending = false;
+  const char* trace_file = nullptr;
+
+  /// Whether CUB's constructor can say all of this.
+  [[nodiscard]] bool FitsCub() const {
+    return !fine_classes && exact_above == SIZE_MAX && !wait_for_pending && trace_file == nullptr;
+  }
+};
+
+/// A block, with the request that it answered.
+struct Block {
+  void* pointer = nullptr;
+  std::size_t bytes = 0;
+  cudaStream_t stream = nullptr;
 };
 
 struct Usage {
   std::size_t free = 0;
   std::size_t live = 0;
+};
+
+/// Bytes, summed over all caches.
+struct Footprint {
+  std::size_t live = 0;       // In the blocks that callers hold.
+  std::size_t reserved = 0;   // Taken from the driver.
+  std::size_t peak = 0;       // Of `reserved`.
+  std::size_t requested = 0;  // Of `live`. Only subjects that are `extended` know it.
 };
 
 /// One allocator, of one kind of memory.
@@ -44,7 +72,26 @@ class Allocator {
   /// The allocator's own counters, one entry for each cache. No other call may be running.
   virtual std::map<int, Usage> Counters() = 0;
 
+  /// A free on the current device, for callers that kept the request: cudaFreeAsync must be told the stream again.
+  virtual cudaError_t FreeBlock(const Block& block) { return Free(kCurrentDevice, block.pointer); }
+
+  /// No other call may be running. By default the peak is what is reserved now, which is right while nothing has been
+  /// released.
+  virtual Footprint Measure() {
+    Footprint footprint;
+    for (const auto& [cache, usage] : Counters()) {
+      footprint.live += usage.live;
+      footprint.reserved += usage.live + usage.free;
+    }
+    footprint.peak = footprint.reserved;
+    return footprint;
+  }
+
   // Only for subjects that are `extended`.
+  /// Pinned memory ignores the device.
+  virtual cudaError_t AllocateOn(int /*device*/, void** /*pointer*/, std::size_t /*bytes*/, cudaStream_t /*stream*/) {
+    return cudaErrorNotSupported;
+  }
   virtual cudaError_t AllocateAsync(void** /*pointer*/, std::size_t /*bytes*/, cudaStream_t /*stream*/) {
     return cudaErrorNotSupported;
   }
@@ -59,17 +106,27 @@ struct Subject {
   std::string name;
   std::string summary;
   bool has_pinned = false;
-  bool extended = false;
+  bool extended = false;    // It has the calls and settings beyond CUB's.
+  bool has_bins = true;     // It heeds the Config.
+  bool attaches = false;    // The benchmark attaches every stream to it.
   std::string unavailable;  // Why this build lacks it; empty if it is there.
   std::function<std::unique_ptr<Allocator>(Memory, const Config&)> make;
 };
 
+/// This project's allocators.
 Subject Hardened();
+/// The same classes from the headers in CACHING_ALLOCATOR_BASELINE_DIR, if the build was given that.
+std::optional<Subject> Baseline();
 Subject Cub();
 Subject CubPatched();
 Subject SingleLock();
 Subject SingleLockRacy();
 
-inline std::vector<Subject> All() { return {Hardened(), Cub(), CubPatched(), SingleLock(), SingleLockRacy()}; }
+/// Those that the stress test offers.
+inline std::vector<Subject> All() {
+  std::vector<Subject> all{Hardened(), Cub(), CubPatched(), SingleLock(), SingleLockRacy()};
+  if (const std::optional<Subject> baseline = Baseline()) all.push_back(*baseline);
+  return all;
+}
 
 }  // namespace subjects

@@ -13,7 +13,7 @@ target_link_options(proof_tests INTERFACE
   "LINKER:--wrap=pthread_mutex_lock,--wrap=pthread_mutex_trylock,--wrap=pthread_mutex_unlock"
   "LINKER:--wrap=_Znwm,--wrap=_ZnwmSt11align_val_t")
 
-add_executable(allocator-proof product.cpp)
+add_executable(allocator-proof)
 target_link_libraries(allocator-proof PRIVATE proof_tests)
 if(CACHING_ALLOCATOR_SANITIZER STREQUAL "thread")
   add_runtime_tests(allocator-proof "[schedules],[explorer]")  # In the rest, no two threads ever overlap.
@@ -26,12 +26,13 @@ if(Python3_FOUND AND NOT CACHING_ALLOCATOR_SANITIZER)
   add_test(NAME mutations-apply COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/mutants.py check)
 endif()
 
-# The same tests on each copy of the headers that tests/mutate has left in the build folder.
+# The same tests on each copy of the headers that tests/mutate has left in the build folder. The linker takes a
+# program's own hardened.cpp, and so never needs the one in harness_subjects.
 add_custom_target(mutants)
 file(GLOB copies CONFIGURE_DEPENDS ${PROJECT_BINARY_DIR}/mutants/*)
 foreach(copy IN LISTS copies)
   cmake_path(GET copy FILENAME mutation)
-  add_executable(mutant-${mutation} EXCLUDE_FROM_ALL product.cpp)
+  add_executable(mutant-${mutation} EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/stress/subjects/hardened.cpp)
   target_include_directories(mutant-${mutation} BEFORE PRIVATE ${copy})
   target_compile_options(mutant-${mutation} PRIVATE -w)
   target_link_libraries(mutant-${mutation} PRIVATE proof_tests)

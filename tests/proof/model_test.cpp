@@ -44,7 +44,7 @@ class Twins {
       : variant_(variant),
         config_(config),
         random_(seed),
-        twins_{subjects::Cub().make(Memory::kDevice, config), MakeProduct(variant.memory, config)} {
+        twins_{subjects::Cub().make(Memory::kDevice, config), subjects::Hardened().make(variant.memory, config)} {
     for (Lane& lane : lanes_) {
       lane.device = variant.memory == Memory::kDevice ? static_cast<int>(Below(2)) : 0;
       Renew(lane);

@@ -47,7 +47,7 @@ Options Scene::LoggingTo(Scene* scene, Options options) {
 }
 
 Scene::Scene(const Variant& variant, const Options& options)
-    : Scene(variant, MakeProduct(variant.memory, LoggingTo(this, options))) {
+    : Scene(variant, subjects::MakeHardened(variant.memory, LoggingTo(this, options))) {
   options_ = options;
 }
 
@@ -117,7 +117,7 @@ void* Scene::AllocateOn(int device, cudaStream_t stream) {
   const Backstage backstage;
   BeginStep("AllocateOn", nullptr, stream);
   return Obtain(device, kSmall, IsPinned() ? nullptr : stream,
-                [&](void** block) { return product().AllocateOn(device, block, kSmall, stream); });
+                [&](void** block) { return allocator_->AllocateOn(device, block, kSmall, stream); });
 }
 
 void Scene::Free(void* block) {
@@ -178,7 +178,7 @@ caching_allocator::Statistics Scene::GetStatistics() {
   caching_allocator::Statistics statistics;
   Call("GetStatistics", [&] {
     try {
-      statistics = product().GetStatistics();
+      statistics = subjects::StatisticsOf(*allocator_);
       return cudaSuccess;
     } catch (const std::bad_alloc&) {
       return cudaErrorMemoryAllocation;

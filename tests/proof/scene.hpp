@@ -10,10 +10,13 @@
 #include <vector>
 
 #include "stress/runtime/runtime.hpp"
-#include "tests/proof/product.hpp"
+#include "stress/subjects/hardened.hpp"
 #include "tests/proof/referee.hpp"
 
 namespace proof {
+
+using caching_allocator::Options;
+using subjects::Memory;
 
 inline constexpr std::size_t kSmall = 512;      // The smallest bin.
 inline constexpr std::size_t kLarge = 1024;     // The top bin.
@@ -114,7 +117,6 @@ class Scene {
   void* Obtain(int device, std::size_t bytes, cudaStream_t ordered_by,
                const std::function<cudaError_t(void**)>& allocate);
   void* AllocateOnOwnDevice(cudaStream_t stream, std::size_t bytes, bool async);
-  Product& product() { return dynamic_cast<Product&>(*allocator_); }
 
   // conclusion.cpp
   std::size_t CheckCap();
@@ -131,7 +133,7 @@ class Scene {
   Backlog backlog_;
   Referee referee_{backlog_};
   std::unique_ptr<subjects::Allocator> allocator_;
-  const bool is_product_ = dynamic_cast<Product*>(allocator_.get()) != nullptr;
+  const bool is_product_ = subjects::IsHardened(*allocator_);
   Options options_ = SceneOptions();  // Follows SetCap.
   bool may_run_out_ = false;
   std::vector<cudaStream_t> streams_;  // Created and not destroyed.

@@ -1,0 +1,23 @@
+// What only this project's own allocators offer. Only hardened.cpp sees their code, so a mutant of them costs one
+// compilation and one link.
+#pragma once
+
+#include <memory>
+
+#include "caching_allocator/options.hpp"
+#include "caching_allocator/statistics.hpp"
+#include "stress/subjects/subject.hpp"
+
+namespace subjects {
+
+/// For the options that a Config lacks.
+std::unique_ptr<Allocator> MakeHardened(Memory memory, const caching_allocator::Options& options);
+
+/// Why the device allocator refuses these settings, or null if it takes them.
+const char* FindProblem(const Config& config);
+
+bool IsHardened(const Allocator& allocator);
+/// Throws std::bad_cast unless IsHardened.
+caching_allocator::Statistics StatisticsOf(Allocator& allocator);
+
+}  // namespace subjects
