@@ -2,6 +2,8 @@
 
 #include <string_view>
 
+#include "stress/runtime/driver_entry_points.hpp"
+
 namespace harness {
 
 int AccountedCalls::CurrentDevice() {
@@ -10,18 +12,24 @@ int AccountedCalls::CurrentDevice() {
   return backend_.GetDevice(&device) == cudaSuccess ? device : 0;
 }
 
+CUcontext AccountedCalls::CurrentHandle() {
+  CUcontext context = nullptr;
+  return backend_.CuCtxGetCurrent(&context) == CUDA_SUCCESS ? context : nullptr;
+}
+
 template <typename Handle, typename Make>
-cudaError_t AccountedCalls::Obtain(Ledger::Kind kind, Handle* handle, std::size_t bytes, Make make) {
-  Ledger& ledger = TheLedger();
+cudaError_t AccountedCalls::Obtain(ResourceLedger::Kind kind, Handle* handle, std::size_t bytes, Make make) {
+  ResourceLedger& ledger = TheLedger();
   if (!ledger.Itemises(kind)) {
     const cudaError_t error = make();
     if (error == cudaSuccess) ledger.Tally(kind, 1);
     return error;
   }
-  const Ledger::Item item{kind, CurrentDevice(), bytes};
+  ResourceLedger::Item item{kind, CurrentDevice(), bytes};
   if (!ledger.Charge(item)) return backend_.Fail(cudaErrorMemoryAllocation);
   const cudaError_t error = make();
   if (error == cudaSuccess && *handle != nullptr) {
+    item.context = CurrentHandle();
     ledger.List(*handle, item);
   } else {
     ledger.Refund(item);
@@ -30,8 +38,8 @@ cudaError_t AccountedCalls::Obtain(Ledger::Kind kind, Handle* handle, std::size_
 }
 
 template <typename Destroy>
-cudaError_t AccountedCalls::GiveBack(Ledger::Kind kind, const void* handle, Destroy destroy) {
-  Ledger& ledger = TheLedger();
+cudaError_t AccountedCalls::GiveBack(ResourceLedger::Kind kind, const void* handle, Destroy destroy) {
+  ResourceLedger& ledger = TheLedger();
   if (!ledger.Itemises(kind)) {
     const cudaError_t error = destroy();
     if (error == cudaSuccess) ledger.Tally(kind, -1);
@@ -41,21 +49,33 @@ cudaError_t AccountedCalls::GiveBack(Ledger::Kind kind, const void* handle, Dest
   const auto item = ledger.Unlist(handle);
   const cudaError_t error = destroy();
   if (item && error == cudaSuccess) ledger.Refund(*item);
+  if (!item && error == cudaSuccess && kind < ResourceLedger::kDeviceBlock) ledger.Tally(kind, -1);
   if (item && error != cudaSuccess) ledger.List(handle, *item);
   return error;
 }
 
 cudaError_t AccountedCalls::Reroute(cudaError_t lookup, const char* symbol, void** function) {
   if (lookup != cudaSuccess) return lookup;
-  const bool known = std::string_view(symbol) == "cuCtxGetId";
-  *function = known ? reinterpret_cast<void*>(ContextIdEntryPoint) : nullptr;
+  const std::string_view name = symbol;
+  const bool known = name == "cuGetProcAddress" || name == "cuCtxGetId";
+  *function = known ? FindDriverEntryPoint(name, CUDA_VERSION) : nullptr;
   return known ? cudaSuccess : backend_.Fail(cudaErrorNotSupported);
+}
+
+CUresult AccountedCalls::CuGetProcAddress(const char* symbol, void** function, int version, cuuint64_t flags,
+                                          CUdriverProcAddressQueryResult* found) {
+  if (flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) return CUDA_ERROR_NOT_SUPPORTED;
+  const CUresult result = backend_.CuGetProcAddress(symbol, function, version, flags, found);
+  if (result != CUDA_SUCCESS || *function == nullptr) return result;
+  *function = FindDriverEntryPoint(symbol, version);
+  if (*function == nullptr && found != nullptr) *found = CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+  return CUDA_SUCCESS;
 }
 
 cudaError_t AccountedCalls::DeviceReset() {
   const int device = CurrentDevice();
   const cudaError_t error = backend_.DeviceReset();
-  if (error == cudaSuccess) TheLedger().ForgetDevice(device);
+  if (error == cudaSuccess) TheLedger().ForgetPrimary(device);
   return error;
 }
 
@@ -66,35 +86,36 @@ cudaError_t AccountedCalls::MemGetInfo(std::size_t* free, std::size_t* total) {
 }
 
 cudaError_t AccountedCalls::Malloc(void** pointer, std::size_t bytes) {
-  return Obtain(Ledger::kDeviceBlock, pointer, bytes, [&] { return backend_.Malloc(pointer, bytes); });
+  return Obtain(ResourceLedger::kDeviceBlock, pointer, bytes, [&] { return backend_.Malloc(pointer, bytes); });
 }
 
 cudaError_t AccountedCalls::Free(void* pointer) {
-  return GiveBack(Ledger::kDeviceBlock, pointer, [&] { return backend_.Free(pointer); });
+  return GiveBack(ResourceLedger::kDeviceBlock, pointer, [&] { return backend_.Free(pointer); });
 }
 
 cudaError_t AccountedCalls::HostAlloc(void** pointer, std::size_t bytes, unsigned flags) {
-  return Obtain(Ledger::kPinnedBlock, pointer, bytes, [&] { return backend_.HostAlloc(pointer, bytes, flags); });
+  return Obtain(ResourceLedger::kPinnedBlock, pointer, bytes,
+                [&] { return backend_.HostAlloc(pointer, bytes, flags); });
 }
 
 cudaError_t AccountedCalls::FreeHost(void* pointer) {
-  return GiveBack(Ledger::kPinnedBlock, pointer, [&] { return backend_.FreeHost(pointer); });
+  return GiveBack(ResourceLedger::kPinnedBlock, pointer, [&] { return backend_.FreeHost(pointer); });
 }
 
 cudaError_t AccountedCalls::EventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
-  return Obtain(Ledger::kEvent, event, 0, [&] { return backend_.EventCreateWithFlags(event, flags); });
+  return Obtain(ResourceLedger::kEvent, event, 0, [&] { return backend_.EventCreateWithFlags(event, flags); });
 }
 
 cudaError_t AccountedCalls::EventDestroy(cudaEvent_t event) {
-  return GiveBack(Ledger::kEvent, event, [&] { return backend_.EventDestroy(event); });
+  return GiveBack(ResourceLedger::kEvent, event, [&] { return backend_.EventDestroy(event); });
 }
 
 cudaError_t AccountedCalls::StreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
-  return Obtain(Ledger::kStream, stream, 0, [&] { return backend_.StreamCreateWithFlags(stream, flags); });
+  return Obtain(ResourceLedger::kStream, stream, 0, [&] { return backend_.StreamCreateWithFlags(stream, flags); });
 }
 
 cudaError_t AccountedCalls::StreamDestroy(cudaStream_t stream) {
-  return GiveBack(Ledger::kStream, stream, [&] { return backend_.StreamDestroy(stream); });
+  return GiveBack(ResourceLedger::kStream, stream, [&] { return backend_.StreamDestroy(stream); });
 }
 
 }  // namespace harness

@@ -4,7 +4,7 @@
 #include <cstddef>
 
 #include "stress/runtime/backend.hpp"
-#include "stress/runtime/ledger.hpp"
+#include "stress/runtime/resource_ledger.hpp"
 
 namespace harness {
 
@@ -13,6 +13,9 @@ class ForwardedCalls {
 #define HARNESS_CALL(name, suffix, parameters, arguments) \
   cudaError_t name parameters { return backend_.name arguments; }
 #include "stress/runtime/calls.def"
+#define HARNESS_DRIVER_CALL(name, suffix, first, last, parameters, arguments) \
+  CUresult Cu##name parameters { return backend_.Cu##name arguments; }
+#include "stress/runtime/driver_calls.def"
 
  protected:
   Backend& backend_ = EnterBackend();
@@ -34,6 +37,9 @@ class AccountedCalls : public ForwardedCalls {
     return Reroute(backend_.GetDriverEntryPoint(symbol, function, flags, found), symbol, function);
   }
 #endif
+  /// Gives the layer's own function, and null for any that would escape the layer.
+  CUresult CuGetProcAddress(const char* symbol, void** function, int version, cuuint64_t flags,
+                            CUdriverProcAddressQueryResult* found);
   cudaError_t MemGetInfo(std::size_t* free, std::size_t* total);
   cudaError_t Malloc(void** pointer, std::size_t bytes);
   cudaError_t Free(void* pointer);
@@ -49,12 +55,14 @@ class AccountedCalls : public ForwardedCalls {
 
  private:
   template <typename Handle, typename Make>
-  cudaError_t Obtain(Ledger::Kind kind, Handle* handle, std::size_t bytes, Make make);
+  cudaError_t Obtain(ResourceLedger::Kind kind, Handle* handle, std::size_t bytes, Make make);
   template <typename Destroy>
-  cudaError_t GiveBack(Ledger::Kind kind, const void* handle, Destroy destroy);
-  /// Swaps a driver function that was looked up for the layer's own, and refuses any that would escape the layer.
+  cudaError_t GiveBack(ResourceLedger::Kind kind, const void* handle, Destroy destroy);
+  /// Swaps a driver function that was looked up for the layer's own, and refuses all but cuGetProcAddress and
+  /// cuCtxGetId.
   cudaError_t Reroute(cudaError_t lookup, const char* symbol, void** function);
   int CurrentDevice();
+  CUcontext CurrentHandle();
 };
 // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 

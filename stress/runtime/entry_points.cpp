@@ -1,37 +1,10 @@
 // The functions that the linker substitutes for the CUDA runtime's.
-#include <string_view>
-
 #include "stress/runtime/accounted_calls.hpp"
 #include "stress/runtime/backend.hpp"
 #include "stress/runtime/interception.hpp"
 
 namespace harness {
 namespace {
-
-template <typename Method>
-class EntryPoint {
- public:
-  EntryPoint(std::string_view name, Method method) : name_(name), method_(method) {}
-
-  template <typename... Arguments>
-  cudaError_t operator()(Arguments... arguments) const {
-    Interception interception;
-    const InsideScope inside;
-    if (interception.Empty()) return method_(arguments...);
-
-    Call call{name_};
-    (NoteInput(call, arguments), ...);
-    const cudaError_t injected = interception.Before(call);
-    const cudaError_t result = injected == cudaSuccess ? method_(arguments...) : EnterBackend().Fail(injected);
-    if (result == cudaSuccess) (NoteOutput(call, arguments), ...);
-    interception.After(call, result);
-    return result;
-  }
-
- private:
-  std::string_view name_;
-  Method method_;
-};
 
 cudaError_t CopyOnPerThreadStream(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {
   Backend& backend = EnterBackend();
@@ -40,17 +13,6 @@ cudaError_t CopyOnPerThreadStream(void* to, const void* from, std::size_t bytes,
 }
 
 }  // namespace
-
-int ContextIdEntryPoint(void* context, unsigned long long* id) {
-  Interception interception;
-  const InsideScope inside;
-  const Call call{"cuCtxGetId"};
-  cudaError_t result = interception.Empty() ? cudaSuccess : interception.Before(call);
-  // The driver's errors never reach the runtime's last-error slot.
-  if (result == cudaSuccess) result = EnterBackend().GetContextId(context, id);
-  if (!interception.Empty()) interception.After(call, result);
-  return result;
-}
 
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming,bugprone-macro-parentheses)
 #define HARNESS_CALL(name, suffix, parameters, arguments)                                                     \
@@ -70,7 +32,7 @@ extern "C" cudaError_t __wrap_cudaMemcpy_ptds(void* to, const void* from, std::s
   return EntryPoint("cudaMemcpy", CopyOnPerThreadStream)(to, from, bytes, kind);
 }
 
-// The one driver function that the layer knows has no per-thread version.
+// The driver functions that the runtime may look up have no per-thread version.
 #if CUDART_VERSION >= 12050
 extern "C" [[gnu::alias("__wrap_cudaGetDriverEntryPointByVersion")]] decltype(__wrap_cudaGetDriverEntryPointByVersion)
     __wrap_cudaGetDriverEntryPointByVersion_ptsz;

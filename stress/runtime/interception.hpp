@@ -4,7 +4,10 @@
 #include <array>
 #include <atomic>
 #include <cstddef>
+#include <string_view>
+#include <type_traits>
 
+#include "stress/runtime/backend.hpp"
 #include "stress/runtime/interceptor.hpp"
 #include "stress/runtime/thread_state.hpp"
 
@@ -46,5 +49,46 @@ void NoteOutput(Call& /*call*/, Other /*argument*/) {}
 inline void NoteOutput(Call& call, cudaStream_t* stream) { call.stream = *stream; }
 inline void NoteOutput(Call& call, cudaEvent_t* event) { call.pointer = call.event = *event; }
 inline void NoteOutput(Call& call, void** pointer) { call.pointer = *pointer; }
+
+template <typename Argument>
+void NoteDriverInput(Call& call, Argument argument) {
+  if constexpr (std::is_same_v<Argument, CUstream>) call.stream = argument;
+  if constexpr (std::is_same_v<Argument, CUcontext>) call.pointer = argument;
+  if constexpr (std::is_same_v<Argument, CUdeviceptr>) call.pointer = reinterpret_cast<const void*>(argument);
+}
+
+/// Makes a call of the runtime or, if `method` returns a CUresult, of the driver, between its interceptors.
+template <typename Method>
+class EntryPoint {
+ public:
+  EntryPoint(std::string_view name, Method method) : name_(name), method_(method) {}
+
+  template <typename... Arguments>
+  auto operator()(Arguments... arguments) const {
+    Interception interception;
+    const InsideScope inside;
+    if (interception.Empty()) return method_(arguments...);
+
+    Call call{name_};
+    if constexpr (std::is_same_v<decltype(method_(arguments...)), CUresult>) {
+      (NoteDriverInput(call, arguments), ...);
+      const cudaError_t injected = interception.Before(call);
+      const CUresult result = injected == cudaSuccess ? method_(arguments...) : AsDriverError(injected);
+      interception.After(call, AsRuntimeError(result));
+      return result;
+    } else {
+      (NoteInput(call, arguments), ...);
+      const cudaError_t injected = interception.Before(call);
+      const cudaError_t result = injected == cudaSuccess ? method_(arguments...) : EnterBackend().Fail(injected);
+      if (result == cudaSuccess) (NoteOutput(call, arguments), ...);
+      interception.After(call, result);
+      return result;
+    }
+  }
+
+ private:
+  std::string_view name_;
+  Method method_;
+};
 
 }  // namespace harness

@@ -9,10 +9,10 @@
 namespace harness {
 
 struct Call {
-  std::string_view name;  // As in the source, without version or per-thread suffix: "cudaEventRecord".
+  std::string_view name;  // As in the source, without version or per-thread suffix: "cudaEventRecord", "cuCtxGetId".
   cudaStream_t stream = nullptr;
   cudaEvent_t event = nullptr;
-  const void* pointer = nullptr;  // For an allocation or a new event, set only in After.
+  const void* pointer = nullptr;  // Or a context. For an allocation or a new event, set only in After.
   std::size_t bytes = 0;
   unsigned flags = 0;
 };
@@ -22,8 +22,8 @@ class Interceptor {
  public:
   virtual ~Interceptor() = default;
 
-  /// Anything but cudaSuccess fails the call without making it, and lands in the last-error slot as a real failure
-  /// would. cudaGetLastError and cudaPeekAtLastError are shown but cannot be failed.
+  /// Anything but cudaSuccess fails the call without making it. As with a real failure, a runtime call's lands in the
+  /// last-error slot and a driver call's does not. cudaGetLastError and cudaPeekAtLastError cannot be failed.
   virtual cudaError_t Before(const Call& /*call*/) { return cudaSuccess; }
   virtual void After(const Call& /*call*/, cudaError_t /*result*/) {}
 };

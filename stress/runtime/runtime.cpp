@@ -4,9 +4,9 @@
 
 #include <memory>
 
-#include "stress/runtime/ledger.hpp"
 #include "stress/runtime/real/contexts_backend.hpp"
 #include "stress/runtime/real/cuda_backend.hpp"
+#include "stress/runtime/resource_ledger.hpp"
 #include "stress/runtime/simulated/simulator.hpp"
 #include "stress/runtime/thread_state.hpp"
 

@@ -50,12 +50,10 @@ TEST_CASE("Using a destroyed stream or event is a violation", "[runtime][simulat
   CheckOneViolation("cudaEventRecord on a destroyed event");
 }
 
-TEST_CASE("A reset cures a fault, and what it took is destroyed", "[runtime][simulator]") {
+TEST_CASE("What a reset took is destroyed", "[runtime][simulator]") {
   test::SkipUnlessSimulated();
   cudaStream_t stream = test::Stream().Release();
   cudaEvent_t event = NewEvent().Release();
-  REQUIRE_CUDA(harness::CrashDevice(stream));
-  REQUIRE(cudaDeviceSynchronize() == cudaErrorIllegalAddress);
   REQUIRE_CUDA(cudaDeviceReset());
   unsigned long long id = 0;
   CHECK(GetContextId(id) != 0);

@@ -6,6 +6,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include "stress/runtime/backend.hpp"
 #include "stress/runtime/real/driver.hpp"
@@ -22,12 +23,15 @@ struct GpuSurvey {
 /// Starts the driver, with the settings that gates need.
 GpuSurvey SurveyGpus();
 
-/// Hands every call to the CUDA runtime.
+/// Hands every call to the CUDA runtime or the driver.
 class PassThrough : public Backend {
  public:
 #define HARNESS_CALL(name, suffix, parameters, arguments) \
   cudaError_t name parameters override { return __real_cuda##name##suffix arguments; }
 #include "stress/runtime/calls.def"
+#define HARNESS_DRIVER_CALL(name, suffix, first, last, parameters, arguments) \
+  CUresult Cu##name parameters override { return TheDriver().Cu##name arguments; }
+#include "stress/runtime/driver_calls.def"
 };
 
 class CudaBackend : public PassThrough {
@@ -40,26 +44,41 @@ class CudaBackend : public PassThrough {
   cudaError_t GetLastError() override;
   cudaError_t PeekAtLastError() override;
   cudaError_t SetDevice(int device) override;
+  cudaError_t InitDevice(int device, unsigned device_flags, unsigned flags) override;
   cudaError_t GetDeviceCount(int* count) override;
   cudaError_t DeviceReset() override;
 
   cudaError_t Fail(cudaError_t error) override;
-  cudaError_t GetContextId(void* context, unsigned long long* id) override;
   cudaError_t Launch(cudaStream_t stream, const Kernel& kernel) override;
   cudaError_t CloseGate(cudaStream_t stream, std::shared_ptr<Gate::State>& gate) override;
 
+  bool Supports(ContextKind kind) override;
+  CUresult CreateContext(ContextKind kind, int device, CUcontext* context) override;
+  CUresult DestroyContext(CUcontext context) override;
+
  protected:
-  /// Does ahead of time, for the current context, all that could not be done beside a closed gate.
-  cudaError_t ReadyContext();
-  void RetireContext();
+  /// Ahead of the context's end, which would otherwise wait for them.
+  void OpenGatesOf(CUcontext context);
   static void ThrowUnlessReady(cudaError_t error, int device);
 
  private:
-  std::shared_ptr<GateFlags> FlagsOfCurrentContext();
+  struct Green {
+    CUgreenCtx_st* handle = nullptr;
+    CUcontext primary = nullptr;
+  };
+
+  CUresult AddGreenContext(int device, CUcontext* context);
+  /// The primary of a green context, and any other context itself. Needs mutex_.
+  CUcontext OwnerOf(CUcontext context) const;
+  bool HasGreenContext(CUcontext primary);
+  std::shared_ptr<GateFlags> FlagsOf(CUcontext context);
+  std::shared_ptr<GateFlags> TakeFlagsOf(CUcontext context);
 
   int devices_ = INT_MAX;
-  std::mutex mutex_;
-  std::map<CUcontext, std::shared_ptr<GateFlags>> gate_flags_;  // Guarded by mutex_.
+  std::vector<CUcontext> primaries_;  // By device. Set by the constructor.
+  std::mutex mutex_;                  // Guards all that follows.
+  std::map<CUcontext, Green> greens_;
+  std::map<CUcontext, std::shared_ptr<GateFlags>> gate_flags_;  // By the context that owns their memory.
 };
 
 }  // namespace harness

@@ -11,51 +11,55 @@ namespace harness {
 namespace {
 
 template <typename Function>
-void LoadSymbol(void* library, const char* name, Function*& function) {
-  function = reinterpret_cast<Function*>(dlsym(library, name));
-  if (function == nullptr) throw EnvironmentError(std::string("the CUDA driver lacks ") + name);
+void LoadSymbol(const char* name, Function*& function, bool required = true) {
+  function = reinterpret_cast<Function*>(FindDriverSymbol(name));
+  if (function == nullptr && required) throw EnvironmentError(std::string("the CUDA driver lacks ") + name);
 }
 
+// Each exported name keeps its signature for ever, whatever the toolkit's headers map it to.
 Driver LoadDriver() {
-  void* library = dlopen("libcuda.so.1", RTLD_NOW);
-  if (library == nullptr) throw EnvironmentError("cannot load the CUDA driver, libcuda.so.1");
-  // Each exported name keeps its signature for ever, whatever the toolkit's headers map it to.
+  constexpr int kOldestDriver = 12000;  // The program is not given a newer function that the driver lacks.
   Driver driver;
-  LoadSymbol(library, "cuDeviceGet", driver.get_device);
-  LoadSymbol(library, "cuCtxCreate_v2", driver.create_context);
-  LoadSymbol(library, "cuCtxDestroy_v2", driver.destroy_context);
-  LoadSymbol(library, "cuCtxGetCurrent", driver.get_context);
-  LoadSymbol(library, "cuCtxGetId", driver.get_context_id);
-  LoadSymbol(library, "cuCtxSetCurrent", driver.set_context);
-  LoadSymbol(library, "cuCtxPushCurrent_v2", driver.push_context);
-  LoadSymbol(library, "cuCtxPopCurrent_v2", driver.pop_context);
-  LoadSymbol(library, "cuStreamGetCtx", driver.get_stream_context);
-  LoadSymbol(library, "cuPointerGetAttribute", driver.get_pointer_attribute);
+#define HARNESS_DRIVER_CALL(name, suffix, first, last, parameters, arguments) \
+  LoadSymbol("cu" #name #suffix, driver.Cu##name, /*required=*/(first) <= kOldestDriver);
+#include "stress/runtime/driver_calls.def"
+  LoadSymbol("cuCtxCreate_v2", driver.create_context);
+  LoadSymbol("cuCtxDestroy_v2", driver.destroy_context);
+  LoadSymbol("cuCtxSetCurrent", driver.set_context);
   return driver;
 }
 
 }  // namespace
+
+void* FindDriverSymbol(const char* name) {
+  static void* const library = dlopen("libcuda.so.1", RTLD_NOW);
+  if (library == nullptr) throw EnvironmentError("cannot load the CUDA driver, libcuda.so.1");
+  return dlsym(library, name);
+}
 
 const Driver& TheDriver() {
   static const Driver driver = LoadDriver();
   return driver;
 }
 
-CUcontext CurrentContext() {
+CUcontext RealContext() {
   CUcontext context = nullptr;
-  return TheDriver().get_context(&context) == CUDA_SUCCESS ? context : nullptr;
+  return TheDriver().CuCtxGetCurrent(&context) == CUDA_SUCCESS ? context : nullptr;
 }
 
-StreamContext::StreamContext(cudaStream_t stream) {
+CUcontext RealContextOf(cudaStream_t stream) {
   CUcontext context = nullptr;
-  // If the stream has no context to give, the launch that follows says why.
-  if (IsDefaultStream(stream) || TheDriver().get_stream_context(stream, &context) != CUDA_SUCCESS) return;
-  if (context != CurrentContext() && TheDriver().push_context(context) == CUDA_SUCCESS) pushed_with_ = &TheDriver();
+  return !IsDefaultStream(stream) && TheDriver().CuStreamGetCtx(stream, &context) == CUDA_SUCCESS ? context : nullptr;
 }
 
-StreamContext::~StreamContext() {
+RealContextScope::RealContextScope(CUcontext context) {
+  if (context == nullptr || context == RealContext()) return;
+  if (TheDriver().CuCtxPushCurrent(context) == CUDA_SUCCESS) pushed_with_ = &TheDriver();
+}
+
+RealContextScope::~RealContextScope() {
   CUcontext popped = nullptr;
-  if (pushed_with_ != nullptr) pushed_with_->pop_context(&popped);
+  if (pushed_with_ != nullptr) pushed_with_->CuCtxPopCurrent(&popped);
 }
 
 }  // namespace harness

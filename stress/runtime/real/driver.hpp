@@ -1,10 +1,9 @@
-// The real CUDA runtime, past the layer, and the few driver calls that the runtime has no spelling for.
+// The real CUDA runtime, past the layer, and the real driver.
 #pragma once
 
-#include <cuda.h>
-#include <cuda_runtime_api.h>
-
 #include <cstddef>
+
+#include "stress/runtime/driver_types.hpp"
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier,bugprone-macro-parentheses)
 #define HARNESS_CALL(name, suffix, parameters, arguments) extern "C" cudaError_t __real_cuda##name##suffix parameters;
@@ -13,37 +12,39 @@
 namespace harness {
 
 struct Driver {
-  CUresult (*get_device)(CUdevice*, int) = nullptr;
+  // NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define HARNESS_DRIVER_CALL(name, suffix, first, last, parameters, arguments) CUresult(*Cu##name) parameters = nullptr;
+#include "stress/runtime/driver_calls.def"
+
+  // For the harness alone.
   CUresult (*create_context)(CUcontext*, unsigned, CUdevice) = nullptr;
   CUresult (*destroy_context)(CUcontext) = nullptr;
-  CUresult (*get_context)(CUcontext*) = nullptr;
-  CUresult (*get_context_id)(CUcontext, unsigned long long*) = nullptr;
   CUresult (*set_context)(CUcontext) = nullptr;
-  CUresult (*push_context)(CUcontext) = nullptr;
-  CUresult (*pop_context)(CUcontext*) = nullptr;
-  CUresult (*get_stream_context)(CUstream, CUcontext*) = nullptr;
-  CUresult (*get_pointer_attribute)(void*, CUpointer_attribute, CUdeviceptr) = nullptr;
 };
 
 /// Loaded on first use, so that a program starts without a driver. Throws EnvironmentError.
 const Driver& TheDriver();
 
-/// The two interfaces give an error the same number.
-inline cudaError_t AsRuntimeError(CUresult result) { return static_cast<cudaError_t>(result); }
+/// Null if the driver lacks it.
+void* FindDriverSymbol(const char* name);
 
-/// Makes the context of a stream current for a scope: a kernel can be launched from no other.
-class StreamContext {
+/// Makes a context current for a scope, unless it is null or current already.
+class RealContextScope {
  public:
-  explicit StreamContext(cudaStream_t stream);
-  ~StreamContext();
-  StreamContext(const StreamContext&) = delete;
-  StreamContext& operator=(const StreamContext&) = delete;
+  explicit RealContextScope(CUcontext context);
+  ~RealContextScope();
+  RealContextScope(const RealContextScope&) = delete;
+  RealContextScope& operator=(const RealContextScope&) = delete;
 
  private:
-  const Driver* pushed_with_ = nullptr;  // Null if the context was current already.
+  const Driver* pushed_with_ = nullptr;  // Null if nothing was pushed.
 };
 
+/// The only context from which a kernel can be launched on the stream. Null for a default stream, and for one that has
+/// none to give: the launch says why.
+CUcontext RealContextOf(cudaStream_t stream);
+
 /// Null if the thread has made no call that needs a context.
-CUcontext CurrentContext();
+CUcontext RealContext();
 
 }  // namespace harness

@@ -1,5 +1,6 @@
 #include "stress/runtime/real/gate_flags.hpp"
 
+#include <atomic>
 #include <utility>
 
 #include "stress/runtime/real/driver.hpp"
@@ -11,12 +12,16 @@ class GateFlags::FlagGate final : public Gate::State {
  public:
   FlagGate(std::shared_ptr<GateFlags> flags, std::size_t index, std::uint64_t ticket)
       : flags_(std::move(flags)), index_(index), ticket_(ticket) {}
-  void Open() override { flags_->Open(index_, ticket_); }
+  // Only the first touches the flag: after that, the context may end at any time.
+  void Open() override {
+    if (!opened_.exchange(true)) flags_->Open(index_, ticket_);
+  }
 
  private:
   std::shared_ptr<GateFlags> flags_;
   std::size_t index_;
   std::uint64_t ticket_;
+  std::atomic<bool> opened_{false};
 };
 
 cudaError_t GateFlags::Allocate() {
@@ -52,7 +57,7 @@ cudaError_t GateFlags::Close(cudaStream_t stream, std::shared_ptr<Gate::State>& 
 
 void GateFlags::Open(std::size_t index, std::uint64_t ticket) {
   const std::scoped_lock lock(mutex_);
-  if (flags_ == nullptr || flags_[index] >= ticket) return;
+  if (flags_ == nullptr) return;
   flags_[index] = ticket;
   unused_.push_back(index);
 }
@@ -62,6 +67,11 @@ void GateFlags::Retire() {
   for (std::size_t index = 0; flags_ != nullptr && index < kFlags; ++index) flags_[index] = UINT64_MAX;
   flags_ = nullptr;
   unused_.clear();
+}
+
+void GateFlags::Forget() {
+  const std::scoped_lock lock(mutex_);
+  flags_ = nullptr;
 }
 
 }  // namespace harness

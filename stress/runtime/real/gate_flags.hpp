@@ -19,6 +19,8 @@ class GateFlags : public std::enable_shared_from_this<GateFlags> {
   cudaError_t Close(cudaStream_t stream, std::shared_ptr<Gate::State>& gate);
   /// Opens every gate and lets go of the memory, ahead of the context's end.
   void Retire();
+  /// Lets go of the memory after the context's end.
+  void Forget();
 
  private:
   class FlagGate;

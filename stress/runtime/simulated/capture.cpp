@@ -55,10 +55,9 @@ void Machine::RefuseIfCapturing(const Stream& stream) {
   if (stream.capture != nullptr) Invalidate(*stream.capture, cudaErrorStreamCaptureUnsupported);
 }
 
-bool Machine::BlocksLegacy(const Capture& capture, int device) {
-  return std::any_of(capture.streams.begin(), capture.streams.end(), [&](const StreamPtr& stream) {
-    return stream->queue->blocking && stream->queue->device == device;
-  });
+bool Machine::BlocksLegacy(const Capture& capture, const Context& context) {
+  return std::any_of(capture.streams.begin(), capture.streams.end(),
+                     [&](const StreamPtr& stream) { return stream->queue->blocking && &stream->Home() == &context; });
 }
 
 void Machine::WaitInCapture(const StreamPtr& stream, const Event& event) {
@@ -92,12 +91,12 @@ void Machine::DropCapture(Capture& capture) {
 cudaError_t Machine::StreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
   RefuseUnless(IsCaptureMode(mode));
   const StreamPtr origin = FindStream(stream);
-  RequireHealthy(origin->queue->device);
+  RequireHealthy(origin->Home());
   RefuseUnless(!origin->legacy, cudaErrorStreamCaptureUnsupported);
   RefuseUnless(origin->capture == nullptr, cudaErrorIllegalState);
   const std::uint64_t id = ++captures_begun_;
   origin->capture = &(captures_[id] = {id, mode, std::this_thread::get_id(), NewHandle<cudaGraph_t>(), {origin}});
-  graphs_[origin->capture->graph].device = origin->queue->device;
+  graphs_[origin->capture->graph].context = &origin->Home();
   return cudaSuccess;
 }
 
@@ -117,9 +116,9 @@ cudaError_t Machine::StreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
 cudaError_t Machine::StreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
   RefuseUnless(status != nullptr);
   const StreamPtr found = FindStream(stream);
-  RequireHealthy(found->queue->device);
+  RequireHealthy(found->Home());
   for (const auto& [id, capture] : captures_) {
-    RefuseUnless(!found->legacy || !BlocksLegacy(capture, found->queue->device), cudaErrorStreamCaptureImplicit);
+    RefuseUnless(!found->legacy || !BlocksLegacy(capture, found->Home()), cudaErrorStreamCaptureImplicit);
   }
   if (found->capture == nullptr) {
     *status = cudaStreamCaptureStatusNone;

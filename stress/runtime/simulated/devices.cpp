@@ -1,7 +1,6 @@
-// The machine's devices, their memory and their errors.
+// The machine's devices and their errors.
 #include <fmt/format.h>
 
-#include <iterator>
 #include <utility>
 
 #include "stress/runtime/simulated/machine.hpp"
@@ -10,13 +9,6 @@ namespace harness::simulated {
 namespace {
 
 constexpr std::size_t kMaxViolations = 1000;  // One fault in a loop must not exhaust memory.
-
-template <typename Map, typename Predicate>
-void EraseValuesIf(Map& map, Predicate predicate) {
-  for (auto entry = map.begin(); entry != map.end();) {
-    entry = predicate(entry->second) ? map.erase(entry) : std::next(entry);
-  }
-}
 
 // The function itself is the layer's to give, on every back end.
 cudaError_t AcceptLookup(const char* symbol, void** function, cudaDriverEntryPointQueryResult* found) {
@@ -27,14 +19,9 @@ cudaError_t AcceptLookup(const char* symbol, void** function, cudaDriverEntryPoi
 
 }  // namespace
 
-Machine::Machine(Scheduler& scheduler, int devices) : scheduler_(scheduler), heap_(devices) {
-  for (int device = 0; device < devices; ++device) devices_.push_back(NewDevice(device));
-}
-
-Device Machine::NewDevice(int device) {
-  const StreamPtr legacy = NewStream(device, /*blocking=*/false);
-  legacy->legacy = true;
-  return {legacy};
+Machine::Machine(Scheduler& scheduler, int devices)
+    : scheduler_(scheduler), heap_(devices), faults_(static_cast<std::size_t>(devices), cudaSuccess) {
+  for (int device = 0; device < devices; ++device) NewContext(device, nullptr).used_by_runtime = true;
 }
 
 void Machine::Report(std::string violation) {
@@ -54,7 +41,7 @@ cudaError_t Machine::PeekAtLastError() { return ThisThread().last_error; }
 
 cudaError_t Machine::GetDevice(int* device) {
   RefuseUnless(device != nullptr);
-  *device = ThisThread().device;
+  *device = ThisThread().Device();
   return cudaSuccess;
 }
 
@@ -74,127 +61,52 @@ cudaError_t Machine::GetDriverEntryPoint(const char* symbol, void** function, un
 #endif
 
 cudaError_t Machine::SetDevice(int device) {
-  RefuseUnless(device >= 0 && static_cast<std::size_t>(device) < devices_.size(), cudaErrorInvalidDevice);
-  ThisThread().device = device;
-  ThisThread().has_context = true;
+  Context& primary = StartForRuntime(device);
+  ThreadContext& thread = ThisThread();
+  if (!thread.contexts.empty()) thread.contexts.pop_back();
+  thread.contexts.push_back(&primary);
+  thread.chosen_device = device;
+  return cudaSuccess;
+}
+
+cudaError_t Machine::InitDevice(int device, unsigned /*device_flags*/, unsigned flags) {
+  RefuseUnless(flags == 0, cudaErrorNotSupported);  // Only then are the device's flags ignored.
+  StartForRuntime(device);
   return cudaSuccess;
 }
 
 cudaError_t Machine::GetDeviceCount(int* count) {
   RefuseUnless(count != nullptr);
-  *count = static_cast<int>(devices_.size());
+  *count = static_cast<int>(faults_.size());
   return cudaSuccess;
 }
 
-cudaError_t Machine::GetContextId(void* context, unsigned long long* id) {
-  if (context != nullptr || id == nullptr) return cudaErrorInvalidValue;  // No call here hands out a context.
-  if (!ThisThread().has_context) return cudaErrorDeviceUninitialized;
-  *id = DeviceAt(ThisThread().device).legacy->queue->id;
-  return cudaSuccess;
+void Machine::RequireHealthy(const Context& context) {
+  RefuseUnless(FaultOf(context) == cudaSuccess, FaultOf(context));
 }
 
-void Machine::RequireHealthy(int device) {
-  ThisThread().has_context = true;
-  const cudaError_t error = DeviceAt(device).sticky_error;
-  RefuseUnless(error == cudaSuccess, error);
-}
-
-std::vector<Point> Machine::BusyEndsOn(int device) const {
-  return scheduler_.BusyEnds([&](const Queue& queue) { return queue.device == device; });
-}
-
-void Machine::WaitForDevice(int device) {
-  for (const Point& end : BusyEndsOn(device)) scheduler_.Wait(end);
-}
-
-void Machine::AbandonWork(int device) {
-  for (const Point& end : BusyEndsOn(device)) scheduler_.Abandon(end.queue);
+void Machine::Fault(const Context& context) {
+  FaultOf(context) = cudaErrorIllegalAddress;
+  const auto on_device = [&](const Queue& queue) { return queue.context->device == context.device; };
+  for (const Point& end : scheduler_.BusyEnds(on_device)) scheduler_.Abandon(end.queue);
 }
 
 cudaError_t Machine::DeviceSynchronize() {
-  const int device = ThisThread().device;
+  const Context& context = Current();
   RefuseCaptures(cudaErrorStreamCaptureUnsupported,
-                 [&](const Capture& capture) { return capture.streams.front()->queue->device == device; });
-  WaitForDevice(device);
+                 [&](const Capture& capture) { return context.Includes(capture.streams.front()->Home()); });
+  WaitFor(context);
   Scheduler::AcquireAllWork();
-  RequireHealthy(device);
+  RequireHealthy(context);
   return cudaSuccess;
 }
 
 cudaError_t Machine::DeviceReset() {
-  const int device = ThisThread().device;
-  AbandonWork(device);
-  for (auto entry = captures_.begin(); entry != captures_.end();) {
-    Capture& capture = entry++->second;
-    if (capture.streams.front()->queue->device == device) DropCapture(capture);
+  Context& primary = Primary(ThisThread().Device());
+  for (const Context& other : contexts_) {
+    RefuseUnless(!(other.IsGreen() && other.IsActive() && other.owner == &primary), cudaErrorNotPermitted);
   }
-  EraseValuesIf(streams_, [&](const StreamPtr& stream) { return stream->queue->device == device; });
-  EraseValuesIf(events_, [&](const Event& event) { return event.device == device; });
-  EraseValuesIf(graphs_, [&](const Graph& graph) { return graph.device == device; });
-  EraseValuesIf(executables_, [&](const Graph& graph) { return graph.device == device; });
-  heap_.ReleaseAll(device);
-  DeviceAt(device) = NewDevice(device);
-  ThisThread().has_context = false;
-  return cudaSuccess;
-}
-
-cudaError_t Machine::MemGetInfo(std::size_t* free, std::size_t* total) {
-  RequireHealthy(ThisThread().device);
-  if (free != nullptr) *free = heap_.FreeBytes(ThisThread().device);
-  if (total != nullptr) *total = Heap::kDeviceBytes;
-  return cudaSuccess;
-}
-
-cudaError_t Machine::AllocateBlock(void** pointer, std::size_t bytes, bool pinned) {
-  RefuseUnless(pointer != nullptr);
-  RequireHealthy(ThisThread().device);
-  RefuseIfCaptureForbids();
-  void* block = bytes != 0 ? heap_.Allocate(ThisThread().device, pinned, bytes) : nullptr;
-  RefuseUnless(block != nullptr || bytes == 0, cudaErrorMemoryAllocation);
-  *pointer = block;
-  return cudaSuccess;
-}
-
-cudaError_t Machine::ReleaseBlock(void* pointer, bool pinned) {
-  RequireHealthy(ThisThread().device);
-  if (pointer == nullptr) return cudaSuccess;
-  RefuseIfCaptureForbids();
-  Block* block = heap_.Find(pointer);
-  RefuseUnless(block != nullptr && block->start == pointer && block->serial != 0 && block->pinned == pinned);
-  const std::uint64_t serial = block->serial;
-  WaitForDevice(block->device);           // And no other, even for pinned memory that another device is using.
-  RefuseUnless(block->serial == serial);  // Another thread freed it meanwhile.
-  RequireHealthy(block->device);
-  heap_.Release(*block);
-  return cudaSuccess;
-}
-
-cudaError_t Machine::Malloc(void** pointer, std::size_t bytes) { return AllocateBlock(pointer, bytes, false); }
-
-cudaError_t Machine::Free(void* pointer) { return ReleaseBlock(pointer, false); }
-
-cudaError_t Machine::HostAlloc(void** pointer, std::size_t bytes, unsigned flags) {
-  RefuseUnless((flags & ~unsigned{cudaHostAllocPortable | cudaHostAllocMapped | cudaHostAllocWriteCombined}) == 0);
-  return AllocateBlock(pointer, bytes, true);
-}
-
-cudaError_t Machine::MallocHost(void** pointer, std::size_t bytes) { return AllocateBlock(pointer, bytes, true); }
-
-cudaError_t Machine::FreeHost(void* pointer) { return ReleaseBlock(pointer, true); }
-
-cudaError_t Machine::PointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
-  RefuseUnless(attributes != nullptr);
-  *attributes = {};
-  const Block* block = heap_.Find(pointer);
-  if (block == nullptr || !block->Holds(pointer, 1)) {
-    attributes->type = cudaMemoryTypeUnregistered;
-    attributes->device = cudaInvalidDeviceId;
-    return cudaSuccess;
-  }
-  attributes->type = block->pinned ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
-  attributes->device = block->device;
-  attributes->devicePointer = const_cast<void*>(pointer);
-  attributes->hostPointer = block->pinned ? attributes->devicePointer : nullptr;
+  Stop(primary);
   return cudaSuccess;
 }
 

@@ -15,7 +15,7 @@ Graph& Machine::FindGraph(cudaGraph_t handle) {
 cudaError_t Machine::GraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph, unsigned long long /*flags*/) {
   RefuseUnless(executable != nullptr);
   const Graph& source = FindGraph(graph);
-  RequireHealthy(source.device);
+  RequireHealthy(*source.context);
   *executable = NewHandle<cudaGraphExec_t>();
   executables_.emplace(*executable, source);
   return cudaSuccess;

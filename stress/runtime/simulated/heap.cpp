@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "stress/runtime/sanitizer.hpp"
+#include "stress/runtime/simulated/objects.hpp"
 
 namespace harness::simulated {
 namespace {
@@ -49,8 +50,8 @@ Block* Heap::NewBlock(std::size_t capacity, bool pinned) {
   return start != nullptr ? &blocks_.emplace(start, Block{start, capacity, pinned}).first->second : nullptr;
 }
 
-void* Heap::Allocate(int device, bool pinned, std::size_t bytes) {
-  if (bytes > kDeviceBytes - Used(device, pinned)) return nullptr;
+void* Heap::Allocate(const Context& context, bool pinned, std::size_t bytes) {
+  if (bytes > kDeviceBytes - Used(context.device, pinned)) return nullptr;
   std::size_t capacity = kSmallestBlock;
   while (capacity < bytes) capacity *= 2;
 
@@ -62,23 +63,23 @@ void* Heap::Allocate(int device, bool pinned, std::size_t bytes) {
     if (pinned) AcquireFrom(block->start);
   }
   block->bytes = bytes;
-  block->device = device;
+  block->context = &context;
   block->serial = ++allocations_;
-  Used(device, pinned) += bytes;
+  Used(context.device, pinned) += bytes;
   return block->start;
 }
 
 void Heap::Release(Block& block) {
   if (block.pinned) ReleaseTo(block.start);  // The last owner's accesses do not race with the next one's.
   if (block.capacity >= kLargeBlock) madvise(block.start, block.capacity, MADV_DONTNEED);
-  Used(block.device, block.pinned) -= block.bytes;
+  Used(block.context->device, block.pinned) -= block.bytes;
   block.serial = 0;
   released_[{block.pinned, block.capacity}].push_back(&block);
 }
 
-void Heap::ReleaseAll(int device) {
+void Heap::ReleaseAll(const Context& context) {
   for (auto& [start, block] : blocks_) {
-    if (block.serial != 0 && block.device == device) Release(block);
+    if (block.serial != 0 && block.context == &context) Release(block);
   }
 }
 

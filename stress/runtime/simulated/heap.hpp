@@ -10,13 +10,15 @@
 
 namespace harness::simulated {
 
+struct Context;
+
 struct Block {
   std::byte* start = nullptr;
   std::size_t capacity = 0;  // A power of two.
   bool pinned = false;
   std::size_t bytes = 0;
-  int device = 0;
-  std::uint64_t serial = 0;  // Tells one allocation at this address from the next. Zero while released.
+  const Context* context = nullptr;  // Never a green one.
+  std::uint64_t serial = 0;          // Tells one allocation at this address from the next. Zero while released.
 
   [[nodiscard]] bool Holds(const void* pointer, std::size_t count) const;
 };
@@ -32,9 +34,9 @@ class Heap {
   Heap& operator=(const Heap&) = delete;
 
   /// Null when out of memory.
-  void* Allocate(int device, bool pinned, std::size_t bytes);
+  void* Allocate(const Context& context, bool pinned, std::size_t bytes);
   void Release(Block& block);
-  void ReleaseAll(int device);
+  void ReleaseAll(const Context& context);
   /// The block, live or released, whose capacity covers the address. Blocks never move or vanish.
   Block* Find(const void* pointer);
   std::size_t FreeBytes(int device) { return kDeviceBytes - Used(device, false); }

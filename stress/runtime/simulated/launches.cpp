@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "stress/runtime/backend.hpp"
 #include "stress/runtime/simulated/dma.hpp"
 #include "stress/runtime/simulated/machine.hpp"
 
@@ -38,11 +39,12 @@ Machine::Access Machine::Resolve(const void* pointer, std::size_t bytes, bool ma
   return {pointer, block, block->serial};
 }
 
-Machine::Access Machine::ResolveForKernel(const void* pointer, std::size_t bytes, int device) {
+Machine::Access Machine::ResolveForKernel(const void* pointer, std::size_t bytes, const Context& context) {
   if (bytes == 0) return {};
   const Access access = Resolve(pointer, bytes, /*may_be_pageable=*/false, cudaErrorIllegalAddress);
-  if (!access.block->pinned && access.block->device != device) {
-    Crash("another device's memory", pointer, cudaErrorIllegalAddress);
+  if (!access.block->pinned && access.block->context != context.owner) {
+    const bool same_device = access.block->context->device == context.device;
+    Crash(same_device ? "another context's memory" : "another device's memory", pointer, cudaErrorIllegalAddress);
   }
   return access;
 }
@@ -57,16 +59,14 @@ bool Machine::StillAllocated(std::initializer_list<Access> accesses) {
 }
 
 cudaError_t Machine::Launch(cudaStream_t stream, const Kernel& kernel) {
+  if (IsDefaultStream(stream)) Bind();
   const StreamPtr on = UseStream(stream);
-  const int device = on->queue->device;
-  const Access data = ResolveForKernel(kernel.words, kernel.word_count * sizeof(std::uint64_t), device);
-  const Access report = ResolveForKernel(kernel.report, kernel.report != nullptr ? sizeof(Mismatch) : 0, device);
+  const Context& context = on->Home();
+  const Access data = ResolveForKernel(kernel.words, kernel.word_count * sizeof(std::uint64_t), context);
+  const Access report = ResolveForKernel(kernel.report, kernel.report != nullptr ? sizeof(Mismatch) : 0, context);
 
-  const auto start = [this, kernel, data, device] {
-    if (kernel.crashes) {
-      DeviceAt(device).sticky_error = cudaErrorIllegalAddress;
-      AbandonWork(device);
-    }
+  const auto start = [this, kernel, data, &context] {
+    if (kernel.crashes) Fault(context);
     if (kernel.writes && StillAllocated({data})) std::fill_n(kernel.words, kernel.word_count, kernel.stamp);
   };
   const auto finish = [this, kernel, data, report] {
@@ -124,8 +124,9 @@ cudaError_t Machine::LaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, 
 }
 
 QueuePtr Machine::CloseGate(cudaStream_t stream) {
+  if (IsDefaultStream(stream)) Bind();
   const StreamPtr on = UseStream(stream);
-  auto gate = std::make_shared<Queue>();  // Of no device, and forever one step short until it is abandoned.
+  auto gate = std::make_shared<Queue>();  // Of no context, and forever one step short until it is abandoned.
   gate->issued = 1;
   Issue(*on, {EndOf(gate), nullptr});
   return gate;

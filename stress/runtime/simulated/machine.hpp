@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <deque>
 #include <initializer_list>
 #include <map>
 #include <string>
@@ -10,6 +11,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "stress/runtime/contexts.hpp"
 #include "stress/runtime/kernel.hpp"
 #include "stress/runtime/simulated/heap.hpp"
 #include "stress/runtime/simulated/objects.hpp"
@@ -23,8 +25,13 @@ class Machine {
 
 #define HARNESS_CALL(name, suffix, parameters, arguments) cudaError_t name parameters;
 #include "stress/runtime/calls.def"
+#define HARNESS_DRIVER_CALL(name, suffix, first, last, parameters, arguments) CUresult Cu##name parameters;
+#include "stress/runtime/driver_calls.def"
 
-  cudaError_t GetContextId(void* context, unsigned long long* id);
+  /// Leaves an active context current, as the runtime does ahead of most calls.
+  void Bind();
+  CUcontext CreateContext(ContextKind kind, int device);
+  void DestroyContext(CUcontext handle);
   cudaError_t Launch(cudaStream_t stream, const Kernel& kernel);
   /// Holds the stream until the returned queue is abandoned.
   QueuePtr CloseGate(cudaStream_t stream);
@@ -42,19 +49,32 @@ class Machine {
   };
 
   // devices.cpp
-  Device& DeviceAt(int device) { return devices_[static_cast<std::size_t>(device)]; }
-  void RequireHealthy(int device);
-  Device NewDevice(int device);
-  [[nodiscard]] std::vector<Point> BusyEndsOn(int device) const;
-  void WaitForDevice(int device);
-  void AbandonWork(int device);
-  cudaError_t AllocateBlock(void** pointer, std::size_t bytes, bool pinned);
-  cudaError_t ReleaseBlock(void* pointer, bool pinned);
+  cudaError_t& FaultOf(const Context& context) { return faults_[static_cast<std::size_t>(context.device)]; }
+  void RequireHealthy(const Context& context);
+  void Fault(const Context& context);
   void Report(std::string violation);
   [[noreturn]] void Crash(std::string_view what, const void* address, cudaError_t error);
 
+  // contexts.cpp
+  Context& NewContext(int device, Context* owner);
+  Context& Primary(int device);
+  bool IsPrimary(const Context& context) { return &context == &Primary(context.device); }
+  Context& FindContext(CUcontext handle);
+  /// Refuses unless the thread has a context and it is active.
+  Context& Current();
+  void Start(Context& context);
+  Context& StartForRuntime(int device);
+  /// Ends the context's life, and that of all that is its own.
+  void Stop(Context& context);
+  [[nodiscard]] std::vector<Point> BusyEndsIn(const Context& context) const;
+  void WaitFor(const Context& context);
+
+  // memory.cpp
+  cudaError_t AllocateBlock(void** pointer, std::size_t bytes, bool pinned);
+  cudaError_t ReleaseBlock(void* pointer, bool pinned);
+
   // streams.cpp
-  StreamPtr NewStream(int device, bool blocking);
+  StreamPtr NewStream(Context& context, bool blocking);
   StreamPtr FindStream(cudaStream_t handle);
   /// As FindStream, for the calls that a capture can get in the way of.
   StreamPtr UseStream(cudaStream_t handle);
@@ -72,7 +92,7 @@ class Machine {
   void RefuseIfCaptureForbids();
   void RefuseIfCapturing(const Stream& stream);
   [[noreturn]] static void Invalidate(Capture& capture, cudaError_t error);
-  static bool BlocksLegacy(const Capture& capture, int device);
+  static bool BlocksLegacy(const Capture& capture, const Context& context);
   void WaitInCapture(const StreamPtr& stream, const Event& event);
   void DropCapture(Capture& capture);
 
@@ -82,7 +102,7 @@ class Machine {
 
   // launches.cpp
   Access Resolve(const void* pointer, std::size_t bytes, bool may_be_pageable, cudaError_t error);
-  Access ResolveForKernel(const void* pointer, std::size_t bytes, int device);
+  Access ResolveForKernel(const void* pointer, std::size_t bytes, const Context& context);
   bool StillAllocated(std::initializer_list<Access> accesses);
 
   template <typename Handle>
@@ -93,7 +113,8 @@ class Machine {
 
   Scheduler& scheduler_;
   Heap heap_;
-  std::vector<Device> devices_;
+  std::vector<cudaError_t> faults_;  // By device. Nothing cures one.
+  std::deque<Context> contexts_;     // First the primary ones, by device.
   std::uintptr_t handles_made_ = 0;
   std::unordered_map<cudaStream_t, StreamPtr> streams_;
   std::vector<cudaStream_t> unused_stream_handles_;

@@ -1,14 +1,13 @@
 // What the simulator's handles stand for.
 #pragma once
 
-#include <cuda_runtime_api.h>
-
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <thread>
 #include <vector>
 
+#include "stress/runtime/driver_types.hpp"
 #include "stress/runtime/simulated/scheduler.hpp"
 
 namespace harness::simulated {
@@ -23,7 +22,7 @@ struct UserObject {
 
 /// An executable graph too. Its steps are in the order of their capture, which respects every dependency.
 struct Graph {
-  int device = 0;
+  const Context* context = nullptr;
   std::vector<Step> steps;
   std::vector<UserObjectRef> user_objects;
 };
@@ -48,30 +47,44 @@ struct Stream {
   bool legacy = false;
   Capture* capture = nullptr;
   Frontier frontier;
+
+  [[nodiscard]] Context& Home() const { return *queue->context; }
 };
 
 struct Event {
-  int device = 0;
+  const Context* context = nullptr;
   Point point;
   std::uint64_t capture_id = 0;  // Not zero if it was last recorded in a capture.
   Frontier frontier;
 };
 
-struct Device {
-  StreamPtr legacy;
-  cudaError_t sticky_error = cudaSuccess;
+/// Primary, created or green. The record outlives the context, and serves every life of a primary one.
+struct Context {
+  CUcontext handle = nullptr;
+  int device = 0;
+  Context* owner = nullptr;             // Of its memory: itself, or the primary of a green context.
+  StreamPtr legacy;                     // Null once stopped or destroyed. Its id is the context's too.
   std::uint64_t blocking_upstream = 0;  // Queue::upstream of all its blocking streams, idle ones too.
+  int retains = 0;                      // A primary context stops once it has none and the runtime does not use it.
+  bool used_by_runtime = false;
+
+  [[nodiscard]] bool IsActive() const { return legacy != nullptr; }
+  [[nodiscard]] bool IsGreen() const { return owner != this; }
+  /// Whether `other` is this context or one of its green ones.
+  [[nodiscard]] bool Includes(const Context& other) const { return &other == this || other.owner == this; }
 };
 
-/// What the CUDA runtime keeps for each thread.
+/// What the CUDA runtime and the driver keep for each thread.
 struct ThreadContext {
-  int device = 0;
+  std::vector<Context*> contexts;  // A stack, whose top is current.
+  int chosen_device = 0;           // By cudaSetDevice. It counts while the stack is empty.
   cudaError_t last_error = cudaSuccess;
   cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
-  std::map<int, StreamPtr> per_thread_streams;  // By device.
-  bool has_context = false;                     // The runtime binds one only at a call that needs it.
+  std::map<const Context*, StreamPtr> per_thread_streams;
   bool in_host_function = false;
   std::uint64_t machine = 0;  // The one that the fields above speak of.
+
+  [[nodiscard]] int Device() const { return contexts.empty() ? chosen_device : contexts.back()->device; }
 };
 
 /// Usable until the thread's very end, destructors of thread-local objects included.

@@ -51,9 +51,9 @@ Scheduler::~Scheduler() {
   host_calls_.clear();
 }
 
-QueuePtr Scheduler::NewQueue(int device, bool blocking) {
+QueuePtr Scheduler::NewQueue(Context& context, bool blocking) {
   auto queue = std::make_shared<Queue>();
-  queue->device = device;
+  queue->context = &context;
   queue->blocking = blocking;
   queue->id = ++queues_made_;
   queue->upstream = std::uint64_t{1} << TokenOf(*queue);

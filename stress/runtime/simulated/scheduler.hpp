@@ -18,6 +18,7 @@
 
 namespace harness::simulated {
 
+struct Context;
 struct Queue;
 using QueuePtr = std::shared_ptr<Queue>;
 
@@ -37,8 +38,8 @@ struct Step {
 };
 
 struct Queue {
-  int device = -1;
-  bool blocking = false;  // Whether it is ordered with its device's legacy stream.
+  Context* context = nullptr;
+  bool blocking = false;  // Whether it is ordered with its context's legacy stream.
   std::uint64_t id = 0;
 
   std::list<Step> steps;
@@ -73,7 +74,7 @@ class Scheduler {
   Scheduler(const Scheduler&) = delete;
   Scheduler& operator=(const Scheduler&) = delete;
 
-  QueuePtr NewQueue(int device, bool blocking);
+  QueuePtr NewQueue(Context& context, bool blocking);
   void Push(const QueuePtr& queue, Step step);
   /// Drops a queue's steps and counts them finished.
   void Abandon(const QueuePtr& queue);

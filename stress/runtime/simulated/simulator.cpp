@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <type_traits>
 #include <utility>
 
 #include "stress/runtime/thread_state.hpp"
@@ -80,28 +81,54 @@ void Simulator::Enter() {
 cudaError_t Simulator::Fail(cudaError_t error) { return ThisThread().last_error = error; }
 
 template <typename Body>
-cudaError_t Simulator::Run(std::string_view call, Body body) {
+auto Simulator::Run(std::string_view call, Body body) -> decltype(body()) {
+  const auto refuse = [&](cudaError_t error) {
+    if constexpr (std::is_same_v<decltype(body()), CUresult>) {
+      return AsDriverError(error);
+    } else {
+      return Fail(error);
+    }
+  };
   if (ThisThread().in_host_function && call != "cudaGetLastError" && call != "cudaPeekAtLastError") {
-    return Fail(cudaErrorNotPermitted);
+    return refuse(cudaErrorNotPermitted);
   }
   const Scheduler::Session session(scheduler_);
   machine_.SetCall(call);
   try {
     return body();
   } catch (const Refusal& refusal) {
-    return Fail(refusal.error);
+    return refuse(refusal.error);
   }
 }
 
-#define HARNESS_CALL(name, suffix, parameters, arguments)              \
-  cudaError_t Simulator::name parameters {                             \
-    return Run("cuda" #name, [&] { return machine_.name arguments; }); \
+#define HARNESS_CALL(name, suffix, parameters, arguments) \
+  cudaError_t Simulator::name parameters {                \
+    return Run("cuda" #name, [&] {                        \
+      constexpr bool kBinds = BindsContext("cuda" #name); \
+      if (kBinds) machine_.Bind();                        \
+      return machine_.name arguments;                     \
+    });                                                   \
   }
 #include "stress/runtime/calls.def"
 
-cudaError_t Simulator::GetContextId(void* context, unsigned long long* id) {
-  const Scheduler::Session session(scheduler_);
-  return machine_.GetContextId(context, id);
+#define HARNESS_DRIVER_CALL(name, suffix, first, last, parameters, arguments) \
+  CUresult Simulator::Cu##name parameters {                                   \
+    return Run("cu" #name, [&] { return machine_.Cu##name arguments; });      \
+  }
+#include "stress/runtime/driver_calls.def"
+
+CUresult Simulator::CreateContext(ContextKind kind, int device, CUcontext* context) {
+  return Run("a context's creation", [&] {
+    *context = machine_.CreateContext(kind, device);
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult Simulator::DestroyContext(CUcontext context) {
+  return Run("a context's destruction", [&] {
+    machine_.DestroyContext(context);
+    return CUDA_SUCCESS;
+  });
 }
 
 cudaError_t Simulator::Launch(cudaStream_t stream, const Kernel& kernel) {

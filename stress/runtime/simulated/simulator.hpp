@@ -22,12 +22,16 @@ class Simulator final : public Backend, public std::enable_shared_from_this<Simu
 
 #define HARNESS_CALL(name, suffix, parameters, arguments) cudaError_t name parameters override;
 #include "stress/runtime/calls.def"
+#define HARNESS_DRIVER_CALL(name, suffix, first, last, parameters, arguments) CUresult Cu##name parameters override;
+#include "stress/runtime/driver_calls.def"
 
   void Enter() override;
   cudaError_t Fail(cudaError_t error) override;
-  cudaError_t GetContextId(void* context, unsigned long long* id) override;
   cudaError_t Launch(cudaStream_t stream, const Kernel& kernel) override;
   cudaError_t CloseGate(cudaStream_t stream, std::shared_ptr<Gate::State>& gate) override;
+  bool Supports(ContextKind /*kind*/) override { return true; }
+  CUresult CreateContext(ContextKind kind, int device, CUcontext* context) override;
+  CUresult DestroyContext(CUcontext context) override;
 
   void StartLag(std::uint64_t seed);
   std::vector<std::string> TakeViolations();
@@ -35,8 +39,9 @@ class Simulator final : public Backend, public std::enable_shared_from_this<Simu
  private:
   class QueueGate;
 
+  /// Runs a call of the runtime or, if `body` returns a CUresult, of the driver.
   template <typename Body>
-  cudaError_t Run(std::string_view call, Body body);
+  auto Run(std::string_view call, Body body) -> decltype(body());
 
   std::uint64_t serial_;
   Scheduler scheduler_;

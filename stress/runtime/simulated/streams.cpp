@@ -6,9 +6,9 @@
 
 namespace harness::simulated {
 
-StreamPtr Machine::NewStream(int device, bool blocking) {
+StreamPtr Machine::NewStream(Context& context, bool blocking) {
   auto stream = std::make_shared<Stream>();
-  stream->queue = scheduler_.NewQueue(device, blocking);
+  stream->queue = scheduler_.NewQueue(context, blocking);
   return stream;
 }
 
@@ -16,23 +16,24 @@ StreamPtr Machine::FindStream(cudaStream_t handle) {
   if (!IsDefaultStream(handle)) {
     const auto found = streams_.find(handle);
     if (found == streams_.end()) Crash("a destroyed stream", handle, cudaErrorInvalidResourceHandle);
+    RefuseUnless(found->second->Home().IsActive(), cudaErrorContextIsDestroyed);  // Left by a green context.
     return found->second;
   }
-  ThreadContext& thread = ThisThread();
-  const StreamPtr& legacy = DeviceAt(thread.device).legacy;
-  if (handle != cudaStreamPerThread) return legacy;
-  StreamPtr& own = thread.per_thread_streams[thread.device];
+  Context& context = Current();
+  if (handle != cudaStreamPerThread) return context.legacy;
+  RefuseUnless(!context.IsGreen(), cudaErrorInvalidResourceHandle);
+  StreamPtr& own = ThisThread().per_thread_streams[&context];
   // One older than the legacy stream dates from before a reset.
-  if (own == nullptr || own->queue->id < legacy->queue->id) own = NewStream(thread.device, /*blocking=*/true);
+  if (own == nullptr || own->queue->id < context.legacy->queue->id) own = NewStream(context, /*blocking=*/true);
   return own;
 }
 
 StreamPtr Machine::UseStream(cudaStream_t handle) {
   StreamPtr stream = FindStream(handle);
-  const int device = stream->queue->device;
-  RequireHealthy(device);
+  const Context& context = stream->Home();
+  RequireHealthy(context);
   if (stream->legacy) {
-    RefuseCaptures(cudaErrorStreamCaptureImplicit, [&](const Capture& other) { return BlocksLegacy(other, device); });
+    RefuseCaptures(cudaErrorStreamCaptureImplicit, [&](const Capture& other) { return BlocksLegacy(other, context); });
   }
   RefuseUnless(stream->capture == nullptr || !stream->capture->invalidated, cudaErrorStreamCaptureInvalidated);
   return stream;
@@ -46,15 +47,15 @@ Event& Machine::FindEvent(cudaEvent_t handle) {
 }
 
 void Machine::OrderWithLegacy(const Stream& stream) {
-  const int device = stream.queue->device;
+  Context& context = stream.Home();
   if (stream.legacy) {
-    const auto ordered = [&](const Queue& queue) { return queue.blocking && queue.device == device; };
+    const auto ordered = [&](const Queue& queue) { return queue.blocking && queue.context == &context; };
     for (const Point& end : scheduler_.BusyEnds(ordered)) scheduler_.Push(stream.queue, {end, nullptr});
-    stream.queue->upstream |= DeviceAt(device).blocking_upstream;
+    stream.queue->upstream |= context.blocking_upstream;
   } else if (stream.queue->blocking) {
-    const Point end = EndOf(DeviceAt(device).legacy->queue);
+    const Point end = EndOf(context.legacy->queue);
     if (!end.Reached()) scheduler_.Push(stream.queue, {end, nullptr});
-    DeviceAt(device).blocking_upstream |= stream.queue->upstream |= end.queue->upstream;
+    context.blocking_upstream |= stream.queue->upstream |= end.queue->upstream;
   }
 }
 
@@ -62,14 +63,14 @@ void Machine::Issue(Stream& stream, Step step) {
   if (stream.capture != nullptr) {
     ++stream.frontier[stream.queue->id];
     FindGraph(stream.capture->graph).steps.push_back(std::move(step));
-  } else if (DeviceAt(stream.queue->device).sticky_error == cudaSuccess) {
+  } else if (FaultOf(stream.Home()) == cudaSuccess) {
     OrderWithLegacy(stream);
     scheduler_.Push(stream.queue, std::move(step));
   }
 }
 
 cudaError_t Machine::Query(const Point& point) {
-  if (point.queue != nullptr) RequireHealthy(point.queue->device);
+  if (point.queue != nullptr) RequireHealthy(*point.queue->context);
   return Scheduler::Poll(point) ? cudaSuccess : cudaErrorNotReady;
 }
 
@@ -82,19 +83,19 @@ cudaError_t Machine::StreamCreate(cudaStream_t* stream) { return StreamCreateWit
 
 cudaError_t Machine::StreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
   RefuseUnless(stream != nullptr && (flags == cudaStreamDefault || flags == cudaStreamNonBlocking));
-  RequireHealthy(ThisThread().device);
+  RequireHealthy(Current());
   // The driver reuses a handle some of the time. Doing so always is the harder case, and repeats.
   if (unused_stream_handles_.empty()) unused_stream_handles_.push_back(NewHandle<cudaStream_t>());
   *stream = unused_stream_handles_.back();
   unused_stream_handles_.pop_back();
-  streams_.emplace(*stream, NewStream(ThisThread().device, flags == cudaStreamDefault));
+  streams_.emplace(*stream, NewStream(Current(), flags == cudaStreamDefault));
   return cudaSuccess;
 }
 
 cudaError_t Machine::StreamDestroy(cudaStream_t stream) {
   RefuseUnless(!IsDefaultStream(stream), cudaErrorInvalidResourceHandle);
   const StreamPtr found = FindStream(stream);
-  RequireHealthy(found->queue->device);
+  RequireHealthy(found->Home());
   if (found->capture != nullptr && found->capture->streams.front() == found) DropCapture(*found->capture);
   streams_.erase(stream);
   unused_stream_handles_.push_back(stream);
@@ -145,7 +146,7 @@ cudaError_t Machine::StreamGetDevice(cudaStream_t stream, int* device) {
   RefuseUnless(device != nullptr);
   const StreamPtr found = UseStream(stream);
   RefuseIfCapturing(*found);
-  *device = found->queue->device;
+  *device = found->Home().device;
   return cudaSuccess;
 }
 #endif
@@ -155,28 +156,28 @@ cudaError_t Machine::EventCreate(cudaEvent_t* event) { return EventCreateWithFla
 cudaError_t Machine::EventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
   constexpr unsigned kKnownFlags = cudaEventBlockingSync | cudaEventDisableTiming | cudaEventInterprocess;
   RefuseUnless(event != nullptr && (flags & ~kKnownFlags) == 0);
-  RequireHealthy(ThisThread().device);
+  RequireHealthy(Current());
   *event = NewHandle<cudaEvent_t>();  // Never reused, so that every use of a destroyed event is seen.
-  events_[*event].device = ThisThread().device;
+  events_[*event].context = &Current();
   return cudaSuccess;
 }
 
 cudaError_t Machine::EventRecord(cudaEvent_t event, cudaStream_t stream) {
   Event& recorded = FindEvent(event);
   const StreamPtr on = UseStream(stream);
-  RefuseUnless(recorded.device == on->queue->device, cudaErrorInvalidResourceHandle);
+  RefuseUnless(recorded.context->owner == on->Home().owner, cudaErrorInvalidResourceHandle);
   if (on->capture != nullptr) {
-    recorded = {recorded.device, {}, on->capture->id, on->frontier};
+    recorded = {recorded.context, {}, on->capture->id, on->frontier};
   } else {
     OrderWithLegacy(*on);
-    recorded = {recorded.device, EndOf(on->queue), 0, {}};
+    recorded = {recorded.context, EndOf(on->queue), 0, {}};
   }
   return cudaSuccess;
 }
 
 Point Machine::ObservablePoint(cudaEvent_t handle) {
   const Event& event = FindEvent(handle);
-  RequireHealthy(event.device);
+  RequireHealthy(*event.context);
   if (event.capture_id != 0) {
     RefuseCaptures(cudaErrorCapturedEvent, [&](const Capture& capture) { return capture.id == event.capture_id; });
     throw Refusal{cudaErrorInvalidValue};
@@ -190,7 +191,7 @@ cudaError_t Machine::EventQuery(cudaEvent_t event) { return Query(ObservablePoin
 cudaError_t Machine::EventSynchronize(cudaEvent_t event) { return Synchronize(ObservablePoint(event)); }
 
 cudaError_t Machine::EventDestroy(cudaEvent_t event) {
-  RequireHealthy(FindEvent(event).device);
+  RequireHealthy(*FindEvent(event).context);
   events_.erase(event);
   return cudaSuccess;
 }

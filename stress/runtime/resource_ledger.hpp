@@ -10,23 +10,28 @@
 #include <optional>
 #include <unordered_map>
 
+#include "stress/runtime/contexts.hpp"
 #include "stress/runtime/runtime.hpp"
 
 namespace harness {
 
-class Ledger {
+class ResourceLedger {
  public:
   enum Kind : std::uint8_t { kEvent, kStream, kDeviceBlock, kPinnedBlock };
   struct Item {
     Kind kind;
     int device;
     std::size_t bytes;
+    ContextHandle context = nullptr;  // Once listed, null if it ends with the primary context.
   };
 
   /// Empties the ledger and lifts the limits. Rates are measured through the cuda back end, so there events and
-  /// streams are only tallied, with no lock. The price is that resetting one GPU forgets those of all.
+  /// streams are only tallied, with no lock, until a context is added. The price is that resetting one GPU forgets
+  /// those of all.
   void Restart(bool itemise_handles);
-  [[nodiscard]] bool Itemises(Kind kind) const { return kind >= kDeviceBlock || itemise_handles_; }
+  [[nodiscard]] bool Itemises(Kind kind) const {
+    return kind >= kDeviceBlock || itemise_handles_.load(std::memory_order_relaxed);
+  }
   void Tally(Kind kind, int change);
 
   /// False, with nothing charged, if the item would exceed a limit.
@@ -34,7 +39,11 @@ class Ledger {
   void Refund(const Item& item);
   void List(const void* handle, const Item& item);
   std::optional<Item> Unlist(const void* handle);
-  void ForgetDevice(int device);
+
+  /// What is listed under a context that was not added counts as the primary's.
+  void AddContext(ContextHandle context, ContextKind kind);
+  void ForgetContext(ContextHandle context);
+  void ForgetPrimary(int device);
 
   void Limit(std::size_t device_bytes, std::size_t pinned_bytes);
   void ClampToLimit(int device, std::size_t* free, std::size_t* total);
@@ -48,15 +57,18 @@ class Ledger {
 
   std::size_t& BytesCharged(const Item& item);
   void RefundLocked(const Item& item);
+  template <typename Predicate>
+  void ForgetLocked(Predicate matches);
   std::size_t Tallied(Kind kind) const;
   void ClearTallies();
 
-  bool itemise_handles_ = false;  // Changes only while no call is in flight.
+  std::atomic<bool> itemise_handles_{false};
   std::array<ThreadTally, 256> tallies_;
   std::atomic<std::size_t> threads_seen_{0};
 
   std::mutex mutex_;  // Guards all that follows.
   std::unordered_map<const void*, Item> items_;
+  std::map<ContextHandle, ContextKind> contexts_;
   std::array<std::size_t, 4> counts_{};  // By Kind.
   std::map<int, std::size_t> device_bytes_;
   std::size_t pinned_bytes_ = 0;
@@ -65,6 +77,6 @@ class Ledger {
 };
 
 /// Never destroyed, because allocators free memory while the process exits.
-Ledger& TheLedger();
+ResourceLedger& TheLedger();
 
 }  // namespace harness

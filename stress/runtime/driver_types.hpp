@@ -1,0 +1,17 @@
+// What driver_calls.def needs, from any CUDA 12 or later.
+#pragma once
+
+#include <cuda.h>
+#include <cuda_runtime_api.h>
+
+#include <climits>
+
+struct CUgreenCtx_st;  // Headers before 12.4 lack it.
+
+namespace harness {
+
+// The two interfaces give an error the same number.
+inline cudaError_t AsRuntimeError(CUresult result) { return static_cast<cudaError_t>(result); }
+inline CUresult AsDriverError(cudaError_t error) { return static_cast<CUresult>(error); }
+
+}  // namespace harness

@@ -1,0 +1,66 @@
+// The machine's device and pinned memory.
+#include "stress/runtime/simulated/machine.hpp"
+
+namespace harness::simulated {
+
+cudaError_t Machine::MemGetInfo(std::size_t* free, std::size_t* total) {
+  RequireHealthy(Current());
+  if (free != nullptr) *free = heap_.FreeBytes(Current().device);
+  if (total != nullptr) *total = Heap::kDeviceBytes;
+  return cudaSuccess;
+}
+
+cudaError_t Machine::AllocateBlock(void** pointer, std::size_t bytes, bool pinned) {
+  RefuseUnless(pointer != nullptr);
+  RequireHealthy(Current());
+  RefuseIfCaptureForbids();
+  void* block = bytes != 0 ? heap_.Allocate(*Current().owner, pinned, bytes) : nullptr;
+  RefuseUnless(block != nullptr || bytes == 0, cudaErrorMemoryAllocation);
+  *pointer = block;
+  return cudaSuccess;
+}
+
+cudaError_t Machine::ReleaseBlock(void* pointer, bool pinned) {
+  RequireHealthy(Current());
+  if (pointer == nullptr) return cudaSuccess;
+  RefuseIfCaptureForbids();
+  Block* block = heap_.Find(pointer);
+  RefuseUnless(block != nullptr && block->start == pointer && block->serial != 0 && block->pinned == pinned);
+  const std::uint64_t serial = block->serial;
+  WaitFor(*block->context);               // And no other, even for pinned memory that another context is using.
+  RefuseUnless(block->serial == serial);  // Another thread freed it meanwhile.
+  RequireHealthy(*block->context);
+  heap_.Release(*block);
+  return cudaSuccess;
+}
+
+cudaError_t Machine::Malloc(void** pointer, std::size_t bytes) { return AllocateBlock(pointer, bytes, false); }
+
+cudaError_t Machine::Free(void* pointer) { return ReleaseBlock(pointer, false); }
+
+cudaError_t Machine::HostAlloc(void** pointer, std::size_t bytes, unsigned flags) {
+  RefuseUnless((flags & ~unsigned{cudaHostAllocPortable | cudaHostAllocMapped | cudaHostAllocWriteCombined}) == 0);
+  return AllocateBlock(pointer, bytes, true);
+}
+
+cudaError_t Machine::MallocHost(void** pointer, std::size_t bytes) { return AllocateBlock(pointer, bytes, true); }
+
+cudaError_t Machine::FreeHost(void* pointer) { return ReleaseBlock(pointer, true); }
+
+cudaError_t Machine::PointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
+  RefuseUnless(attributes != nullptr);
+  *attributes = {};
+  const Block* block = heap_.Find(pointer);
+  if (block == nullptr || !block->Holds(pointer, 1)) {
+    attributes->type = cudaMemoryTypeUnregistered;
+    attributes->device = cudaInvalidDeviceId;
+    return cudaSuccess;
+  }
+  attributes->type = block->pinned ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
+  attributes->device = block->context->device;
+  attributes->devicePointer = const_cast<void*>(pointer);
+  attributes->hostPointer = block->pinned ? attributes->devicePointer : nullptr;
+  return cudaSuccess;
+}
+
+}  // namespace harness::simulated
