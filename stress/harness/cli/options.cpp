@@ -34,7 +34,7 @@ void ReadNumber(const char* flag, const std::optional<std::string>& text, T low,
 }
 
 template <typename Items, typename NameOf>
-const auto& FindNamed(const char* flag, const std::string& name, const Items& items, const NameOf& name_of) {
+const auto& FindNamed(const char* flag, const std::string& name, const Items& items, NameOf name_of) {
   std::vector<std::string_view> known;
   for (const auto& item : items) {
     if (known.emplace_back(name_of(item)) == name) return item;
