@@ -54,6 +54,7 @@ TEST_CASE("without a GPU, auto simulates and the real runtimes refuse", "[comman
   const std::string command = "CUDA_VISIBLE_DEVICES= " + kBriefRun + " --runtime ";
   CHECK(sandbox.Run(command + "auto") == 0);
   CHECK_THAT(sandbox.output(), StartsWith("Runtime simulated"));
+  CHECK_THAT(sandbox.output(), ContainsSubstring("0 without a verdict. No GPU was tested: this was the simulator.\n"));
   for (const char* runtime : {"cuda", "contexts"}) {
     CHECK(sandbox.Run(command + runtime) == 2);
     CHECK_THAT(sandbox.output(), StartsWith("allocator-stress: ") && ContainsSubstring("GPU"));

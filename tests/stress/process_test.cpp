@@ -61,6 +61,33 @@ TEST_CASE("a launcher runs each trial, and its exit status counts", "[process]")
   CHECK_THAT(sandbox.output(), ContainsSubstring("cannot start ./absent"));
 }
 
+TEST_CASE("a trial that never ran is an error, whatever its launcher did", "[process]") {
+  const auto [script, cause] = GENERATE(table<std::string, std::string>({
+      {"exit 0", "sh exited with status 0"},
+      {"echo no licence >&2; exit 1", "no licence"},
+      {"kill -SEGV $$", "signal 11"},
+      {"echo ========= ERROR SUMMARY: 1 error", "ERROR SUMMARY"},
+      {"exec sleep 100", "was killed after"},
+      {R"("$1" --help)", "sh exited with status 0"},
+      {R"("$@" --frobnicate)", "--frobnicate"},
+  }));
+  CAPTURE(script);
+  Sandbox sandbox;
+  REQUIRE(sandbox.Run("echo '" + script + "' > launch") == 0);
+  CHECK(sandbox.Run(kProgram + " --runtime simulated --seconds 0.01 --timeout 0.1 --launcher 'sh launch' " +
+                    "--json report.json") == 2);
+  CHECK_THAT(sandbox.output(),
+             ContainsSubstring("the trial never ran") && ContainsSubstring(cause) && !ContainsSubstring("VIOLATION"));
+  CHECK(Text(Json::parse(sandbox.Read("report.json")).at("verdict")) == "error");
+}
+
+TEST_CASE("a trial that could not be set up stays an error when its launcher fails too", "[process]") {
+  Sandbox sandbox;
+  REQUIRE(sandbox.Run(R"(echo 'CUDA_VISIBLE_DEVICES= "$@" --runtime cuda; exit 1' > launch)") == 0);
+  CHECK(sandbox.Run(kProgram + " --runtime simulated --launcher 'sh launch'") == 2);
+  CHECK_THAT(sandbox.output(), ContainsSubstring("ERROR in") && !ContainsSubstring("VIOLATION"));
+}
+
 TEST_CASE("--jobs runs trials at the same time", "[process]") {
   // Neither trial starts until both launchers have.
   Sandbox sandbox;

@@ -51,11 +51,19 @@ bool HasSanitizerReport(const std::string& output) {
          (has("========= ERROR SUMMARY: ") && !has("========= ERROR SUMMARY: 0 errors"));
 }
 
+Outcome Interrupted() {
+  Outcome outcome;
+  outcome.verdict = Verdict::kInterrupted;
+  outcome.reason = "stopped before it could report";
+  return outcome;
+}
+
 }  // namespace
 
 Child::Child(const TrialSpec& spec, const std::vector<std::string>& launcher, const std::filesystem::path& stem)
     : outcome_file_(stem.string() + ".json"),
       output_file_(stem.string() + ".log"),
+      failure_to_begin_(spec.scenario != nullptr ? "the trial never ran" : "cannot start the runtime"),
       // The trial's own monitor knows more about a hang, so it gets the time to speak first.
       limit_seconds_(spec.seconds + spec.Overtime() + (3 * spec.timeout)) {
   std::vector<std::string> command = launcher;
@@ -64,6 +72,7 @@ Child::Child(const TrialSpec& spec, const std::vector<std::string>& launcher, co
   command.insert(command.end(), arguments.begin(), arguments.end());
   command.insert(command.end(), {"--outcome-file", outcome_file_.string()});
   if (spec.scenario == nullptr) command.emplace_back("--probe");
+  program_ = command.front();
   pid_ = Spawn(std::move(command), output_file_);
 }
 
@@ -100,31 +109,45 @@ void Child::Enforce() {
   if (overdue && !killed_) killed_ = kill(-pid_, SIGKILL) == 0;
 }
 
-Outcome Child::Judge(int status) const {
-  const std::optional<Outcome> told = ParseOutcome(ReadFile(outcome_file_));
-  const std::string output = ReadFile(output_file_);
-  const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-  Outcome outcome = told.value_or(Outcome());
+std::string Child::DescribeEnd(int status) const {
+  if (killed_) return fmt::format("was killed after {:.1f} s", limit_seconds_);
+  if (WIFSIGNALED(status)) return "died on " + SignalName(WTERMSIG(status));
+  return fmt::format("exited with status {}", WEXITSTATUS(status));
+}
 
-  if (!outcome.finding) {
-    if (HasSanitizerReport(output)) {
-      outcome.finding.emplace("sanitizer", "a sanitizer reported on the trial's process");
-    } else if (StopRequests() > 0 && (killed_ || signal == SIGTERM || signal == SIGINT)) {
-      if (!told) outcome.verdict = Verdict::kInterrupted;
-      if (!told) outcome.reason = "stopped before it could report";
-    } else if (killed_) {
-      outcome.finding.emplace("hang", fmt::format("the process was killed after {:.1f} s", limit_seconds_));
-    } else if (signal != 0) {
-      outcome.finding.emplace("crash", SignalName(signal));
-    } else if (WEXITSTATUS(status) != 0 || !told) {
-      outcome.finding.emplace("crash", fmt::format("the process exited with status {} {} its report",
-                                                   WEXITSTATUS(status), told ? "after" : "before"));
-    }
+bool Child::EndedOnRequest(int status) const {
+  const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+  return StopRequests() > 0 && (killed_ || signal == SIGTERM || signal == SIGINT);
+}
+
+std::optional<Finding> Child::JudgeEnd(int status, bool reported, const std::string& output) const {
+  if (HasSanitizerReport(output)) return Finding("sanitizer", "a sanitizer reported on the trial's process");
+  if (EndedOnRequest(status)) return std::nullopt;
+  if (killed_) return Finding("hang", "the process " + DescribeEnd(status));
+  if (WIFSIGNALED(status)) return Finding("crash", SignalName(WTERMSIG(status)));
+  if (WEXITSTATUS(status) == 0 && reported) return std::nullopt;
+  return Finding("crash",
+                 fmt::format("the process {} {} its report", DescribeEnd(status), reported ? "after" : "before"));
+}
+
+Outcome Child::Judge(int status) const {
+  const std::string output = ReadFile(output_file_);
+  const std::string excerpt = output.substr(0, kMostOutputKept);
+  // Until the trial begins there is no allocator to blame.
+  if (!std::filesystem::exists(outcome_file_)) {
+    if (EndedOnRequest(status)) return Interrupted();
+    return Outcome::Error(fmt::format("{}: {} {}{}{}", failure_to_begin_, program_, DescribeEnd(status),
+                                      output.empty() ? "" : ", and printed:\n", excerpt));
   }
+  const std::optional<Outcome> reported = ParseOutcome(ReadFile(outcome_file_));
+  if (reported && reported->verdict == Verdict::kError) return *reported;
+
+  Outcome outcome = reported.value_or(Interrupted());
+  if (!outcome.finding) outcome.finding = JudgeEnd(status, reported.has_value(), output);
   if (outcome.finding) {
     outcome.verdict = Verdict::kViolation;
     outcome.reason.clear();
-    outcome.finding->output.insert(0, output, 0, kMostOutputKept);
+    outcome.finding->output.insert(0, excerpt);
   }
   return outcome;
 }

@@ -29,11 +29,17 @@ class Child {
   using Clock = std::chrono::steady_clock;
 
   void Enforce();
+  [[nodiscard]] std::string DescribeEnd(int status) const;
+  [[nodiscard]] bool EndedOnRequest(int status) const;
+  /// What is wrong with the way that a process ended, once its trial had begun.
+  [[nodiscard]] std::optional<Finding> JudgeEnd(int status, bool reported, const std::string& output) const;
   [[nodiscard]] Outcome Judge(int status) const;
 
   std::filesystem::path outcome_file_;
   std::filesystem::path output_file_;
-  pid_t pid_ = 0;  // Also its process group's id. 0 once it is reaped.
+  const char* failure_to_begin_;
+  std::string program_;  // The launcher, if there is one.
+  pid_t pid_ = 0;        // Also its process group's id. 0 once it is reaped.
   double limit_seconds_;
   Clock::time_point start_ = Clock::now();
   std::optional<Clock::time_point> asked_to_stop_;

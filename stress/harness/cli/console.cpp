@@ -125,9 +125,11 @@ void PrintSummary(const Run& run) {
   }
   const std::size_t clean = run.tally[Verdict::kClean];
   const std::size_t violated = run.tally[Verdict::kViolation];
-  Say(fmt::format("\nResult: {}. Of {} trials, {} clean, {} with a violation, {} without a verdict.{}",
+  const bool simulated = run.runtime.kind == harness::RuntimeKind::kSimulated;
+  Say(fmt::format("\nResult: {}. Of {} trials, {} clean, {} with a violation, {} without a verdict.{}{}",
                   ToString(run.verdict()), run.planned, clean, violated, run.planned - clean - violated,
-                  run.interrupted ? " Stopped early by a signal." : ""));
+                  run.interrupted ? " Stopped early by a signal." : "",
+                  simulated ? " No GPU was tested: this was the simulator." : ""));
 }
 
 }  // namespace stress

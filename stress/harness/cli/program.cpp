@@ -15,6 +15,7 @@ namespace stress {
 namespace {
 
 /// A process that the supervisor started. Its verdict goes into the file, so any exit status but 0 is an accident.
+/// While the trial runs the file is empty, which tells a trial that died from one that never began.
 void RunAsChild(const Options& options) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   const auto publish = [&](const Outcome& outcome) { WriteAtomically(options.outcome_file, FormatOutcome(outcome)); };
@@ -25,7 +26,8 @@ void RunAsChild(const Options& options) {
       outcome.verdict = Verdict::kClean;
       publish(outcome);
     } else {
-      RunTrial(PlanTrials(options, options.common.runtime).front(), publish);
+      RunTrial(PlanTrials(options, options.common.runtime).front(), publish,
+               [&] { WriteAtomically(options.outcome_file, ""); });
     }
   } catch (const harness::EnvironmentError& error) {
     publish(Outcome::Error(error.what()));

@@ -106,13 +106,15 @@ void Watch(Trial& trial, const Testbed& testbed, const std::future<void>& epochs
 
 }  // namespace
 
-void RunTrial(const TrialSpec& spec, const std::function<void(const Outcome&)>& publish) {
+void RunTrial(const TrialSpec& spec, const std::function<void(const Outcome&)>& publish,
+              const std::function<void()>& on_start) {
   CatchStopRequests();
   Outcome outcome;
   outcome.runtime = harness::StartRuntime(spec.runtime);
   harness::SimulateLag(spec.seed);
   Testbed testbed = SetUpTestbed(spec, outcome.runtime.devices);
   Trial trial(spec);
+  if (on_start) on_start();
 
   CatchCrashes();
   std::future<void> epochs = std::async(std::launch::async, [&] {
