@@ -6,7 +6,7 @@ add_executable(allocator-stress-faulty faulty_main.cpp)
 target_link_libraries(allocator-stress-faulty PRIVATE harness_subjects harness_stress)
 
 add_executable(stress-tests checks_test.cpp command_line_test.cpp invocation.cpp process_test.cpp report_test.cpp
-               verdicts_test.cpp)
+               soak_test.cpp verdicts_test.cpp)
 target_link_libraries(stress-tests PRIVATE Catch2::Catch2WithMain nlohmann_json::nlohmann_json)
 target_include_directories(stress-tests PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(stress-tests PRIVATE -O0 -U_FORTIFY_SOURCE)  # It only waits for other processes.
@@ -27,7 +27,7 @@ if(CACHING_ALLOCATOR_SANITIZER)
   return()
 endif()
 
-foreach(group IN ITEMS races references checks process command-line report)
+foreach(group IN ITEMS races references checks soak process command-line report)
   add_stress_test(${group} ${group} simulated)
 endforeach()
 foreach(group IN ITEMS races hardened)

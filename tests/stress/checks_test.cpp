@@ -45,7 +45,7 @@ TEST_CASE("every scenario of raw blocks catches a cache that ignores streams", "
   const Result result =
       Faulty("ignores-streams",
              "--threads 4 --jobs 2 --scenario "
-             "device-reuse,pinned-migration,cross-thread,churn,pressure,pixel,record-stream,pinned-async");
+             "device-reuse,pinned-migration,cross-thread,churn,pressure,pixel,record-stream,pinned-async,soak");
   INFO(result.output);
   REQUIRE(result.Count("planned") >= 8);
   REQUIRE(result.Count("violation") == result.Count("planned"));

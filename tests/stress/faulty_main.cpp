@@ -5,6 +5,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <deque>
 #include <mutex>
 #include <string>
 #include <utility>
@@ -77,6 +78,7 @@ class Flawed final : public Allocator {
   }
   cudaError_t FreeAsync(void* pointer, cudaStream_t stream) override {
     if (Has("ignores-streams")) return FreeUnordered(pointer);
+    if (Has("grows-slowly") || Has("never-reuses") || Has("warms-up-large")) return Quarantine(pointer, stream);
     return Has("frees-on-first-stream") ? sound_->Free(subjects::kCurrentDevice, pointer)
                                         : sound_->FreeAsync(pointer, stream);
   }
@@ -84,9 +86,11 @@ class Flawed final : public Allocator {
     return Has("ignores-record-stream") || Has("ignores-streams") ? cudaSuccess : sound_->RecordStream(pointer, stream);
   }
   cudaError_t AttachStream(cudaStream_t stream) override {
+    OpenQuarantine(stream);
     return Has("ignores-attach") ? cudaSuccess : sound_->AttachStream(stream);
   }
   cudaError_t DetachStream(cudaStream_t stream) override {
+    ReleaseQuarantine(stream);
     return Has("ignores-attach") ? cudaSuccess : sound_->DetachStream(stream);
   }
   cudaError_t FreeAllCached() override { return Has("ignores-flush") ? cudaSuccess : sound_->FreeAllCached(); }
@@ -144,6 +148,32 @@ class Flawed final : public Allocator {
     sound_->FreeAllCached();
   }
 
+  // An attached stream's blocks queue up before they can be reused. The queue grows for ever, or as the square root of
+  // time, as it does behind an event that is always recorded too late, or it stops at a generous length.
+  cudaError_t Quarantine(void* pointer, cudaStream_t stream) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = quarantines_.find(stream);
+    if (found == quarantines_.end()) return sound_->FreeAsync(pointer, stream);
+    auto& [blocks, frees] = found->second;
+    blocks.push_back(pointer);
+    ++frees;
+    if (Has("never-reuses") || (Has("grows-slowly") ? blocks.size() * blocks.size() <= 16 * frees : frees <= 80)) {
+      return cudaSuccess;
+    }
+    void* oldest = blocks.front();
+    blocks.pop_front();
+    return sound_->FreeAsync(oldest, stream);
+  }
+  void OpenQuarantine(cudaStream_t stream) {
+    const std::scoped_lock lock(mutex_);
+    quarantines_[stream] = {};
+  }
+  void ReleaseQuarantine(cudaStream_t stream) {
+    const std::scoped_lock lock(mutex_);
+    for (void* block : std::exchange(quarantines_[stream], {}).blocks) sound_->FreeAsync(block, stream);
+    quarantines_.erase(stream);
+  }
+
   /// Late enough that the trial has done real work.
   static void SignalParentOnce(int signal) {
     static std::atomic<int> allocations{0};
@@ -151,6 +181,10 @@ class Flawed final : public Allocator {
   }
 
   using Bin = std::pair<int, std::size_t>;  // Device and size.
+  struct Queue {
+    std::deque<void*> blocks;
+    std::size_t frees = 0;
+  };
 
   const std::string flaw_;
   const bool pinned_;
@@ -159,7 +193,8 @@ class Flawed final : public Allocator {
   std::atomic<std::size_t> carved_{0};
   int unguarded_ = 0;
   void* volatile host_leak_ = nullptr;
-  std::mutex mutex_;  // Guards the two maps.
+  std::mutex mutex_;  // Guards the maps.
+  std::map<cudaStream_t, Queue> quarantines_;
   std::multimap<Bin, void*> idle_;
   std::map<void*, Bin> bins_;
 };

@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <map>
 #include <sstream>
+#include <tuple>
 
 #include "stress/harness/scenarios/catalogue.hpp"
 
@@ -58,6 +59,42 @@ auto Tabulate(const Run& run) {
 template <typename... Cells>
 void PrintRow(const Cells&... cells) {
   Say(fmt::format("{:<17}{:>8}{:>8}{:>7}{:>6}{:>11}{:>12}{:>13}{:>13}{:>8}", cells...));
+}
+
+/// The footprints of one trial that share a kind of memory and a kind of stream.
+struct FootprintRow {
+  Footprint total;
+  Footprint worst;
+};
+
+/// For each thread count, kind of memory and kind of stream, the trial that reserved most.
+auto TabulateFootprints(const Run& run) {
+  using Rows = std::map<std::tuple<int, std::string, std::string>, FootprintRow>;
+  Rows largest;
+  for (const TrialResult& result : run.results) {
+    Rows rows;
+    for (const Footprint& footprint : result.outcome.footprints) {
+      FootprintRow& row = rows[{result.spec.threads, footprint.memory, footprint.streams}];
+      if (row.total.in_flight == 0 || footprint.Ratio() > row.worst.Ratio()) row.worst = footprint;
+      row.total.in_flight += footprint.in_flight;
+      row.total.reserved += footprint.reserved;
+    }
+    for (const auto& [key, row] : rows) {
+      if (row.total.reserved >= largest[key].total.reserved) largest[key] = row;
+    }
+  }
+  return largest;
+}
+
+void PrintFootprints(const Run& run) {
+  const auto rows = TabulateFootprints(run);
+  if (rows.empty()) return;
+  Say("\nblocks in soak    threads  in flight  reserved  ratio  worst calls");
+  for (const auto& [key, row] : rows) {
+    const auto& [threads, memory, streams] = key;
+    Say(fmt::format("{}, {:<9}{:>8}{:>11}{:>10}{:>7.2f}  {:.2f} by {}", memory, streams, threads, row.total.in_flight,
+                    row.total.reserved, row.total.Ratio(), row.worst.Ratio(), row.worst.calls));
+  }
 }
 
 }  // namespace
@@ -123,6 +160,7 @@ void PrintSummary(const Run& run) {
              row.tally[Verdict::kViolation], row.counts[kAllocations], row.counts[kCrossStream],
              row.counts[kCrossDevice], row.counts[kFaults]);
   }
+  PrintFootprints(run);
   const std::size_t clean = run.tally[Verdict::kClean];
   const std::size_t violated = run.tally[Verdict::kViolation];
   const bool simulated = run.runtime.kind == harness::RuntimeKind::kSimulated;

@@ -56,6 +56,24 @@ Finding ToFinding(const Json& json) {
   return finding;
 }
 
+Json ToJson(const std::vector<Footprint>& footprints) {
+  Json json = Json::array();
+  for (const auto& [memory, streams, calls, block_bytes, in_flight, reserved] : footprints) {
+    json.push_back({{"memory", memory},
+                    {"streams", streams},
+                    {"calls", calls},
+                    {"block_bytes", block_bytes},
+                    {"blocks_in_flight", in_flight},
+                    {"blocks_reserved", reserved}});
+  }
+  return json;
+}
+
+Footprint ToFootprint(const Json& json) {
+  return {json.at("memory"),      json.at("streams"),          json.at("calls"),
+          json.at("block_bytes"), json.at("blocks_in_flight"), json.at("blocks_reserved")};
+}
+
 Json ToJson(const Outcome& outcome) {
   Json counts;
   for (std::size_t count = 0; count < kCountNames.size(); ++count) counts[kCountNames[count]] = outcome.counts[count];
@@ -63,6 +81,7 @@ Json ToJson(const Outcome& outcome) {
           {"reason", outcome.reason},
           {"seconds", outcome.seconds},
           {"counts", counts},
+          {"footprints", ToJson(outcome.footprints)},
           {"finding", outcome.finding ? ToJson(*outcome.finding) : Json()}};
 }
 
@@ -93,6 +112,7 @@ std::optional<Outcome> ParseOutcome(const std::string& text) try {
   for (std::size_t count = 0; count < kCountNames.size(); ++count) {
     json.at("counts").at(kCountNames[count]).get_to(outcome.counts[count]);
   }
+  for (const Json& footprint : json.at("footprints")) outcome.footprints.push_back(ToFootprint(footprint));
   if (!json.at("finding").is_null()) outcome.finding = ToFinding(json.at("finding"));
   const Json& runtime = json.at("runtime");
   outcome.runtime = {Named<harness::RuntimeKind>(kRuntimeNames, runtime.at("kind")), runtime.at("devices"),

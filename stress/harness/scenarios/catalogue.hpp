@@ -20,6 +20,7 @@ namespace stress {
   X(StagingScenario)         \
   X(TypedBuffersScenario)    \
   X(SharedBuffersScenario)   \
+  X(SoakScenario)            \
   X(LargeScenario)
 // clang-format on
 

@@ -16,12 +16,9 @@ class Churn final : public Workload {
   }
 
   void Run(Worker& worker) override {
-    // Two take turns, so that the last stream is still busy when the next is made. They borrow the reports and
-    // staging memory of two lanes on one device.
-    const Lane& first = worker.AnyLane();
-    const Lane* second = &first;
-    while (second == &first) second = &worker.AnyLaneOn(first.stream.device);
-    std::array slots{Slot{first}, Slot{*second}};
+    // Two take turns, so that the last stream is still busy when the next is made.
+    const auto [first, second] = worker.BorrowLanes();
+    std::array slots{Slot{first}, Slot{second}};
 
     worker.SetDevice(first.stream.device);
     for (Slot& slot : slots) {
@@ -52,8 +49,7 @@ class Churn final : public Workload {
   static void RunOneStream(Worker& worker, Slot& slot) {
     Lane& lane = slot.lane;
     const bool attach = worker.spec().attach;
-    Require(cudaStreamCreateWithFlags(&lane.stream.handle, cudaStreamNonBlocking), "creating a stream");
-    lane.stream.number = worker.epoch().trial().NewStreamNumber();
+    worker.CreateStream(lane);
     if (attach) worker.Attach(lane.stream);
 
     std::vector<Block> survivors;  // Only a stream that was attached may die before its blocks.

@@ -47,20 +47,23 @@ void Fill(Worker& worker, const Block& block, Lane& lane) {
   });
 }
 
+void CheckInPlace(Worker& worker, const Block& block, Lane& lane) {
+  ForEachWindow(block, [&](const std::uint64_t* words, std::size_t bytes) {
+    Require(harness::Check(QueueOn(worker, lane), words, bytes, block.stamp, lane.report), "launching a check");
+  });
+}
+
 void Verify(Worker& worker, const Block& block, Lane& lane) {
-  cudaStream_t stream = QueueOn(worker, lane);
-  const auto check = [&](const void* data, std::size_t bytes) {
-    Require(harness::Check(stream, data, bytes, block.stamp, lane.report), "launching a check");
-  };
   if (block.memory == Memory::kDevice) {
-    ForEachWindow(block, check);
+    CheckInPlace(worker, block, lane);
     return;
   }
+  cudaStream_t stream = QueueOn(worker, lane);
   VerifyOnHost(worker, block);
   worker.NoteCopy(block);
   Require(cudaMemcpyAsync(lane.staging, block.data, HeadBytes(block), cudaMemcpyHostToDevice, stream),
           "queueing a copy to the device");
-  check(lane.staging, HeadBytes(block));
+  Require(harness::Check(stream, lane.staging, HeadBytes(block), block.stamp, lane.report), "launching a check");
 }
 
 void UseAsScratch(Worker& worker, const Block& block, Lane& lane) {

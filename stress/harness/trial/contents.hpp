@@ -10,6 +10,8 @@ namespace stress {
 void Fill(Worker& worker, const Block& block, Lane& lane);
 /// Checks a filled block in the lane's order. Pinned memory is also checked by the CPU, and goes through a real copy.
 void Verify(Worker& worker, const Block& block, Lane& lane);
+/// Checks a filled block with kernels alone, wherever it lies.
+void CheckInPlace(Worker& worker, const Block& block, Lane& lane);
 /// One kernel that stamps the block, stays busy for 20 microseconds and checks it.
 void UseAsScratch(Worker& worker, const Block& block, Lane& lane);
 /// Copies the stamp from the device into a pinned block and checks it there, all in the lane's order.

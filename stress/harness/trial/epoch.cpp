@@ -35,7 +35,17 @@ std::optional<Finding> Trial::FirstFinding() {
   return finding_;
 }
 
-bool Epoch::Continues(int rounds) {
+void Trial::AddFootprint(const Footprint& footprint) {
+  const std::scoped_lock lock(mutex_);
+  footprints_.push_back(footprint);
+}
+
+std::vector<Footprint> Trial::Footprints() {
+  const std::scoped_lock lock(mutex_);
+  return footprints_;
+}
+
+bool Epoch::Continues(std::uint64_t rounds) {
   if (rounds >= plan_.rounds) over_.store(true, std::memory_order_relaxed);
   return !over_.load(std::memory_order_relaxed) && !trial_.stopping();
 }

@@ -33,6 +33,9 @@ class Trial {
   void Report(const Finding& finding);
   std::optional<Finding> FirstFinding();
 
+  void AddFootprint(const Footprint& footprint);
+  std::vector<Footprint> Footprints();
+
   void Stop() { stopping_.store(true, std::memory_order_relaxed); }
   [[nodiscard]] bool stopping() const { return stopping_.load(std::memory_order_relaxed); }
 
@@ -47,12 +50,15 @@ class Trial {
   std::atomic<bool> stopping_{false};
   std::atomic<std::uint32_t> extra_streams_{0};
   std::mutex mutex_;
-  std::optional<Finding> finding_;  // Guarded by mutex_.
+  std::optional<Finding> finding_;     // Guarded by mutex_.
+  std::vector<Footprint> footprints_;  // Guarded by mutex_.
 };
 
 /// How a scenario wants an epoch set up.
 struct Plan {
-  int rounds = 64;  // The epoch ends when one thread has run this many.
+  static constexpr std::uint64_t kWholeTrial = UINT64_MAX;
+
+  std::uint64_t rounds = 64;  // The epoch ends when one thread has run this many.
   subjects::Config config;
   std::optional<std::size_t> memory_limit;  // For each device, and for pinned memory.
 };
@@ -75,7 +81,7 @@ class Epoch {
   [[nodiscard]] const std::vector<Memory>& memories() const { return memories_; }
 
   /// Whether a thread that has run `rounds` should run another.
-  bool Continues(int rounds);
+  bool Continues(std::uint64_t rounds);
 
  private:
   template <typename Body>

@@ -3,6 +3,8 @@
 #include <chrono>
 #include <thread>
 
+#include "stress/harness/trial/driver_calls.hpp"
+
 namespace stress {
 namespace {
 
@@ -26,10 +28,6 @@ void MaybePause(const Jitter& jitter, Random& random) {
   const auto end = std::chrono::steady_clock::now() + pause;
   while (std::chrono::steady_clock::now() < end) {
   }
-}
-
-bool GetsMemory(const harness::Call& call) {
-  return call.name == "cudaMalloc" || call.name == "cudaHostAlloc" || call.name == "cudaMallocHost";
 }
 
 bool ReadsLastError(const harness::Call& call) {

@@ -50,7 +50,7 @@ void RunEpochs(Trial& trial, Testbed& testbed) {
 /// Why the trial so far would prove nothing; empty if it would.
 std::string WhatIsMissing(const TrialSpec& spec, const Testbed& testbed, const Counts& counts) {
   if (counts[kAllocations] == 0) return "no allocation succeeded";
-  if (counts[kCrossStream] == 0) return "no block was reused by another stream";
+  if (spec.scenario->crosses_streams && counts[kCrossStream] == 0) return "no block was reused by another stream";
   if (spec.scenario->crosses_devices && testbed.devices() > 1 && counts[kCrossDevice] == 0) {
     return "no block was reused by another device";
   }
@@ -125,6 +125,7 @@ void RunTrial(const TrialSpec& spec, const std::function<void(const Outcome&)>& 
     }
   });
   Watch(trial, testbed, epochs, outcome);
+  outcome.footprints = trial.Footprints();
 
   if (outcome.finding) {
     outcome.verdict = Verdict::kViolation;

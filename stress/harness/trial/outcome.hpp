@@ -72,6 +72,18 @@ inline constexpr std::array kCountNames{
     "allocations", "frees", "cross_stream_reuses", "cross_device_reuses", "out_of_memory", "injected_faults", "epochs"};
 using Counts = std::array<std::uint64_t, kCountNames.size()>;
 
+/// The most blocks that an allocator reserved for one kind of traffic, against those that the traffic keeps in flight.
+struct Footprint {
+  std::string memory;   // "device" or "pinned".
+  std::string streams;  // "plain" or "attached".
+  std::string calls;    // How the blocks are allocated and freed.
+  std::uint64_t block_bytes = 0;
+  std::uint64_t in_flight = 0;
+  std::uint64_t reserved = 0;
+
+  [[nodiscard]] double Ratio() const { return static_cast<double>(reserved) / static_cast<double>(in_flight); }
+};
+
 enum class Verdict { kClean, kViolation, kInconclusive, kInterrupted, kError };
 inline constexpr std::array kVerdictNames{"clean", "violation", "inconclusive", "interrupted", "error"};
 
@@ -80,6 +92,7 @@ struct Outcome {
   std::string reason;  // Why the trial is neither clean nor a violation.
   std::optional<Finding> finding;
   Counts counts{};
+  std::vector<Footprint> footprints;
   double seconds = 0;  // From the end of set-up.
   harness::RuntimeInfo runtime;
 

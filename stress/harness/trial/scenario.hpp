@@ -30,6 +30,7 @@ struct Scenario {
   std::unique_ptr<Workload> (*make)();
   bool crosses_devices = false;  // A trial on several devices counts only if a block moved between two.
   bool only_when_named = false;  // Too heavy for a run without --scenario.
+  bool crosses_streams = true;   // A trial counts only if a block moved between two.
 
   [[nodiscard]] bool AppliesTo(const subjects::Subject& subject) const {
     return needs == Needs::kDeviceMemory || (needs == Needs::kPinnedMemory ? subject.has_pinned : subject.extended);

@@ -30,6 +30,18 @@ Lane& Worker::AnyLaneOn(int device) {
   }
 }
 
+std::array<Lane, 2> Worker::BorrowLanes() {
+  const Lane& first = AnyLane();
+  const Lane* second = &first;
+  while (second == &first) second = &AnyLaneOn(first.stream.device);
+  return {first, *second};
+}
+
+void Worker::CreateStream(Lane& lane) {
+  Require(cudaStreamCreateWithFlags(&lane.stream.handle, cudaStreamNonBlocking), "creating a stream");
+  lane.stream.number = epoch_.trial().NewStreamNumber();
+}
+
 void Worker::SetDevice(int device) {
   if (std::exchange(device_, device) != device) Require(cudaSetDevice(device), "selecting a device");
 }

@@ -1,6 +1,7 @@
 // One thread of a scenario. Every call to an allocator goes through here, and is checked; a failed check throws.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <optional>
 #include <unordered_map>
@@ -33,6 +34,10 @@ class Worker {
   Lane& LaneOf(const Block& block) { return lanes_.at(block.stream.number); }
   Lane& AnyLane() { return LaneAt(random_.Next()); }
   Lane& AnyLaneOn(int device);
+  /// Copies of two lanes on one device. A scenario with streams of its own borrows their reports and staging memory.
+  std::array<Lane, 2> BorrowLanes();
+  /// Gives a borrowed lane a new stream, in the current context.
+  void CreateStream(Lane& lane);
   void SetDevice(int device);
 
   // These give nothing when the driver is out of memory or a fault was injected. They make the lane's device current.
@@ -82,7 +87,7 @@ class Worker {
   std::vector<Lane> lanes_;
   std::unordered_map<std::uint64_t, std::uintptr_t> copied_;  // Blocks by stamp.
   int device_ = -1;
-  int rounds_ = 0;
+  std::uint64_t rounds_ = 0;
 };
 
 }  // namespace stress
