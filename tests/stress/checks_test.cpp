@@ -10,7 +10,7 @@ struct Catchable {
 
 TEST_CASE("each flaw gives its finding", "[checks]") {
   const auto [flaw, flags, kind, message] = GENERATE(values<Catchable>({
-      {"hands-out-live", "--scenario pressure --threads 1 --devices 1", "overlap", "still live"},
+      {"hands-out-live", "--scenario soak --devices 1", "overlap", "still live"},
       {"short-blocks", "--scenario pixel --devices 1", "overlap", "overlap a live block"},
       {"ignores-record-stream", "--scenario record-stream", "corruption", "changed while in use"},
       {"frees-on-first-stream", "--scenario record-stream", "corruption", "changed while in use"},
