@@ -2,6 +2,8 @@ add_subdirectory(common)
 add_subdirectory(subjects)
 add_subdirectory(harness)
 
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/bench/CMakeLists.txt)
+# Sanitizers would only distort the times, and they replace operator new, which the benchmark's heap meter needs.
+if(NOT CACHING_ALLOCATOR_SANITIZER)
+  add_subdirectory(replay)
   add_subdirectory(bench)
 endif()

@@ -7,11 +7,24 @@
 #include <stdexcept>
 
 #include "stress/bench/results.hpp"
-#include "stress/bench/subject.hpp"
-#include "stress/bench/text.hpp"
+#include "stress/common/text.hpp"
+#include "stress/subjects/measured.hpp"
 
 namespace bench {
 namespace {
+
+using stress::EscapeMarkup;
+using stress::WithPrefix;
+using subjects::kAttached;
+using subjects::kCub;
+using subjects::kCubPatched;
+using subjects::kDriver;
+using subjects::kFine;
+using subjects::kHardened;
+using subjects::kMallocAsync;
+using subjects::kNone;
+using subjects::kSingleLock;
+using subjects::kWaiting;
 
 struct Pen {
   const char* subject;

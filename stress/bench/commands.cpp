@@ -8,6 +8,7 @@
 #include <set>
 #include <stdexcept>
 
+#include "stress/bench/kernel.hpp"
 #include "stress/bench/measure.hpp"
 #include "stress/bench/settings.hpp"
 #include "stress/common/files.hpp"
@@ -38,7 +39,7 @@ unsigned UsableCpus() {
 
 std::vector<Subject> ChooseSubjects(const Settings& settings) {
   std::vector<Subject> chosen;
-  for (const Subject& subject : AllSubjects()) {
+  for (const Subject& subject : subjects::Measured()) {
     if (subject.unavailable.empty()) {
       if (Selects(settings.subjects, subject.name)) chosen.push_back(subject);
     } else if (Names(settings.subjects, subject.name)) {
@@ -50,7 +51,7 @@ std::vector<Subject> ChooseSubjects(const Settings& settings) {
 
 /// The options that save memory are measured on pixel, which has large blocks of uneven sizes.
 bool IsTelling(const Subject& subject, const Workload& workload) {
-  return workload.name == kPixel || (subject.name != kFine && subject.name != kWaiting);
+  return workload.name == kPixel || (subject.name != subjects::kFine && subject.name != subjects::kWaiting);
 }
 
 std::vector<CasePlan> PlanCases(const Settings& settings, const std::vector<Subject>& subjects) {
@@ -107,7 +108,7 @@ void MeasureScaling(const Settings& settings, const Subject& subject, Results& r
   for (auto& cost : MeasureLiveBlocks(subject, settings.live_blocks, Seconds(settings.seconds), settings.repeats)) {
     results.live_blocks.push_back(cost);
   }
-  if (subject.name == kAttached) return;  // It keeps its streams for life.
+  if (subject.name == subjects::kAttached) return;  // It keeps its streams for life.
   for (auto& cost : MeasureChurn(subject, settings.short_lived)) results.churn.push_back(cost);
 }
 
@@ -141,7 +142,8 @@ void MeasureCommand(const Settings& settings) {
   }
   MeasureRates(settings, plans, results);
   for (const Subject& subject : subjects) {
-    const bool wanted = !settings.subjects.empty() || subject.name == kHardened || subject.name == kCub;
+    const bool wanted =
+        !settings.subjects.empty() || subject.name == subjects::kHardened || subject.name == subjects::kCub;
     if (scaling && wanted) MeasureScaling(settings, subject, results);
   }
   Show(FormatSummary(results));
@@ -156,7 +158,7 @@ void ListCommand() {
   fmt::print(kRow, kScaling,
              "time and bookkeeping with many live blocks, and over many short-lived threads and streams");
   fmt::print("Allocators:\n");
-  for (const Subject& subject : AllSubjects()) fmt::print(kRow, subject.name, subject.summary);
+  for (const Subject& subject : subjects::Measured()) fmt::print(kRow, subject.name, subject.summary);
 }
 
 void ChartCommand(const Settings& settings) try {

@@ -4,6 +4,8 @@
 #include <deque>
 #include <utility>
 
+#include "stress/bench/kernel.hpp"
+
 namespace bench {
 namespace {
 
@@ -19,7 +21,7 @@ class Entrant {
   /// Until the cache stops growing, which it does once every thread has blocks of its own.
   void WarmUp(Seconds window) {
     constexpr int kMostWindows = 6;
-    if (result_.subject == kDriver) return;
+    if (result_.subject == subjects::kDriver) return;
     std::size_t peak = 0;
     for (int windows = 0; windows < kMostWindows; ++windows) {
       Run(window / 2);
@@ -30,7 +32,7 @@ class Entrant {
 
   /// One unit of work on each thread can take the bare driver many windows, so it stops once it has had their time.
   void Repeat(Seconds window, int repeats) {
-    if (result_.subject == kDriver && spent_ > 1.5 * repeats * window) return;
+    if (result_.subject == subjects::kDriver && spent_ > 1.5 * repeats * window) return;
     const Clock::time_point start = Clock::now();
     result_.rates.push_back(Run(window));
     spent_ += Clock::now() - start;
@@ -52,9 +54,7 @@ class Entrant {
 
  private:
   Allocator* Add(const Subject& subject, Memory memory, const Stage& stage) {
-    Allocator& allocator = *allocators_.emplace_back(subject.make(memory, UncappedOptions()));
-    for (const cudaStream_t stream : stage.streams) Require(allocator.Adopt(stream), "attaching a stream");
-    return &allocator;
+    return allocators_.emplace_back(MakeAllocator(subject, memory, stage.streams)).get();
   }
 
   double Run(Seconds window, Histogram* latencies = nullptr) {
@@ -79,7 +79,7 @@ class Entrant {
 }  // namespace
 
 Case MeasureCase(const CasePlan& plan, Seconds window, int repeats) {
-  const StreamSet streams(plan.workload->count_streams(plan.threads));
+  const stress::StreamSet streams(plan.workload->count_streams(plan.threads));
   const Stage stage{plan.threads, streams.Handles()};
   if (!plan.workload->leaves_streams_unused) {
     for (const cudaStream_t stream : stage.streams) LaunchKernel(stream);

@@ -7,6 +7,7 @@
 #include <deque>
 #include <utility>
 
+#include "stress/bench/kernel.hpp"
 #include "stress/bench/workload.hpp"
 #include "stress/common/random.hpp"
 
@@ -45,7 +46,7 @@ class alignas(kCacheLine) EventSlot {
   /// Waits for the event first, as the framework does, so a buffer that two streams read needs no RecordStream.
   void End(Worker& worker) {
     if (!std::exchange(open_, false)) return;
-    Synchronize(StreamOf(copy_back_ ? pixel::Stream::kCopyBack : pixel::Stream::kMain));
+    stress::Synchronize(StreamOf(copy_back_ ? pixel::Stream::kCopyBack : pixel::Stream::kMain));
     if (copy_back_) return Follow(worker, pixel::kEventEndAfterCopyBack);
     Follow(worker, pixel::kEventEnd);
   }
@@ -119,7 +120,7 @@ class alignas(kCacheLine) EventSlot {
   const std::size_t first_stream_;
   const Block fixed_;  // Pinned: the raw data, and every host buffer if only device memory is measured.
   stress::Random random_;
-  const OwnedEvent order_ = NewEvent();
+  const stress::OwnedEvent order_ = stress::NewEvent();
   pixel::Event size_{};
   bool copy_back_ = false;
   bool open_ = false;
@@ -130,8 +131,7 @@ class alignas(kCacheLine) EventSlot {
 class PixelJob final : public Job {
  public:
   PixelJob(Stage stage, std::chrono::microseconds kernel) : stage_(std::move(stage)) {
-    Block fixed;
-    Require(fixed_pinned_->Allocate(fixed), "an allocation");
+    const Block fixed = Allocate(*fixed_pinned_, 0, nullptr);
     for (std::size_t number = 0; number <= stage_.threads; ++number) {
       held_.push_back(&slots_.emplace_back(stage_, number, fixed, kernel));
     }
@@ -155,7 +155,7 @@ class PixelJob final : public Job {
 
  private:
   const Stage stage_;
-  const std::unique_ptr<Allocator> fixed_pinned_ = MakeNone(Memory::kPinned);
+  const std::unique_ptr<Allocator> fixed_pinned_ = subjects::MakeNone(Memory::kPinned);
   std::deque<EventSlot> slots_;
   std::vector<EventSlot*> held_;  // By thread.
   alignas(kCacheLine) std::atomic<EventSlot*> parked_;
@@ -193,18 +193,17 @@ Workload GpuBoundPixelWorkload() {
 }
 
 EventBytes MeasureMedianEvent(const Subject& subject) {
-  const OwnedStream stream = NewStream();
-  const auto allocator = subject.make(Memory::kDevice, UncappedOptions());
+  const stress::OwnedStream stream = stress::NewStream();
+  const auto allocator = subject.make(Memory::kDevice, Config{});
   EventBytes bytes{subject.name};
   std::vector<Block> blocks;
   for (const pixel::Buffer& buffer : pixel::kBuffers) {
     if (buffer.pinned) continue;
-    blocks.push_back({nullptr, buffer.Bytes(pixel::kMedianEvent), stream.get()});
-    Require(allocator->Allocate(blocks.back()), "an allocation");
+    blocks.push_back(Allocate(*allocator, buffer.Bytes(pixel::kMedianEvent), stream.get()));
     bytes.requested_bytes += blocks.back().bytes;
   }
   bytes.block_bytes = allocator->Measure().live;
-  for (const Block& block : blocks) Require(allocator->Free(block), "a free");
+  for (const Block& block : blocks) Free(*allocator, block);
   return bytes;
 }
 

@@ -59,7 +59,7 @@ struct ChurnCost {
   std::size_t threads_so_far = 0;
   double pair_ns = 0;
   std::size_t bookkeeping_bytes = 0;
-  std::size_t held_bytes = 0;
+  std::size_t held_bytes = 0;  // All that is reserved. Reports of version 1 give it this name.
 };
 
 struct Results {

@@ -27,18 +27,13 @@ double MedianPairTime(Seconds window, int repeats, Pair pair) {
   return Median(times);
 }
 
-void AllocateAndFree(Allocator& allocator, Block block) {
-  Require(allocator.Allocate(block), "an allocation");
-  Require(allocator.Free(block), "a free");
-}
-
 /// Nanoseconds a pair, first uses of the streams included.
 double LiveBriefly(Allocator& allocator) {
-  Require(cudaSetDevice(0), "cudaSetDevice");
-  const OwnedStream own = NewStream();
+  Require(stress::UseFirstDevice(), "cudaSetDevice");
+  const stress::OwnedStream own = stress::NewStream();
   const Clock::time_point start = Clock::now();
   for (std::size_t turn = 0; turn < kSizesInCycle; ++turn) {
-    AllocateAndFree(allocator, {nullptr, CycledSize(turn), turn % 2 == 0 ? own.get() : cudaStreamPerThread});
+    Free(allocator, Allocate(allocator, CycledSize(turn), turn % 2 == 0 ? own.get() : cudaStreamPerThread));
   }
   return NanosecondsSince(start) / kSizesInCycle;
 }
@@ -46,31 +41,30 @@ double LiveBriefly(Allocator& allocator) {
 }  // namespace
 
 std::vector<LiveBlocksCost> MeasureLiveBlocks(const Subject& subject, std::size_t most, Seconds window, int repeats) {
-  const OwnedStream stream = NewStream();
-  const Block request{nullptr, kSmallBlock, stream.get()};
+  const stress::OwnedStream stream = stress::NewStream();
   std::vector<LiveBlocksCost> costs{{subject.name, most / 100}, {subject.name, most / 10}, {subject.name, most}};
   std::vector<Block> live;
   live.reserve(most);
   stress::Random random(1);
 
-  const auto allocator = subject.make(Memory::kDevice, UncappedOptions());
-  Require(allocator->Adopt(stream.get()), "attaching a stream");
+  const auto allocator = MakeAllocator(subject, Memory::kDevice, {stream.get()});
+  const auto allocate = [&] { return Allocate(*allocator, kSmallBlock, stream.get()); };
   std::size_t bookkeeping = 0;
   for (LiveBlocksCost& cost : costs) {
     {
       const HeapMeter meter;  // Off while calls are timed, since it slows those that use the heap.
-      while (live.size() < cost.live_blocks) Require(allocator->Allocate(live.emplace_back(request)), "an allocation");
+      while (live.size() < cost.live_blocks) live.push_back(allocate());
       bookkeeping += meter.Bytes();
     }
     cost.bookkeeping_bytes_per_block = static_cast<double>(bookkeeping) / static_cast<double>(live.size());
-    cost.pair_ns = MedianPairTime(window, repeats, [&] { AllocateAndFree(*allocator, request); });
+    cost.pair_ns = MedianPairTime(window, repeats, [&] { Free(*allocator, allocate()); });
     cost.random_pair_ns = MedianPairTime(window, repeats, [&] {
       Block& block = live[random.Below(live.size())];
-      Require(allocator->Free(block), "a free");
-      Require(allocator->Allocate(block), "an allocation");
+      Free(*allocator, block);
+      block = allocate();
     });
   }
-  for (const Block& block : live) Require(allocator->Free(block), "a free");
+  for (const Block& block : live) Free(*allocator, block);
   return costs;
 }
 
@@ -81,13 +75,13 @@ std::vector<ChurnCost> MeasureChurn(const Subject& subject, std::size_t threads)
   times.reserve(threads);
 
   const HeapMeter meter;
-  const auto allocator = subject.make(Memory::kDevice, UncappedOptions());
+  const auto allocator = subject.make(Memory::kDevice, Config{});
   for (ChurnCost& cost : costs) {
     while (times.size() < cost.threads_so_far) {
       times.push_back(std::async(std::launch::async, LiveBriefly, std::ref(*allocator)).get());
     }
     cost.bookkeeping_bytes = meter.Bytes();
-    cost.held_bytes = allocator->Measure().held;
+    cost.held_bytes = allocator->Measure().reserved;
     cost.pair_ns = Median({times.end() - static_cast<std::ptrdiff_t>(tenth), times.end()});
   }
   return costs;

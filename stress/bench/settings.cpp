@@ -71,7 +71,8 @@ void AddSelection(CLI::App& app, Settings& settings) {
   std::vector<std::string> workloads = NamesOf(AllWorkloads());
   workloads.emplace_back(kScaling);
   AddNames(app, "--workload", settings.workloads, workloads, "Workloads (default: all but scaling)");
-  AddNames(app, "--allocator", settings.subjects, NamesOf(AllSubjects()), "Allocators (default: all that apply)");
+  AddNames(app, "--allocator", settings.subjects, NamesOf(subjects::Measured()),
+           "Allocators (default: all that apply)");
   AddNames(app, "--memory", settings.memories, {kDeviceOnly, kPinnedOnly, kBothMemories},
            "device, pinned, or both at once (default: all that apply)");
   app.add_option("--threads", settings.threads, "Thread counts (default: 1,2,4,8,16,32)")
@@ -118,7 +119,9 @@ void AddReplay(CLI::App& app, Settings& settings) {
       ->required()
       ->type_name("FILE");
   AddRuntime(replay, settings, "simulated (default), cuda, contexts or auto");
-  AddNames(replay, "--allocator", settings.subjects, {kHardened, kCub, kCubPatched, kSingleLock, kMallocAsync, kDriver},
+  AddNames(replay, "--allocator", settings.subjects,
+           {subjects::kHardened, subjects::kCub, subjects::kCubPatched, subjects::kSingleLock, subjects::kMallocAsync,
+            subjects::kDriver},
            "Allocators (default: hardened, with cub for device memory and single-lock for pinned)");
   replay
       .add_option("--bins", settings.bins, "GROWTH,MIN_BIN,MAX_BIN[,fine][,exact=BYTES][,cap=BYTES]; may be repeated")

@@ -1,80 +1,36 @@
-// The allocators that the benchmark compares.
+// How the benchmark makes and calls its subjects.
 #pragma once
 
-#include <cuda_runtime_api.h>
-
-#include <cstddef>
-#include <functional>
 #include <memory>
-#include <string>
 #include <vector>
 
-#include "caching_allocator/options.hpp"
-#include "stress/subjects/subject.hpp"
+#include "stress/common/cuda.hpp"
+#include "stress/subjects/measured.hpp"
 
 namespace bench {
 
-using caching_allocator::Options;
+using stress::Require;
+using subjects::Allocator;
+using subjects::Block;
+using subjects::Config;
 using subjects::Memory;
+using subjects::Subject;
 
-struct Block {
-  void* pointer = nullptr;
-  std::size_t bytes = 0;
-  cudaStream_t stream = nullptr;
-};
+/// With CMS's bins and no cap, so that it keeps all that it has ever needed. The streams must outlive it.
+inline std::unique_ptr<Allocator> MakeAllocator(const Subject& subject, Memory memory,
+                                                const std::vector<cudaStream_t>& streams) {
+  std::unique_ptr<Allocator> allocator = subject.make(memory, Config{});
+  if (!subject.attaches) return allocator;
+  for (const cudaStream_t stream : streams) Require(allocator->AttachStream(stream), "attaching a stream");
+  return allocator;
+}
 
-struct Footprint {
-  std::size_t live = 0;       // In the blocks that callers hold.
-  std::size_t held = 0;       // From the driver.
-  std::size_t peak = 0;       // Of `held`.
-  std::size_t requested = 0;  // Of `live`. Only this project's allocators know it.
-};
+inline Block Allocate(Allocator& allocator, std::size_t bytes, cudaStream_t stream) {
+  Block block{nullptr, bytes, stream};
+  Require(allocator.Allocate(&block.pointer, bytes, stream), "an allocation");
+  return block;
+}
 
-/// One allocator, of one kind of memory. Device memory comes from the current device.
-class Allocator {
- public:
-  virtual ~Allocator() = default;
-
-  /// Sets the block's pointer.
-  virtual cudaError_t Allocate(Block& block) = 0;
-  /// Frees in the order of the stream that the block was allocated on.
-  virtual cudaError_t Free(const Block& block) = 0;
-  /// Frees in the order of another stream, if the allocator can.
-  virtual cudaError_t FreeOn(const Block& block, cudaStream_t /*stream*/) { return Free(block); }
-  /// Says that the stream outlives the allocator.
-  virtual cudaError_t Adopt(cudaStream_t /*stream*/) { return cudaSuccess; }
-  /// No other call may be running.
-  virtual Footprint Measure() = 0;
-};
-
-struct Subject {
-  std::string name;
-  std::string summary;
-  bool has_pinned = false;
-  bool has_bins = false;
-  std::string unavailable;  // Why this build or runtime lacks it; empty if it is there.
-  std::function<std::unique_ptr<Allocator>(Memory, const Options&)> make;
-};
-
-inline constexpr const char* kHardened = "hardened";
-inline constexpr const char* kAttached = "hardened-attached";
-inline constexpr const char* kFine = "hardened-fine";
-inline constexpr const char* kWaiting = "hardened-waiting";
-inline constexpr const char* kCub = "cub";
-inline constexpr const char* kCubPatched = "cub-patched";
-inline constexpr const char* kSingleLock = "single-lock";
-inline constexpr const char* kMallocAsync = "malloc-async";
-inline constexpr const char* kDriver = "driver";
-inline constexpr const char* kNone = "none";
-
-/// CMS's bins with no cap, so that every subject holds all that it has ever needed.
-Options UncappedOptions();
-
-/// What is available depends on the runtime that has been started.
-std::vector<Subject> AllSubjects();
-
-std::unique_ptr<Allocator> MakeHardened(Memory memory, const Options& options, bool attach);
-/// Hands the same fixed buffer to everyone.
-std::unique_ptr<Allocator> MakeNone(Memory memory);
+inline void Free(Allocator& allocator, const Block& block) { Require(allocator.FreeBlock(block), "a free"); }
 
 }  // namespace bench

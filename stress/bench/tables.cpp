@@ -3,11 +3,24 @@
 #include <array>
 
 #include "stress/bench/results.hpp"
-#include "stress/bench/subject.hpp"
-#include "stress/bench/text.hpp"
+#include "stress/common/text.hpp"
+#include "stress/subjects/measured.hpp"
 
 namespace bench {
 namespace {
+
+using stress::FormatBytes;
+using stress::Rounded;
+using stress::WithPrefix;
+using subjects::kAttached;
+using subjects::kCub;
+using subjects::kCubPatched;
+using subjects::kFine;
+using subjects::kHardened;
+using subjects::kMallocAsync;
+using subjects::kNone;
+using subjects::kSingleLock;
+using subjects::kWaiting;
 
 struct Ratio {
   const char* title;
@@ -69,7 +82,7 @@ std::string LiveBlocksTable(const std::vector<LiveBlocksCost>& rows) {
 
 std::string ChurnTable(const std::vector<ChurnCost>& rows) {
   constexpr const char* kRow = "{:<20}{:>12}{:>10}{:>17}{:>24}\n";
-  std::string text = "\n" + fmt::format(kRow, "Short-lived threads", "so far", "pair ns", "memory held", "bookkeeping");
+  std::string text = "\n" + fmt::format(kRow, "Short-lived threads", "so far", "pair ns", "reserved", "bookkeeping");
   for (const ChurnCost& row : rows) {
     text += fmt::format(kRow, "  " + row.subject, row.threads_so_far, Rounded(row.pair_ns), FormatBytes(row.held_bytes),
                         FormatBytes(row.bookkeeping_bytes));

@@ -59,7 +59,7 @@ void Team::Serve(std::size_t index) {
 void Team::Work(std::size_t index, const Task& task, bool timed) {
   const auto latencies = timed ? std::make_unique<Histogram>() : nullptr;
   Worker worker(index, stop_, latencies.get());
-  const cudaError_t bound = cudaSetDevice(0);
+  const cudaError_t bound = stress::UseFirstDevice();
   ++ready_;
   while (!go_) std::this_thread::yield();
 

@@ -12,7 +12,6 @@
 #include <vector>
 
 #include "stress/bench/clock.hpp"
-#include "stress/bench/cuda.hpp"
 #include "stress/bench/histogram.hpp"
 #include "stress/bench/subject.hpp"
 
@@ -32,12 +31,12 @@ class Worker {
 
   Block Allocate(Allocator& allocator, std::size_t bytes, cudaStream_t stream) {
     Block block{nullptr, bytes, stream};
-    Require(Call([&] { return allocator.Allocate(block); }), "an allocation");
+    Require(Call([&] { return allocator.Allocate(&block.pointer, bytes, stream); }), "an allocation");
     return block;
   }
 
   void Free(Allocator& allocator, const Block& block) {
-    Require(Call([&] { return allocator.Free(block); }), "a free");
+    Require(Call([&] { return allocator.FreeBlock(block); }), "a free");
   }
 
  private:

@@ -3,6 +3,7 @@
 #include <thread>
 #include <utility>
 
+#include "stress/bench/kernel.hpp"
 #include "stress/bench/workload.hpp"
 
 namespace bench {
@@ -48,9 +49,9 @@ class StepsJob final : public Job {
       }
       LaunchKernel(stream);
       for (const Block& block : blocks) worker.Free(allocator, block);
-      if (++steps % kStepsBetweenWaits == 0) Synchronize(stream);
+      if (++steps % kStepsBetweenWaits == 0) stress::Synchronize(stream);
     } while (worker.Running());
-    Synchronize(stream);
+    stress::Synchronize(stream);
     return steps;
   }
 

@@ -77,3 +77,7 @@ add_library(harness_subjects STATIC hardened.cpp single_lock.cpp
 target_link_libraries(harness_subjects PUBLIC caching_allocator)
 # An object for each source, so that a program can bring its own hardened.cpp, as each of the proof's mutants does.
 set_target_properties(harness_subjects PROPERTIES UNITY_BUILD OFF)
+
+# Apart from the others, since cudaMallocAsync goes past the harness's layer.
+add_library(harness_measured STATIC measured.cpp)
+target_link_libraries(harness_measured PUBLIC harness_subjects harness_runtime)

@@ -67,13 +67,14 @@ class Allocator {
   virtual cudaError_t Allocate(void** pointer, std::size_t bytes, cudaStream_t stream) = 0;
   /// `device` is the one that the block was allocated for, or kCurrentDevice if that one is current.
   virtual cudaError_t Free(int device, void* pointer) = 0;
-  virtual cudaError_t FreeAllCached() = 0;
-  virtual cudaError_t SetMaxCachedBytes(std::size_t bytes) = 0;
-  /// The allocator's own counters, one entry for each cache. No other call may be running.
-  virtual std::map<int, Usage> Counters() = 0;
-
   /// A free on the current device, for callers that kept the request: cudaFreeAsync must be told the stream again.
   virtual cudaError_t FreeBlock(const Block& block) { return Free(kCurrentDevice, block.pointer); }
+
+  // Only for subjects with bins.
+  virtual cudaError_t FreeAllCached() { return cudaErrorNotSupported; }
+  virtual cudaError_t SetMaxCachedBytes(std::size_t /*bytes*/) { return cudaErrorNotSupported; }
+  /// The allocator's own counters, one entry for each cache. No other call may be running.
+  virtual std::map<int, Usage> Counters() { return {}; }
 
   /// No other call may be running. By default the peak is what is reserved now, which is right while nothing has been
   /// released.

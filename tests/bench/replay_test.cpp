@@ -6,12 +6,12 @@
 #include <sstream>
 #include <thread>
 
-#include "stress/bench/replay/bins.hpp"
-#include "stress/bench/replay/comparison.hpp"
 #include "stress/common/files.hpp"
+#include "stress/replay/bins.hpp"
+#include "stress/replay/comparison.hpp"
 #include "stress/runtime/runtime.hpp"
 
-namespace bench {
+namespace replay {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
@@ -45,10 +45,11 @@ Playback PlayOne(const Trace& trace, const std::string& subject, const std::stri
 TEST_CASE("A playback counts peaks, waste and hits", "[replay]") {
   TraceText text;
   text.Add("allocate", 1, 768).Add("allocate", 2, 3072).Add("free", 1, 768).Add("free", 2, 3072).Pair(768).Pair(384);
-  const Playback playback = PlayOne(text.Compile(), GENERATE(kHardened, kCub), "2,8,30", GENERATE(false, true));
+  const Playback playback =
+      PlayOne(text.Compile(), GENERATE(subjects::kHardened, subjects::kCub), "2,8,30", GENERATE(false, true));
   CHECK(playback.peak.requested == 768 + 3072);
   CHECK(playback.peak.live == 1024 + 4096);
-  CHECK(playback.peak.held == 1024 + 4096 + 512);
+  CHECK(playback.peak.reserved == 1024 + 4096 + 512);
   CHECK(playback.total.Waste() == 0.25);
   CHECK(playback.total.HitRate() == 0.25);
   CHECK(playback.classes.at(1024).HitRate() == 0.5);
@@ -64,36 +65,38 @@ TEST_CASE("A playback counts peaks, waste and hits", "[replay]") {
 
 TEST_CASE("Blocks above the top bin or the cap count as releases", "[replay]") {
   TraceText text;
-  const Playback playback = PlayOne(text.Pair(5000).Pair(2000).Pair(300).Compile(), kHardened, "2,8,12,cap=1K");
+  const Playback playback =
+      PlayOne(text.Pair(5000).Pair(2000).Pair(300).Compile(), subjects::kHardened, "2,8,12,cap=1K");
   CHECK(playback.releases == 2);
-  CHECK(playback.peak.held == 5000);
+  CHECK(playback.peak.reserved == 5000);
   CHECK(playback.classes.at(Playback::kExactClass).allocations == 1);
 }
 
 TEST_CASE("Threads and streams are kept", "[replay]") {
-  class Spy final : public Allocator {
+  class Spy final : public subjects::Allocator {
    public:
     explicit Spy(std::vector<std::pair<std::thread::id, cudaStream_t>>& calls) : calls_(calls) {}
-    cudaError_t Allocate(Block& block) override { return FreeOn(block, block.stream); }
-    cudaError_t Free(const Block& block) override { return FreeOn(block, block.stream); }
-    cudaError_t FreeOn(const Block& /*block*/, cudaStream_t stream) override {
+    cudaError_t Allocate(void** /*pointer*/, std::size_t /*bytes*/, cudaStream_t stream) override {
+      return FreeAsync(nullptr, stream);
+    }
+    cudaError_t Free(int /*device*/, void* pointer) override { return FreeAsync(pointer, nullptr); }
+    cudaError_t FreeAsync(void* /*pointer*/, cudaStream_t stream) override {
       calls_.emplace_back(std::this_thread::get_id(), stream);
       return cudaSuccess;
     }
-    Footprint Measure() override { return {}; }
 
    private:
     std::vector<std::pair<std::thread::id, cudaStream_t>>& calls_;
   };
   std::vector<std::pair<std::thread::id, cudaStream_t>> calls;
   Subject spy;
-  spy.make = [&](Memory, const Options&) { return std::make_unique<Spy>(calls); };
+  spy.make = [&](Memory, const Config&) { return std::make_unique<Spy>(calls); };
 
   // Both threads name their per-thread stream; then the first frees the second's block in its own stream's order.
   TraceText text;
   text.Add("allocate", 1, 8, 51, 2).Add("allocate", 2, 8, 52, 2).Add("free", 2, 8, 51, 2);
   const bool keep_threads = GENERATE(false, true);
-  Play(text.Compile().scripts.at(0), spy, UncappedOptions(), {keep_threads, 0});
+  Play(text.Compile().scripts.at(0), spy, Config{}, {keep_threads, 0});
   REQUIRE(calls.size() == 3);
   CHECK((calls[0].first != calls[1].first) == keep_threads);
   CHECK(calls[0].second != calls[1].second);
@@ -152,4 +155,4 @@ TEST_CASE("Text from a trace stays text in the page", "[replay]") {
 }
 
 }  // namespace
-}  // namespace bench
+}  // namespace replay

@@ -5,8 +5,8 @@
 
 #include "stress/bench/clock.hpp"
 #include "stress/bench/histogram.hpp"
-#include "stress/bench/text.hpp"
 #include "stress/common/files.hpp"
+#include "stress/common/text.hpp"
 
 namespace bench {
 namespace {
@@ -58,9 +58,9 @@ TEST_CASE("Quantiles are right to within a bucket", "[results]") {
 TEST_CASE("Medians and numbers", "[results]") {
   CHECK(Median({9, 1, 4}) == 4);
   CHECK(Median({9, 1, 4, 2}) == 3);
-  CHECK(Rounded(0.012345) == "0.0123");
-  CHECK(WithPrefix(999'700) == "1.00 M");
-  CHECK(FormatBytes(256) == "256 B");
+  CHECK(stress::Rounded(0.012345) == "0.0123");
+  CHECK(stress::WithPrefix(999'700) == "1.00 M");
+  CHECK(stress::FormatBytes(256) == "256 B");
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "stress/bench/replay/trace_reader.hpp"
+#include "stress/replay/trace_reader.hpp"
 
 #include <fmt/format.h>
 
@@ -9,7 +9,7 @@
 
 #include "stress/common/files.hpp"
 
-namespace bench {
+namespace replay {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
@@ -124,4 +124,4 @@ TEST_CASE("A large step back in time is noted, and time goes on from there", "[t
 }
 
 }  // namespace
-}  // namespace bench
+}  // namespace replay

@@ -17,22 +17,20 @@ namespace {
 /// Passes calls on to the driver, and notes who made them.
 class Witness final : public Allocator {
  public:
-  cudaError_t Allocate(Block& block) override {
+  cudaError_t Allocate(void** pointer, std::size_t bytes, cudaStream_t stream) override {
     const std::scoped_lock lock(mutex_);
-    const cudaError_t error = cudaMalloc(&block.pointer, block.bytes);
-    owners[block.pointer] = std::this_thread::get_id();
-    streams.insert(block.stream);
+    const cudaError_t error = cudaMalloc(pointer, bytes);
+    owners[*pointer] = std::this_thread::get_id();
+    streams.insert(stream);
     ++allocations;
     return error;
   }
 
-  cudaError_t Free(const Block& block) override {
+  cudaError_t Free(int /*device*/, void* pointer) override {
     const std::scoped_lock lock(mutex_);
-    if (owners.extract(block.pointer).mapped() == std::this_thread::get_id()) ++frees_by_owner;
-    return cudaFree(block.pointer);
+    if (owners.extract(pointer).mapped() == std::this_thread::get_id()) ++frees_by_owner;
+    return cudaFree(pointer);
   }
-
-  Footprint Measure() override { return {}; }
 
   // Guarded by mutex_ while threads run.
   std::map<void*, std::thread::id> owners;
@@ -50,7 +48,7 @@ std::uint64_t RunWitnessed(const std::string& name, Witness& witness) {
   std::atomic<std::uint64_t> units{0};
   for (const Workload& workload : AllWorkloads()) {
     if (workload.name != name) continue;
-    const StreamSet streams(workload.count_streams(kThreads));
+    const stress::StreamSet streams(workload.count_streams(kThreads));
     const auto job = workload.make({kThreads, streams.Handles(), &witness});
     const Team::Task task = [&](Worker& worker) { return units += job->Run(worker); };
     Team(kThreads).Run(task, Seconds(0.002));
@@ -91,10 +89,10 @@ TEST_CASE("Workloads do the work that they claim", "[workloads]") {
 }
 
 TEST_CASE("A case gives each subject its repeats, and leaves nothing behind", "[workloads]") {
-  const std::vector<Subject> subjects = AllSubjects();
+  const std::vector<Subject> subjects = subjects::Measured();
   CasePlan plan{&AllWorkloads().front(), kDeviceOnly, 1};
   for (const Subject& subject : subjects) {
-    if (subject.name == kAttached || subject.name == kCub) plan.subjects.push_back(&subject);
+    if (subject.name == subjects::kAttached || subject.name == subjects::kCub) plan.subjects.push_back(&subject);
   }
   const Case result = MeasureCase(plan, Seconds(0.001), 3);
   REQUIRE(result.subjects.size() == 2);
@@ -107,20 +105,16 @@ TEST_CASE("A case gives each subject its repeats, and leaves nothing behind", "[
 
 TEST_CASE("Only the waiting subject takes a busy block instead of growing", "[workloads]") {
   using allocator_test::Calls;
-  const std::string name = GENERATE(kHardened, kWaiting);
-  const std::vector<Subject> subjects = AllSubjects();
+  const std::string name = GENERATE(subjects::kHardened, subjects::kWaiting);
+  const std::vector<Subject> subjects = subjects::Measured();
   const auto subject =
       std::find_if(subjects.begin(), subjects.end(), [&](const auto& one) { return one.name == name; });
-  const auto allocator = subject->make(Memory::kDevice, UncappedOptions());
+  const auto allocator = subject->make(Memory::kDevice, Config{});
   const std::array<test::Stream, 2> streams;
   harness::Gate gate(streams[0]);
   const Calls calls(Calls::Once("cudaEventSynchronize", [&] { gate.Open(); }));
-  for (const cudaStream_t stream : streams) {
-    Block block{nullptr, 256, stream};
-    REQUIRE_CUDA(allocator->Allocate(block));
-    REQUIRE_CUDA(allocator->Free(block));
-  }
-  CHECK(allocator->Measure().peak == (name == kWaiting ? 256 : 512));
+  for (const cudaStream_t stream : streams) Free(*allocator, Allocate(*allocator, 256, stream));
+  CHECK(allocator->Measure().peak == (name == subjects::kWaiting ? 256 : 512));
 }
 
 TEST_CASE("A failure on a worker reaches the caller", "[workloads]") {

@@ -1,9 +1,9 @@
-#include "stress/bench/replay/lines.hpp"
+#include "stress/replay/lines.hpp"
 
 #include <algorithm>
 #include <utility>
 
-namespace bench {
+namespace replay {
 namespace {
 
 constexpr std::size_t kChunkBytes = std::size_t{1} << 16U;
@@ -72,4 +72,4 @@ void LineReader::AppendUtf16(std::string_view bytes) {
   }
 }
 
-}  // namespace bench
+}  // namespace replay

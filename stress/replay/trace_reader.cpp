@@ -1,12 +1,12 @@
-#include "stress/bench/replay/trace_reader.hpp"
+#include "stress/replay/trace_reader.hpp"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
-#include "stress/bench/replay/cells.hpp"
+#include "stress/replay/cells.hpp"
 
-namespace bench {
+namespace replay {
 namespace {
 
 constexpr std::array<std::string_view, 8> kColumnNames{"thread", "time",   "action", "pointer",
@@ -171,4 +171,4 @@ std::int64_t TraceReader::Elapsed(std::string_view cell) {
   return elapsed_ += std::max<std::int64_t>(step, 0);
 }
 
-}  // namespace bench
+}  // namespace replay

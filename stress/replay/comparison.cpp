@@ -1,21 +1,23 @@
-#include "stress/bench/replay/comparison.hpp"
+#include "stress/replay/comparison.hpp"
 
 #include <algorithm>
 #include <cstdint>
 #include <stdexcept>
 
-#include "stress/bench/replay/bins.hpp"
+#include "stress/replay/bins.hpp"
 
-namespace bench {
+namespace replay {
 namespace {
 
 /// Each costs two context switches in every playback.
 constexpr std::uint64_t kMostChangesOfThread = 50'000;
 
+constexpr Config kCubDefaults{8, 3, 7, (std::size_t{6} << 20U) - 1};
+
 std::vector<Subject> SubjectsFor(Memory memory, std::vector<std::string> names) {
-  if (names.empty()) names = {kHardened, memory == Memory::kDevice ? kCub : kSingleLock};
+  if (names.empty()) names = {subjects::kHardened, memory == Memory::kDevice ? subjects::kCub : subjects::kSingleLock};
   std::vector<Subject> chosen;
-  for (const Subject& subject : AllSubjects()) {
+  for (const Subject& subject : subjects::Measured()) {
     if (std::find(names.begin(), names.end(), subject.name) == names.end()) continue;
     if (!subject.unavailable.empty())
       throw std::runtime_error(subject.name + " is unavailable: " + subject.unavailable);
@@ -24,15 +26,15 @@ std::vector<Subject> SubjectsFor(Memory memory, std::vector<std::string> names) 
   return chosen;
 }
 
-Section PlayAll(const Script& script, const ComparisonPlan& plan, const std::vector<Options>& bins,
+Section PlayAll(const Script& script, const ComparisonPlan& plan, const std::vector<Config>& bins,
                 const PlaySettings& settings) {
   Section section{&script, {}, {}};
   for (const Subject& subject : SubjectsFor(script.memory, plan.subjects)) {
-    std::vector<Options> its_bins = bins;
-    if (plan.bins.empty() && subject.name != kHardened) its_bins.emplace_back();
-    for (const Options& options : its_bins) {
-      if (subject.has_bins && subject.name != kHardened && !CubCanUse(options)) continue;
-      section.playbacks.push_back(Play(script, subject, options, settings));
+    std::vector<Config> its_bins = bins;
+    if (plan.bins.empty() && subject.name != subjects::kHardened) its_bins.push_back(kCubDefaults);
+    for (const Config& config : its_bins) {
+      if (subject.has_bins && !subject.extended && !config.FitsCub()) continue;
+      section.playbacks.push_back(Play(script, subject, config, settings));
       if (!subject.has_bins) break;
     }
   }
@@ -43,13 +45,13 @@ Section PlayAll(const Script& script, const ComparisonPlan& plan, const std::vec
 struct Score {
   std::size_t bins = 0;
   std::uint64_t releases = 0;
-  std::size_t total_held = 0;
-  std::size_t most_held = 0;
+  std::size_t total_reserved = 0;
+  std::size_t most_reserved = 0;
 
   /// A release stalls the device, so those count first. Memory must fall by 2% to justify later, less simple bins.
   [[nodiscard]] bool Beats(const Score& other) const {
     if (releases != other.releases) return releases < other.releases;
-    return total_held < other.total_held - (other.total_held / 50);
+    return total_reserved < other.total_reserved - (other.total_reserved / 50);
   }
 };
 
@@ -59,15 +61,15 @@ std::optional<Score> ScoreOf(const std::vector<Section*>& sections, std::size_t 
   for (const Section* section : sections) {
     if (bins >= section->playbacks.size()) return std::nullopt;
     const Playback& playback = section->playbacks[bins];
-    if (playback.subject != kHardened || !playback.failure.empty()) return std::nullopt;
+    if (playback.subject != subjects::kHardened || !playback.failure.empty()) return std::nullopt;
     score.releases += playback.releases;
-    score.total_held += playback.peak.held;
-    score.most_held = std::max(score.most_held, playback.peak.held);
+    score.total_reserved += playback.peak.reserved;
+    score.most_reserved = std::max(score.most_reserved, playback.peak.reserved);
   }
   return score;
 }
 
-void Recommend(Memory memory, const std::vector<Options>& bins, Comparison& comparison) {
+void Recommend(Memory memory, const std::vector<Config>& bins, Comparison& comparison) {
   std::vector<Section*> sections;
   for (Section& section : comparison.sections) {
     if (section.script->memory == memory) sections.push_back(&section);
@@ -82,11 +84,11 @@ void Recommend(Memory memory, const std::vector<Options>& bins, Comparison& comp
 
   // A trace does not show queued work, which keeps freed blocks busy, so the cap leaves room for as much again.
   constexpr std::size_t kMebibyte = std::size_t{1} << 20U;
-  Options options = bins[best->bins];
-  if (options.max_cached_bytes == caching_allocator::kNoLimit) {
-    options.max_cached_bytes = ((2 * best->most_held) + kMebibyte - 1) / kMebibyte * kMebibyte;
+  Config config = bins[best->bins];
+  if (config.max_cached_bytes == SIZE_MAX) {
+    config.max_cached_bytes = ((2 * best->most_reserved) + kMebibyte - 1) / kMebibyte * kMebibyte;
   }
-  comparison.code += (comparison.code.empty() ? "" : "\n") + FormatAsCode(options, memory);
+  comparison.code += (comparison.code.empty() ? "" : "\n") + FormatAsCode(config, memory);
 }
 
 }  // namespace
@@ -98,7 +100,7 @@ Comparison Compare(const Trace& trace, const ComparisonPlan& plan) {
     largest_request = std::max(largest_request, script.largest_request);
     changes_of_thread += script.changes_of_thread;
   }
-  const std::vector<Options> bins = plan.bins.empty() ? DefaultBins(largest_request) : plan.bins;
+  const std::vector<Config> bins = plan.bins.empty() ? DefaultBins(largest_request) : plan.bins;
 
   Comparison comparison;
   comparison.kept_threads = plan.keep_threads.value_or(changes_of_thread <= kMostChangesOfThread);
@@ -111,4 +113,4 @@ Comparison Compare(const Trace& trace, const ComparisonPlan& plan) {
   return comparison;
 }
 
-}  // namespace bench
+}  // namespace replay

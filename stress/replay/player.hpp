@@ -7,16 +7,19 @@
 #include <string>
 #include <vector>
 
-#include "stress/bench/replay/script.hpp"
-#include "stress/bench/subject.hpp"
+#include "stress/replay/script.hpp"
+#include "stress/subjects/measured.hpp"
 
-namespace bench {
+namespace replay {
+
+using subjects::Config;
+using subjects::Subject;
 
 struct Levels {
   std::size_t requested = 0;
   std::size_t live = 0;  // In the blocks that serve the requests.
   std::size_t cached = 0;
-  std::size_t held = 0;  // From the driver: live and cached.
+  std::size_t reserved = 0;  // From the driver: live and cached.
 };
 
 struct Tally {
@@ -39,7 +42,7 @@ struct Playback {
   std::string subject;
   std::string bins;            // Empty for an allocator that has none.
   std::string failure;         // Why it stopped early, if it did.
-  bool opaque = false;         // Its driver calls cannot be seen, so only the requested and held peaks are known.
+  bool opaque = false;         // Its driver calls cannot be seen, so only the requested and reserved peaks are known.
   Levels peak;                 // Of each level on its own.
   std::uint64_t releases = 0;  // Blocks given back to the driver.
   Tally total;
@@ -55,6 +58,6 @@ struct PlaySettings {
 };
 
 /// Uses device 0, whichever device was traced.
-Playback Play(const Script& script, const Subject& subject, const Options& options, const PlaySettings& settings);
+Playback Play(const Script& script, const Subject& subject, const Config& config, const PlaySettings& settings);
 
-}  // namespace bench
+}  // namespace replay

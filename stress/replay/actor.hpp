@@ -7,7 +7,7 @@
 #include <thread>
 #include <utility>
 
-namespace bench {
+namespace replay {
 
 /// A thread that stands in for one of the traced program's.
 class Actor {
@@ -53,4 +53,4 @@ class Actor {
   }};
 };
 
-}  // namespace bench
+}  // namespace replay

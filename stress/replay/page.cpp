@@ -5,11 +5,15 @@
 #include <array>
 #include <cmath>
 
-#include "stress/bench/replay/comparison.hpp"
-#include "stress/bench/text.hpp"
+#include "stress/common/text.hpp"
+#include "stress/replay/comparison.hpp"
 
-namespace bench {
+namespace replay {
 namespace {
+
+using stress::EscapeMarkup;
+using stress::FormatBytes;
+using stress::WithPrefix;
 
 constexpr const char* kPageHead = R"(<!DOCTYPE html>
 <html lang="en">
@@ -42,7 +46,7 @@ struct Curve {
   std::size_t Levels::* level;
 };
 
-constexpr std::array kCurves{Curve{"held", "#777", &Levels::held}, Curve{"cached", "#009e73", &Levels::cached},
+constexpr std::array kCurves{Curve{"reserved", "#777", &Levels::reserved}, Curve{"cached", "#009e73", &Levels::cached},
                              Curve{"live", "#d55e00", &Levels::live},
                              Curve{"requested", "#0072b2", &Levels::requested}};
 
@@ -71,7 +75,7 @@ std::string TimeAxis(const Trace& trace, const Script& script) {
 }
 
 std::string Timeline(const Trace& trace, const Script& script, const Playback& playback) {
-  const double highest = std::max(static_cast<double>(playback.peak.held), 5.0);
+  const double highest = std::max(static_cast<double>(playback.peak.reserved), 5.0);
   const double step = TickStep(highest);
   const int ticks = static_cast<int>(std::ceil(highest / step));
   const auto y = [&](double bytes) { return kPlotBottom - ((kPlotBottom - kPlotTop) * bytes / (ticks * step)); };
@@ -152,4 +156,4 @@ std::string DrawPage(const std::string& title, const Trace& trace, const Compari
   return html + "</html>\n";
 }
 
-}  // namespace bench
+}  // namespace replay

@@ -1,11 +1,11 @@
-#include "stress/bench/text.hpp"
+#include "stress/common/text.hpp"
 
 #include <fmt/format.h>
 
 #include <array>
 #include <cmath>
 
-namespace bench {
+namespace stress {
 
 std::string Rounded(double value) {
   int decimals = 0;
@@ -33,4 +33,4 @@ std::string EscapeMarkup(std::string_view text) {
   return escaped;
 }
 
-}  // namespace bench
+}  // namespace stress

@@ -1,4 +1,4 @@
-#include "stress/bench/replay/cells.hpp"
+#include "stress/replay/cells.hpp"
 
 #include <fmt/format.h>
 
@@ -7,9 +7,9 @@
 #include <charconv>
 #include <optional>
 
-#include "stress/bench/replay/lines.hpp"
+#include "stress/replay/lines.hpp"
 
-namespace bench {
+namespace replay {
 namespace {
 
 constexpr std::string_view kDigits = "0123456789";
@@ -177,4 +177,4 @@ ClockReading ParseTime(std::string_view cell) {
   return {(hours * kHour) + (((minutes * 60) + seconds) * kSecond) + fraction, lacks_hours ? kHour : 24 * kHour};
 }
 
-}  // namespace bench
+}  // namespace replay

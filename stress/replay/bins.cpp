@@ -1,4 +1,4 @@
-#include "stress/bench/replay/bins.hpp"
+#include "stress/replay/bins.hpp"
 
 #include <fmt/format.h>
 
@@ -6,10 +6,11 @@
 #include <stdexcept>
 #include <string_view>
 
-#include "caching_allocator/detail/configuration.hpp"
-#include "stress/bench/replay/cells.hpp"
+#include "caching_allocator/options.hpp"
+#include "stress/replay/cells.hpp"
+#include "stress/subjects/hardened.hpp"
 
-namespace bench {
+namespace replay {
 namespace {
 
 using caching_allocator::kNoLimit;
@@ -33,13 +34,13 @@ std::string FormatSize(std::size_t bytes, bool as_code = false) {
   return std::to_string(bytes) + kSizeSuffixes[steps - 1];
 }
 
-void ApplyWord(std::string_view word, Options& options) {
+void ApplyWord(std::string_view word, Config& config) {
   if (word == "fine") {
-    options.fine_classes = true;
+    config.fine_classes = true;
   } else if (word.substr(0, 6) == "exact=") {
-    options.exact_above = ParseSize(word.substr(6));
+    config.exact_above = ParseSize(word.substr(6));
   } else if (word.substr(0, 4) == "cap=") {
-    options.max_cached_bytes = ParseSize(word.substr(4));
+    config.max_cached_bytes = ParseSize(word.substr(4));
   } else {
     throw std::runtime_error(Quoted(word) + " is not fine, exact=BYTES or cap=BYTES");
   }
@@ -47,58 +48,58 @@ void ApplyWord(std::string_view word, Options& options) {
 
 }  // namespace
 
-Options ParseBins(const std::string& text) try {
+Config ParseBins(const std::string& text) try {
   std::vector<std::string_view> words;
   SplitCells(text, ',', words);
   if (words.size() < 3) throw std::runtime_error("it must begin GROWTH,MIN_BIN,MAX_BIN");
   const auto number = [&](std::size_t index) { return static_cast<unsigned>(ParseSize(words[index], UINT_MAX)); };
-  Options options = caching_allocator::detail::CubOptions(number(0), number(1), number(2), kNoLimit);
-  for (std::size_t index = 3; index < words.size(); ++index) ApplyWord(words[index], options);
-  if (const char* problem = caching_allocator::detail::FindProblem(options, false)) throw std::runtime_error(problem);
-  return options;
+  Config config{number(0), number(1), number(2)};
+  for (std::size_t index = 3; index < words.size(); ++index) ApplyWord(words[index], config);
+  if (const char* problem = subjects::FindProblem(config)) throw std::runtime_error(problem);
+  return config;
 } catch (const std::runtime_error& error) {
   throw std::runtime_error(fmt::format("--bins {}: {}", text, error.what()));
 }
 
-std::string FormatBins(const Options& options) {
-  std::string text = fmt::format("{},{},{}", options.bin_growth, options.min_bin, options.max_bin);
-  if (options.fine_classes) text += ",fine";
-  if (options.exact_above != kNoLimit) text += ",exact=" + FormatSize(options.exact_above);
-  if (options.max_cached_bytes != kNoLimit) text += ",cap=" + FormatSize(options.max_cached_bytes);
+std::string FormatBins(const Config& config) {
+  std::string text = fmt::format("{},{},{}", config.bin_growth, config.min_bin, config.max_bin);
+  if (config.fine_classes) text += ",fine";
+  if (config.exact_above != kNoLimit) text += ",exact=" + FormatSize(config.exact_above);
+  if (config.max_cached_bytes != kNoLimit) text += ",cap=" + FormatSize(config.max_cached_bytes);
   return text;
 }
 
-std::vector<Options> DefaultBins(std::uint64_t largest_request) {
-  Options powers = UncappedOptions();
+std::vector<Config> DefaultBins(std::uint64_t largest_request) {
+  Config powers;
   while ((std::uint64_t{1} << powers.max_bin) < largest_request) ++powers.max_bin;
-  std::vector<Options> bins(3, powers);
+  std::vector<Config> bins(3, powers);
   bins[1].fine_classes = true;
   bins[2].exact_above = std::size_t{1} << 20U;
   return bins;
 }
 
-bool CubCanUse(const Options& options) { return !options.fine_classes && options.exact_above == kNoLimit; }
-
-bool IsExact(const Options& options, std::uint64_t request) {
-  return request > options.exact_above ||
-         request > caching_allocator::detail::SaturatingPower(options.bin_growth, options.max_bin);
+bool IsExact(const Config& config, std::uint64_t request) {
+  if (request > config.exact_above) return true;
+  // Divides the request, rounding up, since the top bin's size may not fit a word.
+  for (unsigned bin = 0; bin < config.max_bin && request > 1; ++bin) request = ((request - 1) / config.bin_growth) + 1;
+  return request > 1;
 }
 
-std::string FormatAsCode(const Options& options, Memory memory) {
+std::string FormatAsCode(const Config& config, Memory memory) {
   const bool pinned = memory == Memory::kPinned;
   const char* prefix = pinned ? "host" : "device";
   std::string code = fmt::format("caching_allocator::Options {}_options;\n", prefix);
   const auto set = [&](const char* field, const auto& value) {
     code += fmt::format("{}_options.{} = {};\n", prefix, field, value);
   };
-  set("bin_growth", options.bin_growth);
-  set("min_bin", options.min_bin);
-  set("max_bin", options.max_bin);
-  if (options.fine_classes) set("fine_classes", true);
-  if (options.exact_above != kNoLimit) set("exact_above", FormatSize(options.exact_above, /*as_code=*/true));
-  set("max_cached_bytes", FormatSize(options.max_cached_bytes, /*as_code=*/true));
+  set("bin_growth", config.bin_growth);
+  set("min_bin", config.min_bin);
+  set("max_bin", config.max_bin);
+  if (config.fine_classes) set("fine_classes", true);
+  if (config.exact_above != kNoLimit) set("exact_above", FormatSize(config.exact_above, /*as_code=*/true));
+  set("max_cached_bytes", FormatSize(config.max_cached_bytes, /*as_code=*/true));
   return code + fmt::format("caching_allocator::Caching{0}Allocator {1}_allocator({1}_options);\n",
                             pinned ? "Host" : "Device", prefix);
 }
 
-}  // namespace bench
+}  // namespace replay

@@ -3,10 +3,10 @@
 
 #include <algorithm>
 
-#include "stress/bench/replay/comparison.hpp"
-#include "stress/bench/text.hpp"
+#include "stress/common/text.hpp"
+#include "stress/replay/comparison.hpp"
 
-namespace bench {
+namespace replay {
 namespace {
 
 std::string Counted(std::uint64_t count, const char* noun) {
@@ -15,9 +15,9 @@ std::string Counted(std::uint64_t count, const char* noun) {
 
 std::vector<std::string> CellsOf(const Playback& playback) {
   std::vector<std::string> cells{playback.subject, playback.bins};
-  cells.push_back(playback.failure.empty() ? FormatBytes(playback.peak.held) : playback.failure);
+  cells.push_back(playback.failure.empty() ? stress::FormatBytes(playback.peak.reserved) : playback.failure);
   if (playback.failure.empty() && !playback.opaque) {
-    cells.insert(cells.end(), {FormatBytes(playback.peak.live), Percent(playback.total.Waste()),
+    cells.insert(cells.end(), {stress::FormatBytes(playback.peak.live), Percent(playback.total.Waste()),
                                Percent(playback.total.HitRate()), std::to_string(playback.releases)});
   }
   return cells;
@@ -48,7 +48,7 @@ std::string Percent(double share) { return fmt::format("{:.1f}%", share * 100); 
 
 std::vector<std::vector<std::string>> Tabulate(const Section& section) {
   std::vector<std::vector<std::string>> rows{
-      {"allocator", "bins", "peak held", "peak live", "waste", "hit rate", "releases"}};
+      {"allocator", "bins", "peak reserved", "peak live", "waste", "hit rate", "releases"}};
   for (const Playback& playback : section.playbacks) {
     rows.push_back(CellsOf(playback));
     rows.back().resize(rows.front().size(), "-");
@@ -58,7 +58,7 @@ std::vector<std::vector<std::string>> Tabulate(const Section& section) {
 
 std::string DescribeTrace(const Trace& trace, const Comparison& comparison) {
   return fmt::format("{} over {} s, replayed in order {}", Counted(trace.rows, "row"),
-                     Rounded(static_cast<double>(trace.microseconds) / 1e6),
+                     stress::Rounded(static_cast<double>(trace.microseconds) / 1e6),
                      comparison.kept_threads ? "with a thread for each traced one"
                                              : "on one thread (--threads keep gives each its own)");
 }
@@ -81,4 +81,4 @@ std::string FormatComparison(const Trace& trace, const Comparison& comparison) {
   return text;
 }
 
-}  // namespace bench
+}  // namespace replay

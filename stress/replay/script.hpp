@@ -9,9 +9,11 @@
 #include <string>
 #include <vector>
 
-#include "stress/bench/subject.hpp"
+#include "stress/subjects/subject.hpp"
 
-namespace bench {
+namespace replay {
+
+using subjects::Memory;
 
 /// Slots, streams and threads are numbered from zero. A slot holds one live block at a time.
 struct Operation {
@@ -51,4 +53,4 @@ struct Trace {
 /// Throws std::runtime_error.
 Trace CompileTrace(std::istream& input);
 
-}  // namespace bench
+}  // namespace replay

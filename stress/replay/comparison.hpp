@@ -6,14 +6,14 @@
 #include <string>
 #include <vector>
 
-#include "stress/bench/replay/player.hpp"
-#include "stress/bench/replay/script.hpp"
+#include "stress/replay/player.hpp"
+#include "stress/replay/script.hpp"
 
-namespace bench {
+namespace replay {
 
 struct ComparisonPlan {
   std::vector<std::string> subjects;  // Empty: hardened, with CUB for device memory and the single lock for pinned.
-  std::vector<Options> bins;          // Empty: DefaultBins, and CUB's defaults too for the peers.
+  std::vector<Config> bins;           // Empty: DefaultBins, and CUB's defaults too for the peers.
   std::optional<bool> keep_threads;   // Nothing: unless that would be slow.
 };
 
@@ -42,4 +42,4 @@ std::string FormatComparison(const Trace& trace, const Comparison& comparison);
 /// One self-contained HTML page, with no script.
 std::string DrawPage(const std::string& title, const Trace& trace, const Comparison& comparison);
 
-}  // namespace bench
+}  // namespace replay

@@ -14,21 +14,20 @@ namespace {
 /// Takes calls one at a time, so that the allocator's own count can be read after each.
 class PeakWatch final : public Allocator {
  public:
-  PeakWatch(Memory memory, const Options& options) : inner_(MakeHardened(memory, options, /*attach=*/false)) {}
+  PeakWatch(Memory memory, const Config& config) : inner_(subjects::Hardened().make(memory, config)) {}
 
-  cudaError_t Allocate(Block& block) override {
+  cudaError_t Allocate(void** pointer, std::size_t bytes, cudaStream_t stream) override {
     const std::scoped_lock lock(mutex_);
-    const cudaError_t error = inner_->Allocate(block);
+    const cudaError_t error = inner_->Allocate(pointer, bytes, stream);
     peak_requested_ = std::max(peak_requested_, inner_->Measure().requested);
     return error;
   }
 
-  cudaError_t Free(const Block& block) override {
+  cudaError_t Free(int device, void* pointer) override {
     const std::scoped_lock lock(mutex_);
-    return inner_->Free(block);
+    return inner_->Free(device, pointer);
   }
 
-  Footprint Measure() override { return inner_->Measure(); }
   /// No other call may be running.
   [[nodiscard]] std::size_t PeakRequested() const { return peak_requested_; }
 
@@ -43,14 +42,14 @@ class PeakWatch final : public Allocator {
 void RecordCommand(const Settings& settings) {
   stress::CheckWritable(settings.output);
   harness::StartRuntime({settings.runtime, 1});
-  Options options = UncappedOptions();
-  options.trace_file = settings.output;
+  Config config;
+  config.trace_file = settings.output.c_str();
 
   const Workload workload = PixelWorkload();
   const std::size_t threads = settings.recorded_threads;
-  const StreamSet streams(workload.count_streams(threads));
-  PeakWatch device(Memory::kDevice, options);
-  PeakWatch pinned(Memory::kPinned, options);
+  const stress::StreamSet streams(workload.count_streams(threads));
+  PeakWatch device(Memory::kDevice, config);
+  PeakWatch pinned(Memory::kPinned, config);
   const std::unique_ptr<Job> job = workload.make({threads, streams.Handles(), &device, &pinned});
   Team(threads).Run([&](Worker& worker) { return job->Run(worker); }, Seconds(settings.seconds));
   job->Finish();

@@ -1,11 +1,10 @@
-#include "stress/bench/cuda.hpp"
+#include "stress/bench/kernel.hpp"
 
 #include <algorithm>
 #include <limits>
-#include <stdexcept>
-#include <string>
 
 #include "stress/bench/clock.hpp"
+#include "stress/common/cuda.hpp"
 #include "stress/runtime/real/kernels.hpp"
 #include "stress/runtime/runtime.hpp"
 #include "stress/runtime/work.hpp"
@@ -30,32 +29,14 @@ double FastestCall(cudaError_t (*get_device)(int*)) {
 
 }  // namespace
 
-void ThrowCudaError(cudaError_t error, const char* action) {
-  throw std::runtime_error(std::string(action) + " failed: " + cudaGetErrorName(error));
-}
-
-OwnedStream NewStream() {
-  cudaStream_t stream = nullptr;
-  Require(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "creating a stream");
-  return {stream, cudaStreamDestroy};
-}
-
-OwnedEvent NewEvent() {
-  cudaEvent_t event = nullptr;
-  Require(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "creating an event");
-  return {event, cudaEventDestroy};
-}
-
-void Synchronize(cudaStream_t stream) { Require(cudaStreamSynchronize(stream), "waiting for a stream"); }
-
 void LaunchKernel(cudaStream_t stream, std::chrono::microseconds duration) {
   if (harness::CurrentRuntime().kind != harness::RuntimeKind::kCuda) {
-    return Require(harness::Spin(stream, duration), "launching a kernel");
+    return stress::Require(harness::Spin(stream, duration), "launching a kernel");
   }
   // Spin also looks up the stream's context, which would lower the ceiling and so flatter every allocator.
   harness::Kernel kernel;
   kernel.hold_nanoseconds = static_cast<std::uint64_t>(std::chrono::nanoseconds(duration).count());
-  Require(harness::LaunchOnGpu(stream, kernel), "launching a kernel");
+  stress::Require(harness::LaunchOnGpu(stream, kernel), "launching a kernel");
 }
 
 double MeasureLayerCost() { return FastestCall(cudaGetDevice) - FastestCall(__real_cudaGetDevice); }

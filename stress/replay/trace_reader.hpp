@@ -10,9 +10,9 @@
 #include <string_view>
 #include <vector>
 
-#include "stress/bench/replay/lines.hpp"
+#include "stress/replay/lines.hpp"
 
-namespace bench {
+namespace replay {
 
 struct Row {
   enum class Action { kAllocate, kFree, kFailure };
@@ -75,4 +75,4 @@ class TraceReader {
   std::int64_t elapsed_ = 0;
 };
 
-}  // namespace bench
+}  // namespace replay

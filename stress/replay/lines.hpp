@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace bench {
+namespace replay {
 
 /// Something is wrong with one line of a trace. The reader adds which.
 class BadLine : public std::runtime_error {
@@ -43,4 +43,4 @@ class LineReader {
   bool unfinished_ = false;
 };
 
-}  // namespace bench
+}  // namespace replay

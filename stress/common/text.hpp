@@ -4,7 +4,7 @@
 #include <string>
 #include <string_view>
 
-namespace bench {
+namespace stress {
 
 /// Three significant digits, and no exponent: "0.0123", "1.23", "1230".
 std::string Rounded(double value);
@@ -15,4 +15,4 @@ inline std::string FormatBytes(std::size_t bytes) { return WithPrefix(static_cas
 /// Text that is safe between the tags, or in a quoted attribute, of SVG or HTML.
 std::string EscapeMarkup(std::string_view text);
 
-}  // namespace bench
+}  // namespace stress

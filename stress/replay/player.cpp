@@ -1,4 +1,4 @@
-#include "stress/bench/replay/player.hpp"
+#include "stress/replay/player.hpp"
 
 #include <algorithm>
 #include <memory>
@@ -6,13 +6,17 @@
 #include <unordered_map>
 #include <utility>
 
-#include "stress/bench/cuda.hpp"
-#include "stress/bench/replay/actor.hpp"
-#include "stress/bench/replay/bins.hpp"
+#include "stress/common/cuda.hpp"
+#include "stress/replay/actor.hpp"
+#include "stress/replay/bins.hpp"
 #include "stress/runtime/interceptor.hpp"
 
-namespace bench {
+namespace replay {
 namespace {
+
+using stress::Require;
+using subjects::Allocator;
+using subjects::Block;
 
 /// Learns what an allocator holds from its calls to the driver, so that all are measured alike.
 class DriverWatch final : public harness::Interceptor {
@@ -26,9 +30,9 @@ class DriverWatch final : public harness::Interceptor {
     if (call.pointer == nullptr || result != cudaSuccess) return;
     if (call.name == "cudaMalloc" || call.name == "cudaHostAlloc") {
       blocks_[call.pointer] = {call.bytes};
-      held_ += call.bytes;
+      reserved_ += call.bytes;
     } else if (call.name == "cudaFree" || call.name == "cudaFreeHost") {
-      held_ -= blocks_.extract(call.pointer).mapped().bytes;
+      reserved_ -= blocks_.extract(call.pointer).mapped().bytes;
       ++releases_;
     }
   }
@@ -37,36 +41,36 @@ class DriverWatch final : public harness::Interceptor {
     const auto found = blocks_.find(pointer);
     return found != blocks_.end() ? &found->second : nullptr;
   }
-  [[nodiscard]] std::size_t Held() const { return held_; }
+  [[nodiscard]] std::size_t Reserved() const { return reserved_; }
   [[nodiscard]] std::uint64_t Releases() const { return releases_; }
 
  private:
   std::unordered_map<const void*, DriverBlock> blocks_;
-  std::size_t held_ = 0;
+  std::size_t reserved_ = 0;
   std::uint64_t releases_ = 0;
 };
 
 void RaiseTo(Levels& peak, const Levels& now) {
   peak = {std::max(peak.requested, now.requested), std::max(peak.live, now.live), std::max(peak.cached, now.cached),
-          std::max(peak.held, now.held)};
+          std::max(peak.reserved, now.reserved)};
 }
 
 class Player {
  public:
-  Player(const Script& script, const Subject& subject, const Options& options, const PlaySettings& settings)
+  Player(const Script& script, const Subject& subject, const Config& config, const PlaySettings& settings)
       : script_(script),
-        options_(options),
+        config_(config),
         settings_(settings),
-        allocator_(subject.make(script.memory, options)),
+        allocator_(subject.make(script.memory, config)),
         slots_(script.slots) {
     result_.subject = subject.name;
-    result_.bins = subject.has_bins ? FormatBins(options) : "";
-    result_.opaque = subject.name == kMallocAsync;
+    result_.bins = subject.has_bins ? FormatBins(config) : "";
+    result_.opaque = subject.name == subjects::kMallocAsync;
   }
 
   ~Player() {
     for (const Slot& slot : slots_) {
-      if (slot.block.pointer != nullptr) allocator_->Free(slot.block);
+      if (slot.block.pointer != nullptr) allocator_->FreeBlock(slot.block);
     }
   }
   Player(const Player&) = delete;
@@ -82,7 +86,7 @@ class Player {
     }
     result_.timeline.resize(Playback::kMoments, now_);
     result_.releases = watch_.Releases();
-    if (result_.opaque) result_.peak.held = allocator_->Measure().peak;
+    if (result_.opaque) result_.peak.reserved = allocator_->Measure().peak;
     return result_;
   }
 
@@ -100,7 +104,9 @@ class Player {
     for (auto first = batch.begin(); first != batch.end();) {
       const std::uint32_t thread = first->thread;
       const auto last = std::find_if(first, batch.end(), [=](const Operation& next) { return next.thread != thread; });
-      actors_[thread].Run([&] { std::for_each(first, last, perform); });
+      const auto [actor, is_new] = actors_.try_emplace(thread);
+      if (is_new) actor->second.Run([] { Require(stress::UseFirstDevice(), "cudaSetDevice"); });
+      actor->second.Run([&] { std::for_each(first, last, perform); });
       if (script_.thread_ends[thread] < performed_) actors_.erase(thread);
       first = last;
     }
@@ -114,8 +120,8 @@ class Player {
     } else {
       Allocate(operation, slot);
     }
-    now_.held = std::max(watch_.Held(), now_.live);
-    now_.cached = now_.held - now_.live;
+    now_.reserved = std::max(watch_.Reserved(), now_.live);
+    now_.cached = now_.reserved - now_.live;
     RaiseTo(result_.peak, now_);
     RaiseTo(result_.timeline.back(), now_);
     for (const std::uint32_t stream : {slot.stream, operation.stream}) {
@@ -126,7 +132,7 @@ class Player {
 
   void Allocate(const Operation& operation, Slot& slot) {
     slot = {{nullptr, operation.bytes, StreamOf(operation)}, operation.stream, operation.bytes};
-    const cudaError_t error = allocator_->Allocate(slot.block);
+    const cudaError_t error = allocator_->Allocate(&slot.block.pointer, slot.block.bytes, slot.block.stream);
     if (error == cudaErrorMemoryAllocation) throw OutOfMemory();
     Require(error, "an allocation");
     if (DriverWatch::DriverBlock* block = watch_.Find(slot.block.pointer)) {
@@ -139,7 +145,7 @@ class Player {
 
   void Count(DriverWatch::DriverBlock& block, std::size_t requested) {
     const bool missed = block.size_class == nullptr;
-    if (missed) block.size_class = &result_.classes[IsExact(options_, requested) ? Playback::kExactClass : block.bytes];
+    if (missed) block.size_class = &result_.classes[IsExact(config_, requested) ? Playback::kExactClass : block.bytes];
     for (Tally* tally : {&result_.total, block.size_class}) {
       ++tally->allocations;
       tally->misses += missed ? 1 : 0;
@@ -150,15 +156,21 @@ class Player {
 
   void Free(const Operation& operation, Slot& slot) {
     const Block block = std::exchange(slot.block, {});
-    Require(operation.stream == slot.stream ? allocator_->Free(block) : allocator_->FreeOn(block, StreamOf(operation)),
+    Require(operation.stream == slot.stream ? allocator_->FreeBlock(block) : FreeOn(block, StreamOf(operation)),
             "a free");
     now_.requested -= block.bytes;
     now_.live -= slot.block_bytes;
   }
 
+  /// In the order of another stream, if the allocator can.
+  cudaError_t FreeOn(const Block& block, cudaStream_t stream) {
+    const cudaError_t error = allocator_->FreeAsync(block.pointer, stream);
+    return error == cudaErrorNotSupported ? allocator_->FreeBlock(block) : error;
+  }
+
   cudaStream_t StreamOf(const Operation& operation) {
     auto found = streams_.find(operation.stream);
-    if (found == streams_.end()) found = streams_.emplace(operation.stream, NewStream()).first;
+    if (found == streams_.end()) found = streams_.emplace(operation.stream, stress::NewStream()).first;
     return found->second.get();
   }
 
@@ -171,10 +183,10 @@ class Player {
   }
 
   const Script& script_;
-  const Options& options_;
+  const Config& config_;
   const PlaySettings settings_;
   DriverWatch watch_;
-  std::unordered_map<std::uint32_t, OwnedStream> streams_;
+  std::unordered_map<std::uint32_t, stress::OwnedStream> streams_;
   const std::unique_ptr<Allocator> allocator_;
   std::unordered_map<std::uint32_t, Actor> actors_;
   std::vector<Slot> slots_;
@@ -185,8 +197,8 @@ class Player {
 
 }  // namespace
 
-Playback Play(const Script& script, const Subject& subject, const Options& options, const PlaySettings& settings) {
-  return Player(script, subject, options, settings).Play();
+Playback Play(const Script& script, const Subject& subject, const Config& config, const PlaySettings& settings) {
+  return Player(script, subject, config, settings).Play();
 }
 
-}  // namespace bench
+}  // namespace replay

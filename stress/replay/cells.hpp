@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-namespace bench {
+namespace replay {
 
 /// Gives the cells without their quotes or the spaces around them. False if a quote is left open.
 bool SplitCells(std::string_view line, char delimiter, std::vector<std::string_view>& cells);
@@ -32,4 +32,4 @@ struct ClockReading {
 };
 ClockReading ParseTime(std::string_view cell);
 
-}  // namespace bench
+}  // namespace replay

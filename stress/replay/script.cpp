@@ -1,4 +1,4 @@
-#include "stress/bench/replay/script.hpp"
+#include "stress/replay/script.hpp"
 
 #include <fmt/format.h>
 
@@ -11,10 +11,10 @@
 #include <unordered_map>
 #include <utility>
 
-#include "stress/bench/replay/trace_reader.hpp"
 #include "stress/common/files.hpp"
+#include "stress/replay/trace_reader.hpp"
 
-namespace bench {
+namespace replay {
 namespace {
 
 constexpr std::uint64_t kLegacyStream = 1;
@@ -176,4 +176,4 @@ Trace CompileTrace(std::istream& input) {
   return trace;
 }
 
-}  // namespace bench
+}  // namespace replay
