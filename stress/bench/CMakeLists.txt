@@ -1,12 +1,15 @@
 # All that the tests call directly.
 add_library(harness_bench STATIC
-  chart.cpp json.cpp kernel.cpp measure.cpp pixel.cpp tables.cpp team.cpp workloads.cpp)
+  baseline.cpp chart.cpp json.cpp kernel.cpp many_streams.cpp measure.cpp pixel.cpp tables.cpp team.cpp workloads.cpp)
 target_link_libraries(harness_bench PUBLIC harness_common harness_measured harness_text
                       PRIVATE nlohmann_json::nlohmann_json)
 
-add_executable(allocator-bench
+# The program but for its subjects, so that a test can link it with a baseline of its own.
+add_library(bench_program OBJECT
   commands.cpp heap_meter.cpp main.cpp record_command.cpp replay_command.cpp scaling.cpp settings.cpp)
-target_link_libraries(allocator-bench PRIVATE harness_bench harness_replay CLI11::CLI11)
+target_link_libraries(bench_program PUBLIC harness_bench harness_replay PRIVATE CLI11::CLI11)
+add_executable(allocator-bench)
+target_link_libraries(allocator-bench PRIVATE bench_program)
 
 # Neither is ever hot, and their libraries' templates are slow to optimise.
 set_source_files_properties(json.cpp settings.cpp PROPERTIES COMPILE_OPTIONS "-O0;-U_FORTIFY_SOURCE")

@@ -37,21 +37,44 @@ unsigned UsableCpus() {
   return static_cast<unsigned>(CPU_COUNT(&cpus));
 }
 
-std::vector<Subject> ChooseSubjects(const Settings& settings) {
-  std::vector<Subject> chosen;
+/// With --baseline each brings its twin. Throws if one is unavailable.
+std::vector<Subject> FindSubjects(const Settings& settings, const std::vector<std::string>& names) {
+  std::vector<Subject> found;
   for (const Subject& subject : subjects::Measured()) {
-    if (subject.unavailable.empty()) {
-      if (Selects(settings.subjects, subject.name)) chosen.push_back(subject);
-    } else if (Names(settings.subjects, subject.name)) {
+    const auto brings_it = [&](const std::string& name) {
+      return name == subject.name || (settings.baseline && subjects::TwinOf(name) == subject.name);
+    };
+    if (std::none_of(names.begin(), names.end(), brings_it)) continue;
+    if (!subject.unavailable.empty()) {
       throw std::runtime_error(fmt::format("--allocator {} is unavailable: {}", subject.name, subject.unavailable));
     }
+    found.push_back(subject);
   }
-  return chosen;
+  return found;
+}
+
+std::vector<Subject> SubjectsForRates(const Settings& settings) {
+  if (!settings.subjects.empty()) return FindSubjects(settings, settings.subjects);
+  std::vector<std::string> names;
+  for (const Subject& subject : subjects::Measured()) {
+    const bool ours = !subjects::TwinOf(subject.name).empty();
+    const bool peer = !subject.extended && subject.unavailable.empty();
+    if (ours || (peer && !settings.baseline)) names.push_back(subject.name);
+  }
+  return FindSubjects(settings, names);
+}
+
+std::vector<Subject> SubjectsForScaling(const Settings& settings) {
+  const std::vector<std::string> usual{subjects::kHardened, subjects::kCub};
+  return FindSubjects(settings, settings.subjects.empty() ? usual : settings.subjects);
 }
 
 /// The options that save memory are measured on pixel, which has large blocks of uneven sizes.
 bool IsTelling(const Subject& subject, const Workload& workload) {
-  return workload.name == kPixel || (subject.name != subjects::kFine && subject.name != subjects::kWaiting);
+  const auto is = [&subject](const char* name) {
+    return subject.name == name || subject.name == subjects::TwinOf(name);
+  };
+  return workload.name == kPixel || (!is(subjects::kFine) && !is(subjects::kWaiting));
 }
 
 std::vector<CasePlan> PlanCases(const Settings& settings, const std::vector<Subject>& subjects) {
@@ -63,7 +86,7 @@ std::vector<CasePlan> PlanCases(const Settings& settings, const std::vector<Subj
       if (!Selects(settings.workloads, workload.name) || !Selects(settings.memories, memory)) continue;
       CasePlan plan{&workload, memory};
       for (const Subject& subject : subjects) {
-        const bool telling = IsTelling(subject, workload) || Names(settings.subjects, subject.name);
+        const bool telling = IsTelling(subject, workload) || !settings.subjects.empty();
         if (telling && (subject.has_pinned || memory == kDeviceOnly)) plan.subjects.push_back(&subject);
       }
       for (const std::size_t threads : thread_counts) {
@@ -76,7 +99,7 @@ std::vector<CasePlan> PlanCases(const Settings& settings, const std::vector<Subj
 }
 
 /// Shares the time that is left among the cases that are left.
-Seconds WindowWithin(Seconds left, const std::vector<CasePlan>& plans, std::size_t next, int repeats) {
+Seconds WindowWithin(Seconds left, const std::vector<CasePlan>& plans, std::size_t next, double repeats) {
   constexpr double kUntimedWindows = 4;  // Warming up, latencies, overruns and releasing the caches.
   constexpr Seconds kShortest{0.005};
   double windows = 0;
@@ -96,7 +119,8 @@ void MeasureRates(const Settings& settings, const std::vector<CasePlan>& plans, 
   for (std::size_t next = 0; next < plans.size(); ++next) {
     Seconds window(settings.seconds);
     if (settings.budget) {
-      window = WindowWithin(Seconds(*settings.budget) - (Clock::now() - start), plans, next, settings.repeats);
+      const double repeats = settings.repeats * (settings.baseline ? 1.5 : 1);  // A ratio in doubt takes more.
+      window = WindowWithin(Seconds(*settings.budget) - (Clock::now() - start), plans, next, repeats);
     }
     results.cases.push_back(MeasureCase(plans[next], window * plans[next].workload->window_scale, settings.repeats));
     Show(FormatCase(results.cases.back()));
@@ -105,10 +129,16 @@ void MeasureRates(const Settings& settings, const std::vector<CasePlan>& plans, 
 }
 
 void MeasureScaling(const Settings& settings, const Subject& subject, Results& results) {
-  for (auto& cost : MeasureLiveBlocks(subject, settings.live_blocks, Seconds(settings.seconds), settings.repeats)) {
+  const Seconds window(settings.seconds);
+  for (const std::size_t count : settings.streams) {
+    if (subject.has_bins) results.many_streams.push_back(MeasureManyStreams(subject, count, window, settings.repeats));
+    SaveJson(settings, results);
+  }
+  if (!Names(settings.workloads, kScaling)) return;
+  for (auto& cost : MeasureLiveBlocks(subject, settings.live_blocks, window, settings.repeats)) {
     results.live_blocks.push_back(cost);
   }
-  if (subject.name == subjects::kAttached) return;  // It keeps its streams for life.
+  if (subject.attaches) return;  // It keeps its streams for life.
   for (auto& cost : MeasureChurn(subject, settings.short_lived)) results.churn.push_back(cost);
 }
 
@@ -124,9 +154,9 @@ void MeasureCommand(const Settings& settings) {
     if (!path.empty()) stress::CheckWritable(path);
   }
   const harness::RuntimeInfo runtime = harness::StartRuntime({settings.runtime, 1});
-  const std::vector<Subject> subjects = ChooseSubjects(settings);
+  const std::vector<Subject> subjects = SubjectsForRates(settings);
   const std::vector<CasePlan> plans = PlanCases(settings, subjects);
-  const bool scaling = Names(settings.workloads, kScaling);
+  const bool scaling = Names(settings.workloads, kScaling) || Names(settings.workloads, kScalingStreams);
   if (plans.empty() && !scaling) throw std::runtime_error("no case has that workload, allocator, memory and threads");
   if (plans.empty() && !settings.svg.empty()) throw std::runtime_error("--svg draws rates, and scaling gives none");
 
@@ -141,10 +171,8 @@ void MeasureCommand(const Settings& settings) {
     results.median_pixel_event.push_back(MeasureMedianEvent(subject));
   }
   MeasureRates(settings, plans, results);
-  for (const Subject& subject : subjects) {
-    const bool wanted =
-        !settings.subjects.empty() || subject.name == subjects::kHardened || subject.name == subjects::kCub;
-    if (scaling && wanted) MeasureScaling(settings, subject, results);
+  if (scaling) {
+    for (const Subject& subject : SubjectsForScaling(settings)) MeasureScaling(settings, subject, results);
   }
   Show(FormatSummary(results));
   SaveJson(settings, results);
@@ -157,6 +185,7 @@ void ListCommand() {
   for (const Workload& workload : AllWorkloads()) fmt::print(kRow, workload.name, workload.summary);
   fmt::print(kRow, kScaling,
              "time and bookkeeping with many live blocks, and over many short-lived threads and streams");
+  fmt::print(kRow, kScalingStreams, "a part of scaling: flushes, misses and the destructor after many streams");
   fmt::print("Allocators:\n");
   for (const Subject& subject : subjects::Measured()) fmt::print(kRow, subject.name, subject.summary);
 }

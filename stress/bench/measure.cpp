@@ -6,6 +6,8 @@
 
 #include "stress/bench/kernel.hpp"
 
+#include "stress/bench/baseline.hpp"
+
 namespace bench {
 namespace {
 
@@ -37,6 +39,8 @@ class Entrant {
     result_.rates.push_back(Run(window));
     spent_ += Clock::now() - start;
   }
+
+  [[nodiscard]] const Measurement& SoFar() const { return result_; }
 
   Measurement Conclude(Seconds window) {
     Histogram latencies;
@@ -76,6 +80,28 @@ class Entrant {
   Measurement result_;
 };
 
+/// Those whose share of the baseline's rate is in doubt, each followed by its twin.
+std::vector<Entrant*> InDoubt(const std::vector<Entrant*>& entrants) {
+  std::vector<Entrant*> doubtful;
+  for (Entrant* ours : entrants) {
+    for (Entrant* twin : entrants) {
+      if (twin->SoFar().subject != subjects::TwinOf(ours->SoFar().subject)) continue;
+      if (ShareOf(ours->SoFar(), twin->SoFar()).IsInDoubt()) doubtful.insert(doubtful.end(), {ours, twin});
+    }
+  }
+  return doubtful;
+}
+
+void TakeTurns(std::vector<Entrant*> entrants, Seconds window, int repeats) {
+  for (int round = 0; round < 3 * repeats && !entrants.empty(); ++round) {
+    // Alternate directions, so that no subject always follows the same one.
+    for (std::size_t turn = 0; turn < entrants.size(); ++turn) {
+      entrants[round % 2 == 0 ? turn : entrants.size() - 1 - turn]->Repeat(window, repeats);
+    }
+    if (round + 1 >= repeats) entrants = InDoubt(entrants);
+  }
+}
+
 }  // namespace
 
 Case MeasureCase(const CasePlan& plan, Seconds window, int repeats) {
@@ -86,14 +112,13 @@ Case MeasureCase(const CasePlan& plan, Seconds window, int repeats) {
   }
   Team team(plan.threads);
   std::deque<Entrant> entrants;
-  for (const Subject* subject : plan.subjects) entrants.emplace_back(plan, *subject, stage, team).WarmUp(window);
-
-  // Alternate directions, so that no subject always follows the same one.
-  for (int repeat = 0; repeat < repeats; ++repeat) {
-    for (std::size_t turn = 0; turn < entrants.size(); ++turn) {
-      entrants[repeat % 2 == 0 ? turn : entrants.size() - 1 - turn].Repeat(window, repeats);
-    }
+  std::vector<Entrant*> turns;
+  for (const Subject* subject : plan.subjects) {
+    turns.push_back(&entrants.emplace_back(plan, *subject, stage, team));
+    turns.back()->WarmUp(window);
   }
+  TakeTurns(turns, window, repeats);
+
   Case result{plan.workload->name, plan.memory, plan.workload->unit, plan.threads, window.count()};
   for (Entrant& entrant : entrants) result.subjects.push_back(entrant.Conclude(window));
   return result;

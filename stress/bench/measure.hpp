@@ -16,12 +16,15 @@ struct CasePlan {
   std::vector<const Subject*> subjects{};
 };
 
-/// Warms each subject, lets them take turns at `repeats` windows, then times single calls in one more.
+/// Warms each subject, lets them take turns at `repeats` windows, then times single calls in one more. A subject
+/// and its twin of the baseline go on, to three times as many windows, while their ratio is in doubt.
 Case MeasureCase(const CasePlan& plan, Seconds window, int repeats);
 
 /// The cost of device memory at a hundredth, a tenth and all of `most` live blocks.
 std::vector<LiveBlocksCost> MeasureLiveBlocks(const Subject& subject, std::size_t most, Seconds window, int repeats);
 /// The first and the last tenth of a run of threads, each of which uses a new stream and its per-thread stream.
 std::vector<ChurnCost> MeasureChurn(const Subject& subject, std::size_t threads);
+/// Of device memory, with at least two streams.
+StreamsCost MeasureManyStreams(const Subject& subject, std::size_t count, Seconds window, int repeats);
 
 }  // namespace bench

@@ -62,6 +62,18 @@ struct ChurnCost {
   std::size_t held_bytes = 0;  // All that is reserved. Reports of version 1 give it this name.
 };
 
+inline constexpr std::size_t kFlushedBlocks = 20'000;
+inline constexpr std::size_t kPendingBlocks = 900;
+
+struct StreamsCost {
+  std::string subject;
+  std::size_t streams = 0;
+  double flush_ms = 0;              // Of kFlushedBlocks, spread over the streams.
+  double destroy_ms = 0;            // With a cached block for each stream, as in the two below.
+  double traded_pair_ns = 0;        // Two of the streams take turns with one block.
+  double beside_quiet_pair_ns = 0;  // The same, while another stream has kPendingBlocks and never finishes.
+};
+
 struct Results {
   std::string runtime;
   unsigned cpus = 0;
@@ -70,6 +82,7 @@ struct Results {
   std::vector<EventBytes> median_pixel_event;
   std::vector<LiveBlocksCost> live_blocks;
   std::vector<ChurnCost> churn;
+  std::vector<StreamsCost> many_streams;  // Left out of the report if empty.
 };
 
 std::string FormatJson(const Results& results);

@@ -33,6 +33,15 @@ CLI::Option* AddNumber(CLI::App& app, const char* flag, Number& target, double l
       ->check(Between(low, high));
 }
 
+void AddCounts(CLI::App& app, const char* flag, std::vector<std::size_t>& target, double low, double high,
+               const char* help) {
+  app.add_option(flag, target, help)
+      ->type_name("N")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(Between(low, high));
+}
+
 template <typename Items>
 std::vector<std::string> NamesOf(const Items& items) {
   std::vector<std::string> names;
@@ -69,17 +78,13 @@ void AddRuntime(CLI::App& app, Settings& settings, const char* help) {
 
 void AddSelection(CLI::App& app, Settings& settings) {
   std::vector<std::string> workloads = NamesOf(AllWorkloads());
-  workloads.emplace_back(kScaling);
+  workloads.insert(workloads.end(), {kScaling, kScalingStreams});
   AddNames(app, "--workload", settings.workloads, workloads, "Workloads (default: all but scaling)");
   AddNames(app, "--allocator", settings.subjects, NamesOf(subjects::Measured()),
            "Allocators (default: all that apply)");
   AddNames(app, "--memory", settings.memories, {kDeviceOnly, kPinnedOnly, kBothMemories},
            "device, pinned, or both at once (default: all that apply)");
-  app.add_option("--threads", settings.threads, "Thread counts (default: 1,2,4,8,16,32)")
-      ->type_name("N")
-      ->delimiter(',')
-      ->allow_extra_args(false)
-      ->check(Between(1, 1024));
+  AddCounts(app, "--threads", settings.threads, 1, 1024, "Thread counts (default: 1,2,4,8,16,32)");
 }
 
 void AddTiming(CLI::App& app, Settings& settings) {
@@ -95,6 +100,7 @@ void AddTiming(CLI::App& app, Settings& settings) {
   AddNumber(app, "--live-blocks", settings.live_blocks, 100, 1e8,
             "For scaling: the most live blocks (default: 1000000)");
   AddNumber(app, "--short-lived", settings.short_lived, 10, 1e8, "For scaling: short-lived threads (default: 20000)");
+  AddCounts(app, "--streams", settings.streams, 2, 1e6, "For scaling: stream counts (default: 10,100,1000,10000)");
 }
 
 CLI::App& AddCommand(CLI::App& app, Settings& settings, Settings::Command command, const char* name, const char* help) {
@@ -164,6 +170,7 @@ std::optional<Settings> ParseCommandLine(int argc, const char* const* argv) {
   const auto* list = app.add_flag("--list", "List the workloads and allocators");
   AddRuntime(app, settings, "auto (default), cuda, contexts or simulated");
   AddSelection(app, settings);
+  app.add_flag("--baseline", settings.baseline, "Measure each of our variants beside its twin from another release");
   AddTiming(app, settings);
   AddFile(app, "--json", settings.json, "Write a report, and keep it up to date during the run");
   AddFile(app, "--svg", settings.svg, "Draw the rates");

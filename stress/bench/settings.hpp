@@ -11,6 +11,7 @@
 namespace bench {
 
 inline constexpr const char* kScaling = "scaling";
+inline constexpr const char* kScalingStreams = "scaling-streams";  // A part of kScaling.
 
 struct Settings {
   enum class Command { kMeasure, kList, kChart, kReplay, kRecord };
@@ -25,11 +26,13 @@ struct Settings {
   std::vector<std::string> memories;
   std::vector<std::size_t> threads;
 
+  bool baseline = false;
   double seconds = 0.05;
   std::optional<double> budget;
   int repeats = 5;
   std::size_t live_blocks = 1'000'000;
   std::size_t short_lived = 20'000;
+  std::vector<std::size_t> streams{10, 100, 1000, 10'000};
 
   std::vector<std::string> bins;
   std::optional<bool> keep_threads;

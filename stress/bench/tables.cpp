@@ -1,7 +1,9 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 
+#include "stress/bench/baseline.hpp"
 #include "stress/bench/results.hpp"
 #include "stress/common/text.hpp"
 #include "stress/subjects/measured.hpp"
@@ -35,7 +37,8 @@ constexpr std::array kRates{
     Ratio{"plain", "/async", kHardened, kMallocAsync}, Ratio{"attached", "/async", kAttached, kMallocAsync},
     Ratio{"plain", "/1-lock", kHardened, kSingleLock}, Ratio{"attached", "/1-lock", kAttached, kSingleLock},
     Ratio{"attached", "/none", kAttached, kNone},      Ratio{"patched", "/cub", kCubPatched, kCub},
-    Ratio{"waiting", "/cub", kWaiting, kCub}};
+    Ratio{"waiting", "/cub", kWaiting, kCub},          Ratio{"async", "/cub", kMallocAsync, kCub},
+    Ratio{"1-lock", "/cub", kSingleLock, kCub}};
 
 constexpr std::array kPeaks{Ratio{"plain", "/cub", kHardened, kCub, true},
                             Ratio{"attached", "/cub", kAttached, kCub, true}, Ratio{"fine", "/cub", kFine, kCub, true},
@@ -51,6 +54,11 @@ std::string FormatRatio(const Case& one, const Ratio& ratio) {
 
 template <typename Ratios>
 std::string RatioTable(const char* heading, const Ratios& ratios, const std::vector<Case>& cases) {
+  const auto has_ratio = [&ratios](const Case& one) {
+    return std::any_of(ratios.begin(), ratios.end(),
+                       [&](const Ratio& ratio) { return FormatRatio(one, ratio) != "-"; });
+  };
+  if (std::none_of(cases.begin(), cases.end(), has_ratio)) return "";
   std::string text = fmt::format("\n{}\n{:30}", heading, "");
   for (const Ratio& ratio : ratios) text += fmt::format("{:>9}", ratio.title);
   text += fmt::format("\n{:<23}threads", "");
@@ -90,6 +98,20 @@ std::string ChurnTable(const std::vector<ChurnCost>& rows) {
   return text;
 }
 
+std::string StreamsTable(const std::vector<StreamsCost>& rows) {
+  constexpr const char* kRow = "{:<20}{:>12}{:>10}{:>12}{:>16}{:>23}\n";
+  std::string text = "\n" + fmt::format(kRow, "Many streams", "streams", "flush ms", "destroy ms", "traded pair ns",
+                                        "beside a quiet stream");
+  for (const StreamsCost& row : rows) {
+    text += fmt::format(kRow, "  " + row.subject, row.streams, Rounded(row.flush_ms), Rounded(row.destroy_ms),
+                        Rounded(row.traded_pair_ns), Rounded(row.beside_quiet_pair_ns));
+  }
+  return text +
+         fmt::format(
+             "A flush releases {} blocks, the destructor one for each stream. The quiet stream has {} pending.\n",
+             kFlushedBlocks, kPendingBlocks);
+}
+
 }  // namespace
 
 std::string FormatCase(const Case& one) {
@@ -107,14 +129,13 @@ std::string FormatCase(const Case& one) {
 }
 
 std::string FormatSummary(const Results& results) {
-  std::string text;
-  if (!results.cases.empty()) {
-    text += RatioTable("Ratios of median rates", kRates, results.cases);
-    text += RatioTable("Ratios of peak memory", kPeaks, results.cases);
-  }
+  std::string text = RatioTable("Ratios of median rates", kRates, results.cases);
+  text += RatioTable("Ratios of peak memory", kPeaks, results.cases);
   if (!results.median_pixel_event.empty()) text += EventTable(results.median_pixel_event);
   if (!results.live_blocks.empty()) text += LiveBlocksTable(results.live_blocks);
   if (!results.churn.empty()) text += ChurnTable(results.churn);
+  if (!results.many_streams.empty()) text += StreamsTable(results.many_streams);
+  text += FormatShares(results.cases);
   text += fmt::format("\n{}; {} CPUs\n", results.runtime, results.cpus);
   if (results.layer_ns_per_call) {
     text += fmt::format("The harness adds {:.1f} ns to each CUDA call, except to launches and to malloc-async's.\n",

@@ -44,12 +44,20 @@ run chart all.json --workload steps --memory pinned --svg one.svg
 run --runtime simulated --workload pairs --memory device --allocator cub --threads 1 --budget 0.1
 shows '^  cub .* 5 '
 
-run --runtime simulated --workload scaling --live-blocks 20000 --short-lived 1000 --seconds 0.001 --repeats 1
+run --runtime simulated --workload scaling --live-blocks 20000 --short-lived 1000 --streams 2,10 --seconds 0.001 \
+  --repeats 1 --json scaling.json
 shows '^  cub +1000 +[0-9.,]+ +1.05 MB'
 # Bookkeeping stays flat: under 500 bytes a block, and under 100 kB however many threads have come and gone.
 for blocks in 2000 20000; do shows "^  hardened +$blocks +[0-9.,]+ +[0-9.,]+ +[1-4][0-9]{2}$"; done
 for threads in 100 1000; do shows "^  hardened +$threads .* MB +[0-9]{2}(\.[0-9])? kB$"; done
+run chart scaling.json
+for row in 'hardened +2' 'hardened +10' 'cub +10'; do shows "^  $row( +[0-9.]+){4}$"; done
 
+run --runtime simulated --workload scaling-streams --allocator cub --streams 3 --seconds 0.001 --repeats 1
+shows '^  cub +3( +[0-9.]+){4}$'
+if grep -q 'Many live blocks' out; then fail "only the streams were asked for"; fi
+
+refuses 'must be from 2 to' --streams 1
 refuses 'must be from 1 to 1024' --threads 0
 refuses 'must be from 0.001' --seconds nan
 refuses 'not in' --workload pears
