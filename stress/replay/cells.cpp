@@ -14,12 +14,13 @@ namespace {
 
 constexpr std::string_view kDigits = "0123456789";
 constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
+constexpr std::string_view kNarrowSpace = "\xe2\x80\xaf";
+constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 constexpr std::int64_t kSecond = 1'000'000;
 constexpr std::int64_t kHour = 3600 * kSecond;
 
 bool IsDigit(char character) { return character >= '0' && character <= '9'; }
 bool IsDigitOrLowerCase(char character) { return IsDigit(character) || (character >= 'a' && character <= 'z'); }
-bool IsPadding(char character) { return character == ' ' || character == '\t' || character == '"'; }
 
 bool DropPrefix(std::string_view& text, std::string_view prefix) {
   const bool found = !text.empty() && text[0] == prefix[0] && text.substr(0, prefix.size()) == prefix;
@@ -27,24 +28,31 @@ bool DropPrefix(std::string_view& text, std::string_view prefix) {
   return found;
 }
 
+bool DropSuffix(std::string_view& text, std::string_view suffix) {
+  const bool found = text.size() >= suffix.size() && text.substr(text.size() - suffix.size()) == suffix;
+  if (found) text.remove_suffix(suffix.size());
+  return found;
+}
+
 std::string_view Unpadded(std::string_view cell) {
+  constexpr std::array<std::string_view, 6> kPadding{" ", "\t", "\"", kNoBreakSpace, kNarrowSpace, kByteOrderMark};
   if (!cell.empty() && IsDigitOrLowerCase(cell.front()) && IsDigitOrLowerCase(cell.back())) return cell;
-  // A spreadsheet keeps a cell as text if it is written ="so".
-  while (DropPrefix(cell, kNoBreakSpace) || DropPrefix(cell, "=\"") || (!cell.empty() && IsPadding(cell.front()))) {
-    while (!cell.empty() && IsPadding(cell.front())) cell.remove_prefix(1);
+  for (std::size_t before = 0; before != cell.size();) {
+    before = cell.size();
+    DropPrefix(cell, "=\"");  // A spreadsheet keeps a cell as text if it is written ="so".
+    for (const std::string_view padding : kPadding) DropPrefix(cell, padding);
   }
-  while (!cell.empty()) {
-    const bool no_break = cell.size() >= 2 && cell.back() == kNoBreakSpace[1] && cell.end()[-2] == kNoBreakSpace[0];
-    if (!no_break && !IsPadding(cell.back())) break;
-    cell.remove_suffix(no_break ? 2 : 1);
+  for (std::size_t before = 0; before != cell.size();) {
+    before = cell.size();
+    for (const std::string_view padding : kPadding) DropSuffix(cell, padding);
   }
   return cell;
 }
 
 /// Reads "1,234,567", with any one mark between the groups.
 std::optional<std::uint64_t> Grouped(std::string_view text) {
-  constexpr std::array<std::string_view, 8> kMarks{",",           ".", " ", "'", "\xa0", kNoBreakSpace, "\xe2\x80\xaf",
-                                                   "\xe2\x80\x99"};
+  constexpr std::array<std::string_view, 8> kMarks{",",    ".",           " ",          "'",
+                                                   "\xa0", kNoBreakSpace, kNarrowSpace, "\xe2\x80\x99"};
   const std::size_t first = text.find_first_not_of(kDigits);
   if (first == std::string_view::npos) return Whole(text);
   if (first == 0 || first > 3) return std::nullopt;

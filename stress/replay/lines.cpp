@@ -1,6 +1,8 @@
 #include "stress/replay/lines.hpp"
 
 #include <algorithm>
+#include <cerrno>
+#include <cstdint>
 #include <utility>
 
 namespace replay {
@@ -9,7 +11,28 @@ namespace {
 constexpr std::size_t kChunkBytes = std::size_t{1} << 16U;
 constexpr std::size_t kLongestLine = std::size_t{1} << 20U;
 
+bool DeclaresUtf16(std::string_view bytes) {
+  return bytes.substr(0, 2) == "\xff\xfe" || bytes.substr(0, 2) == "\xfe\xff";
+}
+
 }  // namespace
+
+Utf16Decoder::Utf16Decoder() : converter_(iconv_open("UTF-8", "UTF-16")) {
+  if (reinterpret_cast<std::intptr_t>(converter_) == -1) throw BadLine("this system's iconv cannot read UTF-16");
+}
+
+std::size_t Utf16Decoder::Decode(std::string& bytes, std::string& text) {
+  char* next = bytes.data();
+  std::size_t left = bytes.size();
+  std::size_t room = 2 * left;
+  text.resize(text.size() + room);
+  char* end = &text[text.size() - room];
+  const bool damaged = iconv(converter_, &next, &left, &end, &room) == SIZE_MAX && errno == EILSEQ;
+  text.resize(text.size() - room);
+  // The text before the damage is given first, so that the error comes on the right line.
+  if (damaged && left == bytes.size()) throw BadLine("this is not valid UTF-16");
+  return bytes.size() - left;
+}
 
 bool LineReader::Next(std::string_view& line) {
   ++number_;
@@ -35,41 +58,17 @@ bool LineReader::Next(std::string_view& line) {
 
 bool LineReader::Refill() {
   text_.erase(0, std::exchange(start_, 0));
-  chunk_.resize(kChunkBytes);
-  input_.read(chunk_.data(), kChunkBytes);
+  const std::size_t kept = bytes_.size();
+  bytes_.resize(kept + kChunkBytes);
+  input_.read(&bytes_[kept], kChunkBytes);
   if (input_.bad()) throw BadLine("cannot be read");
-  std::string_view bytes(chunk_.data(), static_cast<std::size_t>(input_.gcount()));
-  if (bytes.empty()) return false;
-  if (encoding_ == Encoding::kUnknown) TakeByteOrderMark(bytes);
-  if (encoding_ == Encoding::kBytes) {
-    text_ += bytes;
-  } else {
-    AppendUtf16(bytes);
-  }
-  return true;
-}
+  bytes_.resize(kept + static_cast<std::size_t>(input_.gcount()));
 
-void LineReader::TakeByteOrderMark(std::string_view& bytes) {
-  const auto take = [&bytes](std::string_view mark) {
-    const bool found = bytes.substr(0, mark.size()) == mark;
-    if (found) bytes.remove_prefix(mark.size());
-    return found;
-  };
-  if (take("\x1f\x8b") || take("PK\x03\x04")) throw BadLine("this is a compressed file or a workbook, not CSV text");
-  encoding_ = Encoding::kBytes;
-  if (take("\xef\xbb\xbf")) return;
-  if (take("\xff\xfe")) encoding_ = Encoding::kUtf16Little;
-  if (take("\xfe\xff")) encoding_ = Encoding::kUtf16Big;
-}
-
-// Every value of a trace is ASCII, but for the spaces that group digits.
-void LineReader::AppendUtf16(std::string_view bytes) {
-  const std::size_t high = encoding_ == Encoding::kUtf16Little ? 1 : 0;
-  for (; bytes.size() >= 2; bytes.remove_prefix(2)) {
-    const int unit = (static_cast<unsigned char>(bytes[high]) * 256) + static_cast<unsigned char>(bytes[1 - high]);
-    const char other = unit == 0xa0 || unit == 0x202f ? ' ' : '?';
-    text_ += unit < 0x80 ? static_cast<char>(unit) : other;
-  }
+  if (!std::exchange(begun_, true) && DeclaresUtf16(bytes_)) utf16_.emplace();
+  if (!utf16_) text_ += bytes_;
+  const std::size_t used = utf16_ ? utf16_->Decode(bytes_, text_) : bytes_.size();
+  bytes_.erase(0, used);
+  return used != 0;
 }
 
 }  // namespace replay

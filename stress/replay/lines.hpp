@@ -1,7 +1,10 @@
 #pragma once
 
+#include <iconv.h>
+
 #include <cstddef>
 #include <istream>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -14,7 +17,22 @@ class BadLine : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// Splits UTF-8 or UTF-16 text at LF, CRLF or CR, in constant memory.
+/// From UTF-16, in the order that its byte-order mark gives, to UTF-8. Throws BadLine.
+class Utf16Decoder {
+ public:
+  Utf16Decoder();
+  ~Utf16Decoder() { iconv_close(converter_); }
+  Utf16Decoder(const Utf16Decoder&) = delete;
+  Utf16Decoder& operator=(const Utf16Decoder&) = delete;
+
+  /// Appends the whole characters of `bytes` to `text`, and says how many bytes they took.
+  std::size_t Decode(std::string& bytes, std::string& text);
+
+ private:
+  iconv_t converter_;
+};
+
+/// Splits text at LF, CRLF or CR, in constant memory. A trace's values are ASCII, so only UTF-16 needs decoding.
 class LineReader {
  public:
   explicit LineReader(std::istream& input) : input_(input) {}
@@ -27,15 +45,12 @@ class LineReader {
   [[nodiscard]] bool Unfinished() const { return unfinished_; }
 
  private:
-  enum class Encoding { kUnknown, kBytes, kUtf16Little, kUtf16Big };
-
   bool Refill();
-  void TakeByteOrderMark(std::string_view& bytes);
-  void AppendUtf16(std::string_view bytes);
 
   std::istream& input_;
-  Encoding encoding_ = Encoding::kUnknown;
-  std::string chunk_;
+  bool begun_ = false;
+  std::optional<Utf16Decoder> utf16_;
+  std::string bytes_;  // Read, and not yet in text_.
   std::string text_;
   std::size_t start_ = 0;  // In text_, of the next line.
   std::size_t number_ = 0;

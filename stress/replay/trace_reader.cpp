@@ -14,6 +14,10 @@ constexpr std::array<std::string_view, 8> kColumnNames{"thread", "time",   "acti
 constexpr std::size_t kRequiredColumns = 6;
 constexpr std::uint64_t kLargestDevice = 255;
 
+bool IsArchive(std::string_view start) {
+  return start.substr(0, 2) == "\x1f\x8b" || start.substr(0, 4) == "PK\x03\x04";
+}
+
 Row::Action ParseAction(std::string_view cell) {
   if (Spells(cell, "allocate")) return Row::Action::kAllocate;
   if (Spells(cell, "free")) return Row::Action::kFree;
@@ -54,6 +58,7 @@ std::optional<Row> TraceReader::Next() try {
 
 void TraceReader::FindHeader() {
   for (std::string_view line; lines_.Next(line);) {
+    if (Line() == 1 && IsArchive(line)) throw BadLine("this is a compressed file or a workbook, not CSV text");
     for (const char delimiter : {',', ';', '\t', '|'}) {
       SplitCells(line, delimiter, cells_);
       if (!ReadHeader()) continue;

@@ -71,6 +71,32 @@ TEST_CASE("A trace that went through a spreadsheet reads the same", "[trace]") {
   CHECK(ReadAll(text).rows == "7 0 + ab00 2048 2 0 device|7 1500000 - ab00 2048 2 0 device|");
 }
 
+std::string AsBytes(std::u16string_view text, bool big_endian) {
+  std::string bytes;
+  for (const char16_t unit : text) {
+    for (const int shift : {big_endian ? 8 : 0, big_endian ? 0 : 8}) bytes += static_cast<char>(unit >> shift);
+  }
+  return bytes;
+}
+
+const std::u16string kWideHeader = u"Thread,Time,Action,Pointer,Size,Stream\n";
+
+TEST_CASE("Spaces beyond ASCII are read in every encoding", "[trace]") {
+  // The two halves of the title's last character lie in different chunks.
+  const std::u16string wide = u"\ufeff" + std::u16string(32766, u'=') + u"\U0001f600\n" + kWideHeader +
+                              u"7,1:00:00\u202fPM,allocate,\u00a00xab00,2\u202f048\u00a0,0x2\n";
+  const std::string text =
+      GENERATE_COPY(AsBytes(wide, false), AsBytes(wide, true),
+                    u8"\ufeff" + kRmmHeader + u8"7,1:00:00\u202fPM,allocate,\u00a00xab00,2\u202f048\u00a0,0x2\n",
+                    "Caf\xe9\n" + kRmmHeader + "7,1:00:00 PM,allocate,0xab00,2\240048,0x2\n");
+  CHECK(ReadAll(text).rows == "7 0 + ab00 2048 2 0 device|");
+}
+
+TEST_CASE("Damaged UTF-16 is refused with its line", "[trace]") {
+  const std::u16string wide = u"\ufeff" + kWideHeader + u"7,10:00:00,allocate,0xab00,20" + char16_t{0xd800} + u"48,0\n";
+  CHECK_THROWS_WITH(ReadAll(AsBytes(wide, false)), "line 2: this is not valid UTF-16");
+}
+
 TEST_CASE("A trace may be cut off at any byte of a row", "[trace]") {
   const std::string whole = stress::ReadFile(BENCH_SAMPLES "trace-v1.csv");
   const std::size_t last_row = whole.rfind('\n', whole.size() - 2) + 1;
