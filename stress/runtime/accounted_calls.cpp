@@ -75,7 +75,12 @@ CUresult AccountedCalls::CuGetProcAddress(const char* symbol, void** function, i
 cudaError_t AccountedCalls::DeviceReset() {
   const int device = CurrentDevice();
   const cudaError_t error = backend_.DeviceReset();
-  if (error == cudaSuccess) TheLedger().ForgetPrimary(device);
+  if (error != cudaSuccess) return error;
+  unsigned flags = 0;
+  int active = 0;
+  // Under a created context, a reset succeeds and does nothing.
+  static_cast<void>(backend_.CuDevicePrimaryCtxGetState(device, &flags, &active));
+  if (active == 0) TheLedger().ForgetPrimary(device);
   return error;
 }
 

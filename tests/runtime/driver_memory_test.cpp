@@ -15,14 +15,6 @@ cudaPointerAttributes AttributesOf(const void* pointer) {
   return attributes;
 }
 
-// Opens the gate in the end, so that a wrong answer is a failure and not a hang.
-bool SucceedsBehind(harness::Gate& gate, const std::function<cudaError_t()>& call) {
-  auto result = std::async(std::launch::async, call);
-  const bool returned = result.wait_for(kPatience) == std::future_status::ready;
-  gate.Open();
-  return returned && result.get() == cudaSuccess;
-}
-
 }  // namespace
 
 TEST_CASE("Freeing memory waits for all of its device's work", "[runtime][driver]") {

@@ -3,11 +3,13 @@
 
 #include <chrono>
 #include <cstddef>
+#include <functional>
 #include <future>
 #include <memory>
 #include <utility>
 
 #include "stress/runtime/work.hpp"
+#include "tests/runtime/driver_functions.hpp"
 #include "tests/support/runtime.hpp"
 
 namespace runtime_test {
@@ -83,14 +85,10 @@ inline int CurrentDevice() {
   return device;
 }
 
-/// cuCtxGetId for the current context, found as the allocators find it.
+/// cuCtxGetId for the current context, found directly through the runtime.
 inline int GetContextId(unsigned long long& id) {
   void* function = nullptr;
-#if CUDART_VERSION >= 12050
-  const cudaError_t error = cudaGetDriverEntryPointByVersion("cuCtxGetId", &function, 12000, 0, nullptr);
-#else
-  const cudaError_t error = cudaGetDriverEntryPoint("cuCtxGetId", &function, 0, nullptr);
-#endif
+  const cudaError_t error = FindThroughRuntime("cuCtxGetId", &function);
   return error != cudaSuccess ? error : reinterpret_cast<int (*)(void*, unsigned long long*)>(function)(nullptr, &id);
 }
 
@@ -121,6 +119,22 @@ inline constexpr std::chrono::seconds kPatience{20};
 template <typename Body>
 auto OnAnotherThread(Body body) {
   return std::async(std::launch::async, std::move(body)).get();
+}
+
+/// Opens the gate in the end, so that a wrong answer is a failure and not a hang.
+inline bool SucceedsBehind(harness::Gate& gate, const std::function<cudaError_t()>& call) {
+  auto result = std::async(std::launch::async, call);
+  const bool returned = result.wait_for(kPatience) == std::future_status::ready;
+  gate.Open();
+  return returned && result.get() == cudaSuccess;
+}
+
+/// Whether the call succeeds, but only once the gate is open. The pause lets one that does not block show it.
+inline bool WaitsFor(harness::Gate& gate, const std::function<cudaError_t()>& call) {
+  auto result = std::async(std::launch::async, call);
+  const bool waited = result.wait_for(std::chrono::milliseconds(20)) == std::future_status::timeout;
+  gate.Open();
+  return result.get() == cudaSuccess && waited;
 }
 
 }  // namespace runtime_test

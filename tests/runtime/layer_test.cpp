@@ -1,10 +1,11 @@
 // Interceptors, limits and the count of resources, on every back end.
+#include <catch2/generators/catch_generators.hpp>
 #include <cstdint>
 #include <string>
 #include <vector>
 
 #include "stress/runtime/interceptor.hpp"
-#include "tests/runtime/fixtures.hpp"
+#include "tests/runtime/context_fixtures.hpp"
 
 namespace runtime_test {
 namespace {
@@ -112,6 +113,89 @@ TEST_CASE("An injected failure is not made, and fills the last-error slot as a r
   CHECK(cudaMalloc(&pointer, std::size_t{1} << 50U) == cudaErrorMemoryAllocation);
   CHECK(cudaGetLastError() == cudaErrorMemoryAllocation);
   CHECK(cudaGetLastError() == cudaSuccess);
+}
+
+TEST_CASE("A driver call is shown and failed too, but leaves no last error", "[runtime][layer]") {
+  const test::Stream stream;
+  const DeviceMemory memory = NewDeviceMemory(256);
+  const DriverFunctions& driver = Cu();
+  Log log;
+  Recorder failing(log, "it", cudaErrorUnknown);
+  unsigned long long id = 0;
+  {
+    const harness::ScopedInterceptor scope(failing);
+    CHECK(driver.stream_id(stream, &id) == CUDA_ERROR_UNKNOWN);
+    CHECK(failing.before.stream == static_cast<cudaStream_t>(stream));
+    CHECK(AskBufferId(memory) == CUDA_ERROR_UNKNOWN);
+    CHECK(failing.before.pointer == static_cast<void*>(memory));
+    const ScopedContext unseen(CurrentContext());
+  }
+  CHECK(id == 0);
+  CHECK(log == Log{"it before cuStreamGetId", "it after cudaErrorUnknown", "it before cuPointerGetAttribute",
+                   "it after cudaErrorUnknown"});
+  CHECK(cudaGetLastError() == cudaSuccess);
+}
+
+TEST_CASE("No driver function is given out that would escape the layer or has another signature", "[runtime][layer]") {
+  CHECK(Cu().Find("cuMemAlloc", 12000, /*required=*/false).function == nullptr);
+  CHECK(Cu().Find("cuCtxPushCurrent", 2000, /*required=*/false).function == nullptr);
+  CHECK(Cu().Find("cuCtxGetDevice", 13000, /*required=*/false).function == nullptr);
+  void* function = nullptr;
+  CHECK(Cu().get_proc_address("cuStreamGetId", &function, 12000, CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM,
+                              nullptr) == CUDA_ERROR_NOT_SUPPORTED);
+  CHECK(FindThroughRuntime("cuMemAlloc", &function) == cudaErrorNotSupported);
+}
+
+TEST_CASE("A context that cannot be had is refused", "[runtime][layer]") {
+  const ContextKind kind = GENERATE(ContextKind::kCreated, ContextKind::kGreen);
+  const int device = harness::SupportsContexts(kind) ? harness::CurrentRuntime().devices : 0;
+  CHECK_THROWS_AS(OwnedContext(kind, device), std::runtime_error);
+}
+
+TEST_CASE("Resources are forgotten with the context that they end with", "[runtime][layer]") {
+  const ContextKind kind = GENERATE(ContextKind::kCreated, ContextKind::kGreen);
+  CAPTURE(kind);
+  SkipUnlessSupported(kind);
+  using Counts = std::vector<std::size_t>;
+  REQUIRE_CUDA(cudaDeviceReset());
+  const harness::Resources start = harness::OutstandingResources();
+  const auto gained = [&] {
+    const harness::Resources now = harness::OutstandingResources();
+    return Counts{now.device_blocks - start.device_blocks, now.pinned_blocks - start.pinned_blocks,
+                  now.events - start.events, now.streams - start.streams};
+  };
+  const auto leak_one_of_each = [] {
+    NewDeviceMemory(256).Release();
+    NewPinned<char>().Release();
+    NewEvent().Release();
+    test::Stream().Release();
+  };
+  leak_one_of_each();
+  OwnedContext context(kind);
+  MadeIn(context, leak_one_of_each);
+  CHECK(gained() == Counts{2, 2, 2, 2});
+  if (kind == ContextKind::kGreen) {
+    context.Destroy();
+    CHECK(gained() == Counts{2, 2, 1, 1});
+    REQUIRE_CUDA(cudaDeviceReset());
+  } else {
+    REQUIRE_CUDA(cudaDeviceReset());
+    CHECK(gained() == Counts{1, 1, 1, 1});
+    context.Destroy();
+  }
+  CHECK(gained() == Counts{0, 0, 0, 0});
+}
+
+TEST_CASE("A device's contexts share its limit", "[runtime][layer]") {
+  SkipUnlessSupported(ContextKind::kCreated);
+  REQUIRE_CUDA(cudaDeviceReset());
+  OwnedContext context(ContextKind::kCreated);
+  harness::LimitMemory(1000, SIZE_MAX);
+  MadeIn(context, [] { NewDeviceMemory(600).Release(); });
+  DeviceMemory memory;
+  CHECK(cudaMalloc(memory.Out(), 600) == cudaErrorMemoryAllocation);
+  context.Destroy();
+  CHECK(cudaMalloc(memory.Out(), 600) == cudaSuccess);
 }
 
 TEST_CASE("Resources are counted until they are given back, by any thread", "[runtime][layer]") {

@@ -1,10 +1,11 @@
 // What only the simulator does: report what would crash a driver, lag, and start afresh.
+#include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cstdint>
 #include <string>
 #include <vector>
 
-#include "tests/runtime/fixtures.hpp"
+#include "tests/runtime/context_fixtures.hpp"
 
 namespace runtime_test {
 namespace {
@@ -67,6 +68,34 @@ TEST_CASE("What a reset took is destroyed", "[runtime][simulator]") {
   CheckOneViolation("destroyed stream");
 }
 
+TEST_CASE("Using a destroyed context, or what it took, is a violation", "[runtime][simulator]") {
+  test::SkipUnlessSimulated();
+  const ContextKind kind = GENERATE(ContextKind::kCreated, ContextKind::kGreen);
+  OwnedContext context(kind);
+  cudaStream_t stream = StreamIn(context).Release();
+  cudaEvent_t event = MadeIn(context, NewEvent).Release();
+  {
+    const ScopedContext scope(context);
+    context.Destroy();
+    CHECK(AskId(context.Handle()) == CUDA_ERROR_CONTEXT_IS_DESTROYED);
+    CHECK(harness::TakeViolations().empty());
+  }
+  CHECK(AskId(context.Handle()) == CUDA_ERROR_CONTEXT_IS_DESTROYED);
+  CheckOneViolation("cuCtxGetId on a destroyed context");
+  CHECK(Cu().push(context.Handle()) == CUDA_ERROR_CONTEXT_IS_DESTROYED);
+  CheckOneViolation("cuCtxPushCurrent on a destroyed context");
+  CHECK(cudaEventQuery(event) == cudaErrorInvalidResourceHandle);
+  CheckOneViolation("destroyed event");
+  CHECK(cudaStreamQuery(stream) != cudaSuccess);
+  if (kind == ContextKind::kCreated) CheckOneViolation("destroyed stream");
+}
+
+TEST_CASE("Releasing a primary context that was not retained is a violation", "[runtime][simulator]") {
+  test::SkipUnlessSimulated();
+  CHECK(Cu().release(0) == CUDA_ERROR_INVALID_CONTEXT);
+  CheckOneViolation("not retained");
+}
+
 TEST_CASE("Work on memory that is not its to touch is a violation", "[runtime][simulator]") {
   test::SkipUnlessSimulated();
   const test::Stream stream;
@@ -83,6 +112,9 @@ TEST_CASE("Work on memory that is not its to touch is a violation", "[runtime][s
   CheckOneViolation("overruns");
   CHECK(harness::Stamp(foreign, memory, 256, 1) == cudaErrorIllegalAddress);
   CheckOneViolation("another device's memory");
+  const OwnedContext created(ContextKind::kCreated);
+  CHECK(harness::Stamp(StreamIn(created), memory, 256, 1) == cudaErrorIllegalAddress);
+  CheckOneViolation("another context's memory");
   CHECK(harness::Stamp(stream, &pageable, 8, 1) == cudaErrorIllegalAddress);
   CheckOneViolation("did not allocate");
 }

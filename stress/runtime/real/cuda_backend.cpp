@@ -102,10 +102,14 @@ cudaError_t CudaBackend::GetDeviceCount(int* count) {
 
 cudaError_t CudaBackend::DeviceReset() {
   int device = 0;
-  if (__real_cudaGetDevice(&device) == cudaSuccess && static_cast<std::size_t>(device) < primaries_.size()) {
-    CUcontext primary = primaries_[static_cast<std::size_t>(device)];
-    if (!HasGreenContext(primary)) OpenGatesOf(primary);  // With one, the reset is refused.
+  if (__real_cudaGetDevice(&device) != cudaSuccess || static_cast<std::size_t>(device) >= primaries_.size()) {
+    return __real_cudaDeviceReset();
   }
+  CUcontext primary = primaries_[static_cast<std::size_t>(device)];
+  // A thread that has made no call yet has a device but no context.
+  const RealContextScope scope(RealContext() == nullptr ? primary : nullptr);
+  // Under another context the reset does nothing, and beside a green one it is refused.
+  if (RealContext() == primary && !HasGreenContext(primary)) OpenGatesOf(primary);
   // The device is left stopped, as a program would find it. The next gate readies it again before it closes.
   return __real_cudaDeviceReset();
 }

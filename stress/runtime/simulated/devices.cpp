@@ -106,7 +106,8 @@ cudaError_t Machine::DeviceReset() {
   for (const Context& other : contexts_) {
     RefuseUnless(!(other.IsGreen() && other.IsActive() && other.owner == &primary), cudaErrorNotPermitted);
   }
-  Stop(primary);
+  const std::vector<Context*>& stack = ThisThread().contexts;
+  if (stack.empty() || stack.back() == &primary) Stop(primary);  // Under any other context, it does nothing.
   return cudaSuccess;
 }
 

@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 
+#include <atomic>
+#include <cstdlib>
 #include <type_traits>
 #include <utility>
 
@@ -11,6 +13,7 @@ namespace harness::simulated {
 namespace {
 
 std::uint64_t machines_made = 0;  // Changes only while no call is in flight.
+std::atomic<bool> shut_down{false};
 thread_local ThreadContext* thread_context = nullptr;
 
 void DeleteThreadContext(void* context) {
@@ -68,7 +71,10 @@ class Simulator::QueueGate final : public Gate::State {
 };
 
 Simulator::Simulator(int devices)
-    : serial_(++machines_made), scheduler_(RunAsDriverThread), machine_(scheduler_, devices) {}
+    : serial_(++machines_made), scheduler_(RunAsDriverThread), machine_(scheduler_, devices) {
+  // As with the real runtime, static objects that are older than its start are destroyed after its end.
+  if (serial_ == 1) std::atexit([] { shut_down.store(true, std::memory_order_relaxed); });
+}
 
 void Simulator::Enter() {
   ThreadContext& thread = ThisThread();
@@ -89,6 +95,8 @@ auto Simulator::Run(std::string_view call, Body body) -> decltype(body()) {
       return Fail(error);
     }
   };
+  if (shut_down.load(std::memory_order_relaxed) && call != "cudaGetDeviceCount")
+    return refuse(cudaErrorCudartUnloading);
   if (ThisThread().in_host_function && call != "cudaGetLastError" && call != "cudaPeekAtLastError") {
     return refuse(cudaErrorNotPermitted);
   }

@@ -1,0 +1,66 @@
+// The driver's functions, found as the allocators find them.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+#include "stress/runtime/driver_types.hpp"
+
+namespace runtime_test {
+
+inline cudaError_t FindThroughRuntime(const char* symbol, void** function) {
+#if CUDART_VERSION >= 12050
+  return cudaGetDriverEntryPointByVersion(symbol, function, 12000, 0, nullptr);
+#else
+  return cudaGetDriverEntryPoint(symbol, function, 0, nullptr);
+#endif
+}
+
+struct DriverFunctions {
+  using GetProcAddress = CUresult (*)(const char*, void**, int, cuuint64_t, CUdriverProcAddressQueryResult*);
+
+  static GetProcAddress FindGetProcAddress() {
+    void* function = nullptr;
+    if (FindThroughRuntime("cuGetProcAddress", &function) != cudaSuccess) throw std::runtime_error("no driver");
+    return reinterpret_cast<GetProcAddress>(function);
+  }
+
+  /// Converts to whichever pointer it initialises.
+  struct Address {
+    void* function = nullptr;
+    template <typename Function>
+    operator Function*() const {
+      return reinterpret_cast<Function*>(function);
+    }
+  };
+
+  [[nodiscard]] Address Find(const char* symbol, int version, bool required = true) const {
+    Address address;
+    const bool found = get_proc_address(symbol, &address.function, version, 0, nullptr) == CUDA_SUCCESS;
+    if (required && (!found || address.function == nullptr)) throw std::runtime_error(std::string("no ") + symbol);
+    return address;
+  }
+
+  GetProcAddress get_proc_address = FindGetProcAddress();
+  CUresult (*get_current)(CUcontext*) = Find("cuCtxGetCurrent", 4000);
+  CUresult (*get_id)(CUcontext, unsigned long long*) = Find("cuCtxGetId", 12000);
+  CUresult (*get_device)(CUdevice*) = Find("cuCtxGetDevice", 2000);
+  CUresult (*push)(CUcontext) = Find("cuCtxPushCurrent", 4000);
+  CUresult (*pop)(CUcontext*) = Find("cuCtxPopCurrent", 4000);
+  CUresult (*get_state)(CUdevice, unsigned*, int*) = Find("cuDevicePrimaryCtxGetState", 7000);
+  CUresult (*retain)(CUcontext*, CUdevice) = Find("cuDevicePrimaryCtxRetain", 7000);
+  CUresult (*release)(CUdevice) = Find("cuDevicePrimaryCtxRelease", 11000);
+  CUresult (*stream_context)(CUstream, CUcontext*) = Find("cuStreamGetCtx", 9020);
+  CUresult (*stream_green)(CUstream, CUgreenCtx_st**) = Find("cuStreamGetGreenCtx", 12040, /*required=*/false);
+  CUresult (*stream_capturing)(CUstream, CUstreamCaptureStatus*) = Find("cuStreamIsCapturing", 10000);
+  CUresult (*stream_id)(CUstream, unsigned long long*) = Find("cuStreamGetId", 12000);
+  CUresult (*pointer_attribute)(void*, CUpointer_attribute, CUdeviceptr) = Find("cuPointerGetAttribute", 4000);
+};
+
+/// Looked up once a process, so that every test also shows them to outlive a back end.
+inline const DriverFunctions& Cu() {
+  static const DriverFunctions functions;
+  return functions;
+}
+
+}  // namespace runtime_test
