@@ -18,8 +18,18 @@ target_link_libraries(caching_allocator INTERFACE ${runtime})
 set(overlay caching_allocator/compat/overlay)
 add_library(caching_allocator_cub_overlay INTERFACE)
 add_library(caching_allocator::cub_overlay ALIAS caching_allocator_cub_overlay)
+set(installed_overlay ${CMAKE_INSTALL_INCLUDEDIR}/${overlay})
+if(NOT IS_ABSOLUTE ${installed_overlay})
+  set(installed_overlay $<INSTALL_PREFIX>/${installed_overlay})
+endif()
+set(overlay_dir $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/${overlay}>$<INSTALL_INTERFACE:${installed_overlay}>)
 target_include_directories(caching_allocator_cub_overlay INTERFACE
-  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/${overlay}> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/${overlay}>)
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/${overlay}> $<INSTALL_INTERFACE:${installed_overlay}>)
+# GCC ignores a precompiled header that follows a forced include, so the C++ sources that have one go unchecked.
+set(precompiles $<BOOL:$<TARGET_PROPERTY:PRECOMPILE_HEADERS>$<TARGET_PROPERTY:PRECOMPILE_HEADERS_REUSE_FROM>>)
+set(checks_order $<OR:$<COMPILE_LANGUAGE:CUDA>,$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:${precompiles}>>>)
+target_compile_options(caching_allocator_cub_overlay INTERFACE
+  "$<${checks_order}:SHELL:-include \"${overlay_dir}/check_order.hpp\">")
 target_link_libraries(caching_allocator_cub_overlay INTERFACE caching_allocator)
 # As a system folder it would be searched after the toolkit's.
 set_target_properties(caching_allocator_cub_overlay PROPERTIES EXPORT_NAME cub_overlay EXPORT_NO_SYSTEM ON)
