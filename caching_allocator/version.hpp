@@ -3,6 +3,8 @@
 
 #if __cplusplus < 201703L
 #error "caching_allocator needs C++17 or later: compile with -std=c++17"
+// A compiler goes on after #error, and buries it under hundreds more. A missing file stops it.
+#include <stopping here because of the error above>
 #endif
 
 /// major * 10000 + minor * 100 + patch.
