@@ -11,7 +11,16 @@ set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CUDA_STANDARD 17)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wconversion;-Werror>"
+
+# Each new compiler brings new warnings, and they must not stop a user's build.
+option(CACHING_ALLOCATOR_WARNINGS_AS_ERRORS "Stop at a warning, as CI does" OFF)
+set(host_warnings -Wall -Wextra -Wconversion)
+set(nvcc_warnings -Wno-deprecated-gpu-targets)
+if(CACHING_ALLOCATOR_WARNINGS_AS_ERRORS)
+  list(APPEND host_warnings -Werror)
+  list(APPEND nvcc_warnings -Werror=all-warnings)
+endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${host_warnings}>"
                     "$<$<COMPILE_LANG_AND_ID:CUDA,NVIDIA>:-Wno-deprecated-gpu-targets>")
 include(${CMAKE_CURRENT_LIST_DIR}/sanitizers.cmake)
 

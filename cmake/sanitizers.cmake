@@ -14,6 +14,11 @@ elseif(CACHING_ALLOCATOR_SANITIZER)
   message(FATAL_ERROR "CACHING_ALLOCATOR_SANITIZER is '${CACHING_ALLOCATOR_SANITIZER}'; use thread or address")
 endif()
 
+# Whatever the build type, a sanitized build checks the allocators' assertions too.
+if(CACHING_ALLOCATOR_SANITIZER)
+  add_compile_options(-UNDEBUG)
+endif()
+
 foreach(flag IN LISTS sanitizer_flags)
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:${flag}> $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=${flag}>)
   add_link_options(${flag})

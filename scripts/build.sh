@@ -4,11 +4,13 @@
 #   CACHING_ALLOCATOR_BUILD_DIR   where everything goes (default: build/, or the user's cache if that is read-only)
 #   CMAKE_ARGS                    more arguments for CMake, separated by spaces
 #   CMAKE_BUILD_PARALLEL_LEVEL    compilers at once (default: one a core)
+#   CTEST_PARALLEL_LEVEL          tests at once (default: one a core; those that use the GPU take turns)
 
 # shellcheck source=scripts/packages.sh
 source "$(dirname "${BASH_SOURCE[0]}")/packages.sh"
 
 export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+export CTEST_PARALLEL_LEVEL=${CTEST_PARALLEL_LEVEL:-$(nproc)}
 use_packages
 
 # Puts nvcc on PATH if it is in one of the usual places.
@@ -51,10 +53,10 @@ provide_libraries() {
   done 3<"$probe/missing.txt"
 }
 
-# configure FOLDER PRESET BUILD_TESTING. Does nothing if the last call had the same arguments.
+# configure FOLDER PRESET BUILD_TESTING. Does nothing if the last call had the same arguments and compiler.
 configure() {
   local folder=$1 libraries='fmt;CLI11;nlohmann_json' extra
-  local request="$* ${CMAKE_ARGS:-}" stamp=$1/configured-with.txt
+  local request="$* ${CMAKE_ARGS:-} ${CXX:-}" stamp=$1/configured-with.txt
   use_packages
   provide_tools
   [[ ! -f $stamp || $(<"$stamp") != "$request" ]] || return 0

@@ -40,6 +40,28 @@ foreach(plugin IN ITEMS first_plugin second_plugin)
 endforeach()
 add_test(NAME dropin.default-pair COMMAND default-pair $<TARGET_FILE:first_plugin> $<TARGET_FILE:second_plugin>)
 
+# Two libraries, one of this release and one of a made-up later one. They hide nothing, so all that can merge does.
+set(later_release ${CMAKE_CURRENT_BINARY_DIR}/later_release)
+add_custom_command(OUTPUT ${later_release}/made.txt
+  COMMAND ${CMAKE_COMMAND} -DSOURCE=${PROJECT_SOURCE_DIR} -DOUTPUT=${later_release}
+          -P ${CMAKE_CURRENT_SOURCE_DIR}/later_release.cmake
+  DEPENDS later_release.cmake ${shipped_headers} VERBATIM)
+add_executable(mixed-releases mixed_releases.cpp)
+target_link_libraries(mixed-releases PRIVATE harness_runtime ${CMAKE_DL_LIBS})
+set_target_properties(mixed-releases PROPERTIES ENABLE_EXPORTS ON)
+foreach(library IN ITEMS this_release later_release)
+  add_library(${library} MODULE mixed_releases_library.cpp)
+  # Its CUDA calls go through the program's harness.
+  target_link_libraries(${library} PRIVATE caching_allocator CUDA::cudart_static)
+  target_link_options(${library} PRIVATE $<TARGET_PROPERTY:harness_runtime,INTERFACE_LINK_OPTIONS>)
+  add_dependencies(mixed-releases ${library})
+endforeach()
+target_sources(later_release PRIVATE ${later_release}/made.txt)
+target_include_directories(later_release BEFORE PRIVATE ${later_release})
+set_target_properties(later_release PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+add_test(NAME dropin.mixed-releases COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/mixed_releases_test.sh
+         $<TARGET_FILE:mixed-releases> $<TARGET_FILE:this_release> $<TARGET_FILE:later_release>)
+
 add_executable(pytorch-hooks pytorch_hooks.cpp ${PROJECT_SOURCE_DIR}/caching_allocator/adapters/pytorch/hooks.cpp)
 target_link_libraries(pytorch-hooks PRIVATE caching_allocator harness_runtime)
 add_test(NAME dropin.pytorch-hooks COMMAND pytorch-hooks)
@@ -61,10 +83,11 @@ if(TARGET allocator-stress)
   list(APPEND routes tarball)
 endif()
 cmake_path(GET CMAKE_COMMAND PARENT_PATH cmake_dir)
+list(JOIN host_warnings " " warnings)
 foreach(route IN LISTS routes)
   add_test(NAME dropin.route.${route} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/routes_test.sh ${route} ${PROJECT_BINARY_DIR}
            $<TARGET_FILE:CUDA::cudart_static> ${CUDAToolkit_INCLUDE_DIRS})
   set_tests_properties(dropin.route.${route} PROPERTIES SKIP_RETURN_CODE 77
-    ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER};CUDAToolkit_ROOT=${CUDAToolkit_BIN_DIR}/.."
+    ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER};CUDAToolkit_ROOT=${CUDAToolkit_BIN_DIR}/..;WARNINGS=${warnings}"
     ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${cmake_dir})
 endforeach()

@@ -4,16 +4,11 @@
 set -euo pipefail
 root=$(readlink -f "$(dirname "$0")/../..")
 build=$2 cuda_runtime=$3 cuda_includes=$4
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-cd "$work"
+# shellcheck source=tests/dropin/scratch.sh
+source "$root/tests/dropin/scratch.sh"
 cp -r "$root/tests/dropin/client" .
 unset CMAKE_BUILD_TYPE
-
-fail() {
-  echo "FAILED: $*"
-  exit 1
-}
+read -r -a warnings <<<"${WARNINGS:-}"
 
 without_development_packages=(-DCMAKE_DISABLE_FIND_PACKAGE_{fmt,Catch2,CLI11,nlohmann_json}"=ON" --no-warn-unused-cli)
 
@@ -37,6 +32,11 @@ route_package() {
   install_headers
   run_cmake_client -DCMAKE_PREFIX_PATH="$work/prefix" -DCCCL_DIRS="$cuda_includes/cccl;$cuda_includes"
   [[ $(needed_libraries out/client) != *cudart* ]] || fail "the runtime is not static by default"
+
+  # With CUB ahead of the overlay, the client would get CUB's class.
+  cmake -S client -B out -DCUB_FIRST=ON
+  if cmake --build out --target overlay_client >log 2>&1; then fail "a hidden overlay compiles"; fi
+  grep -q "overlay is behind CUB" log || fail "a hidden overlay is not explained: $(<log)"
 }
 
 route_cuda_only() {
@@ -100,7 +100,7 @@ int main() {
   return theirs == &caching_allocator::DefaultHostAllocator() ? 1 : ClientMain();
 }
 END
-  "$CXX" -std=c++17 -Wall -Wextra -Werror -Ivendor -isystem "$cuda_includes" client/two_copies.cpp -o client/client \
+  "$CXX" -std=c++17 "${warnings[@]}" -Ivendor -isystem "$cuda_includes" client/two_copies.cpp -o client/client \
     "$cuda_runtime" -ldl -lrt -pthread
   client/client
 }

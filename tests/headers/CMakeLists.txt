@@ -3,58 +3,107 @@ if(CACHING_ALLOCATOR_SANITIZER)
   return()
 endif()
 
+# CI provides all three.
+set(CACHING_ALLOCATOR_OLDEST_CUDA_INCLUDE_DIR "" CACHE PATH "Folder holding CUDA 12.0's headers, to check against")
+set(CACHING_ALLOCATOR_NEWEST_CCCL_INCLUDE_DIR "" CACHE PATH "Folder holding CCCL 3.1 or later, to check against")
+set(CACHING_ALLOCATOR_OTHER_COMPILERS "" CACHE STRING "Paths of more C++ compilers to check the headers with")
+
+find_path(toolkit_cub cub/util_allocator.cuh PATHS ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES cccl
+          NO_DEFAULT_PATH NO_CACHE REQUIRED)
+set(toolkit_dirs ${toolkit_cub} ${CUDAToolkit_INCLUDE_DIRS})
+list(TRANSFORM toolkit_dirs PREPEND -isystem OUTPUT_VARIABLE toolkit_includes)
+set(host_flags -std=c++17 -I${PROJECT_SOURCE_DIR} ${toolkit_includes} ${host_warnings})
+
 # Each header compiles on its own, and twice over. Adapters need other libraries; the overlay needs an include order.
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
      ${PROJECT_SOURCE_DIR}/caching_allocator/*.hpp)
 list(FILTER headers EXCLUDE REGEX "^caching_allocator/(adapters|compat/overlay)/")
-
-set(warnings -Wall -Wextra -Wconversion -Werror)
-list(TRANSFORM CUDAToolkit_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE toolkit_includes)
-set(host_flags -std=c++17 -I${PROJECT_SOURCE_DIR} ${toolkit_includes} ${warnings})
-
 foreach(header IN LISTS headers)
   add_test(NAME headers.alone.${header}
     COMMAND ${CMAKE_CXX_COMPILER} ${host_flags} -fsyntax-only -include ${header} -include ${header} -xc++ /dev/null)
 endforeach()
 
-# Optimised, because some of GCC's warnings come only from its optimiser.
-function(add_client_test compiler)
-  find_program(path NAMES ${compiler} NO_CACHE)
-  if(path)
-    add_test(NAME headers.client.${compiler}
-      COMMAND ${path} ${ARGN} -O2 -c ${CMAKE_CURRENT_SOURCE_DIR}/client.cpp -o client-${compiler}.o)
-  else()
-    add_test(NAME headers.client.${compiler} COMMAND ${CMAKE_COMMAND} -E echo "skipped: ${compiler} is not installed")
-    set_tests_properties(headers.client.${compiler} PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
-  endif()
+# As a release is built, because some of GCC's warnings come only from its optimiser. The other tests keep assertions.
+function(add_client_test name compiler)
+  add_test(NAME headers.client.${name}
+    COMMAND ${compiler} ${ARGN} -O2 -DNDEBUG -c ${CMAKE_CURRENT_SOURCE_DIR}/client.cpp -o client-${name}.o)
 endfunction()
 
-add_client_test(g++ ${host_flags})
-add_client_test(clang++ ${host_flags})
-list(JOIN warnings , host_warnings)
-list(APPEND CMAKE_PROGRAM_PATH ${CUDAToolkit_BIN_DIR})
-add_client_test(nvcc -x cu -std=c++17 -I${PROJECT_SOURCE_DIR} -Wno-deprecated-gpu-targets -Werror all-warnings
-                -Xcompiler ${host_warnings})
-
-# The whole interface against each toolkit and standard. CI provides the oldest toolkit's headers.
-set(CACHING_ALLOCATOR_OLDEST_CUDA_INCLUDE_DIR "" CACHE PATH "Folder holding CUDA 12.0's headers, to check against")
-set(CACHING_ALLOCATOR_NEWEST_CCCL_INCLUDE_DIR "" CACHE PATH "Folder holding CCCL 3.1 or later, to check against")
-
-function(add_syntax_test name standard)
+# The whole interface, against the include folders given.
+function(add_syntax_test name compiler standard)
   list(TRANSFORM ARGN PREPEND -isystem OUTPUT_VARIABLE includes)
   add_test(NAME headers.${name}.c++${standard}
-    COMMAND ${CMAKE_CXX_COMPILER} -std=c++${standard} -I${PROJECT_SOURCE_DIR}/caching_allocator/compat/overlay
-            -I${PROJECT_SOURCE_DIR} ${includes} ${warnings} -fsyntax-only ${CMAKE_CURRENT_SOURCE_DIR}/everything.cpp)
+    COMMAND ${compiler} -std=c++${standard} -I${PROJECT_SOURCE_DIR}/caching_allocator/compat/overlay
+            -I${PROJECT_SOURCE_DIR} ${includes} ${host_warnings} -fsyntax-only
+            ${CMAKE_CURRENT_SOURCE_DIR}/everything.cpp)
 endfunction()
 
-list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE cccl_dirs)
+# Runs a script of this folder, in the environment that compile.sh describes.
+function(add_script_test name compiler script)
+  add_test(NAME headers.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
+  string(JOIN " " flags ${toolkit_includes} ${host_warnings})
+  cmake_path(GET CMAKE_COMMAND PARENT_PATH cmake_dir)
+  set_tests_properties(headers.${name} PROPERTIES
+    ENVIRONMENT "CXX=${compiler};NVCC=${CUDAToolkit_NVCC_EXECUTABLE};HOST_FLAGS=${flags}"
+    ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${cmake_dir})
+endfunction()
+
+foreach(name IN ITEMS g++ clang++)
+  find_program(path_of_${name} ${name} NO_CACHE)
+  if(path_of_${name})
+    add_client_test(${name} ${path_of_${name}} ${host_flags})
+    add_script_test(old-standard.${name} ${path_of_${name}} old_standard_test.sh host)
+  else()
+    add_test(NAME headers.client.${name} COMMAND ${CMAKE_COMMAND} -E echo "skipped: ${name} is not installed")
+    set_tests_properties(headers.client.${name} PROPERTIES SKIP_REGULAR_EXPRESSION skipped)
+  endif()
+endforeach()
+foreach(compiler IN LISTS CACHING_ALLOCATOR_OTHER_COMPILERS)
+  execute_process(COMMAND ${compiler} -dumpversion OUTPUT_VARIABLE version OUTPUT_STRIP_TRAILING_WHITESPACE
+                  COMMAND_ERROR_IS_FATAL ANY)
+  string(REGEX REPLACE ".*[-/]" "" name ${compiler})
+  add_client_test(${name}-${version} ${compiler} ${host_flags})
+  add_syntax_test(${name}-${version} ${compiler} 20 ${toolkit_dirs})
+endforeach()
+
+list(JOIN host_warnings , joined_warnings)
+add_client_test(nvcc ${CUDAToolkit_NVCC_EXECUTABLE} -x cu -std=c++17 -I${PROJECT_SOURCE_DIR} ${nvcc_warnings}
+                -Xcompiler ${joined_warnings})
+add_script_test(old-standard.nvcc ${CMAKE_CXX_COMPILER} old_standard_test.sh device)
+
 foreach(standard IN ITEMS 17 20)
-  add_syntax_test(cuda-${CUDAToolkit_VERSION_MAJOR}.${CUDAToolkit_VERSION_MINOR} ${standard}
-                  ${cccl_dirs} ${CUDAToolkit_INCLUDE_DIRS})
+  add_syntax_test(cuda-${CUDAToolkit_VERSION_MAJOR}.${CUDAToolkit_VERSION_MINOR} ${CMAKE_CXX_COMPILER} ${standard}
+                  ${toolkit_dirs})
   if(CACHING_ALLOCATOR_OLDEST_CUDA_INCLUDE_DIR)
-    add_syntax_test(oldest-cuda ${standard} ${CACHING_ALLOCATOR_OLDEST_CUDA_INCLUDE_DIR})
+    add_syntax_test(oldest-cuda ${CMAKE_CXX_COMPILER} ${standard} ${CACHING_ALLOCATOR_OLDEST_CUDA_INCLUDE_DIR})
   endif()
 endforeach()
 if(CACHING_ALLOCATOR_NEWEST_CCCL_INCLUDE_DIR)
-  add_syntax_test(newest-cccl 17 ${CACHING_ALLOCATOR_NEWEST_CCCL_INCLUDE_DIR} ${CUDAToolkit_INCLUDE_DIRS})
+  add_syntax_test(newest-cccl ${CMAKE_CXX_COMPILER} 17 ${CACHING_ALLOCATOR_NEWEST_CCCL_INCLUDE_DIR}
+                  ${CUDAToolkit_INCLUDE_DIRS})
 endif()
+
+# The overlay on each CUB at hand. patches/check-versions links more into cub-releases, and runs them by their label.
+function(add_overlay_test release folder)
+  if(folder)
+    add_script_test(overlay.${release} ${CMAKE_CXX_COMPILER} overlay_test.sh ${folder})
+    set_tests_properties(headers.overlay.${release} PROPERTIES LABELS cub-${release})
+  endif()
+endfunction()
+
+add_overlay_test(toolkit ${toolkit_cub})
+add_overlay_test(oldest-cuda "${CACHING_ALLOCATOR_OLDEST_CUDA_INCLUDE_DIR}")
+file(GLOB releases CONFIGURE_DEPENDS ${PROJECT_BINARY_DIR}/cub-releases/*)
+foreach(folder IN LISTS releases)
+  cmake_path(GET folder FILENAME release)
+  add_overlay_test(${release} ${folder})
+endforeach()
+
+add_script_test(namespace ${CMAKE_CXX_COMPILER} namespace_test.sh)
+add_script_test(version ${CMAKE_CXX_COMPILER} version_test.sh
+                ${PROJECT_VERSION_MAJOR} ${PROJECT_VERSION_MINOR} ${PROJECT_VERSION_PATCH})
+foreach(package IN ITEMS fmt CLI11 nlohmann_json Catch2)
+  list(APPEND package_dirs -D${package}_DIR=${${package}_DIR})
+endforeach()
+add_script_test(warnings ${CMAKE_CXX_COMPILER} warnings_test.sh -G ${CMAKE_GENERATOR} ${package_dirs}
+                -DCUDAToolkit_ROOT=${CUDAToolkit_BIN_DIR}/..)
