@@ -4,6 +4,9 @@
 # shellcheck source=scripts/build.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../scripts/build.sh"
 
+conda_platform=linux-64
+[[ $(uname -m) != aarch64 ]] || conda_platform=linux-aarch64
+
 # install_system_package COMMAND PACKAGE
 install_system_package() {
   have "$1" && return
@@ -25,6 +28,7 @@ install_ci_tools() {
   for tool in g++ git python3; do
     install_system_package $tool $tool || die "could not install $tool"
   done
+  install_system_package g++-12 g++-12 || die "could not install GCC 12"
   install_system_package update-ca-certificates ca-certificates || true
   install_system_package ninja ninja-build || install_from_conda ninja ninja
   install_system_package pkg-config pkg-config || install_from_conda pkg-config pkg-config
@@ -63,9 +67,37 @@ unpack_headers() {
 
 # Has tests/headers check against the oldest toolkit that we support, and against CCCL's later spellings.
 install_other_headers() {
-  local platform=linux-64 cuda cccl
-  [[ $(uname -m) != aarch64 ]] || platform=linux-aarch64
-  cuda=$(unpack_headers cuda-12.0 cuda_runtime_api.h {cuda-cudart-dev,cuda-nvcc-dev,cuda-cccl}_$platform=12.0)
+  local cuda cccl
+  cuda=$(unpack_headers cuda-12.0 cuda_runtime_api.h {cuda-cudart-dev,cuda-nvcc-dev,cuda-cccl}_$conda_platform=12.0)
   cccl=$(unpack_headers cccl cub/util_allocator.cuh cccl=3.2.0)
   CMAKE_ARGS+=" -DCACHING_ALLOCATOR_OLDEST_CUDA_INCLUDE_DIR=$cuda -DCACHING_ALLOCATOR_NEWEST_CCCL_INCLUDE_DIR=$cccl"
+}
+
+# conda_compiler FOLDER PROGRAM CONDA_SPECIFICATION: prints the program's path. It is kept off PATH.
+conda_compiler() {
+  local prefix=$packages_root/.compilers/$1
+  [[ -x $prefix/bin/$2 ]] || conda_install "$prefix" "$3"
+  echo "$prefix/bin/$2"
+}
+
+# conda-forge's GCC has a system root of its own. The wrapper lets it also see the libraries that the system has.
+conda_gcc() {
+  local real wrapper=$packages_root/.compilers/gcc-$1/g++
+  real=$(conda_compiler "gcc-$1" "$(uname -m)-conda-linux-gnu-g++" "gxx_impl_$conda_platform=$1") || return
+  printf '#!/usr/bin/env bash\nexec %q -idirafter /usr/include "$@"\n' "$real" >"$wrapper"
+  chmod +x "$wrapper"
+  echo "$wrapper"
+}
+
+# Sets gcc_12 and gcc_13, which compile everything, and has tests/headers check with the oldest and newest compilers.
+# The versions are pinned, so that a new release's warnings fail the commit that takes it up and no other.
+install_compilers() {
+  local oldest_gcc newest_gcc newest_clang
+  # shellcheck disable=SC2034  # For .ci/run.
+  gcc_12=$(command -v g++-12)
+  gcc_13=$(conda_gcc 13)
+  oldest_gcc=$(conda_gcc 11)
+  newest_gcc=$(conda_gcc 16)
+  newest_clang=$(conda_compiler clang-23 clang++ clangxx=23)
+  CMAKE_ARGS+=" -DCACHING_ALLOCATOR_OTHER_COMPILERS=$oldest_gcc;$gcc_13;$newest_gcc;$newest_clang"
 }

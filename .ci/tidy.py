@@ -5,40 +5,34 @@ clang-tidy cannot read that folder's compile_commands.json by itself: it holds n
 """
 
 import argparse
-import json
 import os
-import re
-import shlex
 import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from compile_commands import read_compilations
+
 ROOT = Path(__file__).resolve().parent.parent
 
 
-def preprocessor_flags(command: str) -> list[str]:
+def preprocessor_flags(command: list[str]) -> list[str]:
     """Keeps the options that decide what a file means. g++, nvcc and clang spell them alike."""
     flags = ["-std=c++17"]
-    words = iter(shlex.split(command.replace("-isystem=", "-isystem ")))
+    words = iter(command)
     for word in words:
         if word in ("-isystem", "-include"):
             flags += [word, next(words)]
+        elif word.startswith("-isystem="):
+            flags += word.split("=", 1)
         elif word.startswith(("-I", "-D", "-U", "-std=")):
             flags.append(word)
     return flags
 
 
 def read_flags(build: Path) -> dict[Path, list[str]]:
-    flags = {}
-    for entry in json.loads((build / "compile_commands.json").read_text()):
-        sources = [Path(entry["file"])]
-        if sources[0].parent.name == "Unity":
-            sources = [Path(name) for name in re.findall(r'#include "(.+)"', sources[0].read_text())]
-        for source in sources:
-            flags[source.resolve()] = preprocessor_flags(entry["command"])
-    return flags
+    return {source: preprocessor_flags(each.command) for each in read_compilations(build) for source in each.sources}
 
 
 def language_flags(file: Path, build: Path) -> list[str]:
@@ -66,8 +60,6 @@ def main() -> int:
     parser.add_argument("build", type=Path)
     parser.add_argument("files", type=Path, nargs="+")
     arguments = parser.parse_args()
-    if not (arguments.build / "compile_commands.json").is_file():
-        parser.error(f"{arguments.build} has no compile_commands.json; configure it with CMake first")
 
     flags = read_flags(arguments.build)
     with ThreadPoolExecutor(arguments.jobs) as pool:
