@@ -6,11 +6,13 @@
 namespace harness {
 namespace {
 
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define HARNESS_DRIVER_CALL(name, suffix, first, last, parameters, arguments)                                   \
   CUresult Enter##name parameters {                                                                             \
     return EntryPoint("cu" #name, [](auto... given) { return AccountedCalls().Cu##name(given...); }) arguments; \
   }
 #include "stress/runtime/driver_calls.def"
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace
 

@@ -104,7 +104,7 @@ cudaError_t Machine::DeviceSynchronize() {
 cudaError_t Machine::DeviceReset() {
   Context& primary = Primary(ThisThread().Device());
   for (const Context& other : contexts_) {
-    RefuseUnless(!(other.IsGreen() && other.IsActive() && other.owner == &primary), cudaErrorNotPermitted);
+    if (other.IsGreen() && other.owner == &primary) RefuseUnless(!other.IsActive(), cudaErrorNotPermitted);
   }
   const std::vector<Context*>& stack = ThisThread().contexts;
   if (stack.empty() || stack.back() == &primary) Stop(primary);  // Under any other context, it does nothing.

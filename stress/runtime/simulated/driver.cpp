@@ -1,4 +1,6 @@
 // The driver's own functions. None of them binds a context to the thread.
+#include <algorithm>
+
 #include "stress/runtime/simulated/machine.hpp"
 
 namespace harness::simulated {
@@ -6,7 +8,7 @@ namespace harness::simulated {
 // The function itself is the layer's to give, on every back end.
 CUresult Machine::CuGetProcAddress(const char* symbol, void** function, int version, cuuint64_t /*flags*/,
                                    CUdriverProcAddressQueryResult* found) {
-  constexpr int kDriverVersion = CUDA_VERSION > 13000 ? CUDA_VERSION : 13000;
+  constexpr int kDriverVersion = std::max(CUDA_VERSION, 13000);
   RefuseUnless(symbol != nullptr && function != nullptr && version <= kDriverVersion);
   *function = this;
   if (found != nullptr) *found = CU_GET_PROC_ADDRESS_SUCCESS;
