@@ -35,16 +35,15 @@ bool DropSuffix(std::string_view& text, std::string_view suffix) {
 }
 
 std::string_view Unpadded(std::string_view cell) {
-  constexpr std::array<std::string_view, 6> kPadding{" ", "\t", "\"", kNoBreakSpace, kNarrowSpace, kByteOrderMark};
-  if (!cell.empty() && IsDigitOrLowerCase(cell.front()) && IsDigitOrLowerCase(cell.back())) return cell;
-  for (std::size_t before = 0; before != cell.size();) {
-    before = cell.size();
-    DropPrefix(cell, "=\"");  // A spreadsheet keeps a cell as text if it is written ="so".
-    for (const std::string_view padding : kPadding) DropPrefix(cell, padding);
+  // A spreadsheet keeps a cell as text if it is written ="so".
+  static constexpr std::array<std::string_view, 7> kPadding{"\"",           " ",  "\t", kNoBreakSpace, kNarrowSpace,
+                                                            kByteOrderMark, "=\""};
+  const auto drop = [&cell](bool (*from_end)(std::string_view&, std::string_view)) {
+    return std::any_of(kPadding.begin(), kPadding.end(), [&](std::string_view one) { return from_end(cell, one); });
+  };
+  while (!cell.empty() && !IsDigitOrLowerCase(cell.front()) && drop(DropPrefix)) {
   }
-  for (std::size_t before = 0; before != cell.size();) {
-    before = cell.size();
-    for (const std::string_view padding : kPadding) DropSuffix(cell, padding);
+  while (!cell.empty() && !IsDigitOrLowerCase(cell.back()) && drop(DropSuffix)) {
   }
   return cell;
 }
