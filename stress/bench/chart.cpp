@@ -15,16 +15,6 @@ namespace {
 
 using stress::EscapeMarkup;
 using stress::WithPrefix;
-using subjects::kAttached;
-using subjects::kCub;
-using subjects::kCubPatched;
-using subjects::kDriver;
-using subjects::kFine;
-using subjects::kHardened;
-using subjects::kMallocAsync;
-using subjects::kNone;
-using subjects::kSingleLock;
-using subjects::kWaiting;
 
 struct Pen {
   const char* subject;
@@ -32,11 +22,12 @@ struct Pen {
   const char* dashes;
 };
 
-constexpr std::array kPens{Pen{kAttached, "#009e73", "none"},    Pen{kHardened, "#0072b2", "none"},
-                           Pen{kFine, "#56b4e9", "5 3"},         Pen{kCub, "#d55e00", "none"},
-                           Pen{kCubPatched, "#e69f00", "5 3"},   Pen{kSingleLock, "#cc79a7", "none"},
-                           Pen{kMallocAsync, "#6a3d9a", "none"}, Pen{kDriver, "#333333", "2 3"},
-                           Pen{kNone, "#999999", "5 3"},         Pen{kWaiting, "#0072b2", "2 3"}};
+constexpr std::array kPens{
+    Pen{subjects::kAttached, "#009e73", "none"},    Pen{subjects::kHardened, "#0072b2", "none"},
+    Pen{subjects::kFine, "#56b4e9", "5 3"},         Pen{subjects::kCub, "#d55e00", "none"},
+    Pen{subjects::kCubPatched, "#e69f00", "5 3"},   Pen{subjects::kSingleLock, "#cc79a7", "none"},
+    Pen{subjects::kMallocAsync, "#6a3d9a", "none"}, Pen{subjects::kDriver, "#333333", "2 3"},
+    Pen{subjects::kNone, "#999999", "5 3"},         Pen{subjects::kWaiting, "#0072b2", "2 3"}};
 
 constexpr int kPanelWidth = 440;
 constexpr int kPanelHeight = 290;

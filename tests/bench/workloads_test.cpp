@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "stress/bench/measure.hpp"
+#include "stress/runtime/contexts.hpp"
 #include "stress/runtime/runtime.hpp"
 #include "tests/allocator/fixtures.hpp"
 
@@ -115,6 +116,16 @@ TEST_CASE("Only the waiting subject takes a busy block instead of growing", "[wo
   const Calls calls(Calls::Once("cudaEventSynchronize", [&] { gate.Open(); }));
   for (const cudaStream_t stream : streams) Free(*allocator, Allocate(*allocator, 256, stream));
   CHECK(allocator->Measure().peak == (name == subjects::kWaiting ? 256 : 512));
+}
+
+TEST_CASE("Workers have a context before their first call", "[workloads]") {
+  std::atomic<int> with_context{0};
+  const Team::Task task = [&](Worker& /*worker*/) -> std::uint64_t {
+    if (harness::CurrentContext() != nullptr) ++with_context;
+    return 1;
+  };
+  Team(3).Run(task, Seconds(0.001));
+  CHECK(with_context == 3);
 }
 
 TEST_CASE("A failure on a worker reaches the caller", "[workloads]") {
