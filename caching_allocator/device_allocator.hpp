@@ -15,7 +15,7 @@ class CachingDeviceAllocator : public AllocatorBase {
   class BytesByDeviceView {
    public:
     explicit BytesByDeviceView(const CachingDeviceAllocator& allocator) : allocator_(allocator) {}
-    TotalBytes operator[](int device) const { return detail::ToTotalBytes(allocator_.TotalUsage(device)); }
+    TotalBytes operator[](int device) const { return ToTotalBytes(allocator_.TotalUsage(device)); }
 
    private:
     const CachingDeviceAllocator& allocator_;
@@ -35,18 +35,18 @@ class CachingDeviceAllocator : public AllocatorBase {
   CachingDeviceAllocator(bool no_cleanup = false, bool log = false)
       : CachingDeviceAllocator(detail::WithFlags({}, no_cleanup, log)) {}
 
-  explicit CachingDeviceAllocator(const Options& options) : AllocatorBase(options, /*pinned=*/false) {}
+  explicit CachingDeviceAllocator(const Options& options) : AllocatorBase(options, detail::MemoryKind::Device()) {}
 
   /// Gives memory on `device` that is valid in the order of `stream`: earlier work there may still be using it.
   /// The stream must live until the free, unless it is attached or the free is FreeAsync.
   /// On failure `*pointer` is null. Out of memory, it first waits for cached blocks, releases them and tries again.
-  /// A miss also waits, to release them, when many freed blocks are held: see MemoryStatistics::held_bytes.
+  /// A miss also waits, to release them, when many freed blocks are deferred: see MemoryStatistics::held_bytes.
   CACHING_ALLOCATOR_STREAM_ABI cudaError_t DeviceAllocate(int device, void** pointer, std::size_t bytes,
                                                           cudaStream_t stream = nullptr) noexcept {
-    return Allocate({device, bytes, detail::Explicit(stream), detail::Reuse::kInStreamOrder}, pointer);
+    return Engine().Allocate({device, bytes, detail::Explicit(stream), detail::Reuse::kInStreamOrder}, pointer);
   }
 
-  /// On the current device or, if the stream is attached, on the stream's.
+  /// In the current context or, if the stream is attached, in the stream's.
   CACHING_ALLOCATOR_STREAM_ABI cudaError_t DeviceAllocate(void** pointer, std::size_t bytes,
                                                           cudaStream_t stream = nullptr) noexcept {
     return DeviceAllocate(INVALID_DEVICE_ORDINAL, pointer, bytes, stream);
@@ -55,13 +55,18 @@ class CachingDeviceAllocator : public AllocatorBase {
   /// Frees a block after the work queued on its stream so far. Waits only if the block cannot be cached.
   /// Null succeeds. A pointer that is not a live block's gives cudaErrorInvalidValue, and the wrong `device`
   /// cudaErrorInvalidDevice; neither changes anything. After any other error the block is gone, and is never reused.
-  cudaError_t DeviceFree(int device, void* pointer) noexcept { return Free(device, pointer, nullptr); }
+  cudaError_t DeviceFree(int device, void* pointer) noexcept { return Engine().Free(device, pointer, nullptr); }
 
   /// Finds the block whichever device is current.
   cudaError_t DeviceFree(void* pointer) noexcept { return DeviceFree(INVALID_DEVICE_ORDINAL, pointer); }
 
   /// Makes no CUDA call.
-  [[nodiscard]] GpuCachedBytes CacheStatus() const { return BytesByDevice(); }
+  [[nodiscard]] GpuCachedBytes CacheStatus() const {
+    GpuCachedBytes bytes;
+    Engine().Tally(INVALID_DEVICE_ORDINAL,
+                   [&bytes](int device, const Usage& usage) { bytes[device] = ToTotalBytes(usage); });
+    return bytes;
+  }
 };
 
 CACHING_ALLOCATOR_END_NAMESPACE

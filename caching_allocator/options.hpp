@@ -36,7 +36,7 @@ struct Options {
   double max_cached_fraction = 1.0;
   /// When the cap is full, release the blocks that have been idle longest instead of the block being freed.
   bool evict_oldest = false;
-  /// A hard limit on all bytes held from the driver, live ones included, per device.
+  /// A hard limit on all bytes reserved from the driver, live ones included, per device.
   std::size_t max_total_bytes = kNoLimit;
   /// When every cached block of the right size is still in use by a stream, wait for one instead of growing.
   bool wait_for_pending = false;

@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <memory>
 #include <utility>
 
 #include "allocator_base.hpp"
@@ -9,32 +10,35 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 
 /// Keeps a stream attached to an allocator for a scope. Declare it after the stream, so that it is destroyed first.
+/// It may outlive the allocator, and then does nothing, so static objects can hold one in any order of destruction.
 /// If attaching fails the stream still works, unattached, and Status() says why.
 class StreamAttachment {
  public:
   StreamAttachment(AllocatorBase& allocator, cudaStream_t stream) noexcept
-      : allocator_(&allocator), stream_(stream), status_(allocator.AttachStream(stream)) {}
+      : pool_(PoolOf(allocator)), stream_(stream), status_(PoolOf(allocator)->Attach(stream, key_)) {}
 
-  StreamAttachment(StreamAttachment&& other) noexcept
-      : allocator_(std::exchange(other.allocator_, nullptr)), stream_(other.stream_), status_(other.status_) {}
+  StreamAttachment(StreamAttachment&& other) noexcept = default;
 
   StreamAttachment& operator=(StreamAttachment&& other) noexcept {
     StreamAttachment taken(std::move(other));
-    std::swap(allocator_, taken.allocator_);
+    std::swap(pool_, taken.pool_);
     std::swap(stream_, taken.stream_);
+    std::swap(key_, taken.key_);
     std::swap(status_, taken.status_);
     return *this;
   }
 
   ~StreamAttachment() {
-    if (allocator_ != nullptr && status_ == cudaSuccess) detail::Succeeded(allocator_->DetachStream(stream_));
+    const std::shared_ptr<detail::Pool> pool = pool_.lock();
+    if (pool != nullptr && status_ == cudaSuccess) detail::SucceededElseClear(pool->Detach(stream_, key_));
   }
 
   [[nodiscard]] cudaError_t Status() const { return status_; }
 
  private:
-  AllocatorBase* allocator_;
+  std::weak_ptr<detail::Pool> pool_;
   cudaStream_t stream_;
+  detail::StreamKey key_ = 0;  // Tells the stream from a later one with its handle.
   cudaError_t status_;
 };
 

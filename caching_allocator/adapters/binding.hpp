@@ -64,14 +64,15 @@ struct Binding {
   // For memory that another stream will use first: the block's previous user may still be at work on this one.
   [[nodiscard]] void* AllocateIdle(std::size_t bytes, std::size_t alignment) const {
     void* const pointer = Allocate(bytes, alignment);
-    const cudaError_t error = SparingCaptures([this] { return cudaStreamSynchronize(stream); });
+    const auto wait = [this] { return cudaStreamSynchronize(stream); };
+    const cudaError_t error = InContextOf(stream, [&wait] { return InRelaxedCaptureMode(wait); });
     if (error != cudaSuccess) Free(pointer);
     buffers::Check(error, "wait for a block's stream");
     return pointer;
   }
 
   // These interfaces cannot report a failed free. The allocator never reuses such a block.
-  void Free(void* pointer) const noexcept { Succeeded(buffers::Free(*allocator, pointer)); }
+  void Free(void* pointer) const noexcept { SucceededElseClear(buffers::Free(*allocator, pointer)); }
 
   bool operator==(const Binding& other) const { return allocator == other.allocator && stream == other.stream; }
 };

@@ -1,6 +1,8 @@
 // A cuda::mr resource of device memory. CCCL 3.1 renamed the four methods, so each is here under both names.
 #pragma once
 
+#include "../version.hpp"  // First: below C++17, CCCL gives errors of its own.
+
 // CCCL 3.0 hides cuda::mr without it.
 #ifndef LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE
 #define LIBCUDACXX_ENABLE_EXPERIMENTAL_MEMORY_RESOURCE
@@ -31,7 +33,7 @@ class DeviceMemoryResource {
   /// As cudaFreeAsync: `stream` must have been ordered after every other use of the memory.
   CACHING_ALLOCATOR_STREAM_ABI void deallocate(cuda::stream_ref stream, void* pointer, std::size_t /*bytes*/,
                                                std::size_t /*alignment*/ = kBlockAlignment) noexcept {
-    detail::Succeeded(allocator_->FreeAsync(pointer, stream.get()));
+    detail::SucceededElseClear(allocator_->FreeAsync(pointer, stream.get()));
   }
 
   /// The memory is valid on every stream. Waits for the legacy default stream.
@@ -41,7 +43,7 @@ class DeviceMemoryResource {
 
   /// Non-blocking streams must have finished with the memory: unlike cudaFree, this does not wait for them.
   void deallocate_sync(void* pointer, std::size_t /*bytes*/, std::size_t /*alignment*/ = kBlockAlignment) noexcept {
-    detail::Succeeded(allocator_->FreeAsync(pointer, cudaStreamLegacy));
+    detail::SucceededElseClear(allocator_->FreeAsync(pointer, cudaStreamLegacy));
   }
 
   // The same four, as CCCL 3.0 spells them.

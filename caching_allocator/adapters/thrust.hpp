@@ -2,6 +2,8 @@
 // Allocation throws AllocationError (a std::bad_alloc), CudaError, or std::invalid_argument for an alignment.
 #pragma once
 
+#include "../version.hpp"  // First: below C++17, CCCL gives errors of its own.
+
 #include <cuda_runtime_api.h>
 #include <thrust/device_ptr.h>
 #include <thrust/device_reference.h>

@@ -9,7 +9,7 @@
 #include <string>
 #include <type_traits>
 
-#include "../detail/default_stream.hpp"
+#include "../detail/gpu/default_stream.hpp"
 #include "device_buffer.hpp"
 #include "pinned_buffer.hpp"
 #include "shared_buffer.hpp"
@@ -76,9 +76,8 @@ CACHING_ALLOCATOR_STREAM_ABI void CopyAsync(To& to, std::size_t to_offset, const
   // The destination first: if it is shared it may move, and it may be the source too.
   void* target = Copier::Begin(to, on) + to_offset;
   const void* source = Copier::Begin(from, on) + from_offset;
-  detail::buffers::Check(
-      cudaMemcpyAsync(target, source, count * sizeof(typename To::value_type), cudaMemcpyDefault, on.handle),
-      "queue a copy");
+  detail::buffers::Check(detail::buffers::QueueCopy(target, source, count * sizeof(typename To::value_type), on),
+                         "queue a copy");
   Copier::End(to, on);
   Copier::End(from, on);
 }

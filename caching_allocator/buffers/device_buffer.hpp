@@ -6,7 +6,7 @@
 #include <memory>
 #include <type_traits>
 
-#include "../detail/default_stream.hpp"
+#include "../detail/gpu/default_stream.hpp"
 #include "../device_allocator.hpp"
 #include "detail/storage.hpp"
 

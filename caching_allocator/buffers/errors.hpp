@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "../detail/cuda_guards.hpp"
+#include "../detail/gpu/errors.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 

@@ -4,7 +4,7 @@
 
 #include <cstddef>
 
-#include "../detail/default_stream.hpp"
+#include "../detail/gpu/default_stream.hpp"
 #include "detail/shared_handle.hpp"
 #include "device_buffer.hpp"
 

@@ -9,7 +9,7 @@
 #include <type_traits>
 
 #include "../default_allocators.hpp"
-#include "../detail/default_stream.hpp"
+#include "../detail/gpu/default_stream.hpp"
 #include "detail/allocation.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE

@@ -12,6 +12,11 @@ using ThisRelease = Release<CachingDeviceAllocator, CachingHostAllocator, cachin
 using HardenedDevice = DeviceWrapper<CachingDeviceAllocator>;
 using HardenedPinned = PinnedWrapper<CachingHostAllocator>;
 
+caching_allocator::AllocatorBase& Unwrap(Allocator& allocator) {
+  if (auto* device = dynamic_cast<HardenedDevice*>(&allocator)) return device->product();
+  return dynamic_cast<HardenedPinned&>(allocator).product();
+}
+
 }  // namespace
 
 Subject Hardened() { return ThisRelease::Describe("hardened", "this project's device and pinned allocators"); }
@@ -29,9 +34,8 @@ bool IsHardened(const Allocator& allocator) {
          dynamic_cast<const HardenedPinned*>(&allocator) != nullptr;
 }
 
-caching_allocator::Statistics StatisticsOf(Allocator& allocator) {
-  if (auto* device = dynamic_cast<HardenedDevice*>(&allocator)) return device->product().GetStatistics();
-  return dynamic_cast<HardenedPinned&>(allocator).product().GetStatistics();
-}
+caching_allocator::Statistics StatisticsOf(Allocator& allocator) { return Unwrap(allocator).GetStatistics(); }
+
+const char* Validate(Allocator& allocator) { return PoolOf(Unwrap(allocator))->Validate(); }
 
 }  // namespace subjects

@@ -19,5 +19,7 @@ const char* FindProblem(const Config& config);
 bool IsHardened(const Allocator& allocator);
 /// Throws std::bad_cast unless IsHardened.
 caching_allocator::Statistics StatisticsOf(Allocator& allocator);
+/// What is wrong with its books, or null. Throws likewise. No other call may be running.
+const char* Validate(Allocator& allocator);
 
 }  // namespace subjects

@@ -1,4 +1,6 @@
 // Attached streams, whose events are recorded only when someone needs them.
+#include <optional>
+
 #include "tests/allocator/fixtures.hpp"
 
 namespace allocator_test {
@@ -123,6 +125,21 @@ TEST_CASE("An attached stream allocates on its own device unless told otherwise"
   REQUIRE_CUDA(allocator.DeviceAllocate(0, &told, 1, stream));
   REQUIRE_CUDA(allocator.DeviceFree(1, own));
   REQUIRE_CUDA(allocator.DeviceFree(0, told));
+}
+
+TEST_CASE("An attachment may outlive its allocator", "[attach]") {
+  const Stream stream;
+  // The successor takes the first allocator's place in memory, and must not lose its own attachment.
+  std::optional<CachingDeviceAllocator> allocator(std::in_place);
+  std::optional<StreamAttachment> attachment(std::in_place, *allocator, stream);
+  allocator.emplace();
+  REQUIRE_CUDA(allocator->AttachStream(stream));
+  {
+    const Calls calls;
+    attachment.reset();
+    CHECK(calls.counts.empty());
+  }
+  REQUIRE_CUDA(allocator->DetachStream(stream));
 }
 
 TEST_CASE("The destructor does not touch a stream that was left attached", "[attach]") {

@@ -52,6 +52,14 @@ class Cache {
       : device_(kind == Kind::kDevice ? std::make_unique<CachingDeviceAllocator>(options) : nullptr),
         host_(kind == Kind::kPinned ? std::make_unique<CachingHostAllocator>(options) : nullptr) {}
 
+  Cache(const Cache&) = delete;
+  Cache& operator=(const Cache&) = delete;
+
+  // Every test thus ends with a check of the books.
+  ~Cache() {
+    if (const char* problem = PoolOf(**this)->Validate()) FAIL_CHECK(problem);
+  }
+
   caching_allocator::AllocatorBase& operator*() const {
     if (device_) return *device_;
     return *host_;

@@ -123,6 +123,81 @@ TEST_CASE("Out of memory, the cache is released and no error is left", "[limits]
   cache.Free(whole);
 }
 
+TEST_CASE("A request that fits the memory is served although its bin does not", "[limits]") {
+  const Cache cache(EACH_KIND);
+  // The bin of 4096 B exceeds all the memory, or only what the live block leaves of it.
+  const MemoryLimit limit(GENERATE(std::size_t{3000}, std::size_t{4200}));
+  void* live = cache.Allocate(256, nullptr);
+  cache.Cycle(1024, nullptr);
+  void* block = cache.Allocate(2100, nullptr);
+  CHECK(cudaGetLastError() == cudaSuccess);
+  for (void* pointer : {block, live}) cache.Free(pointer);
+}
+
+TEST_CASE("A request that exceeds the memory is refused, and leaves the cache alone", "[limits]") {
+  Options options = UncappedOptions();
+  options.max_bin = GENERATE(30U, 47U);
+  const Cache cache(EACH_KIND, options);
+  cache.Cycle(256, nullptr);
+  const MemoryLimit limit(kMiB);  // A driver may take long over pinning what cannot fit.
+  void* refused = nullptr;
+  CHECK(cache.TryAllocate(&refused, (std::size_t{1} << 46U) + 1, nullptr) == cudaErrorMemoryAllocation);
+  CHECK(cudaGetLastError() == cudaErrorMemoryAllocation);
+  CHECK(cache.Bytes().free == 256);
+}
+
+TEST_CASE("A request that no flush can serve flushes once, however others refill the cache", "[limits]") {
+  const Cache cache(Kind::kDevice);
+  const Stream other;
+  const MemoryLimit limit(kMiB);
+  void* live = cache.Allocate(kMiB / 2, nullptr);
+  const Calls calls([&](const harness::Call& call) {
+    void* block = nullptr;
+    if (call.name != "cudaMalloc" || cache.TryAllocate(&block, 256, other) != cudaSuccess) return cudaSuccess;
+    return cache.TryFree(block);
+  });
+  void* refused = nullptr;
+  CHECK(cache.TryAllocate(&refused, kMiB, nullptr) == cudaErrorMemoryAllocation);
+  CHECK(cudaGetLastError() == cudaErrorMemoryAllocation);
+  CHECK(cache.Statistics().out_of_memory_retries == 1);
+  cache.Free(live);
+}
+
+TEST_CASE("A block that no fence covers is idle before it goes back, even on a full device", "[limits]") {
+  enum class Cause { kDetach, kFailedRecord, kGraph };
+  const Cause cause = GENERATE(Cause::kDetach, Cause::kFailedRecord, Cause::kGraph);
+  const Kind kind = EACH_KIND;
+  const Cache cache(kind);
+  const Stream stream;
+  const Stream launcher;
+  if (cause == Cause::kDetach) REQUIRE_CUDA(cache->AttachStream(stream));
+  void* block = cache.Allocate(256, stream);
+  if (cause == Cause::kDetach) REQUIRE_CUDA(cache->DetachStream(stream));
+  if (cause == Cause::kGraph) {
+    runtime_test::Capture capture(stream);
+    REQUIRE_CUDA(cache->RecordStream(block, stream));
+    REQUIRE_CUDA(capture.End());
+  }
+  const cudaStream_t user = cause == Cause::kGraph ? launcher : stream;
+  Gate gate(user);
+  {
+    const Calls calls(cause == Cause::kFailedRecord ? Calls::Failing("cudaEventRecord", cudaErrorUnknown) : nullptr);
+    CHECK((cache.TryFree(block) == cudaSuccess) == (cause != Cause::kFailedRecord));
+    static_cast<void>(cudaGetLastError());
+  }
+  const bool full = GENERATE(false, true);
+  std::vector<bool> idle_at_release;
+  const Calls calls([&](const harness::Call& call) {
+    if (full && call.name == "cudaMalloc") return cudaErrorMemoryAllocation;
+    if (call.name != "cudaFree" && call.name != "cudaFreeHost") return cudaSuccess;
+    if (call.pointer == block) idle_at_release.push_back(cudaStreamQuery(user) == cudaSuccess);
+    gate.Open();
+    return cudaSuccess;
+  });
+  CHECK(BecomesEmpty(*cache));
+  CHECK(idle_at_release == std::vector<bool>{true});
+}
+
 TEST_CASE("Out of memory, an allocation waits for what another thread is evicting", "[limits]") {
   Options options = Capped(2048);
   options.evict_oldest = true;

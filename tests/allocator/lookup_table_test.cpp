@@ -1,5 +1,5 @@
 // The table takes no lock and makes no CUDA call, so the enumerated schedules never interleave inside it.
-#include "caching_allocator/detail/lookup_table.hpp"
+#include "caching_allocator/detail/base/lookup_table.hpp"
 
 #include <atomic>
 #include <catch2/catch_test_macros.hpp>

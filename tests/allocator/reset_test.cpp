@@ -1,6 +1,7 @@
 // cudaDeviceReset destroys memory, events and streams behind the allocator's back.
 #include <future>
 
+#include "stress/runtime/contexts.hpp"
 #include "tests/allocator/fixtures.hpp"
 
 namespace allocator_test {
@@ -64,6 +65,41 @@ TEST_CASE("A reset inside an attachment's scope is harmless", "[reset]") {
   REQUIRE_CUDA(cudaDeviceReset());
   cache.Free(live);
   REQUIRE_CUDA(cache->DetachStream(stream.Release()));
+}
+
+TEST_CASE("A stream that gets the handle of one that died attached is attached afresh", "[reset]") {
+  const Cache cache(EACH_KIND);
+  Stream old;
+  REQUIRE_CUDA(cache->AttachStream(old));
+  cache.CycleInOrder(256, old);
+  REQUIRE_CUDA(cudaDeviceReset());
+  const cudaStream_t handle = old.Release();
+  // The driver reuses the handle only some of the time, the simulator always.
+  const std::vector<Stream> fresh(8);
+  const auto reused = std::find(fresh.begin(), fresh.end(), handle);
+  if (test::IsSimulated()) REQUIRE(reused != fresh.end());
+  const Stream& stream = reused != fresh.end() ? *reused : fresh.front();
+  REQUIRE_CUDA(cache->AttachStream(stream));
+  RequireWritable(cache.CycleInOrder(256, stream), stream);
+  CHECK(cache.Statistics().misses == 2);
+  // Each attachment still has its detach.
+  REQUIRE_CUDA(cache->DetachStream(stream));
+  REQUIRE_CUDA(cache->DetachStream(handle));
+  CHECK(cache->DetachStream(stream) == cudaErrorInvalidValue);
+}
+
+TEST_CASE("Once a reset has been noticed, a dead stream's handle no longer counts as attached", "[reset]") {
+  const Cache cache(EACH_KIND);
+  Stream old;
+  REQUIRE_CUDA(cache->AttachStream(old));
+  cache.CycleInOrder(256, old);
+  REQUIRE_CUDA(cudaDeviceReset());
+  const cudaStream_t handle = old.Release();
+  cache.Cycle(512, nullptr);
+  const Stream stream;
+  RequireWritable(cache.CycleInOrder(256, stream), stream);
+  CHECK(cache.Statistics().reserved_bytes == 512 + 256);
+  REQUIRE_CUDA(cache->DetachStream(handle));
 }
 
 TEST_CASE("Live blocks that died in a reset no longer count towards the hard limit", "[reset]") {
@@ -138,6 +174,7 @@ TEST_CASE("Running out of device memory does not restart another device that was
   void* refused = nullptr;
   CHECK(cache.TryAllocate(&refused, 256, nullptr) == cudaErrorMemoryAllocation);
   CHECK(calls.counts["cudaSetDevice"] == 0);
+  CHECK_FALSE(harness::IsDeviceStarted(1));
   cache.Free(block);
 }
 

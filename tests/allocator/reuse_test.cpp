@@ -107,7 +107,7 @@ TEST_CASE("The other methods also take the null stream as the caller's translati
   CachingHostAllocator host;
   std::set<cudaStream_t> named;
   const Calls calls([&named](const harness::Call& call) {
-    if (call.name == "cudaStreamGetId") named.insert(call.stream);
+    if (call.name == "cuStreamGetId") named.insert(call.stream);
     return cudaSuccess;
   });
   const bool per_thread = GENERATE(false, true);
@@ -152,9 +152,6 @@ TEST_CASE("A stream of another device than the current one guards the block", "[
   const Cache cache(EACH_KIND);
   const Stream local(0);
   const Stream remote(1);
-  // Older drivers cannot tell a stream's device.
-  const Calls calls(GENERATE(false, true) ? Calls::Failing("cudaStreamGetDevice", cudaErrorCallRequiresNewerDriver)
-                                          : Calls::Hook{});
   Gate gate(remote);
   void* block = cache.Cycle(256, remote);
   CHECK_FALSE(cache.Offers(block, 256, local));
@@ -243,13 +240,13 @@ TEST_CASE("Cache hits go on while another thread is stuck in the driver", "[reus
   CHECK(hit.get());
 }
 
-TEST_CASE("A stream that other threads keep robbing gets small blocks of its own", "[reuse]") {
+TEST_CASE("A stream that other threads keep stealing from gets small blocks of its own", "[reuse]") {
   const Cache cache(Kind::kDevice);
   const Stream mine;
   const Stream theirs;
   const bool two_threads = GENERATE(false, true);
   const std::size_t bytes = GENERATE(kMiB, 2 * kMiB);
-  const auto rob = [&] {
+  const auto steal = [&] {
     void* block = nullptr;
     const cudaError_t error = cache.TryAllocate(&block, bytes, theirs);
     return error != cudaSuccess ? error : cache.TryFree(block);
@@ -257,24 +254,24 @@ TEST_CASE("A stream that other threads keep robbing gets small blocks of its own
   for (int round = 0; round < 20; ++round) {
     cache.Cycle(bytes, mine);
     mine.Synchronize();
-    REQUIRE_CUDA(two_threads ? OnAnotherThread(rob) : rob());
+    REQUIRE_CUDA(two_threads ? OnAnotherThread(steal) : steal());
     theirs.Synchronize();
   }
   CHECK(cache->cached_blocks.size() == (two_threads && bytes == kMiB ? 2 : 1));
 }
 
-TEST_CASE("Robbery does not make the cache grow for ever", "[reuse]") {
+TEST_CASE("Stealing does not make the cache grow for ever", "[reuse]") {
   const Cache cache(Kind::kDevice);
   const Stream sink;
   const Stream victim;
-  const Stream robber;
-  cache.Cycle(512, sink);  // The newest list is robbed first.
+  const Stream thief;
+  cache.Cycle(512, sink);  // The newest cache is stolen from first.
   for (int round = 0; round < 400; ++round) {
     cache.Cycle(256, victim);
     victim.Synchronize();
     REQUIRE_CUDA(OnAnotherThread([&] {
       void* block = nullptr;
-      const cudaError_t error = cache.TryAllocate(&block, 256, robber);
+      const cudaError_t error = cache.TryAllocate(&block, 256, thief);
       return error != cudaSuccess ? error : cache->FreeAsync(block, sink);
     }));
     sink.Synchronize();

@@ -13,7 +13,7 @@ target_link_options(example_main INTERFACE LINKER:--wrap=main)
 
 file(GLOB examples CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/docs/examples/*.cpp ${PROJECT_SOURCE_DIR}/docs/examples/*.cu)
 if(CACHING_ALLOCATOR_SANITIZER)
-  list(FILTER examples INCLUDE REGEX "/shared_buffer\\.cpp$")  # The one with threads.
+  list(FILTER examples INCLUDE REGEX "/(shared_buffer|stream_cache)\\.cpp$")  # Threads, and the order of destruction.
 endif()
 foreach(source IN LISTS examples)
   cmake_path(GET source STEM name)

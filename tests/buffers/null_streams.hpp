@@ -14,7 +14,7 @@ std::vector<cudaStream_t> NullStreamsOfLegacyBuild(Bench& bench);
 static std::vector<cudaStream_t> NullStreamsSeen(Bench& bench) {
   std::vector<cudaStream_t> seen;
   const Calls calls([&seen](const harness::Call& call) {
-    if (call.name == "cudaMemcpyAsync" || call.name == "cudaStreamGetId") seen.push_back(call.stream);
+    if (call.name == "cudaMemcpyAsync" || call.name == "cuStreamGetId") seen.push_back(call.stream);
     return cudaSuccess;
   });
   Pinned pinned(bench.host, kWords, nullptr);

@@ -46,7 +46,6 @@ TEST_CASE_METHOD(Bench, "a pinned buffer waits for its copy, not for later work 
 
 TEST_CASE_METHOD(Bench, "a pinned buffer remembers copies on every device", "[buffers]") {
   test::SkipUnlessDevices(2);
-  const bool old_driver = GENERATE(false, true);
   const Stream abroad(1);
   Device near(device, kWords, first);
   Device far = [&] {
@@ -55,11 +54,8 @@ TEST_CASE_METHOD(Bench, "a pinned buffer remembers copies on every device", "[bu
   }();
   Pinned pinned = NewPinned(1);
   Gate gate(abroad);
-  {
-    const Calls calls(old_driver ? Calls::Failing("cudaStreamGetDevice", cudaErrorCallRequiresNewerDriver) : nullptr);
-    CopyAsync(far, pinned, abroad);
-    CHECK(pinned.WriteWouldBlock());
-  }
+  CopyAsync(far, pinned, abroad);
+  CHECK(pinned.WriteWouldBlock());
   CopyAsync(near, pinned, first);
   CHECK(pinned.WriteWouldBlock());
   CHECK(runtime_test::CurrentDevice() == 0);

@@ -114,6 +114,7 @@ bool Scene::HasFreedBlock(std::size_t bytes, int device) const {
 void Scene::CheckCounters() {
   const Totals reported = Reported(GetStatistics());
   const Totals observed = Observed(referee_);
+  if (const char* problem = subjects::Validate(*allocator_)) referee_.Note(problem);
   if (reported.live != observed.live || reported.live_blocks != observed.live_blocks ||
       reported.requested != observed.requested) {
     referee_.Note("the live counters differ from what callers hold");

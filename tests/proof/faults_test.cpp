@@ -52,9 +52,9 @@ class Saboteur final : public Tap {
 
   // No code could undo its own steps, or spare a graph, if these never worked again.
   [[nodiscard]] bool IsIndispensable(std::string_view request) const {
-    return request == "cudaSetDevice" || request == "cudaThreadExchangeStreamCaptureMode" ||
-           request == "cudaUserObjectRelease" || request == "cudaStreamDestroy" ||
-           (request == "cudaStreamIsCapturing" && during_capture_);
+    return request == "cuCtxPopCurrent" || request == "cuDevicePrimaryCtxRelease" ||
+           request == "cudaThreadExchangeStreamCaptureMode" || request == "cudaUserObjectRelease" ||
+           request == "cudaStreamDestroy" || (request == "cuStreamIsCapturing" && during_capture_);
   }
 
   const Fault fault_;
@@ -154,6 +154,7 @@ class Ballast {
 template <typename Visit>
 void ForEachCase(Visit visit) {
   const Ballast ballast;
+  RunWithoutFaults(FaultCases().front(), kVariants.front());  // A process's first use also looks the driver up.
   for (const FaultCase& one : FaultCases()) {
     // Thousands of resets would take a GPU many minutes.
     if (one.kind == FaultCase::Kind::kResetsDevice && !test::IsSimulated()) continue;

@@ -13,97 +13,129 @@ def edit(name: str, fault: str, header: str, old: str, new: str) -> Mutation:
     return Mutation(name, fault, [(header, old, new)])
 
 
-DRIVER = "detail/driver.hpp"
-FREE_LIST = "detail/free_list.hpp"
-GUARDS = "detail/cuda_guards.hpp"
-TIMELINE = "detail/timeline.hpp"
-USHER = "detail/usher.hpp"
+BACK_END = "detail/cache/back_end.hpp"
+CONTEXT = "detail/gpu/context.hpp"
+DOMAIN = "detail/cache/domain.hpp"
+ERRORS = "detail/gpu/errors.hpp"
+STREAM_CACHE = "detail/cache/stream_cache.hpp"
+STREAM_HANDLE = "detail/gpu/stream_handle.hpp"
+TIMELINE = "detail/gpu/timeline.hpp"
+USE_TRACKER = "detail/pool/use_tracker.hpp"
 LOCK = "const std::scoped_lock lock(mutex_);"
 
 LOCKING = [
-    edit("unlock-before-record", "A freed block is on offer while its event is being recorded", FREE_LIST,
-         "MarkEndOf(block.owner)",
-         "[&] { Use use = block.owner; block.owner.mark = nullptr; shelf_.Push(block);"
-         "mutex_.unlock(); const Marking result = MarkEndOf(use); mutex_.lock();"
-         "if (block.owner.list == this) { block.owner = use; shelf_.Remove(block); } return result; }()"),
-    edit("steal-without-lock", "A block is taken from another stream's list without its mutex", FREE_LIST,
-         f"const Context* verified) {{ {LOCK} Block* block =", "const Context* verified) { Block* block ="),
-    edit("shared-list-without-lock", "A block is taken from the shared list without its mutex",
-         "detail/shared_list.hpp", f"{LOCK} for (std::size_t tries", "for (std::size_t tries"),
-    edit("flush-without-lock", "An allocation gives up while another thread is still releasing memory",
-         "detail/janitor.hpp", "const std::scoped_lock lock(arena.FlushMutex()); return TrimLocked(",
-         "return TrimLocked("),
-    edit("stale-list-is-trusted", "A list that went to another stream before it was locked is used", FREE_LIST,
+    Mutation("unlock-before-record", "A freed block is on offer while its event is being recorded", [
+        (STREAM_CACHE, "FenceOff(block, block.owner);",
+         "[&] { if (block.owner.fence == nullptr) return FenceOff(block, block.owner);"
+         "Use use = block.owner; Timeline::Hold(use.fence); bins_.Push(block);"
+         "mutex_.unlock(); const Recording result = FenceOff(block, use); mutex_.lock();"
+         "if (block.state == BlockState::kStreamCached && block.owner.cache == this) {"
+         "timeline_.Drop(block.owner.fence); block.owner = use; bins_.Remove(block); } return result; }();"),
+        ("detail/cache/block.hpp", "assert(state == BlockState::kClaimed);", "")]),
+    edit("steal-without-lock", "A block is taken from another stream's cache without its mutex", STREAM_CACHE,
+         f"StealSettled(const Size& size) {{ {LOCK}", "StealSettled(const Size& size) {"),
+    edit("central-cache-without-lock", "A block is taken from the central cache without its mutex",
+         "detail/cache/central_cache.hpp", f"{LOCK} auto entry = queues_.lower_bound({{size",
+         "auto entry = queues_.lower_bound({size"),
+    edit("flush-without-lock", "An allocation gives up while another thread is still releasing memory", DOMAIN,
+         "const std::scoped_lock lock(flush_mutex_); return TrimLocked(", "return TrimLocked("),
+    edit("stale-cache-is-trusted", "A cache that went to another stream before it was locked is used", STREAM_CACHE,
          "if (key != key_) return nullptr;", ""),
-    edit("wait-under-lock", "A list's mutex is held while waiting for an event", FREE_LIST,
-         "[&use] { return cudaEventSynchronize(", f"[&] {{ {LOCK} return cudaEventSynchronize("),
+    edit("wait-under-lock", "A cache's mutex is held while waiting for an event", STREAM_CACHE,
+         "Timeline::Wait(*GetContext(), *use.fence)",
+         f"[&] {{ {LOCK} return Timeline::Wait(*GetContext(), *use.fence); }}()"),
 ]
 
 STREAMS = [
-    edit("compare-handles", "Streams are told apart by handle, not by id", "detail/stream_identity.hpp",
-         "stream.key = id + 1;", "stream.key = reinterpret_cast<StreamKey>(stream.handle);"),
+    edit("compare-handles", "Streams are told apart by handle, not by id", STREAM_HANDLE,
+         "key = id + 1;", "key = reinterpret_cast<StreamKey>(stream);"),
     edit("pinned-reused-at-once", "HostAllocate gives a stream its own pending block", "host_allocator.hpp",
          "detail::Reuse::kWhenFinished", "detail::Reuse::kInStreamOrder"),
-    edit("wrong-per-thread-stream", "A free records on the freeing thread's per-thread stream", TIMELINE,
-         "if (id == stream_id_) return", "return"),
-    edit("one-query-clears-later-marks", "A finished event clears the blocks freed after it", TIMELINE,
-         "finished_ = std::max(finished_, mark.ticket);", "finished_ = issued_;"),
-    edit("ignore-record-stream", "RecordStream is forgotten", USHER, "block.others.push_back(use.HandOn());", ""),
-    edit("free-async-forgets-last-user", "FreeAsync hands on a block that its previous owner still uses", USHER,
-         "const bool inherited = block.owner.mark != nullptr;", "const bool inherited = false;"),
-    edit("sweep-takes-pending", "A quiet list gives up blocks that are still in use", FREE_LIST,
-         "if (IsFinished(block.owner.mark)) finished.PushBack", "finished.PushBack"),
-    edit("no-wait-for-pending", "A pending block is handed out without the wait", "detail/supplier.hpp",
-         "WaitForMarks(*block);", ""),
-    edit("no-wait-for-other-devices", "An unguarded block is released while another device uses it", DRIVER,
-         "FirstError(error, context.Drain())", "error"),
+    edit("wrong-per-thread-stream", "A free records on the freeing thread's per-thread stream", STREAM_HANDLE,
+         "stream = cudaStreamLegacy;", "{}"),
+    edit("one-query-clears-later-fences", "A finished event clears the blocks freed after it", TIMELINE,
+         "finished_ = std::max(finished_, fence.sequence);", "finished_ = issued_;"),
+    edit("ignore-record-stream", "RecordStream is forgotten", USE_TRACKER, "recorded.push_back(use.HandOn());", ""),
+    edit("free-async-forgets-last-user", "FreeAsync hands on a block that its previous owner still uses", USE_TRACKER,
+         "block.owner.fence != nullptr &&", "false &&"),
+    edit("sweep-takes-pending", "A quiet cache gives up blocks that are still in use", STREAM_CACHE,
+         "while (Block* block = RemoveIfSettled(bins_.Oldest(bin))) taken.PushBack(*block);",
+         "while (Block* block = bins_.Oldest(bin)) { Poll(block->owner.fence); bins_.Remove(*block);"
+         "bins_.ReturnUnusedLease(); timeline_.Drop(block->owner.fence); block->owner = {}; taken.PushBack(*block); }"),
+    edit("no-wait-for-pending", "A pending block is handed out without the wait", DOMAIN, "WaitForFences(*block);", ""),
 ]
 
 ATTACHED_STREAMS = [
-    Mutation("query-without-seal", "An attached stream's event is queried before it is recorded", [
-        (FREE_LIST, "!Succeeded(timeline_.Seal(attached_))", "false"),
-        (TIMELINE, "if (mark.recorded && !Query(mark))", "if (mark.event != nullptr && !Query(mark))"),
-        (TIMELINE, "return IsKnownFinished(mark);", "return true;")]),
-    edit("sealed-mark-stays-open", "Later frees join an event that is already recorded", TIMELINE,
-         "if (error == cudaSuccess) Abandon();", ""),
-    edit("no-record-at-detach", "DetachStream records no event", FREE_LIST,
-         "marking.mark != nullptr ? timeline_.Seal(attached_) : marking.error", "marking.error"),
-    edit("record-after-detach", "A free uses the handle of a stream that was detached and destroyed", FREE_LIST,
+    Mutation("query-without-record", "An attached stream's event is queried before it is recorded", [
+        (STREAM_CACHE, "timeline_.IsOpen(fence) && !TryRecordOpen()", "false"),
+        (TIMELINE, "if (fence.recorded && !Query(fence))", "if (fence.event != nullptr && !Query(fence))"),
+        (TIMELINE, "if (IsKnownFinished(fence)) return", "return")]),
+    edit("recorded-fence-stays-open", "Later frees join an event that is already recorded", TIMELINE,
+         "AbandonOpen(); return cudaSuccess;", "return cudaSuccess;"),
+    edit("no-record-at-detach", "DetachStream records no event", STREAM_CACHE,
+         "joined.fence != nullptr ? timeline_.RecordOpen(attached_) : joined.error", "joined.error"),
+    edit("record-after-detach", "A free uses the handle of a stream that was detached and destroyed", STREAM_CACHE,
          "++detachments_;", ""),
 ]
 
 FAILURES = [
     edit("query-error-is-finished", "An error from a query counts as finished", TIMELINE,
-         "Succeeded(SparingCaptures([&mark] { return cudaEventQuery(mark.event); }));",
-         "[](cudaError_t error) { Succeeded(error); return error != cudaErrorNotReady; }"
-         "(SparingCaptures([&mark] { return cudaEventQuery(mark.event); }));"),
-    edit("cache-after-failed-record", "A block is cached although its record failed", FREE_LIST,
-         "if (marking.mark != nullptr) use.state = Use::State::kGuarded;",
-         "if (!marking.capturing) use.state = Use::State::kGuarded; Succeeded(marking.error);"),
-    edit("skip-device-restore", "The current device is not restored", GUARDS, "previous_ = current;", ""),
-    edit("last-error-left-behind", "A failure that was worked around stays in cudaGetLastError", GUARDS,
+         "const bool finished = SucceededElseClear(",
+         "const bool finished = [](cudaError_t error) { SucceededElseClear(error);"
+         "return error != cudaErrorNotReady; }("),
+    edit("cache-after-failed-record", "A block is cached although its record failed", TIMELINE,
+         "error = RecordFence(*fence, stream);",
+         "if (!SucceededElseClear(RecordFence(*fence, stream))) NoteFinished(*fence);"),
+    edit("skip-context-restore", "The current context is not restored", "detail/gpu/context_handle.hpp",
+         "pushed_ = error == cudaSuccess;", ""),
+    edit("last-error-left-behind", "A failure that was worked around stays in cudaGetLastError", ERRORS,
          "error != cudaErrorNotReady) (void)cudaGetLastError();", "error != cudaErrorNotReady) {}"),
-    edit("leak-on-bad-alloc", "A new block leaks when the host is out of memory", DRIVER,
-         "Succeeded(Release(block));", ""),
-    edit("failure-keeps-budget", "A failed driver allocation keeps its share of the hard limit", DRIVER,
-         "Forget(block); return {nullptr,", "index_.Recycle(block); return {nullptr,"),
-    edit("failed-release-is-forgotten", "A block leaks when its release fails", DRIVER,
-         "block.arena->ToRelease().Push(block);", ""),
+    edit("leak-on-bad-alloc", "A new block leaks when the host is out of memory", BACK_END,
+         "SucceededElseClear(Release(block));", ""),
+    edit("failure-keeps-budget", "A failed driver allocation keeps its share of the hard limit",
+         "detail/upstream/upstream.hpp", "if (range.error != cudaSuccess) hard_limit_.Give(bytes);", ""),
+    edit("failed-release-is-forgotten", "A block leaks when its release fails", BACK_END,
+         "if (error != cudaSuccess) deferred_.Push(*block);", ""),
 ]
 
-RESETS_AND_GRAPHS = [
-    edit("ignore-reset", "A device reset goes unnoticed", "detail/context.hpp", "current_id != id_", "false"),
-    edit("ignore-graph", "A block is released while a graph holds it", "detail/block.hpp",
-         "graphs.use_count() > 1", "false"),
-    edit("no-relaxed-mode", "Calls are made in a mode that invalidates other captures", GUARDS,
+ONLY_IDLE_MEMORY_LEAVES = [
+    edit("no-wait-for-fences", "A release leaves the wait for a block's fences to cudaFree", BACK_END,
+         "WaitForFences(block);", ""),
+    edit("no-wait-for-own-context", "A release leaves the wait for unfenced work to cudaFree", BACK_END,
+         "if (block.WasInGraph() && block.home == &context) return true;", "if (block.home == &context) return false;"),
+    edit("no-wait-for-other-devices", "An unfenced block is released while another device uses it", BACK_END,
+         "busy = busy || HasUnfencedWorkIn(context, block);",
+         "busy = busy || (block.home == &context && HasUnfencedWorkIn(context, block));"),
+    edit("release-after-failed-wait", "A block is released although the wait for its work failed", BACK_END,
+         "may_be_busy ? wait_error : FreeIdle(*block)", "FreeIdle(*block)"),
+]
+
+CONTEXTS = [
+    edit("ignore-reset", "A device reset goes unnoticed", CONTEXT, "!alive && key != key_", "false"),
+    edit("dead-while-another-is-current", "A context counts as dead because another one is current", CONTEXT,
+         "ReadContextKey(handle_, key)", "ReadContextKey(current != nullptr ? current : handle_, key)"),
+    edit("dead-after-error", "A context counts as dead because the driver would not say", CONTEXT,
+         "if (error == cudaSuccess && !alive", "if (!alive"),
+    edit("dangling-context-handle", "The driver is given the handle of a destroyed context", CONTEXT,
+         "IsPrimary() || current == handle_", "true"),
+    edit("green-is-a-context-of-its-own", "A green context is taken to own its memory", "detail/gpu/contexts.hpp",
+         "if (!green) return", "return"),
+    edit("pinned-leaves-its-context", "Pinned memory of a created context goes to a primary's stream", DOMAIN,
+         "IsPortable() && context.IsPrimary()", "IsPortable()"),
+]
+
+GRAPHS = [
+    edit("ignore-graph", "A block is released while a graph holds it", "detail/cache/block.hpp",
+         "foreign->graphs.use_count() > 1", "false"),
+    edit("no-relaxed-mode", "Calls are made in a mode that invalidates other captures", ERRORS,
          "mode = cudaStreamCaptureModeRelaxed;", "mode = cudaStreamCaptureModeGlobal;"),
 ]
 
 ACCOUNTING = [
-    edit("bin-too-large", "A request that fills a bin exactly goes to the next", "detail/size_classes.hpp",
+    edit("bin-too-large", "A request that fills a bin exactly goes to the next", "detail/base/size_classes.hpp",
          "while (fixed_[bin] < bytes)", "while (fixed_[bin] <= bytes && bin + 1 < fixed_.size())"),
-    edit("lease-not-recalled", "A list's unused share of the cap makes another list's free miss the cache",
-         "detail/janitor.hpp", "return false; arena.RecallLeases();", "return false;"),
+    edit("lease-not-recalled", "A cache's unused share of the cap makes another's free miss the cache", DOMAIN,
+         "return false; arenas_.RecallLeases();", "return false;"),
 ]
 
-MUTATIONS = LOCKING + STREAMS + ATTACHED_STREAMS + FAILURES + RESETS_AND_GRAPHS + ACCOUNTING
+MUTATIONS = LOCKING + STREAMS + ATTACHED_STREAMS + FAILURES + ONLY_IDLE_MEMORY_LEAVES + CONTEXTS + GRAPHS + ACCOUNTING

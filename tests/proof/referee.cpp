@@ -34,7 +34,6 @@ void Referee::Released(const void* pointer) {
   const auto block = blocks_.extract(pointer);
   story_.Add("  releases", pointer);
   if (block.mapped().requested) GiveUp("a block was released while a caller held it");
-  if ((block.mapped().users & backlog_.Unfinished()) != 0) Note("a block was released while work could still use it");
 }
 
 void Referee::DeviceWasReset(int device) {
@@ -90,6 +89,8 @@ cudaError_t Referee::Before(const harness::Call& call) {
   } else if (ReleasesMemory(call)) {
     const auto found = blocks_.find(call.pointer);
     if (found == blocks_.end()) GiveUp("memory was released twice, or after its device was reset");
+    // CUDA says only that a release may wait, so the block's own must not be what ends its work.
+    if ((found->second.users & backlog_.Unfinished()) != 0) Note("a block was released while work could still use it");
     backlog_.WaitForDevice(found->second.device);
   } else if (!ObtainsMemory(call)) {
     return cudaSuccess;

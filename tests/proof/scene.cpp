@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "stress/runtime/contexts.hpp"
+
 namespace proof {
 namespace {
 
@@ -69,6 +71,7 @@ void Scene::BeginStep(const char* what, const void* block, cudaStream_t stream) 
 
 cudaError_t Scene::Call(const char* name, const std::function<cudaError_t()>& call) {
   const int device = CurrentDevice();
+  const harness::ContextHandle context = harness::CurrentContext();
   cudaError_t error = cudaSuccess;
   {
     const Onstage onstage(referee_);
@@ -79,8 +82,8 @@ cudaError_t Scene::Call(const char* name, const std::function<cudaError_t()>& ca
   const bool excused = referee_.IsMeddling() || (may_run_out_ && error == cudaErrorMemoryAllocation);
   if (error != cudaSuccess && !excused) note(std::string(" failed with ") + cudaGetErrorName(error));
   if (cudaGetLastError() != cudaSuccess && error == cudaSuccess) note(" succeeded, but left a last error");
-  if (CurrentDevice() != device) {
-    note(" changed the current device");
+  if (CurrentDevice() != device || harness::CurrentContext() != context) {
+    note(" changed the current context");
     Must(cudaSetDevice(device));
   }
   if (CaptureMode() != cudaStreamCaptureModeGlobal) GiveUp("a call changed the thread's capture mode");

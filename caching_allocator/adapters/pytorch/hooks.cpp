@@ -46,7 +46,7 @@ void* caching_allocator_torch_allocate(std::size_t bytes, int device, cudaStream
 
 // A destructor calls this, so a failure has nowhere to go. The allocator never reuses such a block.
 void caching_allocator_torch_free(void* pointer, std::size_t /*bytes*/, int device, cudaStream_t /*stream*/) noexcept {
-  CACHING_ALLOCATOR_NAMESPACE::detail::Succeeded(TensorAllocator().DeviceFree(device, pointer));
+  CACHING_ALLOCATOR_NAMESPACE::detail::SucceededElseClear(TensorAllocator().DeviceFree(device, pointer));
 }
 
 void caching_allocator_torch_record_stream(void* pointer, cudaStream_t stream) {

@@ -40,10 +40,10 @@ inline std::string DescribeBytes(const MemoryStatistics& memory) {
 
 inline std::string DescribeHoldings(const AllocatorBase& allocator) {
   std::string text;
-  for (const auto& [device, memory] : TallyOf(allocator).devices) {
+  PoolOf(allocator)->Tally(kNoDevice, [&text](int device, const MemoryStatistics& memory) {
     text += (text.empty() ? "" : ", ") + DescribeBytes(memory);
     if (device != Statistics::kPinned) text += " on device " + std::to_string(device);
-  }
+  });
   return text.empty() ? DescribeBytes({}) : text;
 }
 

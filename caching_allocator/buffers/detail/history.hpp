@@ -5,9 +5,10 @@
 
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <vector>
 
-#include "../../detail/cuda_guards.hpp"
+#include "../../detail/gpu/errors.hpp"
 #include "../errors.hpp"
 #include "event.hpp"
 #include "stream_ref.hpp"
@@ -65,7 +66,7 @@ class History {
     const std::scoped_lock lock(mutex_);
     Entry& own = EntryFor(stream, access);
     own.open = true;
-    Succeeded(TryClose(own));
+    SucceededElseClear(TryClose(own));
   }
 
   void CloseAll() {
@@ -79,7 +80,7 @@ class History {
       if (!Conflict(access, entry.access)) continue;
       Close(entry);
       if (!entry.pending) continue;
-      const cudaError_t error = SparingCaptures([&entry] { return cudaEventQuery(entry.event.Get()); });
+      const cudaError_t error = entry.event.Get().Query();
       if (error == cudaErrorNotReady) return true;
       Check(error, "query a buffer's copy");
       entry.pending = false;
@@ -89,9 +90,9 @@ class History {
 
   // Waits without the mutex, so other readers can still query and copy. They start no access that we conflict with.
   void WaitOnHost(Access access) {
-    while (const cudaEvent_t event = FindPending(access)) {
-      Check(SparingCaptures([event] { return cudaEventSynchronize(event); }), "wait for a buffer's copy");
-      NoteFinished(event);
+    while (const std::optional<EventRef> event = FindPending(access)) {
+      Check(event->Synchronize(), "wait for a buffer's copy");
+      NoteFinished(event->handle);
     }
   }
 
@@ -120,7 +121,9 @@ class History {
   static void Close(Entry& entry) { Check(TryClose(entry), "record an event on a stream that used a buffer"); }
 
   static void Follow(const Entry& entry, const StreamRef& waiter) {
-    if (entry.pending) Check(cudaStreamWaitEvent(waiter.handle, entry.event.Get(), 0), "make a stream wait");
+    if (!entry.pending) return;
+    const auto wait = [&] { return cudaStreamWaitEvent(waiter.handle, entry.event.Get().handle, 0); };
+    Check(InContextOf(waiter.handle, wait), "make a stream wait");
   }
 
   Entry& EntryFor(const StreamRef& stream, Access access) {
@@ -134,20 +137,20 @@ class History {
     for (Entry& entry : entries_) entry.open = entry.pending = false;
   }
 
-  cudaEvent_t FindPending(Access access) {
+  std::optional<EventRef> FindPending(Access access) {
     const std::scoped_lock lock(mutex_);
     for (Entry& entry : entries_) {
       if (!Conflict(access, entry.access)) continue;
       Close(entry);
       if (entry.pending) return entry.event.Get();
     }
-    return nullptr;
+    return std::nullopt;
   }
 
   void NoteFinished(cudaEvent_t event) {
     const std::scoped_lock lock(mutex_);
     for (Entry& entry : entries_) {
-      if (entry.event.Get() == event) entry.pending = false;
+      if (entry.event.Get().handle == event) entry.pending = false;
     }
   }
 

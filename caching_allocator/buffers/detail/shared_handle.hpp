@@ -85,21 +85,20 @@ class SharedHandle {
     return storage_->Data();
   }
 
-  [[nodiscard]] int Device() const {
+  [[nodiscard]] int Device(const StreamRef& stream) const {
     cudaPointerAttributes attributes{};
-    Check(SparingCaptures([&] { return cudaPointerGetAttributes(&attributes, storage_->Data()); }),
-          "find a shared buffer's device");
+    const auto ask = [&] { return cudaPointerGetAttributes(&attributes, storage_->Data()); };
+    Check(InContextOf(stream.handle, [&ask] { return InRelaxedCaptureMode(ask); }), "find a shared buffer's device");
     return attributes.device;
   }
 
   [[nodiscard]] SharedStorage Duplicate(const StreamRef& stream) const {
     const Extent& extent = storage_->GetExtent();
     const void* original = Begin(stream, Access::kRead);
-    auto copy = std::make_unique<DeviceStorage>(storage_->GetAllocator(), extent, stream.handle, Device());
+    auto copy = std::make_unique<DeviceStorage>(storage_->GetAllocator(), extent, stream.handle, Device(stream));
     copy->GetHistory().Open(copy->Home(), Access::kWrite);
     copy->Begin(stream, Access::kWrite);
-    Check(cudaMemcpyAsync(copy->Data(), original, extent.Bytes(), cudaMemcpyDefault, stream.handle),
-          "copy a shared buffer");
+    Check(QueueCopy(copy->Data(), original, extent.Bytes(), stream), "copy a shared buffer");
     return SharedStorage(copy.release());
   }
 

@@ -1,9 +1,11 @@
-// A stream that can be named again later, from any thread and with any device current.
+// A stream that can be named again later, from any thread and with any context current.
 #pragma once
 
 #include <cuda_runtime_api.h>
 
-#include "../../detail/cuda_guards.hpp"
+#include <cstddef>
+
+#include "../../detail/gpu/stream_handle.hpp"
 #include "../errors.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
@@ -11,56 +13,36 @@ namespace detail::buffers {
 
 // Unlike any other call on a capturing stream, this one leaves the capture intact.
 inline cudaError_t RefuseCapture(cudaStream_t handle) {
-  bool capturing = false;
-  const cudaError_t error = IsCapturing(handle, capturing);
-  return FirstError(error, capturing ? cudaErrorStreamCaptureUnsupported : cudaSuccess);
+  StreamStatus status = StreamStatus::kReady;
+  const cudaError_t error = ReadStreamStatus(handle, status);
+  return FirstError(error, status == StreamStatus::kCapturing ? cudaErrorStreamCaptureUnsupported : cudaSuccess);
 }
 
-// The id of this thread's default stream on the current device, plus one. Zero during its capture.
-inline cudaError_t ReadPerThreadKey(unsigned long long& key) {
-  key = 0;
-  bool capturing = false;
-  if (const cudaError_t error = IsCapturing(cudaStreamPerThread, capturing); error != cudaSuccess || capturing) {
-    return error;
-  }
-  const cudaError_t error = cudaStreamGetId(cudaStreamPerThread, &key);
-  ++key;
-  return error;
-}
-
-// An ordinary stream's handle is enough, since every stream that uses a buffer outlives it.
+// Handles are enough, since every stream that uses a buffer outlives it, and so does that stream's context.
 struct StreamRef {
   cudaStream_t handle = nullptr;
-  int device = kNoDevice;             // For a default stream only.
-  unsigned long long thread_key = 0;  // For a per-thread stream only.
+  ContextHandle context = nullptr;  // For a default stream only.
+  StreamKey thread_key = 0;         // For a per-thread stream only. Zero during its capture.
 
-  // `handle` is never null. A default handle names the stream of `device`, or with kNoDevice of the current device.
+  // `handle` is never null. A default handle names the stream of `device`, or with kNoDevice of the current context.
   static StreamRef Of(cudaStream_t handle, int device = kNoDevice) {
-    if (!IsDefaultStream(handle)) return {handle};
-    StreamRef stream{handle, device};
-    DeviceGuard guard;
-    Check(device == kNoDevice ? cudaGetDevice(&stream.device) : guard.Enter(device), "find a default stream");
-    if (handle == cudaStreamPerThread) Check(ReadPerThreadKey(stream.thread_key), "find a default stream");
+    StreamRef stream{handle};
+    if (IsDefaultStream(handle)) Check(FindContextHandle(handle, device, stream.context), "find a default stream");
+    if (handle != cudaStreamPerThread) return stream;
+    Check(InContext(stream.context, [&] { return ReadStreamKey(handle, stream.thread_key); }), "find a default stream");
     return stream;
   }
 
   [[nodiscard]] bool IsIdentified() const { return handle != cudaStreamPerThread || thread_key != 0; }
 
   bool operator==(const StreamRef& other) const {
-    return handle == other.handle && device == other.device && thread_key == other.thread_key;
-  }
-
-  // A handle on which this thread can record an event that covers the stream's work, while `device` is current.
-  // Another thread's default stream has no handle here, but the legacy stream waits for it.
-  cudaError_t FindCoveringHandle(cudaStream_t& covering) const {
-    covering = handle;
-    if (handle != cudaStreamPerThread) return cudaSuccess;
-    unsigned long long own_key = 0;
-    const cudaError_t error = ReadPerThreadKey(own_key);
-    if (own_key != thread_key || !IsIdentified()) covering = cudaStreamLegacy;
-    return error;
+    return handle == other.handle && context == other.context && thread_key == other.thread_key;
   }
 };
+
+inline cudaError_t QueueCopy(void* to, const void* from, std::size_t bytes, const StreamRef& stream) {
+  return InContextOf(stream.handle, [&] { return cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream.handle); });
+}
 
 }  // namespace detail::buffers
 CACHING_ALLOCATOR_END_NAMESPACE

@@ -83,6 +83,9 @@ void Machine::Stop(Context& context) {
   // A green context leaves all else to its primary.
   if (!context.IsGreen()) {
     for (const Point& end : BusyEndsIn(context)) scheduler_.Abandon(end.queue);
+    for (const auto& [handle, stream] : streams_) {
+      if (context.Includes(stream->Home())) unused_stream_handles_.push_back(handle);
+    }
     EraseValuesIf(streams_, [&](const StreamPtr& stream) { return context.Includes(stream->Home()); });
     EraseValuesIf(graphs_, [&](const Graph& graph) { return context.Includes(*graph.context); });
     EraseValuesIf(executables_, [&](const Graph& graph) { return context.Includes(*graph.context); });

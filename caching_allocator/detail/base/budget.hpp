@@ -1,0 +1,40 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+
+#include "../../version.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
+
+// A number of bytes that threads take from and give back to, without ever taking more than the limit.
+class Budget {
+ public:
+  explicit Budget(std::size_t limit) : limit_(limit) {}
+
+  [[nodiscard]] std::size_t Limit() const { return limit_.load(); }
+  [[nodiscard]] std::size_t Taken() const { return taken_.load(); }
+  [[nodiscard]] bool HasRoomFor(std::size_t bytes) const { return Taken() + bytes <= Limit(); }
+
+  void SetLimit(std::size_t limit) { limit_.store(limit); }
+
+  bool TryTake(std::size_t bytes) {
+    std::size_t taken = taken_.load();
+    while (taken + bytes <= Limit()) {
+      if (taken_.compare_exchange_weak(taken, taken + bytes)) return true;
+    }
+    return false;
+  }
+
+  void Give(std::size_t bytes) {
+    if (bytes != 0) taken_ -= bytes;
+  }
+
+ private:
+  std::atomic<std::size_t> limit_;
+  std::atomic<std::size_t> taken_{0};
+};
+
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

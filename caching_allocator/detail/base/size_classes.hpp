@@ -1,0 +1,99 @@
+// Maps a request to the size of its block, and to the bin that caches such blocks.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <vector>
+
+#include "../../options.hpp"
+#include "../../statistics.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
+
+// No machine has this much memory, so a larger request is refused before it can flush the cache or overflow a sum.
+inline constexpr std::size_t kLargestRequest = std::size_t{1} << 48U;
+
+// base^exponent for a base of at least 2, or kNoLimit where that overflows.
+inline std::size_t SaturatingPower(unsigned base, unsigned exponent) {
+  std::size_t power = 1;
+  for (; exponent > 0; --exponent) {
+    if (base < 2 || power > kNoLimit / base) return kNoLimit;
+    power *= base;
+  }
+  return power;
+}
+
+struct Size {
+  std::size_t requested = 0;
+  std::size_t bytes = 0;
+  std::size_t bin = 0;
+
+  // In a fixed class all blocks are equal. Exact blocks share one bin.
+  [[nodiscard]] bool IsServedBy(std::size_t block_bytes) const {
+    return block_bytes >= bytes && block_bytes - bytes <= bytes / 8;
+  }
+};
+
+// Bins are numbered: the fixed classes, smallest first; then the exact bin; then the bin that is never cached.
+class SizeClasses {
+ public:
+  // No classes: every request is exact and uncached.
+  SizeClasses() = default;
+
+  explicit SizeClasses(const Options& options) {
+    const std::size_t top = SaturatingPower(options.bin_growth, options.max_bin);
+    const std::size_t last = std::min({top, options.exact_above, kLargestRequest});
+    fixed_.push_back(SaturatingPower(options.bin_growth, options.min_bin));
+    while (fixed_.back() < last) {
+      const std::size_t next = NextClass(fixed_.back(), options);
+      if (next == kNoLimit) break;
+      fixed_.push_back(std::min(next, top));
+    }
+    largest_fixed_ = std::min(fixed_.back(), options.exact_above);
+    largest_cached_ = options.exact_above < top ? top : largest_fixed_;
+    for (std::size_t bit = 0; bit < first_candidate_.size(); ++bit) {
+      const auto first = std::lower_bound(fixed_.begin(), fixed_.end(), std::size_t{1} << bit);
+      first_candidate_[bit] = static_cast<std::size_t>(first - fixed_.begin());
+    }
+  }
+
+  [[nodiscard]] std::size_t ExactBin() const { return fixed_.size(); }
+  [[nodiscard]] std::size_t UncachedBin() const { return fixed_.size() + 1; }
+  [[nodiscard]] std::size_t BinCount() const { return fixed_.size() + 2; }
+
+  [[nodiscard]] ClassStatistics Describe(std::size_t bin, const Usage& usage) const {
+    if (bin < fixed_.size()) return {usage, ClassStatistics::Kind::kFixed, fixed_[bin]};
+    return {usage, bin == ExactBin() ? ClassStatistics::Kind::kExact : ClassStatistics::Kind::kUncached, 0};
+  }
+
+  [[nodiscard]] Size Uncached(std::size_t requested) const {
+    return {requested, std::max<std::size_t>(requested, 1), UncachedBin()};
+  }
+
+  [[nodiscard]] Size Classify(std::size_t requested) const {
+    const std::size_t bytes = std::max<std::size_t>(requested, 1);
+    if (bytes > largest_fixed_) return {requested, bytes, bytes <= largest_cached_ ? ExactBin() : UncachedBin()};
+    std::size_t bin = first_candidate_[HighestBit(bytes)];
+    while (fixed_[bin] < bytes) ++bin;
+    return {requested, fixed_[bin], bin};
+  }
+
+ private:
+  static std::size_t HighestBit(std::size_t value) { return static_cast<std::size_t>(63 - __builtin_clzll(value)); }
+
+  static std::size_t NextClass(std::size_t bytes, const Options& options) {
+    if (!options.fine_classes) return bytes > kNoLimit / options.bin_growth ? kNoLimit : bytes * options.bin_growth;
+    const std::size_t step = std::max<std::size_t>((std::size_t{1} << HighestBit(bytes)) / 8, 1);
+    return (bytes / step + 1) * step;
+  }
+
+  std::vector<std::size_t> fixed_;
+  std::size_t largest_fixed_ = 0;
+  std::size_t largest_cached_ = 0;
+  std::array<std::size_t, 64> first_candidate_{};  // By a request's highest bit.
+};
+
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -1,0 +1,145 @@
+// Cached blocks that can stand in for one another: one context's device memory, or the pinned memory of all primaries.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <mutex>
+#include <vector>
+
+#include "../../statistics.hpp"
+#include "../base/directory.hpp"
+#include "central_cache.hpp"
+#include "stream_cache.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
+
+class Domain;
+
+class Arena {
+ public:
+  Arena(Domain& domain, CacheBudget& budget)
+      : domain_(domain), budget_(budget), caches_(CacheRow::Stocking(budget.bin_count)), central_(budget) {}
+
+  [[nodiscard]] Domain& GetDomain() const { return domain_; }
+
+  // --- Stream caches. They are recycled but never deleted.
+
+  StreamCache& Bind(const StreamIdentity& stream) {
+    StreamCache& cache = TakeUnbound();
+    cache.Bind(stream);
+    ++bound_;
+    ++since_sweep_;
+    return cache;
+  }
+
+  void Recycle(StreamCache& unbound) {
+    --bound_;
+    const std::scoped_lock lock(mutex_);
+    unbound_.push_back(&unbound);
+  }
+
+  // --- Finding blocks.
+
+  // A settled block from any cache but `own`, which may be null.
+  Block* Steal(const Size& size, const StreamCache* own) {
+    Block* block = central_.MayHave(size.bin) ? central_.StealSettled(size) : nullptr;
+    if (block != nullptr) return block;
+    std::size_t visits = 0;
+    caches_.AnyIn(CacheRow::Stocking(size.bin), [&](StreamCache& cache) {
+      ++visits;
+      if (&cache != own && cache.MayHave(size.bin)) block = cache.StealSettled(size);
+      return block != nullptr;
+    });
+    if (visits >= kLeastSweepInterval) since_sweep_ += visits / kLeastSweepInterval;
+    return block;
+  }
+
+  // Any cached block that serves the size, to be waited for. The caller's own stream comes first.
+  Block* TakePending(const Size& size, StreamCache* own) {
+    const auto oldest = [&size](const Bins& bins) { return bins.Oldest(size); };
+    Block* block = own != nullptr ? own->TakePending(oldest) : nullptr;
+    if (block != nullptr) return block;
+    caches_.AnyIn(CacheRow::Stocking(size.bin), [&](StreamCache& cache) {
+      if (cache.MayHave(size.bin)) block = cache.TakePending(oldest);
+      return block != nullptr;
+    });
+    return block != nullptr ? block : central_.TakePending(oldest);
+  }
+
+  // False when the cap is full.
+  bool PutInCentral(Block& block) { return central_.Put(block); }
+
+  // Runs the action on the bins that count the block while it is live.
+  template <typename Action>
+  void WithOwnersBins(const Block& block, Action action) {
+    block.owner.cache != nullptr ? block.owner.cache->WithBins(action) : central_.WithBins(action);
+  }
+
+  // Visits the central cache, and each stream cache in a row of the directory.
+  template <typename Visit>
+  void ForEachCache(std::size_t row, Visit visit) {
+    visit(central_);
+    caches_.ForEachIn(row, visit);
+  }
+
+  // --- Sweeping. Nobody tells us when a stream is destroyed, so a cache that goes unused gives up its blocks.
+
+  void CountMiss() { ++since_sweep_; }
+
+  // Misses, new caches and long searches all bring a sweep nearer. Sweeping after a number of them that is a share of
+  // the bound caches keeps both that number and the cost for each miss bounded.
+  [[nodiscard]] bool IsSweepDue() const { return since_sweep_ >= std::max(kLeastSweepInterval, bound_ / 4); }
+
+  // `homeless` gets the blocks that the central cache cannot take, and `unbind` each quiet cache.
+  template <typename Unbind>
+  void Sweep(BlockQueue& homeless, Unbind unbind) {
+    since_sweep_.store(0);
+    caches_.ForEachIn(CacheRow::kBound, [&](StreamCache& cache) {
+      if (!cache.HasGoneQuiet()) return;
+      BlockQueue settled;
+      cache.TakeAllSettled(settled);
+      while (Block* block = settled.PopFront()) {
+        if (!IsFullyFenced(*block) || !central_.Put(*block)) homeless.PushBack(*block);
+      }
+      unbind(cache);
+    });
+  }
+
+ private:
+  static constexpr std::size_t kLeastSweepInterval = 32;
+
+  StreamCache& TakeUnbound() {
+    const std::scoped_lock lock(mutex_);
+    if (!unbound_.empty()) {
+      StreamCache* cache = unbound_.back();
+      unbound_.pop_back();
+      return *cache;
+    }
+    // Room for every cache, so that Recycle cannot throw.
+    if (unbound_.capacity() <= caches_.Size()) unbound_.reserve(2 * caches_.Size() + 1);
+    return caches_.Emplace(*this, budget_);
+  }
+
+  Domain& domain_;
+  CacheBudget& budget_;
+  Directory<StreamCache> caches_;  // Grows under mutex_.
+  alignas(kCacheLine) CentralCache central_;
+  alignas(kCacheLine) std::atomic<std::size_t> since_sweep_{0};
+  std::atomic<std::size_t> bound_{0};
+
+  std::mutex mutex_;
+  std::vector<StreamCache*> unbound_;  // Guarded by mutex_.
+};
+
+inline void CountLive(const Block& block, Source source) {
+  block.arena->WithOwnersBins(block, [&](Bins& bins) { bins.CountLive(block, source); });
+}
+
+inline void CountFreed(const Block& block) {
+  block.arena->WithOwnersBins(block, [&](Bins& bins) { bins.CountFreed(block); });
+}
+
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

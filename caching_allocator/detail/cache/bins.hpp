@@ -1,0 +1,193 @@
+// The blocks of one cache, by bin and oldest first, with that cache's counters and its lease on the cap.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "../../statistics.hpp"
+#include "../base/budget.hpp"
+#include "../base/size_classes.hpp"
+#include "batch.hpp"
+#include "block.hpp"
+#include "steal_history.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
+
+enum class Source : std::uint8_t { kSameStream, kOtherStream, kDriver, kAlreadyCounted };
+
+// What all the caches of one domain share.
+struct CacheBudget {
+  CacheBudget(std::size_t bins, bool evict_oldest) : bin_count(bins), evicts(evict_oldest) {}
+
+  // Dates a free without writing to shared memory. The real time is slow to read beside a warm free,
+  // so it is read only where evictions depend on it.
+  [[nodiscard]] std::uint64_t Now() const {
+    if (!evicts) return clock.load(std::memory_order_relaxed);
+    return static_cast<std::uint64_t>(std::chrono::steady_clock::now().time_since_epoch().count());
+  }
+
+  const std::size_t bin_count;
+  const bool evicts;
+  alignas(kCacheLine) Budget cap{0};
+  // Advances at each driver allocation.
+  alignas(kCacheLine) std::atomic<std::uint64_t> clock{0};
+};
+
+// Guarded by the mutex of the cache that has it, except for MayHave.
+class Bins {
+ public:
+  // `state` is that of the blocks in here.
+  Bins(CacheBudget& budget, BlockState state) : budget_(budget), bins_(budget.bin_count), state_(state) {}
+
+  [[nodiscard]] std::size_t Count() const { return bins_.size(); }
+  // Lets other streams pass over this cache without taking its lock.
+  [[nodiscard]] bool MayHave(std::size_t bin) const { return bins_[bin].stocked.load(std::memory_order_relaxed); }
+  [[nodiscard]] bool IsEmpty() const { return cached_bytes_ == 0; }
+
+  // --- The lease. It outlasts the block that it was taken for, so a warm cache never touches the shared cap.
+
+  [[nodiscard]] bool HasLeaseFor(std::size_t bytes) const { return cached_bytes_ + bytes <= leased_bytes_; }
+  [[nodiscard]] std::size_t LeasedBytes() const { return leased_bytes_; }
+
+  bool Lease(std::size_t bytes) {
+    if (HasLeaseFor(bytes)) return true;
+    if (!budget_.cap.TryTake(cached_bytes_ + bytes - leased_bytes_)) return false;
+    leased_bytes_ = cached_bytes_ + bytes;
+    return true;
+  }
+
+  void ReturnUnusedLease() {
+    budget_.cap.Give(leased_bytes_ - cached_bytes_);
+    leased_bytes_ = cached_bytes_;
+  }
+
+  // --- Blocks.
+
+  Age Now() { return {budget_.Now(), ++frees_}; }
+
+  // The block's bytes must be leased.
+  void Push(Block& block) {
+    block.Become(state_);
+    Bin& bin = bins_[block.bin];
+    bin.blocks.PushBack(block);
+    bin.usage.idle_bytes += block.bytes;
+    ++bin.usage.cached_blocks;
+    cached_bytes_ += block.bytes;
+    bin.stocked.store(true, std::memory_order_relaxed);
+  }
+
+  void Remove(Block& block) {
+    block.Claim(state_);
+    Bin& bin = bins_[block.bin];
+    bin.blocks.Remove(block);
+    bin.usage.idle_bytes -= block.bytes;
+    cached_bytes_ -= block.bytes;
+    if (--bin.usage.cached_blocks == 0) bin.stocked.store(false, std::memory_order_relaxed);
+  }
+
+  [[nodiscard]] Block* Oldest(std::size_t bin) const { return bins_[bin].blocks.Front(); }
+
+  [[nodiscard]] Block* Oldest(const Size& size) const {
+    Block* block = Oldest(size.bin);
+    while (block != nullptr && !size.IsServedBy(block->bytes)) block = block->next;
+    return block;
+  }
+
+  [[nodiscard]] Block* Newest(const Size& size) const {
+    Block* block = bins_[size.bin].blocks.Back();
+    while (block != nullptr && !size.IsServedBy(block->bytes)) block = block->previous;
+    return block;
+  }
+
+  [[nodiscard]] Block* OldestOfAll() const {
+    Block* oldest = nullptr;
+    for (std::size_t bin = 0; bin < bins_.size() && !IsEmpty(); ++bin) {
+      Block* front = Oldest(bin);
+      if (front != nullptr && (oldest == nullptr || front->age < oldest->age)) oldest = front;
+    }
+    return oldest;
+  }
+
+  // The visitor may remove the block that it is given.
+  template <typename Visit>
+  void ForEachBlock(Visit visit) const {
+    for (std::size_t bin = 0; bin < bins_.size() && !IsEmpty(); ++bin) bins_[bin].blocks.ForEach(visit);
+  }
+
+  // --- For stream caches only.
+
+  Batch& BatchOf(std::size_t bin) { return bins_[bin].batch; }
+  StealHistory& StealsOf(std::size_t bin) { return bins_[bin].steals; }
+
+  // --- Counters.
+
+  void CountLive(const Block& block, Source source) {
+    Usage& usage = bins_[block.bin].usage;
+    usage.requested_bytes += block.requested;
+    usage.live_bytes += block.bytes;
+    ++usage.live_blocks;
+    if (source == Source::kSameStream) ++usage.same_stream_hits;
+    if (source == Source::kOtherStream) ++usage.other_stream_hits;
+    if (source == Source::kDriver) ++usage.misses;
+  }
+
+  void CountFreed(const Block& block) {
+    Usage& usage = bins_[block.bin].usage;
+    usage.requested_bytes -= block.requested;
+    usage.live_bytes -= block.bytes;
+    --usage.live_blocks;
+  }
+
+  // Counts every cached byte as idle.
+  [[nodiscard]] Usage TotalUsage() const {
+    Usage total;
+    for (const Bin& bin : bins_) total += bin.usage;
+    return total;
+  }
+
+  template <typename IsPending>
+  void AddUsage(std::vector<Usage>& by_bin, IsPending is_pending) const {
+    for (std::size_t bin = 0; bin < bins_.size(); ++bin) by_bin[bin] += bins_[bin].usage;
+    ForEachBlock([&](Block& block) {
+      if (!is_pending(block)) return;
+      by_bin[block.bin].idle_bytes -= block.bytes;
+      by_bin[block.bin].pending_bytes += block.bytes;
+    });
+  }
+
+  [[nodiscard]] bool IsConsistent() const {
+    bool consistent = cached_bytes_ <= leased_bytes_ && cached_bytes_ == TotalUsage().idle_bytes;
+    for (std::size_t bin = 0; bin < bins_.size(); ++bin) {
+      std::size_t bytes = 0;
+      bins_[bin].blocks.ForEach([&](const Block& block) {
+        bytes += block.bytes;
+        consistent = consistent && block.state == state_ && block.bin == bin && block.live == nullptr;
+      });
+      consistent = consistent && bytes == bins_[bin].usage.idle_bytes && MayHave(bin) == (bytes != 0);
+    }
+    return consistent;
+  }
+
+ private:
+  struct alignas(kCacheLine) Bin {
+    BlockQueue blocks;
+    std::atomic<bool> stocked{false};
+    Usage usage;
+    Batch batch;
+    StealHistory steals;
+  };
+
+  CacheBudget& budget_;
+  std::vector<Bin> bins_;
+  std::size_t cached_bytes_ = 0;
+  std::size_t leased_bytes_ = 0;
+  std::uint64_t frees_ = 0;
+  const BlockState state_;
+};
+
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -1,0 +1,180 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <atomic>
+#include <cassert>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "../base/cache_line.hpp"
+#include "../gpu/context.hpp"
+#include "../gpu/fence.hpp"
+#include "../gpu/graph_reference.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
+
+class Arena;
+class StreamCache;
+
+// One stream's work on a block. While it names a cache, that cache stays bound to the stream.
+struct Use {
+  enum class State : std::uint8_t {
+    kIdle,      // There is no work.
+    kOpen,      // The caller may still be queueing work. `fence`, if any, covers the block's previous use.
+    kFenced,    // The work ends when `fence` finishes.
+    kUnfenced,  // No fence covers the work. Only a wait for the stream's whole context does.
+    kLost,      // As kUnfenced, and errors have hidden which context that is.
+  };
+
+  StreamCache* cache = nullptr;  // Null for a stream that could not be identified, as during a capture.
+  cudaStream_t stream = nullptr;
+  Fence* fence = nullptr;
+  std::uint32_t detachments = 0;  // The cache's count when the use began. If it has changed, `stream` may be dead.
+  State state = State::kIdle;
+  bool located = true;  // Whether the allocator has met the stream's context.
+
+  [[nodiscard]] bool IsOpen() const { return state == State::kOpen; }
+  [[nodiscard]] bool NeedsDrain() const { return state == State::kUnfenced || state == State::kLost; }
+
+  // For an open use whose work needs no fence: there was none, or another stream follows it.
+  void EndWithoutWork() { state = fence != nullptr ? State::kFenced : State::kIdle; }
+};
+
+// What few blocks need. While the block is live it is guarded by UseTracker::MutexOf.
+struct ForeignUses {
+  Use leading;                // The stream that allocated or frees the block, when it cannot be the owner.
+  std::vector<Use> recorded;  // From RecordStream.
+  GraphReference graphs;
+
+  [[nodiscard]] bool IsEmpty() const { return !leading.IsOpen() && recorded.empty() && !graphs; }
+};
+
+// Every change of state is to or from kClaimed.
+enum class BlockState : std::uint8_t {
+  kSpare,          // A record with no memory, in the block map.
+  kClaimed,        // One thread has it to itself.
+  kLive,           // A caller has it.
+  kStreamCached,   // In its owner's stream cache, and guarded by that mutex.
+  kCentralCached,  // In its arena's central cache, and guarded by that mutex.
+  kDeferred,       // Among its domain's deferred frees, and guarded by that mutex.
+};
+
+// Orders cached blocks by how long they have been idle: CacheBudget::Now, then frees into the block's cache.
+using Age = std::pair<std::uint64_t, std::uint64_t>;
+
+// One range of memory. Its state says who may touch the fields.
+struct alignas(kCacheLine) Block {
+  // The address while the block is live, else null. A free claims the block by swapping this, so of two frees only one
+  // succeeds, and a record that has been recycled for another address is left alone.
+  std::atomic<void*> live{nullptr};
+  void* address = nullptr;
+  std::size_t bytes = 0;
+  std::size_t requested = 0;
+  Context* home = nullptr;  // The memory dies with it.
+  Arena* arena = nullptr;
+  Block* previous = nullptr;
+  Block* next = nullptr;
+
+  Use owner;  // The stream whose cache counts the block while it is live. With no cache, the central one does.
+  std::unique_ptr<ForeignUses> foreign;
+  Age age;
+  std::uint16_t bin = 0;
+  std::atomic<std::int16_t> device{0};  // The domain's, for a free that has yet to claim the block.
+  BlockState state = BlockState::kSpare;
+  bool in_unknown_graph = false;  // Freed in a capture whose graph could not be given a reference.
+  bool poisoned = false;          // Filled at its last free.
+
+  void Claim([[maybe_unused]] BlockState from) {
+    assert(state == from);
+    state = BlockState::kClaimed;
+  }
+
+  void Become(BlockState to) {
+    assert(state == BlockState::kClaimed);
+    state = to;
+  }
+
+  // Hands the block to a caller, after which any thread may claim it.
+  void Publish() {
+    Become(BlockState::kLive);
+    live.store(address, std::memory_order_release);
+  }
+
+  // May throw std::bad_alloc. The record stays for the block's later users.
+  ForeignUses& Foreign() {
+    if (!foreign) foreign = std::make_unique<ForeignUses>();
+    return *foreign;
+  }
+
+  [[nodiscard]] bool HasOneStream() const { return owner.IsOpen() && (!foreign || foreign->IsEmpty()); }
+  [[nodiscard]] bool WasInGraph() const { return in_unknown_graph || (foreign && foreign->graphs); }
+  [[nodiscard]] bool IsInGraph() const { return in_unknown_graph || (foreign && foreign->graphs.use_count() > 1); }
+  [[nodiscard]] const Use& LeadingUse() const {
+    return foreign && foreign->leading.IsOpen() ? foreign->leading : owner;
+  }
+
+  // The first use that the predicate accepts, or null.
+  template <typename Predicate>
+  Use* FindUse(Predicate accepts) {
+    if (accepts(owner)) return &owner;
+    if (!foreign) return nullptr;
+    if (accepts(foreign->leading)) return &foreign->leading;
+    for (Use& use : foreign->recorded) {
+      if (accepts(use)) return &use;
+    }
+    return nullptr;
+  }
+
+  template <typename Visit>
+  void ForEachUse(Visit visit) {
+    FindUse([&visit](Use& use) {
+      visit(use);
+      return false;
+    });
+  }
+};
+
+static_assert(sizeof(Block) == 2 * kCacheLine);
+
+// Links blocks through their own fields, so that a free never allocates.
+class BlockQueue {
+ public:
+  [[nodiscard]] Block* Front() const { return front_; }
+  [[nodiscard]] Block* Back() const { return back_; }
+
+  void PushBack(Block& block) {
+    block.previous = back_;
+    block.next = nullptr;
+    (back_ != nullptr ? back_->next : front_) = &block;
+    back_ = &block;
+  }
+
+  void Remove(Block& block) {
+    (block.previous != nullptr ? block.previous->next : front_) = block.next;
+    (block.next != nullptr ? block.next->previous : back_) = block.previous;
+  }
+
+  Block* PopFront() {
+    Block* block = front_;
+    if (block != nullptr) Remove(*block);
+    return block;
+  }
+
+  // The visitor may remove the block that it is given.
+  template <typename Visit>
+  void ForEach(Visit visit) const {
+    for (Block* block = front_; block != nullptr;) visit(*std::exchange(block, block->next));
+  }
+
+ private:
+  Block* front_ = nullptr;
+  Block* back_ = nullptr;
+};
+
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -1,0 +1,108 @@
+// Owns the Block records and finds them by address.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <iterator>
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "../base/lookup_table.hpp"
+#include "block.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
+
+// Records are recycled but never deleted, so one found without the lock is always safe to look at.
+class BlockMap {
+ public:
+  // Takes a live block from its caller. Null for any other pointer.
+  Block* Claim(void* pointer) {
+    Block* block = by_address_.Find(KeyOf(pointer));
+    if (block == nullptr || !block->live.compare_exchange_strong(pointer, nullptr)) return nullptr;
+    block->Claim(BlockState::kLive);
+    return block;
+  }
+
+  [[nodiscard]] bool IsLiveOnAnotherDevice(const void* pointer, int device) const {
+    const Block* block = by_address_.Find(KeyOf(pointer));
+    return block != nullptr && block->live.load() == pointer && block->device.load() != device;
+  }
+
+  // The live block that contains the pointer, or null.
+  Block* FindLive(const void* pointer) {
+    Block* block = by_address_.Find(KeyOf(pointer));
+    if (block != nullptr && block->live.load() == pointer) return block;
+    const std::scoped_lock lock(mutex_);
+    const auto after = in_order_.upper_bound(KeyOf(pointer));
+    if (after == in_order_.begin()) return nullptr;
+    const auto& [start, before] = *std::prev(after);
+    return before->live.load() != nullptr && KeyOf(pointer) - start < before->bytes ? before : nullptr;
+  }
+
+  template <typename Predicate>
+  BlockQueue ClaimIf(Predicate predicate) {
+    BlockQueue claimed;
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [address, block] : in_order_) {
+      if (predicate(*block) && block->live.exchange(nullptr) != nullptr) claimed.PushBack(*block);
+    }
+    displaced_.ForEach([&](Block& block) {
+      if (!predicate(block)) return;
+      displaced_.Remove(block);
+      claimed.PushBack(block);
+    });
+    claimed.ForEach([](Block& block) { block.Claim(BlockState::kLive); });
+    return claimed;
+  }
+
+  Block& NewRecord() {
+    const std::scoped_lock lock(mutex_);
+    Block* spare = spare_.PopFront();
+    Block& block = spare != nullptr ? *spare : records_.emplace_back();
+    block.Claim(BlockState::kSpare);
+    return block;
+  }
+
+  void Recycle(Block& block) {
+    const std::scoped_lock lock(mutex_);
+    block.Become(BlockState::kSpare);
+    spare_.PushBack(block);
+  }
+
+  // Replaces a block of the same address, which a dead context can leave behind. If it throws, nothing has changed.
+  void Insert(Block& block) {
+    const std::scoped_lock lock(mutex_);
+    by_address_.ReserveOne();
+    Block* dead = std::exchange(in_order_[KeyOf(block.address)], &block);
+    if (dead != nullptr && dead->live.exchange(nullptr) != nullptr) displaced_.PushBack(*dead);
+    by_address_.Insert(KeyOf(block.address), &block);
+  }
+
+  void Erase(const Block& block) {
+    const std::scoped_lock lock(mutex_);
+    if (by_address_.Find(KeyOf(block.address)) != &block) return;
+    by_address_.Erase(KeyOf(block.address));
+    in_order_.erase(KeyOf(block.address));
+  }
+
+  // For Validate: no other thread may be in the allocator.
+  [[nodiscard]] std::size_t BytesIn(BlockState state, int device) const {
+    std::size_t bytes = 0;
+    for (const Block& block : records_) bytes += block.state == state && block.device == device ? block.bytes : 0;
+    return bytes;
+  }
+
+ private:
+  LookupTable<Block*> by_address_;  // Written under mutex_.
+  std::mutex mutex_;
+  std::map<std::uint64_t, Block*> in_order_;  // Guarded by mutex_. For interior pointers.
+  std::deque<Block> records_;                 // Guarded by mutex_.
+  BlockQueue displaced_;                      // Guarded by mutex_. Still live, until their context is found dead.
+  BlockQueue spare_;                          // Guarded by mutex_.
+};
+
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

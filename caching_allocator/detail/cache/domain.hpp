@@ -1,0 +1,321 @@
+// The memory that one cap, one hard limit and one set of statistics cover: one device's, or all pinned memory.
+// It decides where a block comes from at a miss, and when cached blocks go back to the driver.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <vector>
+
+#include "../../options.hpp"
+#include "../../statistics.hpp"
+#include "arenas.hpp"
+#include "back_end.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
+
+// What every domain of an allocator is built from.
+struct DomainSetup {
+  const Options& options;
+  MemoryKind kind;
+  const SizeClasses& classes;
+  BlockMap& map;
+  Contexts& contexts;
+};
+
+class Domain {
+ public:
+  // `device` is kNoDevice for pinned memory.
+  Domain(int device, std::size_t share_of_memory, const DomainSetup& setup)
+      : device_(device),
+        share_of_memory_(share_of_memory),
+        setup_(setup),
+        budget_(setup.classes.BinCount(), setup.options.evict_oldest),
+        upstream_(setup.kind, setup.options.max_total_bytes),
+        back_end_(device, upstream_, deferred_, setup.map, setup.contexts) {}
+
+  [[nodiscard]] int Device() const { return device_; }
+
+  // Pinned memory moves freely among primaries. It must not leave any other context, which may soon be destroyed.
+  Arena& ArenaOf(const Context& context) {
+    return arenas_.Of(setup_.kind.IsPortable() && context.IsPrimary() ? nullptr : &context);
+  }
+
+  // --- Getting blocks. Both may throw std::bad_alloc, and then hold nothing.
+
+  // From another cache or the driver.
+  Refilled Refill(const Miss& miss) {
+    Block* block = nullptr;
+    if (miss.size.bytes <= upstream_.HardLimit().Limit()) {
+      if (!ShouldGrow(miss)) block = Steal(miss);
+      if (block == nullptr && setup_.options.wait_for_pending) block = WaitForPending(miss);
+    }
+    return block != nullptr ? Refilled{block} : Create(miss);
+  }
+
+  // For when Refill is out of memory. What can never fit is refused with the cache left alone.
+  Refilled Recover(Miss miss, Refilled failed) {
+    if (miss.size.bytes > upstream_.HardLimit().Limit()) return failed;
+    const std::size_t capacity = failed.over_hard_limit ? kNoLimit : upstream_.Measure(*miss.home).total;
+    if (miss.size.bytes > capacity) {
+      if (miss.size.requested > capacity) return failed;
+      miss = Unrounded(miss);
+      failed = CreateAfter(failed, miss);
+    }
+    return failed.IsOutOfMemory() ? FlushAndRetry(miss, failed) : failed;
+  }
+
+  // --- Giving blocks up.
+
+  // Takes a freed block whose uses have all ended, and that no stream cache would take. `error` is the free's so far.
+  cudaError_t Retire(Block& block, cudaError_t error) {
+    if (block.home->IsKnownDead()) return FirstError(error, back_end_.Release(block));
+    if (error != cudaSuccess || !IsFullyFenced(block)) {
+      deferred_.Push(block);
+      return error;
+    }
+    return block.bin != setup_.classes.UncachedBin() && TryCache(block) ? cudaSuccess : back_end_.Release(block);
+  }
+
+  // For a claimed block that must not be reused. It never waits.
+  void Defer(Block& block) { deferred_.Push(block); }
+
+  // Whether the cap can take `bytes` more, after recalling leases and, with evict_oldest, releasing old blocks.
+  bool MakeRoom(std::size_t bytes) {
+    if (bytes > budget_.cap.Limit()) return false;
+    arenas_.RecallLeases();
+    if (budget_.evicts && !budget_.cap.HasRoomFor(bytes)) {
+      const std::scoped_lock lock(flush_mutex_);
+      const std::size_t cap = budget_.cap.Limit();
+      BlockQueue evicted;
+      arenas_.TakeOldest(cap - std::min(bytes, cap), evicted);
+      SucceededElseClear(back_end_.Release(evicted));
+    }
+    return budget_.cap.HasRoomFor(bytes);
+  }
+
+  cudaError_t Trim(std::size_t keep_bytes) {
+    const std::scoped_lock lock(flush_mutex_);
+    return TrimLocked(keep_bytes);
+  }
+
+  void SetCap(std::size_t bytes) { budget_.cap.SetLimit(std::min(bytes, share_of_memory_)); }
+
+  // Leases cannot grow while they exceed the cap, so the loop ends however busy other threads are.
+  cudaError_t EnforceCap() {
+    arenas_.RecallLeases();  // Takes each cache's mutex, and so waits out any lease being granted under the old cap.
+    cudaError_t error = cudaSuccess;
+    while (!budget_.cap.HasRoomFor(0)) error = FirstError(error, Trim(budget_.cap.Limit()));
+    return error;
+  }
+
+  // For the allocator's destructor, once no stream is attached.
+  void ReleaseEverything() {
+    BlockQueue none;
+    deferred_.TakeIf(deferred_.Count(), [](Block& block) { return ForgetUnknownGraph(block); }, none);
+    CleanUpWithRetries([this] { return Trim(0); });
+  }
+
+  // --- Housekeeping. None of it waits for another thread's flush.
+
+  void ShortenDeferredFrees() {
+    constexpr std::size_t kMostBlocks = 8;
+    if (!deferred_.IsLong()) return;
+    const std::unique_lock lock(flush_mutex_, std::try_to_lock);
+    if (!lock) return;
+    BlockQueue due;
+    deferred_.TakeIf(
+        std::min(deferred_.Count(), kMostBlocks),
+        [](Block& block) { return CanRelease(block) && FindPendingUse(block) == nullptr; }, due);
+    SucceededElseClear(back_end_.Release(due));
+  }
+
+  template <typename Unbind>
+  void SweepWhereDue(Unbind unbind) {
+    arenas_.ForEach([&](Arena& arena) {
+      if (!arena.IsSweepDue()) return;
+      const std::unique_lock lock(flush_mutex_, std::try_to_lock);
+      if (!lock || !arena.IsSweepDue()) return;
+      BlockQueue homeless;
+      arena.Sweep(homeless, unbind);
+      while (Block* block = homeless.PopFront()) deferred_.Push(*block);
+    });
+  }
+
+  // Forgets cached and deferred blocks whose memory has died. False if a flush or a sweep may have kept some from it.
+  bool ForgetDeadBlocks() {
+    const auto is_dead = [](const Block& block) { return block.home->IsKnownDead(); };
+    const std::unique_lock lock(flush_mutex_, std::try_to_lock);
+    BlockQueue dead;
+    arenas_.TakeIf(is_dead, dead);
+    if (lock) deferred_.TakeIf(deferred_.Count(), is_dead, dead);
+    return SucceededElseClear(back_end_.Release(dead)) && lock.owns_lock();
+  }
+
+  // --- Counters. Caches are read one at a time, so under load the sums are not of a single instant.
+
+  // Makes no CUDA call, so counts every cached byte as idle, and leaves `classes` empty.
+  MemoryStatistics Tally() {
+    MemoryStatistics statistics = Counters();
+    arenas_.ForEachCache(CacheRow::kEverBound, [&](auto& cache) {
+      statistics += cache.WithBins([](const Bins& bins) { return bins.TotalUsage(); });
+    });
+    return statistics;
+  }
+
+  MemoryStatistics Describe() {
+    std::vector<Usage> by_bin(budget_.bin_count);
+    arenas_.ForEachCache(CacheRow::kEverBound, [&by_bin](auto& cache) { cache.AddUsage(by_bin); });
+    MemoryStatistics statistics = Counters();
+    for (std::size_t bin = 0; bin < by_bin.size(); ++bin) {
+      statistics += by_bin[bin];
+      if (by_bin[bin].Allocations() != 0) statistics.classes.push_back(setup_.classes.Describe(bin, by_bin[bin]));
+    }
+    return statistics;
+  }
+
+  // What is wrong with the books, or null. No other thread may be in the allocator.
+  const char* Validate() {
+    bool consistent = true;
+    std::size_t leased = 0;
+    arenas_.ForEachCache(CacheRow::kEverBound, [&](auto& cache) {
+      consistent = consistent && cache.IsConsistent();
+      leased += cache.WithBins([](const Bins& bins) { return bins.LeasedBytes(); });
+    });
+    if (!consistent) return "a cache's blocks, fences and counters disagree";
+    if (leased != budget_.cap.Taken()) return "the leases do not add up to what is taken of the cap";
+    const MemoryStatistics tally = Tally();
+    const auto bytes_in = [this](BlockState state) { return setup_.map.BytesIn(state, device_); };
+    if (bytes_in(BlockState::kClaimed) != 0) return "a block is claimed by nobody";
+    if (bytes_in(BlockState::kLive) != tally.live_bytes || bytes_in(BlockState::kDeferred) != tally.held_bytes ||
+        bytes_in(BlockState::kStreamCached) + bytes_in(BlockState::kCentralCached) != tally.CachedBytes()) {
+      return "the blocks' states disagree with the counters";
+    }
+    const std::size_t all = tally.live_bytes + tally.CachedBytes() + tally.held_bytes;
+    return all == tally.reserved_bytes && all == upstream_.HardLimit().Taken() ? nullptr : "reserved bytes are lost";
+  }
+
+ private:
+  static bool CanRelease(const Block& block) { return block.home->IsKnownDead() || !block.IsInGraph(); }
+
+  // The block's release will then wait for every device instead.
+  static bool ForgetUnknownGraph(Block& block) {
+    if (std::exchange(block.in_unknown_graph, false)) block.owner.state = Use::State::kLost;
+    return false;
+  }
+
+  [[nodiscard]] bool ShouldGrow(const Miss& miss) const {
+    if (miss.own == nullptr || miss.size.bytes > StealHistory::kLargestPrivateBlock) return false;
+    if (setup_.options.wait_for_pending || !budget_.cap.HasRoomFor(miss.size.bytes)) return false;
+    return miss.own->WithBins([&miss](Bins& bins) { return bins.StealsOf(miss.size.bin).TryGrow(); });
+  }
+
+  // Of a block with no pending fence. It is deferred unless that shows it idle, and its memory is alive.
+  bool TryReuse(Block& block, const Miss& miss) {
+    const bool usable = IsFullyFenced(block) && IsMemoryAlive(block, miss.home);
+    usable ? CloseAllUses(block) : deferred_.Push(block);
+    return usable;
+  }
+
+  Block* Steal(const Miss& miss) {
+    while (Block* block = miss.arena->Steal(miss.size, miss.own)) {
+      if (TryReuse(*block, miss)) return block;
+    }
+    return nullptr;
+  }
+
+  Block* WaitForPending(const Miss& miss) {
+    Block* block = miss.arena->TakePending(miss.size, miss.own);
+    if (block == nullptr) return nullptr;
+    WaitForFences(*block);
+    return TryReuse(*block, miss) ? block : nullptr;
+  }
+
+  Refilled Create(const Miss& miss) {
+    const Refilled created = back_end_.Create(miss);
+    if (created.block != nullptr) ++budget_.clock;
+    return created;
+  }
+
+  Refilled CreateAfter(const Refilled& failed, const Miss& miss) {
+    SucceededElseClear(failed.error);
+    return Create(miss);
+  }
+
+  // For a request that fits the memory although its bin does not.
+  [[nodiscard]] Miss Unrounded(Miss miss) const {
+    miss.size = setup_.classes.Uncached(miss.size.requested);
+    return miss;
+  }
+
+  // Other threads may take what we release, so we go on for as long as another flush could make room.
+  Refilled FlushAndRetry(const Miss& miss, Refilled result) {
+    constexpr int kMostRounds = 16;
+    const Miss exact = Unrounded(miss);
+    const std::scoped_lock lock(flush_mutex_);
+    for (int round = 0; round < kMostRounds; ++round) {
+      if (!result.over_hard_limit) SucceededElseClear(result.error);
+      ++out_of_memory_retries_;
+      if (Block* block = WaitForPending(miss)) return {block};
+      SucceededElseClear(TrimLocked(result.over_hard_limit ? CachedBytesThatFit(miss) : 0));
+      result = Create(miss);
+      if (result.IsDriverOutOfMemory() && exact.size.bytes < miss.size.bytes) result = CreateAfter(result, exact);
+      if (!result.IsOutOfMemory() || !CouldAnotherFlushHelp(exact, result)) break;
+    }
+    return result;
+  }
+
+  bool CouldAnotherFlushHelp(const Miss& miss, const Refilled& failed) {
+    arenas_.RecallLeases();
+    const std::size_t cached = budget_.cap.Taken();
+    if (cached == 0 || failed.over_hard_limit) return cached != 0;
+    return cached >= miss.size.bytes || upstream_.Measure(*miss.home).free >= miss.size.bytes - cached;
+  }
+
+  std::size_t CachedBytesThatFit(const Miss& miss) {
+    arenas_.RecallLeases();
+    const std::size_t room = upstream_.HardLimit().Limit() - upstream_.HardLimit().Taken() + budget_.cap.Taken();
+    return room > miss.size.bytes ? room - miss.size.bytes : 0;
+  }
+
+  bool TryCache(Block& block) {
+    block.age = {};
+    return block.arena->PutInCentral(block) || (MakeRoom(block.bytes) && block.arena->PutInCentral(block));
+  }
+
+  cudaError_t TrimLocked(std::size_t keep_bytes) {
+    BlockQueue blocks;
+    deferred_.TakeIf(deferred_.Count(), CanRelease, blocks);
+    arenas_.TakeOldest(keep_bytes, blocks);
+    return back_end_.Release(blocks);
+  }
+
+  [[nodiscard]] MemoryStatistics Counters() const {
+    MemoryStatistics statistics;
+    upstream_.AddCounters(statistics);
+    statistics.held_bytes = deferred_.Bytes();
+    statistics.out_of_memory_retries = out_of_memory_retries_;
+    return statistics;
+  }
+
+  const int device_;
+  const std::size_t share_of_memory_;
+  const DomainSetup setup_;
+  CacheBudget budget_;
+  Arenas arenas_{*this, budget_};
+  Upstream upstream_;
+  DeferredFrees deferred_;
+  BackEnd back_end_;
+  // Held while freed blocks are in no cache on their way out, so that an allocation that is out of memory can wait for
+  // them. Only the scavenger's mutex comes before it.
+  std::mutex flush_mutex_;
+  std::atomic<std::uint64_t> out_of_memory_retries_{0};
+};
+
+inline Domain& DomainOf(const Block& block) { return block.arena->GetDomain(); }
+
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -1,0 +1,372 @@
+// The blocks freed on one stream. Its mutex is the only lock that a warm allocate or free takes.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "../base/directory.hpp"
+#include "../gpu/timeline.hpp"
+#include "bins.hpp"
+#include "block.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
+
+// Whether the memory's next user comes after the stream's queued work, as the GPU does and the CPU does not.
+enum class Reuse : std::uint8_t { kInStreamOrder, kWhenFinished };
+
+struct PutResult {
+  enum class Outcome : std::uint8_t { kCached, kOverCap, kNoFence };
+  Outcome outcome = Outcome::kCached;
+  cudaError_t error = cudaSuccess;
+};
+
+// The rows of an arena's directory of stream caches. A cache may linger in a row, but is never missing from one.
+struct CacheRow {
+  static constexpr std::size_t kEverBound = 0;
+  static constexpr std::size_t kBound = 1;
+  static constexpr std::size_t kLeasing = 2;  // It has a lease on the cap, as any with a block has.
+  static constexpr std::size_t Stocking(std::size_t bin) { return 3 + bin; }
+};
+
+// A cache outlives its stream and is then bound to another, so a method that is given a key checks it.
+class alignas(kCacheLine) StreamCache {
+ public:
+  StreamCache(Listing listing, Arena& arena, CacheBudget& budget)
+      : arena_(arena), listing_(listing), bins_(budget, BlockState::kStreamCached) {}
+
+  [[nodiscard]] Arena& GetArena() const { return arena_; }
+  // Null while unbound. Stable for as long as the caller has a Use of the cache.
+  [[nodiscard]] Context* GetContext() const { return context_.load(); }
+  [[nodiscard]] bool MayHave(std::size_t bin) const { return bins_.MayHave(bin); }
+
+  // --- The warm path.
+
+  // The lock spans the record: until then no other stream may see the block.
+  // Unless the block is cached, it is still claimed, and still counted as live.
+  PutResult Put(Block& block) {
+    const std::scoped_lock lock(mutex_);
+    if (!Lease(block.bytes)) return {PutResult::Outcome::kOverCap};
+    const Recording recording = FenceOff(block, block.owner);
+    if (recording.fence == nullptr) return {PutResult::Outcome::kNoFence, recording.error};
+    Push(block);
+    return {};
+  }
+
+  Block* Take(StreamKey key, cudaStream_t stream, const Size& size, Reuse reuse) {
+    const std::scoped_lock lock(mutex_);
+    if (key != key_) return nullptr;
+    Block* block = reuse == Reuse::kInStreamOrder ? bins_.Newest(size) : OldestIfFinished(size);
+    if (block == nullptr) return nullptr;
+    bins_.Remove(*block);
+    // A pending block keeps its fence: its last user's work may outlast a FreeAsync on another stream.
+    if (reuse == Reuse::kWhenFinished) timeline_.Drop(block->owner.fence);
+    block->owner = NewUse(stream, block->owner.fence);
+    block->requested = size.requested;
+    bins_.CountLive(*block, Source::kSameStream);
+    return block;
+  }
+
+  // --- Uses of blocks that are not in here.
+
+  std::optional<Use> Open(StreamKey key, cudaStream_t stream) {
+    const std::scoped_lock lock(mutex_);
+    if (key != key_) return std::nullopt;
+    return NewUse(stream, nullptr);
+  }
+
+  // Leaves an open use fenced or unfenced.
+  Recording End(const Block& block, Use& use) {
+    const std::scoped_lock lock(mutex_);
+    const Recording recording = FenceOff(block, use);
+    if (use.IsOpen()) use.state = Use::State::kUnfenced;
+    return recording;
+  }
+
+  Progress Poll(const Block& block, const Use& use) {
+    const std::scoped_lock lock(mutex_);
+    RecordIfWorthwhile(block.bin);
+    return Poll(use.fence);
+  }
+
+  // False if the fence cannot be waited for.
+  bool Wait(const Use& use) {
+    {
+      const std::scoped_lock lock(mutex_);
+      if (Poll(use.fence) == Progress::kFinished) return true;
+      if (!use.fence->recorded) return false;
+    }
+    if (!SucceededElseClear(Timeline::Wait(*GetContext(), *use.fence))) return false;
+    const std::scoped_lock lock(mutex_);
+    timeline_.NoteFinished(*use.fence);
+    return true;
+  }
+
+  void Close(Use& use) {
+    const std::scoped_lock lock(mutex_);
+    timeline_.Drop(use.fence);
+    --uses_;
+  }
+
+  template <typename Action>
+  void IfStreamLives(const Use& use, Action action) {
+    const std::scoped_lock lock(mutex_);
+    if (!MayHaveOutlivedStream(use)) action(key_);
+  }
+
+  // --- Blocks that leave for other streams or for the driver. A settled block is idle, or else unfenced for good.
+
+  Block* StealSettled(const Size& size) {
+    const std::scoped_lock lock(mutex_);
+    RecordIfWorthwhile(size.bin);
+    Block* block = RemoveIfSettled(bins_.Oldest(size));
+    if (block != nullptr) bins_.StealsOf(size.bin).CountSteal();
+    return block;
+  }
+
+  // A bin is in the order of its fences, so its first pending block ends the search.
+  void TakeAllSettled(BlockQueue& taken) {
+    const std::scoped_lock lock(mutex_);
+    for (std::size_t bin = 0; bin < bins_.Count() && !bins_.IsEmpty(); ++bin) {
+      while (Block* block = RemoveIfSettled(bins_.Oldest(bin))) taken.PushBack(*block);
+    }
+  }
+
+  // The block that `choose` picks from the bins, if any. It may be pending, and keeps its use.
+  template <typename Choose>
+  Block* TakePending(Choose choose) {
+    const std::scoped_lock lock(mutex_);
+    Block* block = choose(bins_);
+    return block != nullptr ? &RemoveWithUse(*block) : nullptr;
+  }
+
+  template <typename Predicate>
+  void TakePendingIf(Predicate accepts, BlockQueue& taken) {
+    const std::scoped_lock lock(mutex_);
+    bins_.ForEachBlock([&](Block& block) {
+      if (accepts(block)) taken.PushBack(RemoveWithUse(block));
+    });
+  }
+
+  // --- Counters and the lease.
+
+  template <typename Action>
+  auto WithBins(Action action) {
+    const std::scoped_lock lock(mutex_);
+    return action(bins_);
+  }
+
+  void ReturnUnusedLease() {
+    const std::scoped_lock lock(mutex_);
+    bins_.ReturnUnusedLease();
+    if (bins_.IsEmpty()) listing_.Remove(CacheRow::kLeasing);
+  }
+
+  void AddUsage(std::vector<Usage>& by_bin) {
+    const std::scoped_lock lock(mutex_);
+    bins_.AddUsage(by_bin, [this](Block& block) { return Poll(block.owner.fence) != Progress::kFinished; });
+  }
+
+  // --- Attaching. The caller has a use of the stream or has attached it, so the cache is bound to it.
+
+  void Attach(cudaStream_t stream) {
+    const std::scoped_lock lock(mutex_);
+    attached_ = stream;
+  }
+
+  // The stream is detached even if the record fails, since the caller may be about to destroy it.
+  cudaError_t Detach() {
+    const std::scoped_lock lock(mutex_);
+    const Recording joined = timeline_.JoinOpen();
+    timeline_.Drop(at_detach_);
+    at_detach_ = joined.fence;
+    const cudaError_t error = joined.fence != nullptr ? timeline_.RecordOpen(attached_) : joined.error;
+    ForgetStream();
+    return error;
+  }
+
+  // For a stream that may be gone.
+  void DetachWithoutRecord() {
+    const std::scoped_lock lock(mutex_);
+    ForgetStream();
+  }
+
+  // --- Binding.
+
+  void Bind(const StreamIdentity& stream) {
+    const std::scoped_lock lock(mutex_);
+    key_ = stream.key;
+    context_.store(stream.location.context);
+    timeline_.Bind(stream);
+    listing_.Add(CacheRow::kEverBound);
+    listing_.Add(CacheRow::kBound);
+  }
+
+  // Whether nothing uses the cache, and no use has begun since the last call.
+  // A cache with no new use also leaves the rows of its empty bins, so that misses no longer come by.
+  bool HasGoneQuiet() {
+    const std::scoped_lock lock(mutex_);
+    if (std::exchange(used_lately_, false)) return false;
+    if (std::exchange(may_linger_, !bins_.IsEmpty())) LeaveRowsOfEmptyBins();
+    return IsUnused();
+  }
+
+  // The key that the cache had, or zero if it is still needed.
+  StreamKey TryUnbind() {
+    const std::scoped_lock lock(mutex_);
+    if (!IsUnused() || !bins_.IsEmpty()) return 0;
+    bins_.ReturnUnusedLease();
+    for (std::size_t bin = 0; bin < bins_.Count(); ++bin) bins_.StealsOf(bin) = {};
+    LeaveRowsOfEmptyBins();
+    listing_.Remove(CacheRow::kLeasing);
+    listing_.Remove(CacheRow::kBound);
+    timeline_.Drop(at_detach_);
+    timeline_.Unbind();
+    context_.store(nullptr);
+    return std::exchange(key_, 0);
+  }
+
+  // Each block is fenced, on this stream, in order, and can be found through the directory.
+  [[nodiscard]] bool IsConsistent() {
+    const std::scoped_lock lock(mutex_);
+    bool consistent = bins_.IsConsistent() && (bins_.LeasedBytes() == 0 || listing_.IsIn(CacheRow::kLeasing));
+    bins_.ForEachBlock([&](const Block& block) {
+      const Use& use = block.owner;
+      consistent = consistent && use.cache == this && use.state == Use::State::kFenced && use.fence->stream == key_ &&
+                   (block.previous == nullptr || block.previous->owner.fence->sequence <= use.fence->sequence) &&
+                   listing_.IsIn(CacheRow::Stocking(block.bin));
+    });
+    return consistent;
+  }
+
+ private:
+  [[nodiscard]] bool IsUnused() const { return key_ != 0 && uses_ == 0 && attached_ == nullptr; }
+
+  [[nodiscard]] bool MayHaveOutlivedStream(const Use& use) const {
+    return attached_ == nullptr && use.detachments != detachments_;
+  }
+
+  Use NewUse(cudaStream_t stream, Fence* fence) {
+    ++uses_;
+    used_lately_ = true;
+    return {this, stream, fence, detachments_, Use::State::kOpen};
+  }
+
+  // The row comes first, so that whoever lowers the cap finds every cache that may have leased under the old one.
+  bool Lease(std::size_t bytes) {
+    if (bins_.HasLeaseFor(bytes)) return true;
+    listing_.Add(CacheRow::kLeasing);
+    return bins_.Lease(bytes);
+  }
+
+  void Push(Block& block) {
+    bins_.CountFreed(block);
+    block.age = bins_.Now();
+    bins_.Push(block);
+    listing_.Add(CacheRow::Stocking(block.bin));
+    may_linger_ = true;
+    --uses_;
+  }
+
+  // Puts a fence after an open use's work. If it gives none, the use is still open.
+  Recording FenceOff(const Block& block, Use& use) {
+    if (!timeline_.IsOpen(use.fence)) return ReplaceFence(block, use);
+    use.state = Use::State::kFenced;  // An attached stream's record is still to come, and will cover this work too.
+    return {use.fence};
+  }
+
+  Recording ReplaceFence(const Block& block, Use& use) {
+    const bool reused_in_order = use.fence != nullptr;
+    timeline_.Drop(use.fence);
+    if (MayHaveOutlivedStream(use)) {
+      // The stream may be gone, or may have used the block since the detach. This fence only says when to look again.
+      use.fence = Timeline::Hold(at_detach_);
+      return {};
+    }
+    const Recording recording = attached_ != nullptr ? timeline_.JoinOpen() : timeline_.Record(use.stream);
+    use.fence = recording.fence;
+    if (use.fence != nullptr) use.state = Use::State::kFenced;
+    if (timeline_.IsOpen(use.fence) && !reused_in_order) AddToBatch(block);
+    return recording;
+  }
+
+  void AddToBatch(const Block& block) {
+    Batch& batch = bins_.BatchOf(block.bin);
+    batch.Add(timeline_.OpenSequence(), block.bytes);
+    if (batch.IsFull()) TryRecordOpen();
+  }
+
+  void RecordIfWorthwhile(std::size_t bin) {
+    if (bins_.BatchOf(bin).IsWorthRecording(timeline_.OpenSequence())) TryRecordOpen();
+  }
+
+  bool TryRecordOpen() { return SucceededElseClear(timeline_.RecordOpen(attached_)); }
+
+  Progress Poll(const Fence* fence) {
+    if (timeline_.IsKnownFinished(*fence)) return Progress::kFinished;
+    if (timeline_.IsOpen(fence) && !TryRecordOpen()) return Progress::kPending;
+    return timeline_.Poll(*fence);
+  }
+
+  Block* OldestIfFinished(const Size& size) {
+    RecordIfWorthwhile(size.bin);
+    Block* block = bins_.Oldest(size);
+    return block != nullptr && Poll(block->owner.fence) == Progress::kFinished ? block : nullptr;
+  }
+
+  Block* RemoveIfSettled(Block* block) {
+    const Progress progress = block != nullptr ? Poll(block->owner.fence) : Progress::kPending;
+    if (progress == Progress::kPending) return nullptr;
+    Use& use = RemoveWithUse(*block).owner;
+    timeline_.Drop(use.fence);
+    if (progress == Progress::kStranded) {
+      use.state = Use::State::kUnfenced;
+    } else {
+      use = {};
+      --uses_;
+    }
+    return block;
+  }
+
+  Block& RemoveWithUse(Block& block) {
+    bins_.Remove(block);
+    bins_.ReturnUnusedLease();
+    ++uses_;
+    return block;
+  }
+
+  void LeaveRowsOfEmptyBins() {
+    for (std::size_t bin = 0; bin < bins_.Count(); ++bin) {
+      if (!bins_.MayHave(bin)) listing_.Remove(CacheRow::Stocking(bin));
+    }
+  }
+
+  void ForgetStream() {
+    timeline_.AbandonOpen();
+    attached_ = nullptr;
+    ++detachments_;
+  }
+
+  Arena& arena_;
+  std::atomic<Context*> context_{nullptr};  // Written under mutex_.
+
+  alignas(kCacheLine) std::mutex mutex_;  // Guards every field below.
+  StreamKey key_ = 0;
+  std::size_t uses_ = 0;  // Uses that name this cache, apart from those of its own blocks.
+  bool used_lately_ = false;
+  bool may_linger_ = false;  // In the row of an empty bin.
+  std::uint32_t detachments_ = 0;
+  cudaStream_t attached_ = nullptr;
+  Fence* at_detach_ = nullptr;
+  Listing listing_;
+  Timeline timeline_;
+  Bins bins_;
+};
+
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

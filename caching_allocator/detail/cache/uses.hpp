@@ -1,0 +1,80 @@
+// The uses of a block that is in no stream cache. These take its streams' caches' mutexes, one at a time.
+#pragma once
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "block.hpp"
+#include "stream_cache.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
+
+// Pinned memory dies with the context that allocated it, which need not be the one that it was cached for.
+// `named` is the context of a stream or device that the caller has just named, and so is alive.
+inline bool IsMemoryAlive(const Block& block, const Context* named) {
+  return block.home == named || block.home->IsAlive();
+}
+
+inline void Close(Use& use) {
+  if (use.cache != nullptr) use.cache->Close(use);
+  use = {};
+}
+
+inline void CloseAllUses(Block& block) {
+  block.ForEachUse([](Use& use) { Close(use); });
+  block.in_unknown_graph = false;
+  if (!block.foreign) return;
+  block.foreign->recorded.clear();
+  block.foreign->graphs.reset();
+}
+
+// Whether its fences, once finished, show that nothing uses the block.
+inline bool IsFullyFenced(Block& block) {
+  return !block.WasInGraph() && block.FindUse([](const Use& use) { return use.NeedsDrain(); }) == nullptr;
+}
+
+// Polls the fences in turn. Gives the first use whose fence is pending, or null. A stranded use becomes unfenced.
+inline Use* FindPendingUse(Block& block) {
+  return block.FindUse([&block](Use& use) {
+    const Progress progress = use.fence != nullptr ? use.cache->Poll(block, use) : Progress::kFinished;
+    if (progress == Progress::kStranded && !use.NeedsDrain()) use.state = Use::State::kUnfenced;
+    return progress == Progress::kPending;
+  });
+}
+
+// A use whose wait fails becomes unfenced.
+inline void WaitForFences(Block& block) {
+  block.ForEachUse([](Use& use) {
+    if (use.fence != nullptr && !use.cache->Wait(use) && !use.NeedsDrain()) use.state = Use::State::kUnfenced;
+  });
+}
+
+// The owner's fence covers these, and without them the owner may reuse the block at once.
+inline void DropUsesOfOwnStream(Block& block) {
+  if (!block.foreign || !block.owner.IsOpen()) return;
+  std::vector<Use>& recorded = block.foreign->recorded;
+  const auto own = std::partition(recorded.begin(), recorded.end(),
+                                  [&block](const Use& use) { return use.cache != block.owner.cache; });
+  std::for_each(own, recorded.end(), [](Use& use) { Close(use); });
+  recorded.erase(own, recorded.end());
+}
+
+// Closes a use unless it has been handed on.
+class ScopedUse {
+ public:
+  ScopedUse() = default;
+  ScopedUse(const ScopedUse&) = delete;
+  ScopedUse& operator=(const ScopedUse&) = delete;
+  ~ScopedUse() { Close(use_); }
+
+  Use& Get() { return use_; }
+  Use HandOn() { return std::exchange(use_, {}); }
+
+ private:
+  Use use_;
+};
+
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

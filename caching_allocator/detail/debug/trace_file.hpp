@@ -1,0 +1,93 @@
+// Writes operations as CSV. docs/debugging.md defines the format.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <cinttypes>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <string>
+#include <string_view>
+
+#include "../../options.hpp"
+#include "../base/os.hpp"
+#include "log.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
+
+struct TraceRow {
+  const char* action = nullptr;
+  std::uint64_t pointer = 0;
+  std::size_t bytes = 0;
+  std::uint64_t stream = 0;
+  int device = -1;
+  const char* memory = nullptr;
+};
+
+// Each row is one unbuffered write, so threads need no lock, a crash loses nothing and a forked child repeats nothing.
+class TraceFile {
+ public:
+  // All of a process's allocators, in whichever shared library, share a file, which therefore stays open until exit.
+  [[gnu::visibility("default")]] static TraceFile& For(const Options& options) {
+    static std::mutex mutex;
+    static auto* const files = new std::map<std::string, TraceFile>;  // Guarded by mutex.
+    const std::scoped_lock lock(mutex);
+    const auto [entry, added] = files->try_emplace(WithProcessId(options.trace_file));
+    if (added) entry->second.Open(entry->first, options);
+    return entry->second;
+  }
+
+  // False in a forked child, whose `%p` may name another file.
+  [[nodiscard]] bool WasOpenedHere() const { return process_ == ProcessId(); }
+
+  void Write(const TraceRow& row, const Options& options) noexcept {
+    using std::chrono::microseconds;
+    const long long now =
+        std::chrono::duration_cast<microseconds>(std::chrono::system_clock::now().time_since_epoch()).count();
+    const long long seconds = now / 1'000'000;
+    std::array<char, 192> line{};
+    (void)std::snprintf(line.data(), line.size(),
+                        "%ld,%02lld:%02lld:%02lld.%06lld,%s,0x%" PRIx64 ",%zu,0x%" PRIx64 ",%d,%s\n", ThreadId(),
+                        seconds / 3600 % 24, seconds / 60 % 60, seconds % 60, now % 1'000'000, row.action, row.pointer,
+                        row.bytes, row.stream, row.device, row.memory);
+    Append(line.data(), options);
+  }
+
+ private:
+  static std::string WithProcessId(std::string path) {
+    for (std::size_t at = path.find("%p"); at != std::string::npos; at = path.find("%p", at)) {
+      path.replace(at, 2, std::to_string(ProcessId()));
+    }
+    return path;
+  }
+
+  void Open(const std::string& path, const Options& options) {
+    path_ = path.c_str();
+    if (const int error = file_.Create(path_)) return Stop(error, options);
+    Append("Thread,Time,Action,Pointer,Size,Stream,Device,Memory\n", options);
+  }
+
+  void Append(std::string_view text, const Options& options) noexcept {
+    if (stopped_.load()) return;
+    if (const int error = file_.Append(text)) Stop(error, options);
+  }
+
+  // A trace that ends early can still be replayed. One with a gap cannot.
+  void Stop(int error, const Options& options) noexcept {
+    if (!stopped_.exchange(true)) Log(options, "tracing stops: cannot write %s: %s", path_, std::strerror(error));
+  }
+
+  const char* path_ = nullptr;
+  const long process_ = ProcessId();
+  AppendOnlyFile file_;
+  std::atomic<bool> stopped_{false};
+};
+
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

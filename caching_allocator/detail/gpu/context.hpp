@@ -1,0 +1,162 @@
+// One life of one driver context: a device's primary up to a reset, or one from cuCtxCreate up to its destruction.
+// Memory and events die with it. A green context has neither of its own, and counts as its primary.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "context_handle.hpp"
+#include "fence.hpp"
+#include "memory_kind.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
+
+// A pinned byte that dies with its context. It answers for one from cuCtxCreate, whose handle may dangle.
+class Canary {
+ public:
+  [[nodiscard]] bool Exists() const { return address_ != nullptr; }
+
+  // In the current context.
+  cudaError_t Create() {
+    if (const cudaError_t error = MemoryKind::Pinned().Allocate(address_, 1); error != cudaSuccess) return error;
+    const cudaError_t error = WithRetries([this] { return ReadId(id_); });
+    if (error != cudaSuccess) Destroy();
+    return error;
+  }
+
+  void Destroy() const {
+    CleanUpWithRetries([this] { return MemoryKind::Pinned().Free(address_); });
+  }
+
+  // Another allocation may have its address by now, but never its id.
+  cudaError_t Check(bool& alive) const {
+    unsigned long long id = 0;
+    const cudaError_t error = ReadId(id);
+    alive = error == cudaSuccess && id == id_;
+    return error == cudaErrorInvalidValue ? cudaSuccess : error;
+  }
+
+ private:
+  cudaError_t ReadId(unsigned long long& id) const {
+    constexpr int kBufferId = 7;  // CU_POINTER_ATTRIBUTE_BUFFER_ID
+    return driver::get_pointer_attribute(&id, kBufferId, reinterpret_cast<std::uintptr_t>(address_));
+  }
+
+  void* address_ = nullptr;
+  unsigned long long id_ = 0;
+};
+
+class Context {
+ public:
+  Context(int device, ContextHandle handle, ContextKey key) : device_(device), handle_(handle), key_(key) {}
+
+  [[nodiscard]] int Device() const { return device_; }
+  [[nodiscard]] bool IsPrimary() const { return !canary_.Exists(); }
+  // Whether a check has found it dead. It makes no CUDA call.
+  [[nodiscard]] bool IsKnownDead() const { return dead_.load(); }
+
+  // Asks the driver about this very context, whichever is current, and starts nothing.
+  cudaError_t Check() { return CheckWhileCurrentIs(nullptr); }
+
+  // False also if the driver would not say.
+  [[nodiscard]] bool IsAlive() { return Check() == cudaSuccess && !IsKnownDead(); }
+
+  FencePool& Fences() { return fences_; }
+
+  // Waits for all the context's work, and its green contexts'. A dead context has none.
+  cudaError_t Drain();
+
+  // For the allocator's destructor.
+  void ReleaseResources();
+
+ private:
+  friend class Contexts;
+  friend class ContextScope;
+
+  cudaError_t CheckWhileCurrentIs(ContextHandle current) {
+    if (IsKnownDead()) return cudaSuccess;
+    bool alive = false;
+    ContextKey key = 0;
+    const bool handle_is_safe = IsPrimary() || current == handle_;
+    const cudaError_t error = handle_is_safe ? ReadContextKey(handle_, key) : canary_.Check(alive);
+    if (error == cudaSuccess && !alive && key != key_) dead_.store(true);
+    return error;
+  }
+
+  static cudaError_t FreeOneByte(MemoryKind kind, std::atomic<void*>& left_over) {
+    void* byte = left_over.exchange(nullptr);
+    if (const cudaError_t error = byte != nullptr ? cudaSuccess : kind.Allocate(byte, 1); error != cudaSuccess) {
+      return error;
+    }
+    const cudaError_t error = kind.Free(byte);
+    if (error != cudaSuccess) left_over.store(byte);
+    return error;
+  }
+
+  const int device_;
+  const ContextHandle handle_;
+  const ContextKey key_;
+  Canary canary_;                        // Set before other threads can see the context.
+  std::atomic<Context*> next_{nullptr};  // Written under the mutex of Contexts.
+  std::atomic<bool> dead_{false};
+  // Left by a failed Drain, for the next.
+  std::atomic<void*> device_byte_{nullptr};
+  std::atomic<void*> pinned_byte_{nullptr};
+  FencePool fences_;
+};
+
+// A checked context: if it converts to true, the driver has just said that the context lives, and it is current until
+// the end of the scope. Nothing touches a context's events or memory without one.
+class ContextScope {
+ public:
+  explicit ContextScope(Context& context) {
+    ContextHandle current = nullptr;
+    error_ = driver::get_current_context(&current);
+    if (error_ == cudaSuccess) error_ = context.CheckWhileCurrentIs(current);
+    if (error_ != cudaSuccess || context.IsKnownDead()) return;
+    if (current != context.handle_) error_ = pushed_.Push(context.handle_);
+    entered_ = error_ == cudaSuccess;
+  }
+
+  explicit operator bool() const { return entered_; }
+  // cudaSuccess for a context that is dead.
+  [[nodiscard]] cudaError_t Error() const { return error_; }
+  // For a caller that needs the context alive.
+  [[nodiscard]] cudaError_t WhyNot() const { return FirstError(error_, cudaErrorContextIsDestroyed); }
+
+ private:
+  PushedContext pushed_;
+  cudaError_t error_ = cudaSuccess;
+  bool entered_ = false;
+};
+
+// cudaDeviceSynchronize invalidates every capture in the context, so it is the last resort.
+// Freeing a byte waits as well, and spares them.
+inline cudaError_t Context::Drain() {
+  const ContextScope scope(*this);
+  if (!scope) return scope.Error();
+  const auto is_out_of_memory = [](cudaError_t error) {
+    return error == cudaErrorMemoryAllocation && !SucceededElseClear(error);
+  };
+  cudaError_t error = FreeOneByte(MemoryKind::Device(), device_byte_);
+  if (is_out_of_memory(error)) error = FreeOneByte(MemoryKind::Pinned(), pinned_byte_);
+  return is_out_of_memory(error) ? cudaDeviceSynchronize() : error;
+}
+
+inline void Context::ReleaseResources() {
+  CleanUpWithRetries([this] {
+    const ContextScope scope(*this);
+    if (!scope) return scope.Error();
+    fences_.DestroyEvents();
+    if (device_byte_ != nullptr) CleanUpWithRetries([this] { return MemoryKind::Device().Free(device_byte_); });
+    if (pinned_byte_ != nullptr) CleanUpWithRetries([this] { return MemoryKind::Pinned().Free(pinned_byte_); });
+    if (canary_.Exists()) canary_.Destroy();
+    return cudaSuccess;
+  });
+}
+
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

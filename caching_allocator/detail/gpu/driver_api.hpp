@@ -1,0 +1,88 @@
+// The driver's functions that the engine calls. They are found through the runtime, so there is nothing to link.
+//
+// The runtime has no word for a context, and most of its calls start a device if the thread has none. These start
+// nothing, and never touch the last-error slot. Both interfaces give an error the same number.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <atomic>
+
+#include "errors.hpp"
+
+struct CUctx_st;  // NOLINT(readability-identifier-naming): the driver's name.
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
+
+using ContextHandle = CUctx_st*;
+
+[[gnu::cold]] inline cudaError_t LoadDriverApi();
+
+template <typename... Parameters>
+class DriverFunction {
+ public:
+  // `version` is the release of CUDA whose signature is wanted.
+  constexpr DriverFunction(const char* name, int version) : name_(name), version_(version) {}
+
+  // cudaErrorCallRequiresNewerDriver if the driver has no such function.
+  cudaError_t operator()(Parameters... arguments) const {
+    if (address_.load(std::memory_order_acquire) == nullptr) {
+      if (const cudaError_t error = LoadDriverApi(); error != cudaSuccess) return error;
+    }
+    const auto function = reinterpret_cast<int (*)(Parameters...)>(address_.load(std::memory_order_acquire));
+    return function != nullptr ? static_cast<cudaError_t>(function(arguments...)) : cudaErrorCallRequiresNewerDriver;
+  }
+
+  template <typename LookUp>
+  cudaError_t Load(LookUp look_up) {
+    void* address = nullptr;
+    const auto error = static_cast<cudaError_t>(look_up(name_, &address, version_, 0, nullptr));
+    if (error == cudaSuccess) address_.store(address);
+    return error == cudaErrorInvalidValue ? cudaSuccess : error;  // That is what an older driver says.
+  }
+
+ private:
+  const char* name_;
+  int version_;
+  std::atomic<void*> address_{nullptr};  // Threads that race to write it write the same.
+};
+
+namespace driver {
+
+inline DriverFunction<ContextHandle*> get_current_context{"cuCtxGetCurrent", 4000};
+inline DriverFunction<ContextHandle, unsigned long long*> get_context_id{"cuCtxGetId", 12000};
+inline DriverFunction<int*> get_context_device{"cuCtxGetDevice", 2000};
+inline DriverFunction<ContextHandle> push_context{"cuCtxPushCurrent", 4000};
+inline DriverFunction<ContextHandle*> pop_context{"cuCtxPopCurrent", 4000};
+inline DriverFunction<int, unsigned*, int*> get_primary_state{"cuDevicePrimaryCtxGetState", 7000};
+inline DriverFunction<ContextHandle*, int> retain_primary{"cuDevicePrimaryCtxRetain", 7000};
+inline DriverFunction<int> release_primary{"cuDevicePrimaryCtxRelease", 11000};
+inline DriverFunction<cudaStream_t, ContextHandle*> get_stream_context{"cuStreamGetCtx", 9020};
+inline DriverFunction<cudaStream_t, void**> get_stream_green_context{"cuStreamGetGreenCtx", 12040};
+inline DriverFunction<cudaStream_t, cudaStreamCaptureStatus*> is_stream_capturing{"cuStreamIsCapturing", 10000};
+inline DriverFunction<cudaStream_t, unsigned long long*> get_stream_id{"cuStreamGetId", 12000};
+inline DriverFunction<void*, int, unsigned long long> get_pointer_attribute{"cuPointerGetAttribute", 4000};
+
+}  // namespace driver
+
+// Goes through cuGetProcAddress, since an old runtime's own look-up hides what came after that runtime.
+inline cudaError_t LoadDriverApi() {
+  void* address = nullptr;
+#if CUDART_VERSION >= 13000
+  cudaError_t error = cudaGetDriverEntryPointByVersion("cuGetProcAddress", &address, 12000, 0, nullptr);
+#else
+  cudaError_t error = cudaGetDriverEntryPoint("cuGetProcAddress", &address, 0, nullptr);
+#endif
+  if (error != cudaSuccess || address == nullptr) return FirstError(error, cudaErrorInsufficientDriver);
+  const auto look_up = reinterpret_cast<int (*)(const char*, void**, int, unsigned long long, void*)>(address);
+  const auto load = [&](auto&... functions) { ((error = FirstError(error, functions.Load(look_up))), ...); };
+  load(driver::get_current_context, driver::get_context_id, driver::get_context_device, driver::push_context,
+       driver::pop_context, driver::get_primary_state, driver::retain_primary, driver::release_primary,
+       driver::get_stream_context, driver::get_stream_green_context, driver::is_stream_capturing, driver::get_stream_id,
+       driver::get_pointer_attribute);
+  return error;
+}
+
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -1,0 +1,88 @@
+// Questions about a stream, by handle. The null handle never gets this far: the public methods translate it.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstdint>
+
+#include "context_handle.hpp"
+#include "fence.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
+
+// These handles name a different stream in each context, and cudaStreamPerThread also on each thread.
+inline bool IsDefaultStream(cudaStream_t stream) { return stream == cudaStreamLegacy || stream == cudaStreamPerThread; }
+
+enum class StreamStatus : std::uint8_t {
+  kReady,
+  kCapturing,  // For the legacy stream: a blocking stream captures, which makes it just as untouchable.
+  kNoContext,  // Its green context has been destroyed, or it is a default stream and no context is current.
+};
+
+// Must precede any other call on a stream: even asking a capturing stream's id invalidates its capture.
+// Without an answer a free could not tie its block to the graph, so a failure is tried again.
+inline cudaError_t ReadStreamStatus(cudaStream_t stream, StreamStatus& status) {
+  return WithRetries([&] {
+    cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+    const cudaError_t error = driver::is_stream_capturing(stream, &capture);
+    status = StreamStatus::kReady;
+    if (error == cudaErrorStreamCaptureImplicit || capture != cudaStreamCaptureStatusNone) {
+      status = StreamStatus::kCapturing;
+    } else if (error == cudaErrorContextIsDestroyed || error == cudaErrorDeviceUninitialized) {
+      status = StreamStatus::kNoContext;
+    }
+    return status == StreamStatus::kReady ? error : cudaSuccess;
+  });
+}
+
+inline bool IsCapturing(cudaStream_t stream) {
+  StreamStatus status = StreamStatus::kReady;
+  return ReadStreamStatus(stream, status) == cudaSuccess && status == StreamStatus::kCapturing;
+}
+
+// The key is zero while the stream is capturing. A default handle names the current context's stream.
+inline cudaError_t ReadStreamKey(cudaStream_t stream, StreamKey& key) {
+  key = 0;
+  StreamStatus status = StreamStatus::kReady;
+  const cudaError_t status_error = ReadStreamStatus(stream, status);
+  if (status_error != cudaSuccess || status == StreamStatus::kCapturing) return status_error;
+  unsigned long long id = 0;
+  const cudaError_t error = driver::get_stream_id(stream, &id);
+  if (error == cudaSuccess) key = id + 1;
+  return error;
+}
+
+// Another thread's per-thread stream has no handle here, but the legacy stream waits for its work.
+// `stream` was identified as `key`, in the context that is current. Gives a handle whose events cover its work.
+inline cudaError_t FindCoveringStream(cudaStream_t& stream, StreamKey key) {
+  if (stream != cudaStreamPerThread) return cudaSuccess;
+  StreamKey own_key = 0;
+  const cudaError_t error = ReadStreamKey(stream, own_key);
+  if (own_key != 0 && own_key != key) stream = cudaStreamLegacy;
+  return error;
+}
+
+// The context of a stream that the caller vouches for. A default handle names the stream of the current context if
+// that is on `device`, or with kNoDevice; and otherwise the stream of that device's primary, which is started.
+inline cudaError_t FindContextHandle(cudaStream_t stream, int device, ContextHandle& handle) {
+  if (!IsDefaultStream(stream)) return driver::get_stream_context(stream, &handle);
+  ContextKey key = 0;
+  int current_device = kNoDevice;
+  if (const cudaError_t error = ReadCurrentContext(handle, key); error != cudaSuccess) return error;
+  if (key != 0 && device == kNoDevice) return cudaSuccess;
+  if (const cudaError_t error = cudaGetDevice(&current_device); error != cudaSuccess) return error;
+  if (key != 0 && device == current_device) return cudaSuccess;
+  return StartDevice(device != kNoDevice ? device : current_device, handle);
+}
+
+// Makes a runtime call on a stream with that stream's context current, so that the runtime binds no other.
+template <typename Call>
+cudaError_t InContextOf(cudaStream_t stream, Call call) {
+  ContextHandle handle = nullptr;
+  const cudaError_t error = FindContextHandle(stream, kNoDevice, handle);
+  return error != cudaSuccess ? error : InContext(handle, call);
+}
+
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -1,0 +1,182 @@
+// The fences along one stream. They finish in order, so one finished fence clears all that precede it.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "context.hpp"
+#include "fence.hpp"
+#include "stream_identity.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
+
+// The outcome of trying to put a fence after a stream's present work.
+// There is neither fence nor error if the stream is capturing or out of reach.
+struct Recording {
+  Fence* fence = nullptr;  // Held for the caller.
+  cudaError_t error = cudaSuccess;
+  bool capturing = false;
+};
+
+enum class Progress : std::uint8_t {
+  kPending,
+  kFinished,
+  kStranded,  // The fence was never recorded, nor any after it. Only a wait for the whole context can clear it.
+};
+
+// Guarded by the mutex of the stream cache that has it.
+class Timeline {
+ public:
+  void Bind(const StreamIdentity& stream) {
+    context_ = stream.location.context;
+    green_ = stream.location.green;
+    stream_ = stream.key;
+  }
+
+  void Unbind() {
+    while (Fence* fence = spare_.Pop()) context_->Fences().Return(*fence);
+  }
+
+  // Records a new fence.
+  Recording Record(cudaStream_t stream) {
+    if (green_ != 0 && IsDefaultStream(stream)) return RecordOnGreenDefault(stream);
+    const ContextScope scope(*context_);
+    if (!scope && scope.Error() == cudaSuccess) return {};
+    const cudaError_t error = scope ? FindCoveringStream(stream, stream_) : scope.Error();
+    // Even a free that fails must tie its block to a graph that is being captured.
+    return error == cudaSuccess ? RecordUnlessCapturing(stream) : Recording{nullptr, error, IsCapturing(stream)};
+  }
+
+  // --- The open fence: one that is not recorded yet, and so will cover all work queued before RecordOpen.
+
+  Recording JoinOpen() {
+    if (open_ == nullptr) open_ = NewFence();
+    if (open_ == nullptr) return {nullptr, cudaErrorMemoryAllocation};
+    return {Hold(open_)};
+  }
+
+  [[nodiscard]] bool IsOpen(const Fence* fence) const { return fence != nullptr && fence == open_; }
+  // Zero if there is no open fence.
+  [[nodiscard]] std::uint64_t OpenSequence() const { return open_ != nullptr ? open_->sequence : 0; }
+
+  cudaError_t RecordOpen(cudaStream_t stream) {
+    const ContextScope scope(*context_);
+    const cudaError_t error = scope ? RecordFence(*open_, stream) : scope.Error();
+    if (error != cudaSuccess && error != cudaErrorContextIsDestroyed) return error;
+    SucceededElseClear(error);  // The stream's green context has gone, and the fence is stranded.
+    AbandonOpen();
+    return cudaSuccess;
+  }
+
+  void AbandonOpen() { Drop(open_); }
+
+  // --- Holding.
+
+  static Fence* Hold(Fence* fence) {
+    if (fence != nullptr) ++fence->holders;
+    return fence;
+  }
+
+  void Drop(Fence*& held) {
+    Fence* fence = std::exchange(held, nullptr);
+    if (fence == nullptr || --fence->holders != 0) return;
+    if (newest_ == fence) newest_ = nullptr;
+    constexpr std::size_t kMostSpares = 64;
+    if (spare_.Size() < kMostSpares) return spare_.Push(*fence);
+    context_->Fences().Return(*fence);
+  }
+
+  // --- Asking.
+
+  [[nodiscard]] bool IsKnownFinished(const Fence& fence) const {
+    return fence.sequence <= finished_ || context_->IsKnownDead();
+  }
+
+  void NoteFinished(const Fence& fence) { finished_ = std::max(finished_, fence.sequence); }
+
+  // The driver serialises queries across all threads. So when one succeeds, a second, of the newest fence, is worth
+  // it: on an idle stream it clears every block at once. Not for the open fence.
+  Progress Poll(const Fence& fence) {
+    if (fence.recorded && !Query(fence)) return Progress::kPending;
+    const bool has_newer = newest_ != nullptr && newest_->sequence > fence.sequence;
+    if (has_newer && !IsKnownFinished(*newest_)) Query(*newest_);
+    if (IsKnownFinished(fence)) return Progress::kFinished;
+    return has_newer ? Progress::kPending : Progress::kStranded;
+  }
+
+  // Needs no lock: while the caller holds a recorded fence, nobody records its event again.
+  static cudaError_t Wait(Context& context, const Fence& fence) {
+    const ContextScope scope(context);
+    return scope ? InRelaxedCaptureMode([&fence] { return cudaEventSynchronize(fence.event); }) : scope.Error();
+  }
+
+ private:
+  // No other stream waits for a green context's default stream, and the context's handle may dangle by now.
+  // So the stream is within reach only while that context is current, which also shows that its primary lives.
+  Recording RecordOnGreenDefault(cudaStream_t stream) {
+    ContextHandle handle = nullptr;
+    ContextKey key = 0;
+    const cudaError_t error = ReadCurrentContext(handle, key);
+    return key == green_ ? RecordUnlessCapturing(stream) : Recording{nullptr, error};
+  }
+
+  Recording RecordUnlessCapturing(cudaStream_t stream) {
+    StreamStatus status = StreamStatus::kReady;
+    cudaError_t error = ReadStreamStatus(stream, status);
+    if (error != cudaSuccess || status != StreamStatus::kReady) {
+      return {nullptr, error, status == StreamStatus::kCapturing};
+    }
+    Fence* fence = NewFence();
+    if (fence == nullptr) return {nullptr, cudaErrorMemoryAllocation};
+    error = RecordFence(*fence, stream);
+    if (error != cudaSuccess) Drop(fence);
+    return {fence, error};
+  }
+
+  cudaError_t RecordFence(Fence& fence, cudaStream_t stream) {
+    if (fence.event == nullptr) {
+      if (const cudaError_t error = GiveEvent(fence); error != cudaSuccess) return error;
+    }
+    if (const cudaError_t error = cudaEventRecord(fence.event, stream); error != cudaSuccess) return error;
+    fence.recorded = true;
+    newest_ = &fence;
+    return cudaSuccess;
+  }
+
+  [[gnu::noinline]] cudaError_t GiveEvent(Fence& fence) const {
+    const ContextScope scope(*context_);  // Never a green one, which the event must outlive.
+    return scope ? CreateEvent(fence.event) : scope.WhyNot();
+  }
+
+  Fence* NewFence() {
+    Fence* fence = spare_.Size() != 0 ? spare_.Pop() : context_->Fences().Lend();
+    if (fence == nullptr) return nullptr;
+    fence->stream = stream_;
+    fence->sequence = ++issued_;
+    fence->recorded = false;
+    return Hold(fence);
+  }
+
+  bool Query(const Fence& fence) {
+    const ContextScope scope(*context_);
+    if (!scope) return context_->IsKnownDead();
+    const bool finished = SucceededElseClear(InRelaxedCaptureMode([&fence] { return cudaEventQuery(fence.event); }));
+    if (finished) NoteFinished(fence);
+    return finished;
+  }
+
+  Context* context_ = nullptr;
+  ContextKey green_ = 0;
+  StreamKey stream_ = 0;
+  std::uint64_t issued_ = 0;    // The highest sequence number.
+  std::uint64_t finished_ = 0;  // The highest that is known to have finished.
+  Fence* newest_ = nullptr;     // The last fence recorded, while anything holds it.
+  Fence* open_ = nullptr;
+  FenceStack spare_;
+};
+
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

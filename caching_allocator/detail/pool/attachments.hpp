@@ -1,0 +1,92 @@
+// Which streams are attached. Only then does a handle identify a stream.
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <mutex>
+#include <utility>
+
+#include "../base/lookup_table.hpp"
+#include "../cache/uses.hpp"
+#include "stream_registry.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
+
+class Attachments {
+ public:
+  Attachments(Contexts& contexts, StreamRegistry& streams) : contexts_(contexts), streams_(streams) {}
+
+  // Zero unless the stream is attached. Takes no lock.
+  [[nodiscard]] StreamKey KeyOfHandle(cudaStream_t handle) const { return keys_.Find(KeyOf(handle)); }
+
+  // Asks the driver even about a handle that is attached: its stream may have died with its context.
+  // May throw std::bad_alloc.
+  cudaError_t Attach(cudaStream_t handle, StreamKey& key) {
+    if (IsDefaultStream(handle)) return cudaErrorInvalidValue;
+    StreamIdentity stream{handle, 0, {}};
+    if (const cudaError_t error = Identify(contexts_, stream); error != cudaSuccess) return error;
+    if (stream.IsCapturing()) return cudaErrorStreamCaptureUnsupported;
+    ScopedUse use;
+    if (const cudaError_t error = streams_.Open(stream, use.Get()); error != cudaSuccess) return error;
+    const std::scoped_lock lock(mutex_);
+    keys_.ReserveOne();
+    Counts& counts = counts_[handle];
+    if (counts.live != 0 && KeyOfHandle(handle) != stream.key) Orphan(handle, counts);
+    ++counts.live;
+    use.Get().cache->Attach(handle);
+    keys_.Insert(KeyOf(handle), key = stream.key);
+    return cudaSuccess;
+  }
+
+  // `key` is what Attach gave, or zero for whichever stream has the handle.
+  cudaError_t Detach(cudaStream_t handle, StreamKey key) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = counts_.find(handle);
+    if (found == counts_.end()) return cudaErrorInvalidValue;
+    Counts& counts = found->second;
+    const bool is_live = counts.live != 0 && (key == 0 || key == KeyOfHandle(handle));
+    if (!is_live && counts.orphaned == 0) return cudaErrorInvalidValue;
+    --(is_live ? counts.live : counts.orphaned);
+    const cudaError_t error = is_live && counts.live == 0 ? Unlist(handle).Detach() : cudaSuccess;
+    if (counts.live + counts.orphaned == 0) counts_.erase(found);
+    return error;
+  }
+
+  // Ends the attachments whose context the predicate accepts, without touching their streams.
+  template <typename Predicate>
+  void OrphanIf(Predicate accepts) {
+    const std::scoped_lock lock(mutex_);
+    for (auto& [handle, counts] : counts_) {
+      if (counts.live != 0 && accepts(*streams_.Find(KeyOfHandle(handle))->GetContext())) Orphan(handle, counts);
+    }
+  }
+
+ private:
+  // Calls of Attach that await their Detach.
+  struct Counts {
+    std::size_t live = 0;
+    std::size_t orphaned = 0;  // For streams that have died, and whose handle may now be another's.
+  };
+
+  // The cache stays bound until the caller has detached it.
+  StreamCache& Unlist(cudaStream_t handle) {
+    StreamCache& cache = *streams_.Find(KeyOfHandle(handle));
+    keys_.Erase(KeyOf(handle));
+    return cache;
+  }
+
+  void Orphan(cudaStream_t handle, Counts& counts) {
+    Unlist(handle).DetachWithoutRecord();
+    counts.orphaned += std::exchange(counts.live, 0);
+  }
+
+  LookupTable<StreamKey> keys_;  // Written under mutex_.
+  Contexts& contexts_;
+  StreamRegistry& streams_;
+  std::mutex mutex_;
+  std::map<cudaStream_t, Counts> counts_;  // Guarded by mutex_.
+};
+
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

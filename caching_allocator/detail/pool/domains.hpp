@@ -1,0 +1,88 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <deque>
+#include <mutex>
+
+#include "../cache/domain.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
+
+// All the domains of one allocator. Each is made at its first use.
+class Domains {
+ public:
+  explicit Domains(const DomainSetup& setup) : setup_(setup), max_cached_bytes_(setup.options.max_cached_bytes) {}
+
+  // May throw std::bad_alloc.
+  cudaError_t FindArena(Context& context, Arena*& arena) {
+    const int device = setup_.kind.IsPortable() ? kNoDevice : context.Device();
+    Domain* domain = Find(device);
+    if (domain == nullptr) {
+      std::size_t share = kNoLimit;
+      if (const cudaError_t error = ShareOfMemory(context, share); error != cudaSuccess) return error;
+      domain = &FindOrAdd(device, share);
+    }
+    arena = &domain->ArenaOf(context);
+    return cudaSuccess;
+  }
+
+  // For CUB's public field, which is read without a lock there too.
+  [[nodiscard]] const std::size_t& MaxCachedBytes() const { return max_cached_bytes_; }
+
+  void SetMaxCachedBytes(std::size_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    max_cached_bytes_ = bytes;
+    for (Entry& entry : all_) entry.domain.SetCap(bytes);
+  }
+
+  // Takes no lock.
+  template <typename Visit>
+  void ForEach(Visit visit) const {
+    for (Entry* entry = first_.load(); entry != nullptr; entry = entry->next) visit(entry->domain);
+  }
+
+ private:
+  struct Entry {
+    Entry(int device, std::size_t share, const DomainSetup& setup, Entry* next_entry)
+        : next(next_entry), domain(device, share, setup) {}
+
+    Entry* const next;
+    Domain domain;
+  };
+
+  [[nodiscard]] Domain* Find(int device) const {
+    Entry* entry = first_.load();
+    while (entry != nullptr && entry->domain.Device() != device) entry = entry->next;
+    return entry != nullptr ? &entry->domain : nullptr;
+  }
+
+  Domain& FindOrAdd(int device, std::size_t share) {
+    const std::scoped_lock lock(mutex_);
+    if (Domain* domain = Find(device)) return *domain;
+    Entry& entry = all_.emplace_back(device, share, setup_, first_.load());
+    entry.domain.SetCap(max_cached_bytes_);
+    first_.store(&entry);
+    return entry.domain;
+  }
+
+  // Pinned memory too takes its share of a device's.
+  cudaError_t ShareOfMemory(Context& context, std::size_t& share) const {
+    if (setup_.options.max_cached_fraction >= 1.0) return cudaSuccess;
+    const ContextScope scope(context);
+    MemoryKind::Capacity capacity;
+    const cudaError_t error = scope ? MemoryKind::Device().Measure(capacity) : scope.WhyNot();
+    share = static_cast<std::size_t>(setup_.options.max_cached_fraction * static_cast<double>(capacity.total));
+    return error;
+  }
+
+  const DomainSetup setup_;
+  std::atomic<Entry*> first_{nullptr};  // Written under mutex_.
+  std::mutex mutex_;
+  std::size_t max_cached_bytes_;  // Guarded by mutex_.
+  std::deque<Entry> all_;         // Guarded by mutex_.
+};
+
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -1,0 +1,290 @@
+// The engine's one entrance: the life of a block from allocate to free. docs/design.md explains the whole.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <new>
+#include <utility>
+
+#include "../../options.hpp"
+#include "../../statistics.hpp"
+#include "../base/fork_guard.hpp"
+#include "../debug/observers.hpp"
+#include "attachments.hpp"
+#include "configuration.hpp"
+#include "domains.hpp"
+#include "scavenger.hpp"
+#include "stream_registry.hpp"
+#include "use_tracker.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
+
+struct Request {
+  int device = kNoDevice;  // Where device memory is wanted. kNoDevice: the current one, or an attached stream's own.
+  std::size_t bytes = 0;
+  cudaStream_t stream = nullptr;
+  Reuse reuse = Reuse::kInStreamOrder;
+};
+
+// The public classes document each method. No stream given here is the null handle, unless the method says so.
+class Pool {
+ public:
+  // `debug` is read by each allocate and free.
+  static std::shared_ptr<Pool> Make(const Options& options, MemoryKind kind, bool* debug) {
+    // A forked child abandons the pool, which another thread of the parent may have been changing.
+    return {new Pool(options, kind, debug), [](const Pool* pool) {
+              if (!pool->fork_guard_.IsInherited()) delete pool;
+            }};
+  }
+
+  Pool(const Pool&) = delete;
+  Pool& operator=(const Pool&) = delete;
+
+  [[nodiscard]] const char* ConfigurationError() const { return problem_; }
+  [[nodiscard]] const std::size_t& MaxCachedBytes() const { return domains_.MaxCachedBytes(); }
+
+  cudaError_t Allocate(Request request, void** pointer) noexcept {
+    if (pointer == nullptr) return cudaErrorInvalidValue;
+    *pointer = nullptr;
+    // Only an idle block can be checked and filled at once.
+    if (options_.poison) request.reuse = Reuse::kWhenFinished;
+    Block* block = nullptr;
+    cudaError_t error = Refusal(request);
+    if (error == cudaSuccess) error = Enter([&] { return Obtain(request, block); });
+    if (error != cudaSuccess) return ReportFailure(request, error);
+    if (observers_.AreActive()) observers_.Allocated(*block);
+    *pointer = block->address;
+    block->Publish();
+    return cudaSuccess;
+  }
+
+  // `stream` is FreeAsync's, or null for a plain free.
+  cudaError_t Free(int device, void* pointer, cudaStream_t stream) noexcept {
+    if (pointer == nullptr) return cudaSuccess;
+    if (fork_guard_.IsInherited()) return cudaErrorInitializationError;
+    // Asked before the claim, which would hide the block from other threads' valid calls.
+    if (device != kNoDevice && map_.IsLiveOnAnotherDevice(pointer, device)) return cudaErrorInvalidDevice;
+    Block* block = map_.Claim(pointer);
+    if (block == nullptr) return cudaErrorInvalidValue;
+    const cudaError_t error = stream != nullptr ? uses_.HandOver(*block, stream) : cudaSuccess;
+    if (block->foreign) DropUsesOfOwnStream(*block);
+    if (observers_.AreActive()) observers_.Freeing(*block);
+    if (!block->HasOneStream() || block->bin == classes_.UncachedBin()) return FreeSlowly(*block, error);
+    const PutResult result = block->owner.cache->Put(*block);
+    return result.outcome == PutResult::Outcome::kCached ? cudaSuccess : FreeAfterRefusal(*block, result);
+  }
+
+  cudaError_t RecordStream(const void* pointer, cudaStream_t stream) noexcept {
+    return Enter([&] {
+      Block* block = map_.FindLive(pointer);
+      return block != nullptr ? uses_.RecordStream(*block, stream) : cudaErrorInvalidValue;
+    });
+  }
+
+  // Refuses the null handle. `key` is for Detach.
+  cudaError_t Attach(cudaStream_t stream, StreamKey& key) noexcept {
+    if (stream == nullptr || problem_ != nullptr) return cudaErrorInvalidValue;
+    return Enter([&] {
+      scavenger_.SweepWhereDue();
+      const cudaError_t error = attachments_.Attach(stream, key);
+      scavenger_.ForgetDeadContexts();
+      return error;
+    });
+  }
+
+  cudaError_t Detach(cudaStream_t stream, StreamKey key = 0) noexcept {
+    return Enter([&] { return attachments_.Detach(stream, key); });
+  }
+
+  cudaError_t Trim(std::size_t keep_bytes) noexcept {
+    return OnEachDomain([keep_bytes](Domain& domain) { return domain.Trim(keep_bytes); });
+  }
+
+  cudaError_t SetMaxCachedBytes(std::size_t bytes) noexcept {
+    if (!fork_guard_.IsInherited()) domains_.SetMaxCachedBytes(bytes);
+    return OnEachDomain([](Domain& domain) { return domain.EnforceCap(); });
+  }
+
+  // --- Counters. In a forked child there are none.
+
+  Statistics Stats() {
+    Statistics statistics;
+    if (fork_guard_.IsInherited()) return statistics;
+    scavenger_.FindAndForgetDeadContexts();
+    domains_.ForEach([&](Domain& domain) { statistics.devices[domain.Device()] = domain.Describe(); });
+    return statistics;
+  }
+
+  // Gives the visitor each device, or kNoDevice for pinned memory, with its Domain::Tally. Makes no CUDA call.
+  template <typename Visit>
+  void Tally(int device, Visit visit) const {
+    if (fork_guard_.IsInherited()) return;
+    domains_.ForEach([&](Domain& domain) {
+      if (device == kNoDevice || device == domain.Device()) visit(domain.Device(), domain.Tally());
+    });
+  }
+
+  // What is wrong with the books, or null. For tests: no other thread may be in the allocator.
+  [[nodiscard]] const char* Validate() const {
+    const char* problem = nullptr;
+    if (fork_guard_.IsInherited()) return problem;
+    domains_.ForEach([&problem](Domain& domain) { problem = problem != nullptr ? problem : domain.Validate(); });
+    return problem;
+  }
+
+ private:
+  Pool(Options options, MemoryKind kind, const bool* debug)
+      : options_(std::move(options)),
+        kind_(kind),
+        problem_(FindProblem(options_, kind)),
+        classes_(problem_ == nullptr && !options_.no_cache ? SizeClasses(options_) : SizeClasses()),
+        observers_(options_, kind, debug) {}
+
+  ~Pool() {
+    if (!options_.skip_cleanup) scavenger_.ReleaseEverything();
+    if (options_.report_leaks) observers_.ReportLeaks(map_);
+  }
+
+  template <typename Operation>
+  cudaError_t Enter(Operation operation) noexcept {
+    if (!fork_guard_.Enter()) return cudaErrorInitializationError;
+    try {
+      return operation();
+    } catch (const std::bad_alloc&) {
+      return cudaErrorMemoryAllocation;
+    }
+  }
+
+  template <typename Operation>
+  cudaError_t OnEachDomain(Operation operation) noexcept {
+    if (fork_guard_.IsInherited()) return cudaErrorInitializationError;
+    scavenger_.FindAndForgetDeadContexts();
+    cudaError_t error = cudaSuccess;
+    domains_.ForEach([&](Domain& domain) { error = FirstError(error, operation(domain)); });
+    return error;
+  }
+
+  // --- Allocating.
+
+  [[nodiscard]] cudaError_t Refusal(const Request& request) const {
+    if (problem_ != nullptr) return cudaErrorInvalidValue;
+    if (request.device < kNoDevice) return cudaErrorInvalidDevice;
+    return request.bytes > kLargestRequest ? cudaErrorMemoryAllocation : cudaSuccess;
+  }
+
+  [[gnu::noinline]] cudaError_t ReportFailure(const Request& request, cudaError_t error) const {
+    if (fork_guard_.IsInherited()) return cudaErrorInitializationError;
+    if (observers_.AreActive()) observers_.Failed(request.bytes, request.stream, request.device, error);
+    return error;
+  }
+
+  // Gives a claimed block that is counted as live. May throw std::bad_alloc, and then holds nothing.
+  cudaError_t Obtain(const Request& request, Block*& block) {
+    StreamIdentity stream{request.stream, attachments_.KeyOfHandle(request.stream), {}};
+    Location place;  // Where the caller wants the memory. Unknown if the stream decides that.
+    if (stream.key == 0) {
+      const bool needs_place = !kind_.IsPortable() || IsDefaultStream(stream.handle);
+      cudaError_t error = needs_place ? contexts_.Locate(request.device, place) : cudaSuccess;
+      if (error == cudaSuccess) error = IdentifyAt(place, stream);
+      if (error != cudaSuccess) return error;
+    }
+    const Size size = classes_.Classify(request.bytes);
+    StreamCache* cache = streams_.Find(stream.key);
+    if (cache != nullptr && Serves(*cache, place, request.device)) {
+      block = cache->Take(stream.key, stream.handle, size, request.reuse);
+      if (block != nullptr && IsMemoryAlive(*block, cache->GetContext())) return cudaSuccess;
+      if (block != nullptr) Discard(*block);
+    }
+    return ObtainAfterMiss(stream, place, request.device, size, block);
+  }
+
+  // Whether the memory in a stream's cache is where the caller wants it.
+  [[nodiscard]] static bool Serves(const StreamCache& cache, const Location& place, int device) {
+    if (place.context != nullptr) return place.context == cache.GetContext();
+    return device == kNoDevice || device == cache.GetArena().GetDomain().Device();
+  }
+
+  [[gnu::noinline]] cudaError_t ObtainAfterMiss(StreamIdentity stream, Location place, int device, const Size& size,
+                                                Block*& block) {
+    ScopedUse use;
+    if (const cudaError_t error = streams_.Open(stream, use.Get()); error != cudaSuccess) return error;
+    Miss miss{size};
+    if (StreamCache* cache = use.Get().cache; cache != nullptr && Serves(*cache, place, device)) {
+      miss = {size, &cache->GetArena(), cache->GetContext(), cache};
+    } else if (const cudaError_t error = FindArena(kind_.IsPortable() ? stream.location : place, device, miss);
+               error != cudaSuccess) {
+      return error;
+    }
+    const Refilled refilled = Refill(miss);
+    if (refilled.error != cudaSuccess) return refilled.error;
+
+    block = refilled.block;
+    block->requested = size.requested;
+    if (miss.own != nullptr) block->owner = use.HandOn();
+    CountLive(*block, refilled.source);
+    const cudaError_t error = miss.own != nullptr ? cudaSuccess : UseTracker::Lead(*block, use, stream);
+    if (error != cudaSuccess) Discard(*block);
+    return error;
+  }
+
+  cudaError_t FindArena(Location place, int device, Miss& miss) {
+    const cudaError_t error = place.context != nullptr ? cudaSuccess : contexts_.Locate(device, place);
+    miss.home = place.context;
+    return error != cudaSuccess ? error : domains_.FindArena(*miss.home, miss.arena);
+  }
+
+  Refilled Refill(const Miss& miss) {
+    scavenger_.OnMiss(*miss.arena);
+    Domain& domain = miss.arena->GetDomain();
+    const Refilled refilled = domain.Refill(miss);
+    if (!refilled.IsOutOfMemory()) return refilled;
+    scavenger_.FindAndForgetDeadContexts();  // Dead blocks count towards the hard limit until they are noticed.
+    return domain.Recover(miss, refilled);
+  }
+
+  // Gives up a block that is counted as live, but that the caller has not seen.
+  [[gnu::noinline]] static void Discard(Block& block) {
+    block.ForEachUse([](Use& use) { use.EndWithoutWork(); });
+    CountFreed(block);
+    DomainOf(block).Defer(block);
+  }
+
+  // --- Freeing. The block is claimed, and is consumed even on failure.
+
+  [[gnu::noinline]] cudaError_t FreeAfterRefusal(Block& block, PutResult result) {
+    if (result.outcome == PutResult::Outcome::kOverCap) {
+      // A dead context's blocks may be what fills the cap.
+      contexts_.CheckAll();
+      scavenger_.ForgetDeadContexts();
+      if (DomainOf(block).MakeRoom(block.bytes)) result = block.owner.cache->Put(block);
+    }
+    return result.outcome == PutResult::Outcome::kCached ? cudaSuccess : FreeSlowly(block, result.error);
+  }
+
+  // Records a fence on each of the block's streams, and only then lets anyone else see it.
+  [[gnu::noinline]] cudaError_t FreeSlowly(Block& block, cudaError_t error) {
+    block.ForEachUse([&](Use& use) { error = FirstError(error, uses_.End(block, use)); });
+    CountFreed(block);
+    error = DomainOf(block).Retire(block, error);
+    scavenger_.ForgetDeadContexts();
+    return error;
+  }
+
+  const Options options_;
+  const MemoryKind kind_;
+  const char* const problem_;
+  const SizeClasses classes_;
+  const Observers observers_;
+  ForkGuard fork_guard_;
+  BlockMap map_;
+  Contexts contexts_;
+  Domains domains_{{options_, kind_, classes_, map_, contexts_}};
+  StreamRegistry streams_{contexts_, domains_};
+  Attachments attachments_{contexts_, streams_};
+  UseTracker uses_{streams_, attachments_, contexts_};
+  Scavenger scavenger_{map_, contexts_, domains_, streams_, attachments_};
+};
+
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE
