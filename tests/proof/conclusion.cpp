@@ -3,7 +3,7 @@
 #include <thread>
 #include <utility>
 
-#include "tests/proof/scene.hpp"
+#include "tests/proof/fixture.hpp"
 
 namespace proof {
 namespace {
@@ -30,9 +30,9 @@ Totals Reported(const caching_allocator::Statistics& statistics) {
   return totals;
 }
 
-Totals Observed(const Referee& referee) {
+Totals Observed(const InvariantChecker& checker) {
   Totals totals;
-  for (const auto& [pointer, block] : referee.Blocks()) {
+  for (const auto& [pointer, block] : checker.Blocks()) {
     if (block.bytes < kSmall) continue;  // Not a block: the allocator frees one byte to wait for a device.
     totals.reserved += block.bytes;
     if (!block.requested) continue;
@@ -45,19 +45,19 @@ Totals Observed(const Referee& referee) {
 
 }  // namespace
 
-Problems Scene::Conclude() {
+Problems Fixture::Conclude() {
   const Backstage backstage;
-  referee_.SetMeddler(nullptr);
+  checker_.SetMeddler(nullptr);
   BeginStep("Conclude");
-  referee_.LimitMemory(SIZE_MAX, IsPinned());
+  checker_.LimitMemory(SIZE_MAX, IsPinned());
   EndCapture();
   if (allocator_ != nullptr) {
-    Ransack();
+    TakeEverythingOnOffer();
     if (is_product_) CheckCounters();
     FreeLiveBlocks();
     Trim(0);  // While the jobs and the graph still hold their blocks.
   }
-  backlog_.FinishAll();
+  work_.FinishAll();
   DropGraph();
   if (allocator_ != nullptr) {
     if (is_product_) CheckNothingIsLost();
@@ -65,29 +65,29 @@ Problems Scene::Conclude() {
   }
   while (!streams_.empty()) DestroyStream(streams_.back());
   CheckForLeaks();
-  return referee_.Verdict();
+  return checker_.Verdict();
 }
 
 // Returns the cached bytes of all devices.
-std::size_t Scene::CheckCap() {
+std::size_t Fixture::CheckCap() {
   std::map<int, subjects::Usage> counters;
-  referee_.LearnListMutexes(true);
+  checker_.LearnCacheMutexes(true);
   Call("CacheStatus", [&] {
     counters = allocator_->Counters();
     return cudaSuccess;
   });
-  referee_.LearnListMutexes(false);
+  checker_.LearnCacheMutexes(false);
   std::size_t cached = 0;
   for (const auto& [device, usage] : counters) {
-    if (usage.free > options_.max_cached_bytes) referee_.Note("more was cached than the cap allows");
+    if (usage.free > options_.max_cached_bytes) checker_.Note("more was cached than the cap allows");
     cached += usage.free;
   }
   return cached;
 }
 
-// Takes every block that the allocator will give, so the referee sees any that is on offer too early. New streams go
+// Takes every block that the allocator will give, so the checker sees any that is on offer too early. New streams go
 // first, since they are entitled to the least. They also get the handles of streams that the script has destroyed.
-void Scene::Ransack() {
+void Fixture::TakeEverythingOnOffer() {
   CheckCap();
   std::vector<cudaStream_t> takers = {NewStream(0)};
   if (!IsPinned()) takers.push_back(NewStream(far_device));
@@ -95,8 +95,8 @@ void Scene::Ransack() {
   may_run_out_ = true;
   for (const cudaStream_t stream : takers) {
     for (const std::size_t bytes : {kSmall, kLarge}) {
-      const std::size_t misses = referee_.DriverAllocations();
-      while (HasFreedBlock(bytes, backlog_.DeviceOf(stream)) && referee_.DriverAllocations() == misses) {
+      const std::size_t misses = checker_.DriverAllocations();
+      while (HasFreedBlock(bytes, work_.DeviceOf(stream)) && checker_.DriverAllocations() == misses) {
         if (Allocate(stream, bytes) == nullptr) break;
       }
     }
@@ -104,65 +104,65 @@ void Scene::Ransack() {
   may_run_out_ = false;
 }
 
-bool Scene::HasFreedBlock(std::size_t bytes, int device) const {
-  for (const auto& [pointer, block] : referee_.Blocks()) {
+bool Fixture::HasFreedBlock(std::size_t bytes, int device) const {
+  for (const auto& [pointer, block] : checker_.Blocks()) {
     if (!block.requested && block.bytes == bytes && (block.pinned || block.device == device)) return true;
   }
   return false;
 }
 
-void Scene::CheckCounters() {
+void Fixture::CheckCounters() {
   const Totals reported = Reported(GetStatistics());
-  const Totals observed = Observed(referee_);
-  if (const char* problem = subjects::Validate(*allocator_)) referee_.Note(problem);
+  const Totals observed = Observed(checker_);
+  if (const char* problem = subjects::Validate(*allocator_)) checker_.Note(problem);
   if (reported.live != observed.live || reported.live_blocks != observed.live_blocks ||
       reported.requested != observed.requested) {
-    referee_.Note("the live counters differ from what callers hold");
+    checker_.Note("the live counters differ from what callers hold");
   }
-  if (reported.reserved != observed.reserved) referee_.Note("reserved bytes differ from what the driver has given");
+  if (reported.reserved != observed.reserved) checker_.Note("reserved bytes differ from what the driver has given");
   if (reported.live + reported.cached + reported.held != reported.reserved) {
-    referee_.Note("live, cached and held bytes do not add up to reserved bytes");
+    checker_.Note("live, cached and held bytes do not add up to reserved bytes");
   }
 }
 
-void Scene::FreeLiveBlocks() {
+void Fixture::FreeLiveBlocks() {
   std::vector<void*> live;
-  for (const auto& [pointer, block] : referee_.Blocks()) {
+  for (const auto& [pointer, block] : checker_.Blocks()) {
     if (block.requested) live.push_back(const_cast<void*>(pointer));
   }
   for (void* const block : live) Free(block);
 }
 
-void Scene::DropGraph() {
+void Fixture::DropGraph() {
   if (graph_ == nullptr) return;
   Must(cudaGraphDestroy(graph_));
   if (allocator_ == nullptr || harness::CurrentRuntime().kind == harness::RuntimeKind::kSimulated) return;
   // The driver tells the allocator on a thread of its own, some time later. It never does if a fault lost the notice.
   using std::chrono::steady_clock;
-  const auto deadline = steady_clock::now() + std::chrono::milliseconds(referee_.HasMeddled() ? 200 : 20'000);
-  for (Trim(0); Observed(referee_).reserved != 0 && steady_clock::now() < deadline; Trim(0)) std::this_thread::yield();
+  const auto deadline = steady_clock::now() + std::chrono::milliseconds(checker_.HasMeddled() ? 200 : 20'000);
+  for (Trim(0); Observed(checker_).reserved != 0 && steady_clock::now() < deadline; Trim(0)) std::this_thread::yield();
 }
 
 // A share of the hard limit or of the cap that a failure had kept would make one of these fall short.
-void Scene::CheckNothingIsLost() {
+void Fixture::CheckNothingIsLost() {
   Trim(0);
-  const std::size_t kept = Observed(referee_).reserved;
+  const std::size_t kept = Observed(checker_).reserved;
   // After a fault the allocator may not know which graph uses a block, and then keeps it until its own end.
-  if (kept != 0 && (graph_ == nullptr || !referee_.HasMeddled())) referee_.Note("a flush left idle blocks behind");
+  if (kept != 0 && (graph_ == nullptr || !checker_.HasMeddled())) checker_.Note("a flush left idle blocks behind");
   const cudaStream_t stream = NewStream(0);
   may_run_out_ = false;
   LeaveIdle(stream, options_.max_total_bytes - kept);
   SetCap(kSmall);
   LeaveIdle(stream);
-  if (CheckCap() != kSmall) referee_.Note("a block that fitted the cap was not cached");
+  if (CheckCap() != kSmall) checker_.Note("a block that fitted the cap was not cached");
   CheckCounters();
 }
 
-void Scene::CheckForLeaks() {
+void Fixture::CheckForLeaks() {
   const harness::Resources now = harness::OutstandingResources();
-  if (!referee_.Blocks().empty()) referee_.Note("memory leaked");
-  if (now.events > resources_before_.events) referee_.Note("events leaked");
-  if (now.streams > resources_before_.streams) referee_.Note("streams leaked");
+  if (!checker_.Blocks().empty()) checker_.Note("memory leaked");
+  if (now.events > resources_before_.events) checker_.Note("events leaked");
+  if (now.streams > resources_before_.streams) checker_.Note("streams leaked");
 }
 
 }  // namespace proof

@@ -6,7 +6,7 @@
 
 #include "stress/runtime/contexts.hpp"
 #include "stress/runtime/work.hpp"
-#include "tests/proof/scene.hpp"
+#include "tests/proof/fixture.hpp"
 #include "tests/support/runtime.hpp"
 
 namespace proof {
@@ -17,7 +17,7 @@ using harness::ContextKind;
 class Walk final : public harness::Interceptor {
  public:
   Walk(Memory memory, ContextKind kind, std::size_t failing_call)
-      : kind_(kind), failing_call_(failing_call), allocator_(subjects::MakeHardened(memory, SceneOptions())) {}
+      : kind_(kind), failing_call_(failing_call), allocator_(subjects::MakeHardened(memory, FixtureOptions())) {}
 
   // False once the call to fail lies beyond the walk's end.
   bool Run() {

@@ -11,7 +11,7 @@
 #include <string_view>
 #include <vector>
 
-#include "tests/proof/tap.hpp"
+#include "tests/proof/probe.hpp"
 
 namespace proof {
 
@@ -23,11 +23,11 @@ struct Bound {
 };
 
 /// A depth-first search that replays a prefix of the last run's choices, so the threads must be deterministic.
-class Explorer final : public Tap {
+class Explorer final : public Probe {
  public:
   explicit Explorer(Bound bound) : bound_(bound) {}
 
-  /// Runs the current schedule. The explorer must be the tap of whatever the threads do.
+  /// Runs the current schedule. The explorer must be the probe of whatever the threads do.
   void Run(const std::vector<std::function<void()>>& threads);
   /// Moves to the next schedule. False if there is none.
   bool Advance();

@@ -11,275 +11,277 @@ namespace {
 using Cases = std::vector<FaultCase>;
 using Kind = FaultCase::Kind;
 
-void UseOnFar(Scene& s) { s.x = s.Use(s.Allocate(s.far), s.far); }
-void GetXOnB(Scene& s) { s.Expect(s.Allocate(s.b) == s.x, "the cached block"); }
-void GetLargeOnB(Scene& s) { s.Expect(s.Allocate(s.b, kLarge) != nullptr, "room to be made"); }
+void UseOnFar(Fixture& f) { f.x = f.Use(f.Allocate(f.far), f.far); }
+void GetXOnB(Fixture& f) { f.Expect(f.Allocate(f.b) == f.x, "the cached block"); }
+void GetLargeOnB(Fixture& f) { f.Expect(f.Allocate(f.b, kLarge) != nullptr, "room to be made"); }
 
 // An idle block, a pending one on each device, and one that several streams use.
-void FillCache(Scene& s) {
-  void* const idle = s.Allocate(s.b, kLarge);
-  void* const pending = s.Use(s.Allocate(s.far), s.far);
-  UseOnThreeStreams(s);
-  s.Free(idle);
-  s.Free(pending);
-  FreeX(s);
-  s.LeavePending(s.a);
+void FillCache(Fixture& f) {
+  void* const idle = f.Allocate(f.b, kLarge);
+  void* const pending = f.Use(f.Allocate(f.far), f.far);
+  UseOnThreeStreams(f);
+  f.Free(idle);
+  f.Free(pending);
+  FreeX(f);
+  f.LeavePending(f.a);
 }
 
 // Pinned memory that the first device allocated, now in use on the other one only.
-void UseAwayFromHome(Scene& s) {
-  IdleOnA(s);
-  UseOnFar(s);
+void UseAwayFromHome(Fixture& f) {
+  IdleOnA(f);
+  UseOnFar(f);
 }
 
 Cases Allocations() {
   return {
-      {"allocate: first use", Nothing, [](Scene& s) { s.Allocate(s.a); }},
+      {"allocate: first use", Nothing, [](Fixture& f) { f.Allocate(f.a); }},
       {"allocate: first use, with a cap that is a share of memory", Nothing,
-       [](Scene& s) { s.AllocateOn(s.far_device, s.far); }, [](Options& o) { o.max_cached_fraction = 0.5; }},
-      {"allocate: own idle block", IdleOnA, [](Scene& s) { s.Expect(s.Allocate(s.a) == s.x, "a hit"); }},
+       [](Fixture& f) { f.AllocateOn(f.far_device, f.far); }, [](Options& o) { o.max_cached_fraction = 0.5; }},
+      {"allocate: own idle block", IdleOnA, [](Fixture& f) { f.Expect(f.Allocate(f.a) == f.x, "a hit"); }},
       {"allocate: own pending block", PendingOnA,
-       [](Scene& s) { s.Expect((s.Allocate(s.a) == s.x) != s.IsPinned(), "a hit for device memory only"); }},
+       [](Fixture& f) { f.Expect((f.Allocate(f.a) == f.x) != f.IsPinned(), "a hit for device memory only"); }},
       {"allocate: own pending block, in stream order", PendingOnA,
-       [](Scene& s) { s.Expect(s.AllocateAsync(s.a) == s.x, "a hit"); }},
+       [](Fixture& f) { f.Expect(f.AllocateAsync(f.a) == f.x, "a hit"); }},
       {"allocate: another stream's idle block", IdleOnA, GetXOnB},
-      {"allocate: another stream's pending block", PendingOnA, [](Scene& s) { s.Allocate(s.b); }},
+      {"allocate: another stream's pending block", PendingOnA, [](Fixture& f) { f.Allocate(f.b); }},
       {"allocate: an idle block with a pending one behind it",
-       [](Scene& s) {
-         s.x = s.Allocate(s.a);
-         s.y = s.Allocate(s.a);
-         FreeX(s);
-         s.GetStatistics();  // Makes an attached stream record its event.
-         s.Free(s.Use(s.y, s.a));
+       [](Fixture& f) {
+         f.x = f.Allocate(f.a);
+         f.y = f.Allocate(f.a);
+         FreeX(f);
+         f.GetStatistics();  // Makes an attached stream record its event.
+         f.Free(f.Use(f.y, f.a));
        },
        GetXOnB},
       {"allocate: a block that several streams have used",
-       [](Scene& s) {
-         UseOnThreeStreams(s);
-         FreeX(s);
-         for (const cudaStream_t stream : {s.a, s.b, s.far}) s.Synchronize(stream);
+       [](Fixture& f) {
+         UseOnThreeStreams(f);
+         FreeX(f);
+         for (const cudaStream_t stream : {f.a, f.b, f.far}) f.Synchronize(stream);
        },
        GetXOnB},
       {"allocate: on another device", IdleOnA,
-       [](Scene& s) { s.Expect((s.AllocateOn(s.far_device, s.far) == s.x) == s.IsPinned(), "pinned memory to move"); }},
-      {"allocate: for a stream of another device", IdleOnA, [](Scene& s) { s.Use(s.AllocateOn(0, s.far), s.far); }},
-      {"allocate: legacy stream", PendingOnA, [](Scene& s) { s.Allocate(cudaStreamLegacy); }},
+       [](Fixture& f) {
+         f.Expect((f.AllocateOn(f.far_device, f.far) == f.x) == f.IsPinned(), "pinned memory to move");
+       }},
+      {"allocate: for a stream of another device", IdleOnA, [](Fixture& f) { f.Use(f.AllocateOn(0, f.far), f.far); }},
+      {"allocate: legacy stream", PendingOnA, [](Fixture& f) { f.Allocate(cudaStreamLegacy); }},
       {"allocate: legacy stream of another device", Nothing,
-       [](Scene& s) { s.AllocateOn(s.far_device, cudaStreamLegacy); }},
+       [](Fixture& f) { f.AllocateOn(f.far_device, cudaStreamLegacy); }},
       {"allocate: per-thread stream, while another thread's is busy",
-       [](Scene& s) { std::thread([&s] { s.LeavePending(cudaStreamPerThread); }).join(); },
-       [](Scene& s) { s.Allocate(cudaStreamPerThread); }},
+       [](Fixture& f) { std::thread([&f] { f.LeavePending(cudaStreamPerThread); }).join(); },
+       [](Fixture& f) { f.Allocate(cudaStreamPerThread); }},
       {"allocate: with the handle of a destroyed, busy stream",
-       [](Scene& s) {
-         PendingOnA(s);
-         s.DestroyStream(s.a);
-         s.a = s.NewStream(0);
+       [](Fixture& f) {
+         PendingOnA(f);
+         f.DestroyStream(f.a);
+         f.a = f.NewStream(0);
        },
-       [](Scene& s) { s.AllocateAsync(s.a); }},
+       [](Fixture& f) { f.AllocateAsync(f.a); }},
       {"allocate: waiting for a pending block", PendingOnA, GetXOnB, [](Options& o) { o.wait_for_pending = true; }},
-      {"allocate: the miss that sweeps quiet lists", SweepIsDue, MissOnFar},
-      {"allocate: the miss that shortens the release queue", ReleaseQueueIsLong,
-       [](Scene& s) {
-         MissOnFar(s);
-         s.Expect(!s.Exists(s.x), "the queued block to be released");
+      {"allocate: the miss that sweeps quiet caches", SweepIsDue, MissOnFar},
+      {"allocate: the miss that releases deferred frees", DeferredFreesAreMany,
+       [](Fixture& f) {
+         MissOnFar(f);
+         f.Expect(!f.Exists(f.x), "the queued block to be released");
        },
-       RoomForLongQueue},
+       RoomForDeferredFrees},
       {"allocate: checking a poisoned block", IdleOnA, GetXOnB, Poison},
   };
 }
 
 Cases Shortages() {
-  static constexpr auto kNoMemoryLeft = [](Scene& s) {
-    s.y = s.Allocate(s.b);
-    PendingOnA(s);
-    s.Free(s.y);
-    s.LimitDriverMemory(2 * kSmall);
+  static constexpr auto kNoMemoryLeft = [](Fixture& f) {
+    f.y = f.Allocate(f.b);
+    PendingOnA(f);
+    f.Free(f.y);
+    f.LimitDriverMemory(2 * kSmall);
   };
   return {
       {"out of memory: a pending block fits",
-       [](Scene& s) {
-         PendingOnA(s);
-         s.LimitDriverMemory(kSmall);
+       [](Fixture& f) {
+         PendingOnA(f);
+         f.LimitDriverMemory(kSmall);
        },
        GetXOnB},
       {"out of memory: a flush makes room", kNoMemoryLeft, GetLargeOnB},
       {"out of memory: nothing helps", kNoMemoryLeft,
-       [](Scene& s) { s.Expect(s.Allocate(s.b, kUncached) == nullptr, "a refusal"); }},
+       [](Fixture& f) { f.Expect(f.Allocate(f.b, kUncached) == nullptr, "a refusal"); }},
       {"out of memory: the hard limit",
-       [](Scene& s) {
-         s.y = s.Allocate(s.a, kUncached);
-         PendingOnA(s);
+       [](Fixture& f) {
+         f.y = f.Allocate(f.a, kUncached);
+         PendingOnA(f);
        },
        GetLargeOnB, [](Options& o) { o.max_total_bytes = kUncached + kLarge; }},
   };
 }
 
 Cases Frees() {
-  static constexpr auto kCapIsFull = [](Scene& s) {
-    UseAwayFromHome(s);
-    s.y = s.Use(s.Allocate(s.far), s.far);
-    s.Free(s.y);
+  static constexpr auto kCapIsFull = [](Fixture& f) {
+    UseAwayFromHome(f);
+    f.y = f.Use(f.Allocate(f.far), f.far);
+    f.Free(f.y);
   };
   return {
       {"free: first use", UseOnA, FreeX},
       {"free: of a block that was reused while pending",
-       [](Scene& s) {
-         PendingOnA(s);
-         s.x = s.Use(s.AllocateAsync(s.a), s.a);
+       [](Fixture& f) {
+         PendingOnA(f);
+         f.x = f.Use(f.AllocateAsync(f.a), f.a);
        },
        FreeX},
       {"free: poisoning a busy block", UseOnFar, FreeX, Poison},
       {"free: on another device", UseAwayFromHome, FreeX},
-      {"free: for a stream of another device", [](Scene& s) { s.x = s.Use(s.AllocateOn(0, s.far), s.far); }, FreeX},
-      {"free: legacy stream", [](Scene& s) { s.x = s.Use(s.Allocate(cudaStreamLegacy), cudaStreamLegacy); }, FreeX},
+      {"free: for a stream of another device", [](Fixture& f) { f.x = f.Use(f.AllocateOn(0, f.far), f.far); }, FreeX},
+      {"free: legacy stream", [](Fixture& f) { f.x = f.Use(f.Allocate(cudaStreamLegacy), cudaStreamLegacy); }, FreeX},
       {"free: another thread's per-thread stream",
-       [](Scene& s) {
-         std::thread([&s] { s.x = s.Use(s.Allocate(cudaStreamPerThread), cudaStreamPerThread); }).join();
+       [](Fixture& f) {
+         std::thread([&f] { f.x = f.Use(f.Allocate(cudaStreamPerThread), cudaStreamPerThread); }).join();
        },
        FreeX},
-      {"free: above the top bin", [](Scene& s) { s.x = s.Use(s.Allocate(s.far, kUncached), s.far); }, FreeX},
+      {"free: above the top bin", [](Fixture& f) { f.x = f.Use(f.Allocate(f.far, kUncached), f.far); }, FreeX},
       {"free: over the cap", kCapIsFull, FreeX, CapOfOneBlock},
       {"free: evicting", kCapIsFull, FreeX, EvictOverOneBlock},
       {"free: of a block that several streams use", UseOnThreeStreams, FreeX},
       {"free: of a block that several streams use, over the cap", UseOnThreeStreams, FreeX,
        [](Options& o) { o.max_cached_bytes = 0; }},
-      {"RecordStream", UseOnA, [](Scene& s) { ShareX(s, s.far); }},
-      {"RecordStream: twice", UseOnThreeStreams, [](Scene& s) { ShareX(s, s.b); }},
+      {"RecordStream", UseOnA, [](Fixture& f) { ShareX(f, f.far); }},
+      {"RecordStream: twice", UseOnThreeStreams, [](Fixture& f) { ShareX(f, f.b); }},
       {"FreeAsync: after the allocation's stream has gone",
-       [](Scene& s) {
-         UseOnA(s);
-         s.Order(s.b, s.a);
-         s.DestroyStream(s.a);
+       [](Fixture& f) {
+         UseOnA(f);
+         f.Order(f.b, f.a);
+         f.DestroyStream(f.a);
        },
-       [](Scene& s) { s.FreeAsync(s.x, s.b); }},
+       [](Fixture& f) { f.FreeAsync(f.x, f.b); }},
       {"FreeAsync: of a block that its last owner still uses",
-       [](Scene& s) {
-         PendingOnA(s);
-         s.x = s.AllocateAsync(s.a);
+       [](Fixture& f) {
+         PendingOnA(f);
+         f.x = f.AllocateAsync(f.a);
        },
-       [](Scene& s) { s.FreeAsync(s.x, s.b); }},
-      {"FreeAsync: on another device", [](Scene& s) { s.x = s.Use(s.Allocate(s.a), s.far); },
-       [](Scene& s) { s.FreeAsync(s.x, s.far); }},
-      {"FreeAsync: on the legacy stream", [](Scene& s) { s.x = s.Use(s.Allocate(s.far), cudaStreamLegacy); },
-       [](Scene& s) { s.FreeAsync(s.x, cudaStreamLegacy); }},
+       [](Fixture& f) { f.FreeAsync(f.x, f.b); }},
+      {"FreeAsync: on another device", [](Fixture& f) { f.x = f.Use(f.Allocate(f.a), f.far); },
+       [](Fixture& f) { f.FreeAsync(f.x, f.far); }},
+      {"FreeAsync: on the legacy stream", [](Fixture& f) { f.x = f.Use(f.Allocate(f.far), cudaStreamLegacy); },
+       [](Fixture& f) { f.FreeAsync(f.x, cudaStreamLegacy); }},
   };
 }
 
 Cases Captures() {
-  static constexpr auto kCaptureAfterAllocating = [](Scene& s) {
-    s.Detach(s.a);
-    s.x = s.Allocate(s.a);
-    s.BeginCapture(s.a);
-    s.Use(s.x, s.a);
+  static constexpr auto kCaptureAfterAllocating = [](Fixture& f) {
+    f.Detach(f.a);
+    f.x = f.Allocate(f.a);
+    f.BeginCapture(f.a);
+    f.Use(f.x, f.a);
   };
-  static constexpr auto kAllocateInCapture = [](Scene& s) {
-    s.LeaveIdle(s.b);
-    s.BeginCapture(s.a);
-    UseOnA(s);
+  static constexpr auto kAllocateInCapture = [](Fixture& f) {
+    f.LeaveIdle(f.b);
+    f.BeginCapture(f.a);
+    UseOnA(f);
   };
   return {
-      {"capture: allocate", [](Scene& s) { s.BeginCapture(s.a); }, UseOnA},
+      {"capture: allocate", [](Fixture& f) { f.BeginCapture(f.a); }, UseOnA},
       {"capture: free of a block allocated in it", kAllocateInCapture, FreeX},
       {"capture: free of an older block", kCaptureAfterAllocating, FreeX},
-      {"capture: FreeAsync of an older block", kCaptureAfterAllocating, [](Scene& s) { s.FreeAsync(s.x, s.a); }},
+      {"capture: FreeAsync of an older block", kCaptureAfterAllocating, [](Fixture& f) { f.FreeAsync(f.x, f.a); }},
       {"capture: FreeAsync of a block from before a detach",
-       [](Scene& s) {
-         s.Attach(s.a);
-         s.x = s.Allocate(s.a);
-         s.BeginCapture(s.a);
-         s.Use(s.x, s.a);
+       [](Fixture& f) {
+         f.Attach(f.a);
+         f.x = f.Allocate(f.a);
+         f.BeginCapture(f.a);
+         f.Use(f.x, f.a);
        },
-       [](Scene& s) { s.FreeAsync(s.x, s.a); }},
+       [](Fixture& f) { f.FreeAsync(f.x, f.a); }},
       {"capture: RecordStream",
-       [](Scene& s) {
-         UseOnA(s);
-         s.BeginCapture(s.b);
+       [](Fixture& f) {
+         UseOnA(f);
+         f.BeginCapture(f.b);
        },
-       [](Scene& s) { ShareX(s, s.b); }},
+       [](Fixture& f) { ShareX(f, f.b); }},
       {"capture: another stream allocates, frees and flushes",
-       [](Scene& s) {
-         s.LeaveIdle(s.far);
-         s.BeginCapture(s.a);
+       [](Fixture& f) {
+         f.LeaveIdle(f.far);
+         f.BeginCapture(f.a);
        },
-       [](Scene& s) {
-         s.LeavePending(s.b);
-         Flush(s);
+       [](Fixture& f) {
+         f.LeavePending(f.b);
+         Flush(f);
        }},
   };
 }
 
 Cases Attachments() {
-  static constexpr auto kLiveAcrossDetach = [](Scene& s) {
-    s.Attach(s.far);
-    UseAwayFromHome(s);
-    s.DestroyStream(s.far);
+  static constexpr auto kLiveAcrossDetach = [](Fixture& f) {
+    f.Attach(f.far);
+    UseAwayFromHome(f);
+    f.DestroyStream(f.far);
   };
   return {
-      {"attach", [](Scene& s) { s.far = s.NewStream(s.far_device); },
-       [](Scene& s) {
-         s.Attach(s.far);
-         s.LeavePending(s.far);
+      {"attach", [](Fixture& f) { f.far = f.NewStream(f.far_device); },
+       [](Fixture& f) {
+         f.Attach(f.far);
+         f.LeavePending(f.far);
        }},
       {"detach: with pending blocks",
-       [](Scene& s) {
-         s.Attach(s.far);
-         UseAwayFromHome(s);
-         FreeX(s);
+       [](Fixture& f) {
+         f.Attach(f.far);
+         UseAwayFromHome(f);
+         FreeX(f);
        },
-       [](Scene& s) { s.DestroyStream(s.far); }},
+       [](Fixture& f) { f.DestroyStream(f.far); }},
       {"detach: idle blocks go to other streams",
-       [](Scene& s) {
-         s.Attach(s.a);
-         IdleOnA(s);
+       [](Fixture& f) {
+         f.Attach(f.a);
+         IdleOnA(f);
        },
-       [](Scene& s) {
-         s.DestroyStream(s.a);
-         GetXOnB(s);
+       [](Fixture& f) {
+         f.DestroyStream(f.a);
+         GetXOnB(f);
        }},
       {"detach: the stream goes on using a block",
-       [](Scene& s) {
-         IdleOnA(s);
-         s.x = s.Allocate(s.far);
-         s.Detach(s.far);
-         s.Use(s.x, s.far);
+       [](Fixture& f) {
+         IdleOnA(f);
+         f.x = f.Allocate(f.far);
+         f.Detach(f.far);
+         f.Use(f.x, f.far);
        },
-       [](Scene& s) {
-         FreeX(s);
-         Flush(s);
+       [](Fixture& f) {
+         FreeX(f);
+         Flush(f);
        }},
       {"detach: a block outlives its stream", kLiveAcrossDetach,
-       [](Scene& s) {
-         FreeX(s);
-         s.Allocate(s.b);
-         Flush(s);
+       [](Fixture& f) {
+         FreeX(f);
+         f.Allocate(f.b);
+         Flush(f);
        }},
   };
 }
 
 Cases Housekeeping() {
-  static constexpr auto kResetHome = [](Scene& s) {
-    s.y = s.Allocate(s.a, kLarge);
-    s.LeaveIdle(s.a);
-    s.LeaveIdle(s.far);
-    s.LeavePending(cudaStreamLegacy, kLarge);
-    s.ResetDevice(0);
+  static constexpr auto kResetHome = [](Fixture& f) {
+    f.y = f.Allocate(f.a, kLarge);
+    f.LeaveIdle(f.a);
+    f.LeaveIdle(f.far);
+    f.LeavePending(cudaStreamLegacy, kLarge);
+    f.ResetDevice(0);
   };
   return {
-      {"Trim", FillCache, [](Scene& s) { s.Trim(kSmall); }},
+      {"Trim", FillCache, [](Fixture& f) { f.Trim(kSmall); }},
       {"FreeAllCached", FillCache, Flush},
-      {"SetMaxCachedBytes", FillCache, [](Scene& s) { s.SetCap(kSmall); }},
-      {"GetStatistics", FillCache, [](Scene& s) { s.GetStatistics(); }},
-      {"destructor", FillCache, [](Scene& s) { s.DestroyAllocator(); }, nullptr, Kind::kDestroysAllocator},
-      {"reset: allocate on that device", kResetHome, [](Scene& s) { s.Allocate(cudaStreamLegacy, kLarge); }, nullptr,
+      {"SetMaxCachedBytes", FillCache, [](Fixture& f) { f.SetCap(kSmall); }},
+      {"GetStatistics", FillCache, [](Fixture& f) { f.GetStatistics(); }},
+      {"destructor", FillCache, [](Fixture& f) { f.DestroyAllocator(); }, nullptr, Kind::kDestroysAllocator},
+      {"reset: allocate on that device", kResetHome, [](Fixture& f) { f.Allocate(cudaStreamLegacy, kLarge); }, nullptr,
        Kind::kResetsDevice},
-      {"reset: allocate on another device", kResetHome, [](Scene& s) { s.Allocate(s.far); }, nullptr,
+      {"reset: allocate on another device", kResetHome, [](Fixture& f) { f.Allocate(f.far); }, nullptr,
        Kind::kResetsDevice},
       {"reset: a live block's address goes to another device",
-       [](Scene& s) {
-         s.x = s.Allocate(s.far);
-         s.ResetDevice(s.far_device);
+       [](Fixture& f) {
+         f.x = f.Allocate(f.far);
+         f.ResetDevice(f.far_device);
        },
-       [](Scene& s) { s.Expect(s.Allocate(s.a) == s.x, "the address to be used again"); }, nullptr,
+       [](Fixture& f) { f.Expect(f.Allocate(f.a) == f.x, "the address to be used again"); }, nullptr,
        Kind::kResetsDevice},
       {"reset: FreeAllCached", kResetHome, Flush, nullptr, Kind::kResetsDevice},
   };

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "tests/proof/scene.hpp"
+#include "tests/proof/fixture.hpp"
 
 namespace proof {
 
@@ -11,8 +11,8 @@ struct FaultCase {
   enum class Kind { kOrdinary, kResetsDevice, kDestroysAllocator };
 
   const char* name;
-  void (*prepare)(Scene&);
-  void (*operate)(Scene&);  // Only this meets faults.
+  void (*prepare)(Fixture&);
+  void (*operate)(Fixture&);  // Only this meets faults.
   void (*configure)(Options&) = nullptr;
   Kind kind = Kind::kOrdinary;
 };

@@ -28,9 +28,9 @@ struct Fault {
   }
 };
 
-class Saboteur final : public Tap {
+class FaultInjector final : public Probe {
  public:
-  explicit Saboteur(const Fault& fault) : fault_(fault) {}
+  explicit FaultInjector(const Fault& fault) : fault_(fault) {}
 
   cudaError_t Before(const harness::Call& call) override {
     const bool infallible = call.name == "cudaGetLastError" || call.name == "cudaPeekAtLastError";
@@ -62,15 +62,15 @@ class Saboteur final : public Tap {
   std::vector<std::string_view> requests_;
 };
 
-Problems RunCase(const FaultCase& one, const Variant& variant, Saboteur& saboteur) {
-  Options options = SceneOptions();
+Problems RunCase(const FaultCase& one, const Variant& variant, FaultInjector& injector) {
+  Options options = FixtureOptions();
   if (one.configure != nullptr) one.configure(options);
-  Scene scene(variant, options);
-  one.prepare(scene);
-  saboteur.SetDuringCapture(scene.IsCapturing());
-  scene.SetMeddler(&saboteur);
-  one.operate(scene);
-  return scene.Conclude();
+  Fixture fixture(variant, options);
+  one.prepare(fixture);
+  injector.SetDuringCapture(fixture.IsCapturing());
+  fixture.SetMeddler(&injector);
+  one.operate(fixture);
+  return fixture.Conclude();
 }
 
 std::vector<Fault> FaultsFor(const FaultCase& one, const std::vector<std::string_view>& requests) {
@@ -123,7 +123,7 @@ void Report(const Problems& problems) {
 }
 
 std::vector<std::string_view> RunWithoutFaults(const FaultCase& one, const Variant& variant) {
-  Saboteur idle({});
+  FaultInjector idle({});
   Report(RunCase(one, variant, idle));
   return idle.Requests();
 }
@@ -184,11 +184,11 @@ TEST_CASE("Every operation keeps the invariants when any CUDA call or host alloc
       ++tally.all;
       if (!ration.Allows(fault, index)) continue;
       INFO(fault.Describe());
-      Saboteur saboteur(fault);
-      Report(RunCase(one, variant, saboteur));
+      FaultInjector injector(fault);
+      Report(RunCase(one, variant, injector));
       // On a GPU a query may come out otherwise than in the first run, and the operation end sooner.
-      const bool struck = fault.position < saboteur.Requests().size();
-      if (test::IsSimulated()) REQUIRE((struck && saboteur.Requests()[fault.position] == fault.request));
+      const bool struck = fault.position < injector.Requests().size();
+      if (test::IsSimulated()) REQUIRE((struck && injector.Requests()[fault.position] == fault.request));
       tally.tried += struck ? 1 : 0;
     }
   });

@@ -13,7 +13,7 @@
 #include <utility>
 
 #include "tests/proof/effort.hpp"
-#include "tests/proof/scene.hpp"
+#include "tests/proof/fixture.hpp"
 #include "tests/support/runtime.hpp"
 
 namespace proof {

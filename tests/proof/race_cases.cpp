@@ -5,39 +5,39 @@
 namespace proof {
 namespace {
 
-void AllocateOnA(Scene& s) { s.Allocate(s.a); }
-void AllocateOnB(Scene& s) { s.Allocate(s.b); }
-void AllocateOnFar(Scene& s) { s.Allocate(s.far); }
-void MustAllocateOnLegacy(Scene& s) { s.Expect(s.Allocate(cudaStreamLegacy) != nullptr, "room for the block"); }
-void CycleOnA(Scene& s) { s.LeavePending(s.a); }
-void CycleOnB(Scene& s) { s.LeavePending(s.b); }
-void CycleOnFar(Scene& s) { s.LeavePending(s.far); }
-void CycleOnOwnStream(Scene& s) { s.LeavePending(cudaStreamPerThread); }
-void FreeY(Scene& s) { s.Free(s.y); }
-void FinishA(Scene& s) { s.Synchronize(s.a); }
-void DestroyA(Scene& s) { s.DestroyStream(s.a); }
-void ShareXWithB(Scene& s) { ShareX(s, s.b); }
-void ShareXWithFar(Scene& s) { ShareX(s, s.far); }
+void AllocateOnA(Fixture& f) { f.Allocate(f.a); }
+void AllocateOnB(Fixture& f) { f.Allocate(f.b); }
+void AllocateOnFar(Fixture& f) { f.Allocate(f.far); }
+void MustAllocateOnLegacy(Fixture& f) { f.Expect(f.Allocate(cudaStreamLegacy) != nullptr, "room for the block"); }
+void CycleOnA(Fixture& f) { f.LeavePending(f.a); }
+void CycleOnB(Fixture& f) { f.LeavePending(f.b); }
+void CycleOnFar(Fixture& f) { f.LeavePending(f.far); }
+void CycleOnOwnStream(Fixture& f) { f.LeavePending(cudaStreamPerThread); }
+void FreeY(Fixture& f) { f.Free(f.y); }
+void FinishA(Fixture& f) { f.Synchronize(f.a); }
+void DestroyA(Fixture& f) { f.DestroyStream(f.a); }
+void ShareXWithB(Fixture& f) { ShareX(f, f.b); }
+void ShareXWithFar(Fixture& f) { ShareX(f, f.far); }
 
 // The block has been through the cache, so it has an event that reports an earlier use as finished.
-void ReuseOnA(Scene& s) {
-  IdleOnA(s);
-  UseOnA(s);
+void ReuseOnA(Fixture& f) {
+  IdleOnA(f);
+  UseOnA(f);
 }
 
-void UseOnAAndB(Scene& s) {
-  ReuseOnA(s);
-  s.y = s.Use(s.Allocate(s.b), s.b);
+void UseOnAAndB(Fixture& f) {
+  ReuseOnA(f);
+  f.y = f.Use(f.Allocate(f.b), f.b);
 }
 
-void PendingOnAttachedA(Scene& s) {
-  s.Attach(s.a);
-  PendingOnA(s);
+void PendingOnAttachedA(Fixture& f) {
+  f.Attach(f.a);
+  PendingOnA(f);
 }
 
-void UseOnAttachedA(Scene& s) {
-  s.Attach(s.a);
-  ReuseOnA(s);
+void UseOnAttachedA(Fixture& f) {
+  f.Attach(f.a);
+  ReuseOnA(f);
 }
 
 std::vector<RaceCase> Pairs() {
@@ -50,74 +50,74 @@ std::vector<RaceCase> Pairs() {
       {"two first uses of one stream", Nothing, {CycleOnA, AllocateOnA}},
       {"two per-thread streams", Nothing, {CycleOnOwnStream, CycleOnOwnStream}},
       {"a free joins a pending block that another stream is asking about",
-       [](Scene& s) {
-         s.y = s.Allocate(s.a);
-         IdleOnA(s);
+       [](Fixture& f) {
+         f.y = f.Allocate(f.a);
+         IdleOnA(f);
        },
-       {[](Scene& s) { s.Free(s.Use(s.y, s.a)); },
-        [](Scene& s) {
-          AllocateOnB(s);
-          AllocateOnB(s);
+       {[](Fixture& f) { f.Free(f.Use(f.y, f.a)); },
+        [](Fixture& f) {
+          AllocateOnB(f);
+          AllocateOnB(f);
         }}},
       {"a block goes to another device and back", IdleOnA, {CycleOnFar, AllocateOnB}},
       {"two frees for the last room under the cap", UseOnAAndB, {FreeX, FreeY}, CapOfOneBlock},
       {"two frees that evict", UseOnAAndB, {FreeX, FreeY}, EvictOverOneBlock},
-      {"free against a lower cap", ReuseOnA, {FreeX, [](Scene& s) { s.SetCap(0); }}},
+      {"free against a lower cap", ReuseOnA, {FreeX, [](Fixture& f) { f.SetCap(0); }}},
       {"flush against allocate", PendingOnA, {Flush, CycleOnA}},
       {"flush against running out of memory",
-       [](Scene& s) {
-         PendingOnA(s);
-         s.LimitDriverMemory(kLarge);
+       [](Fixture& f) {
+         PendingOnA(f);
+         f.LimitDriverMemory(kLarge);
        },
-       {Flush, [](Scene& s) { s.Expect(s.Allocate(s.b, kLarge) != nullptr, "room to be made"); }}},
+       {Flush, [](Fixture& f) { f.Expect(f.Allocate(f.b, kLarge) != nullptr, "room to be made"); }}},
       {"waiting for a block against reusing it",
        PendingOnA,
        {AllocateOnB, CycleOnA},
        [](Options& o) { o.wait_for_pending = true; }},
-      {"statistics against free", ReuseOnA, {FreeX, [](Scene& s) { s.GetStatistics(); }}},
+      {"statistics against free", ReuseOnA, {FreeX, [](Fixture& f) { f.GetStatistics(); }}},
       {"detach against allocate", PendingOnAttachedA, {DestroyA, AllocateOnB}},
       {"detach against flush", PendingOnAttachedA, {DestroyA, Flush}},
       {"detach against free", UseOnAttachedA, {DestroyA, FreeX}},
-      {"attach against free", ReuseOnA, {[](Scene& s) { s.Attach(s.a); }, FreeX}},
+      {"attach against free", ReuseOnA, {[](Fixture& f) { f.Attach(f.a); }, FreeX}},
       {"two RecordStream calls for one block", UseOnA, {ShareXWithB, ShareXWithFar}},
       {"free of a shared block against allocate",
-       [](Scene& s) {
-         s.x = s.Allocate(s.a);
-         ShareXWithFar(s);
+       [](Fixture& f) {
+         f.x = f.Allocate(f.a);
+         ShareXWithFar(f);
        },
        {FreeX, AllocateOnA}},
       {"two allocations for one shared block",
-       [](Scene& s) {
-         s.x = s.Allocate(s.a);
-         s.RecordStream(s.x, s.b);
-         FreeX(s);
+       [](Fixture& f) {
+         f.x = f.Allocate(f.a);
+         f.RecordStream(f.x, f.b);
+         FreeX(f);
        },
        {AllocateOnA, AllocateOnB}},
       {"FreeAsync against allocate",
-       [](Scene& s) {
-         ReuseOnA(s);
-         s.Order(s.b, s.a);
+       [](Fixture& f) {
+         ReuseOnA(f);
+         f.Order(f.b, f.a);
        },
-       {[](Scene& s) { s.FreeAsync(s.x, s.b); }, AllocateOnA}},
-      {"a sweep of quiet lists against their next use",
+       {[](Fixture& f) { f.FreeAsync(f.x, f.b); }, AllocateOnA}},
+      {"a sweep of quiet caches against their next use",
        SweepIsDue,
-       {MissOnFar, [](Scene& s) { s.LeavePending(s.a, kLarge); }}},
-      {"a quiet list goes to a new stream while its old one allocates",
+       {MissOnFar, [](Fixture& f) { f.LeavePending(f.a, kLarge); }}},
+      {"a quiet cache goes to a new stream while its old one allocates",
        SweepIsDue,
-       {[](Scene& s) { s.Allocate(s.a, kLarge); },
-        [](Scene& s) {
-          MissOnFar(s);
-          s.LeavePending(s.NewStream(0), kLarge);
+       {[](Fixture& f) { f.Allocate(f.a, kLarge); },
+        [](Fixture& f) {
+          MissOnFar(f);
+          f.LeavePending(f.NewStream(0), kLarge);
         }}},
-      {"a sweep of quiet lists against flush", SweepIsDue, {MissOnFar, Flush}},
-      {"a miss that shortens the release queue against flush",
-       ReleaseQueueIsLong,
+      {"a sweep of quiet caches against flush", SweepIsDue, {MissOnFar, Flush}},
+      {"a miss that releases deferred frees against flush",
+       DeferredFreesAreMany,
        {MissOnFar, Flush},
-       RoomForLongQueue},
+       RoomForDeferredFrees},
       {"two allocations after a reset, at the hard limit",
-       [](Scene& s) {
-         s.Allocate(s.a, kLarge);
-         s.ResetDevice(0);
+       [](Fixture& f) {
+         f.Allocate(f.a, kLarge);
+         f.ResetDevice(0);
        },
        {MustAllocateOnLegacy, MustAllocateOnLegacy},
        [](Options& o) { o.max_total_bytes = kLarge; }},

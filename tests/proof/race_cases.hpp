@@ -2,15 +2,15 @@
 
 #include <vector>
 
-#include "tests/proof/scene.hpp"
+#include "tests/proof/fixture.hpp"
 
 namespace proof {
 
 /// What two or three threads do at once.
 struct RaceCase {
   const char* name;
-  void (*prepare)(Scene&);
-  std::vector<void (*)(Scene&)> threads;
+  void (*prepare)(Fixture&);
+  std::vector<void (*)(Fixture&)> threads;
   void (*configure)(Options&) = nullptr;
 };
 

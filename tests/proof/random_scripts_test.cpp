@@ -4,7 +4,7 @@
 #include <random>
 
 #include "tests/proof/effort.hpp"
-#include "tests/proof/scene.hpp"
+#include "tests/proof/fixture.hpp"
 #include "tests/support/runtime.hpp"
 
 namespace proof {
@@ -12,7 +12,7 @@ namespace {
 
 using Dice = std::minstd_rand;
 
-class Gremlin final : public Tap {
+class Gremlin final : public Probe {
  public:
   explicit Gremlin(Dice& dice) : dice_(dice) {}
 
@@ -28,7 +28,7 @@ class Gremlin final : public Tap {
 // Keeps to the rules that the allocators set their callers, and to no others.
 class RandomCaller {
  public:
-  RandomCaller(Scene& scene, Dice& dice) : s_(scene), dice_(dice) {}
+  RandomCaller(Fixture& fixture, Dice& dice) : s_(fixture), dice_(dice) {}
 
   void Step() {
     cudaStream_t& stream = streams_[Below(streams_.size())];
@@ -146,7 +146,7 @@ class RandomCaller {
     for (Held& held : held_) std::replace_if(held.streams.begin(), held.streams.end(), IsDefault, cudaStream_t{});
   }
 
-  Scene& s_;
+  Fixture& s_;
   Dice& dice_;
   std::array<cudaStream_t, 6> streams_ = {s_.a, s_.b, s_.far, s_.NewStream(1), cudaStreamLegacy, cudaStreamPerThread};
   std::vector<Held> held_;
@@ -172,17 +172,17 @@ struct Script {
 
   // Empty if nothing went wrong.
   [[nodiscard]] std::string StoryOfFailure() const {
-    Scene scene(variant, options);
-    if (short_of_memory) scene.LimitDriverMemory(4 * kLarge);
+    Fixture fixture(variant, options);
+    if (short_of_memory) fixture.LimitDriverMemory(4 * kLarge);
     Dice dice(steps.size());
     Gremlin gremlin(dice);
-    if (faults) scene.SetMeddler(&gremlin);
-    RandomCaller caller(scene, dice);
+    if (faults) fixture.SetMeddler(&gremlin);
+    RandomCaller caller(fixture, dice);
     for (const std::uint32_t step : steps) {
       dice.seed(step);
       caller.Step();
     }
-    return scene.Conclude().empty() ? "" : scene.TellStory();
+    return fixture.Conclude().empty() ? "" : fixture.PrintLog();
   }
 
   // Leaves out each step that the failure does not need.
@@ -197,7 +197,7 @@ struct Script {
   }
 
   Variant variant{};
-  Options options = SceneOptions();
+  Options options = FixtureOptions();
   bool short_of_memory = false;
   bool faults = false;
   std::vector<std::uint32_t> steps = std::vector<std::uint32_t>(60);

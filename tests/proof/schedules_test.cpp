@@ -21,21 +21,22 @@ struct Findings {
 
 // With no subject, of this project's allocators.
 Findings Explore(const RaceCase& race, const Variant& variant, Bound bound, const subjects::Subject* other = nullptr) {
-  Options options = SceneOptions();
+  Options options = FixtureOptions();
   if (race.configure != nullptr) race.configure(options);
   const subjects::Config config{options.bin_growth, options.min_bin, options.max_bin, options.max_cached_bytes};
   Findings findings;
   Explorer explorer(bound);
   do {
-    std::optional<Scene> scene;
-    other != nullptr ? scene.emplace(variant, other->make(variant.memory, config)) : scene.emplace(variant, options);
-    race.prepare(*scene);
+    std::optional<Fixture> fixture;
+    other != nullptr ? fixture.emplace(variant, other->make(variant.memory, config))
+                     : fixture.emplace(variant, options);
+    race.prepare(*fixture);
     std::vector<std::function<void()>> threads;
     threads.reserve(race.threads.size());
-    for (const auto script : race.threads) threads.emplace_back([script, &scene] { script(*scene); });
-    scene->SetMeddler(&explorer);
+    for (const auto script : race.threads) threads.emplace_back([script, &fixture] { script(*fixture); });
+    fixture->SetMeddler(&explorer);
     explorer.Run(threads);
-    for (const std::string& problem : scene->Conclude()) findings.problems.emplace(problem, explorer.Schedule());
+    for (const std::string& problem : fixture->Conclude()) findings.problems.emplace(problem, explorer.Schedule());
     ++findings.schedules;
   } while (explorer.Advance());
   return findings;

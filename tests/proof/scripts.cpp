@@ -9,19 +9,19 @@ namespace {
 constexpr int kMostMisses = 100;
 constexpr std::size_t kLongQueueBytes = std::size_t{32} << 20U;
 
-void LeaveQuietLists(Scene& s) {
-  s.x = s.Allocate(s.a, kLarge);
-  s.LeavePending(s.b, kLarge);
-  FreeX(s);
-  s.Detach(s.a);
-  s.Detach(s.b);
-  s.far = s.NewStream(0);
+void LeaveQuietCaches(Fixture& f) {
+  f.x = f.Allocate(f.a, kLarge);
+  f.LeavePending(f.b, kLarge);
+  FreeX(f);
+  f.Detach(f.a);
+  f.Detach(f.b);
+  f.far = f.NewStream(0);
 }
 
-// The quiet lists have no block of the size that is asked for, so only a sweep queries their events.
+// The quiet caches have no block of the size that is asked for, so only a sweep queries their events.
 int CountMissesBeforeSweep(const Variant& variant) {
-  Scene trial(variant, SceneOptions());
-  LeaveQuietLists(trial);
+  Fixture trial(variant, FixtureOptions());
+  LeaveQuietCaches(trial);
   const std::size_t queries = trial.Queries();
   int misses = 0;
   for (; misses < kMostMisses && trial.Queries() == queries; ++misses) MissOnFar(trial);
@@ -31,23 +31,23 @@ int CountMissesBeforeSweep(const Variant& variant) {
 
 }  // namespace
 
-void SweepIsDue(Scene& s) {
+void SweepIsDue(Fixture& f) {
   static std::map<std::string, int> misses_by_variant;
-  int& misses = misses_by_variant[s.GetVariant().name];
-  if (misses == 0) misses = CountMissesBeforeSweep(s.GetVariant());
-  s.Expect(misses + 1 < kMostMisses, "a sweep that queries the events of quiet lists");
-  LeaveQuietLists(s);
-  for (int miss = 0; miss < misses; ++miss) MissOnFar(s);
+  int& misses = misses_by_variant[f.GetVariant().name];
+  if (misses == 0) misses = CountMissesBeforeSweep(f.GetVariant());
+  f.Expect(misses + 1 < kMostMisses, "a sweep that queries the events of quiet caches");
+  LeaveQuietCaches(f);
+  for (int miss = 0; miss < misses; ++miss) MissOnFar(f);
 }
 
-void ReleaseQueueIsLong(Scene& s) {
-  s.Attach(s.a);
-  s.x = s.Allocate(s.a, kLongQueueBytes);
-  s.DestroyStream(s.a);
-  FreeX(s);
-  s.far = s.NewStream(0);
+void DeferredFreesAreMany(Fixture& f) {
+  f.Attach(f.a);
+  f.x = f.Allocate(f.a, kLongQueueBytes);
+  f.DestroyStream(f.a);
+  FreeX(f);
+  f.far = f.NewStream(0);
 }
 
-void RoomForLongQueue(Options& options) { options.max_total_bytes += kLongQueueBytes; }
+void RoomForDeferredFrees(Options& options) { options.max_total_bytes += kLongQueueBytes; }
 
 }  // namespace proof

@@ -1,5 +1,5 @@
 // The work that a test has queued, on the laziest GPU there can be: a job ends only when something waits for it.
-// Each job is a closed gate, so what the backlog calls unfinished is unfinished for the driver too.
+// Each job is a closed gate, so what the work calls unfinished is unfinished for the driver too.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -23,7 +23,7 @@ int CurrentDevice();
 inline bool IsDefault(cudaStream_t stream) { return stream == cudaStreamLegacy || stream == cudaStreamPerThread; }
 
 /// A default stream's handle is read as CUDA reads it: by the calling thread and its current device.
-class Backlog {
+class PendingWork {
  public:
   /// For a new, non-blocking stream.
   void Add(cudaStream_t stream, int device);

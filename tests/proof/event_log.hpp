@@ -10,15 +10,15 @@
 namespace proof {
 
 /// What a script did, for whoever has to find out why it failed.
-class Story {
+class EventLog {
  public:
-  /// `what` must outlive the story.
+  /// `what` must outlive the log.
   void Add(std::string_view what, const void* block = nullptr, cudaStream_t stream = nullptr) {
     lines_.push_back({what, block, stream});
   }
 
   /// Numbers blocks by address and streams by handle, in the order in which they appear.
-  [[nodiscard]] std::string Tell() const {
+  [[nodiscard]] std::string Print() const {
     std::vector<const void*> blocks;
     std::vector<const void*> streams;
     std::string text;

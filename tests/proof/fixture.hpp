@@ -1,4 +1,4 @@
-// One allocator, a few streams and a referee. A test's script is a series of a scene's steps, each of them checked.
+// One allocator, a few streams and a checker. A test's script is a series of a fixture's steps, each of them checked.
 #pragma once
 
 #include <array>
@@ -11,7 +11,7 @@
 
 #include "stress/runtime/runtime.hpp"
 #include "stress/subjects/hardened.hpp"
-#include "tests/proof/referee.hpp"
+#include "tests/proof/invariant_checker.hpp"
 
 namespace proof {
 
@@ -33,17 +33,17 @@ inline constexpr std::array<Variant, 4> kVariants = {{{Memory::kDevice, false, "
                                                       {Memory::kPinned, true, "pinned, attached"}}};
 
 /// The bins above, with a cap and a hard limit that a script reaches only on purpose.
-Options SceneOptions();
+Options FixtureOptions();
 
 /// Steps may come from any thread, but from one at a time. A step that is given a null block does nothing, so a script
 /// can go on after an allocation has failed. Any failure is a problem unless a meddler or a memory limit caused it.
-class Scene {
+class Fixture {
  public:
-  Scene(const Variant& variant, const Options& options);
+  Fixture(const Variant& variant, const Options& options);
   /// With another allocator, which has only the steps that CUB has.
-  Scene(const Variant& variant, std::unique_ptr<subjects::Allocator> allocator);
-  Scene(const Scene&) = delete;
-  Scene& operator=(const Scene&) = delete;
+  Fixture(const Variant& variant, std::unique_ptr<subjects::Allocator> allocator);
+  Fixture(const Fixture&) = delete;
+  Fixture& operator=(const Fixture&) = delete;
 
   // --- The allocator's operations.
 
@@ -75,7 +75,7 @@ class Scene {
   void* LeaveIdle(cudaStream_t stream, std::size_t bytes = kSmall);
   void Order(cudaStream_t later, cudaStream_t earlier);
   void Synchronize(cudaStream_t stream);
-  /// In global mode, and once at most. The graph lives until the scene concludes.
+  /// In global mode, and once at most. The graph lives until the fixture concludes.
   void BeginCapture(cudaStream_t stream);
   void EndCapture();
   void ResetDevice(int device);
@@ -84,19 +84,19 @@ class Scene {
   /// Shows that the script reached the state that it is about. Holds only on the simulator, and without faults.
   void Expect(bool condition, const char* what);
 
-  void SetMeddler(Tap* meddler) { referee_.SetMeddler(meddler); }
+  void SetMeddler(Probe* meddler) { checker_.SetMeddler(meddler); }
   [[nodiscard]] bool IsCapturing() const { return capturing_ != nullptr; }
   [[nodiscard]] bool IsCapturing(cudaStream_t stream) const { return IsCapturing() && stream == capturing_; }
   [[nodiscard]] bool IsAttached(cudaStream_t stream) { return attachments_[stream] != 0; }
-  [[nodiscard]] bool Exists(void* block) const { return referee_.Blocks().count(block) != 0; }
+  [[nodiscard]] bool Exists(void* block) const { return checker_.Blocks().count(block) != 0; }
   [[nodiscard]] const Variant& GetVariant() const { return variant_; }
-  [[nodiscard]] std::size_t Queries() const { return referee_.Queries(); }
+  [[nodiscard]] std::size_t Queries() const { return checker_.Queries(); }
   [[nodiscard]] bool IsPinned() const { return variant_.memory == Memory::kPinned; }
 
   /// Tries to obtain every block that is still in use, checks the counters, sees that the allocator works, takes
   /// everything down and looks for leaks. Must be the last step.
   Problems Conclude();
-  std::string TellStory() { return referee_.GetStory().Tell(); }
+  std::string PrintLog() { return checker_.Log().Print(); }
 
   // Attached if the variant is. With one device in all, `far` is on that one too.
   const int far_device = harness::CurrentRuntime().devices > 1 ? 1 : 0;
@@ -108,10 +108,10 @@ class Scene {
   void* y = nullptr;
 
  private:
-  // scene.cpp
-  /// Lets another thread go first, and adds a line to the story.
+  // fixture.cpp
+  /// Lets another thread go first, and adds a line to the log.
   void BeginStep(const char* what, const void* block = nullptr, cudaStream_t stream = nullptr);
-  static Options LoggingTo(Scene* scene, Options options);
+  static Options LoggingTo(Fixture* fixture, Options options);
   cudaError_t Call(const char* name, const std::function<cudaError_t()>& call);
   /// `ordered_by` is the stream in whose order the block is valid, or null if it must be idle.
   void* Obtain(int device, std::size_t bytes, cudaStream_t ordered_by,
@@ -120,7 +120,7 @@ class Scene {
 
   // conclusion.cpp
   std::size_t CheckCap();
-  void Ransack();
+  void TakeEverythingOnOffer();
   [[nodiscard]] bool HasFreedBlock(std::size_t bytes, int device) const;
   void CheckCounters();
   void FreeLiveBlocks();
@@ -130,11 +130,11 @@ class Scene {
 
   const Variant variant_;
   const harness::Resources resources_before_ = harness::OutstandingResources();
-  Backlog backlog_;
-  Referee referee_{backlog_};
+  PendingWork work_;
+  InvariantChecker checker_{work_};
   std::unique_ptr<subjects::Allocator> allocator_;
   const bool is_product_ = subjects::IsHardened(*allocator_);
-  Options options_ = SceneOptions();  // Follows SetCap.
+  Options options_ = FixtureOptions();  // Follows SetCap.
   bool may_run_out_ = false;
   std::vector<cudaStream_t> streams_;  // Created and not destroyed.
   std::map<cudaStream_t, int> attachments_;

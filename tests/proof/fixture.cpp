@@ -1,4 +1,4 @@
-#include "tests/proof/scene.hpp"
+#include "tests/proof/fixture.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -29,7 +29,7 @@ class OnDevice {
 
 }  // namespace
 
-Options SceneOptions() {
+Options FixtureOptions() {
   Options options;
   options.bin_growth = 2;
   options.min_bin = 9;
@@ -40,20 +40,20 @@ Options SceneOptions() {
 }
 
 // No script gives the allocator cause to log.
-Options Scene::LoggingTo(Scene* scene, Options options) {
-  options.log = [scene](const char* /*line*/) {
+Options Fixture::LoggingTo(Fixture* fixture, Options options) {
+  options.log = [fixture](const char* /*line*/) {
     const Backstage backstage;
-    scene->referee_.Note("the allocator raised a false alarm");
+    fixture->checker_.Note("the allocator raised a false alarm");
   };
   return options;
 }
 
-Scene::Scene(const Variant& variant, const Options& options)
-    : Scene(variant, subjects::MakeHardened(variant.memory, LoggingTo(this, options))) {
+Fixture::Fixture(const Variant& variant, const Options& options)
+    : Fixture(variant, subjects::MakeHardened(variant.memory, LoggingTo(this, options))) {
   options_ = options;
 }
 
-Scene::Scene(const Variant& variant, std::unique_ptr<subjects::Allocator> allocator)
+Fixture::Fixture(const Variant& variant, std::unique_ptr<subjects::Allocator> allocator)
     : variant_(variant), allocator_(std::move(allocator)) {
   a = NewStream(0);
   b = NewStream(0);
@@ -62,24 +62,24 @@ Scene::Scene(const Variant& variant, std::unique_ptr<subjects::Allocator> alloca
   for (const cudaStream_t stream : streams_) Attach(stream);
 }
 
-void Scene::BeginStep(const char* what, const void* block, cudaStream_t stream) {
-  referee_.BeforeStep();
-  referee_.GetStory().Add(what, block, stream);
+void Fixture::BeginStep(const char* what, const void* block, cudaStream_t stream) {
+  checker_.BeforeStep();
+  checker_.Log().Add(what, block, stream);
 }
 
 // --- The allocator's operations.
 
-cudaError_t Scene::Call(const char* name, const std::function<cudaError_t()>& call) {
+cudaError_t Fixture::Call(const char* name, const std::function<cudaError_t()>& call) {
   const int device = CurrentDevice();
   const harness::ContextHandle context = harness::CurrentContext();
   cudaError_t error = cudaSuccess;
   {
-    const Onstage onstage(referee_);
+    const Onstage onstage(checker_);
     error = call();
   }
-  referee_.CallReturned();
-  const auto note = [&](const std::string& problem) { referee_.Note(name + problem); };
-  const bool excused = referee_.IsMeddling() || (may_run_out_ && error == cudaErrorMemoryAllocation);
+  checker_.CallReturned();
+  const auto note = [&](const std::string& problem) { checker_.Note(name + problem); };
+  const bool excused = checker_.IsMeddling() || (may_run_out_ && error == cudaErrorMemoryAllocation);
   if (error != cudaSuccess && !excused) note(std::string(" failed with ") + cudaGetErrorName(error));
   if (cudaGetLastError() != cudaSuccess && error == cudaSuccess) note(" succeeded, but left a last error");
   if (CurrentDevice() != device || harness::CurrentContext() != context) {
@@ -90,21 +90,21 @@ cudaError_t Scene::Call(const char* name, const std::function<cudaError_t()>& ca
   return error;
 }
 
-void* Scene::Obtain(int device, std::size_t bytes, cudaStream_t ordered_by,
-                    const std::function<cudaError_t(void**)>& allocate) {
+void* Fixture::Obtain(int device, std::size_t bytes, cudaStream_t ordered_by,
+                      const std::function<cudaError_t(void**)>& allocate) {
   void* block = &block;
   if (Call("an allocation", [&] { return allocate(&block); }) != cudaSuccess) {
-    if (block != nullptr) referee_.Note("a failed allocation did not set the pointer to null");
+    if (block != nullptr) checker_.Note("a failed allocation did not set the pointer to null");
     return nullptr;
   }
-  referee_.Allocated(block, bytes, device, ordered_by != nullptr ? backlog_.AheadOf(ordered_by) : 0);
+  checker_.Allocated(block, bytes, device, ordered_by != nullptr ? work_.AheadOf(ordered_by) : 0);
   return block;
 }
 
-void* Scene::AllocateOnOwnDevice(cudaStream_t stream, std::size_t bytes, bool async) {
+void* Fixture::AllocateOnOwnDevice(cudaStream_t stream, std::size_t bytes, bool async) {
   const Backstage backstage;
   BeginStep(async ? "AllocateAsync" : "Allocate", nullptr, stream);
-  const int device = backlog_.DeviceOf(stream);
+  const int device = work_.DeviceOf(stream);
   const OnDevice on_device(device);
   const bool in_stream_order = (async || !IsPinned()) && stream != capturing_;
   return Obtain(device, bytes, in_stream_order ? stream : nullptr, [&](void** block) {
@@ -112,35 +112,35 @@ void* Scene::AllocateOnOwnDevice(cudaStream_t stream, std::size_t bytes, bool as
   });
 }
 
-void* Scene::Allocate(cudaStream_t stream, std::size_t bytes) { return AllocateOnOwnDevice(stream, bytes, false); }
+void* Fixture::Allocate(cudaStream_t stream, std::size_t bytes) { return AllocateOnOwnDevice(stream, bytes, false); }
 
-void* Scene::AllocateAsync(cudaStream_t stream) { return AllocateOnOwnDevice(stream, kSmall, true); }
+void* Fixture::AllocateAsync(cudaStream_t stream) { return AllocateOnOwnDevice(stream, kSmall, true); }
 
-void* Scene::AllocateOn(int device, cudaStream_t stream) {
+void* Fixture::AllocateOn(int device, cudaStream_t stream) {
   const Backstage backstage;
   BeginStep("AllocateOn", nullptr, stream);
   return Obtain(device, kSmall, IsPinned() ? nullptr : stream,
                 [&](void** block) { return allocator_->AllocateOn(device, block, kSmall, stream); });
 }
 
-void Scene::Free(void* block) {
+void Fixture::Free(void* block) {
   if (block == nullptr) return;
   const Backstage backstage;
   BeginStep("Free", block);
-  const int device = referee_.Blocks().at(block).device;
-  referee_.Freeing(block);
+  const int device = checker_.Blocks().at(block).device;
+  checker_.Freeing(block);
   Call("a free", [&] { return allocator_->Free(device, block); });
 }
 
-void Scene::FreeAsync(void* block, cudaStream_t stream) {
+void Fixture::FreeAsync(void* block, cudaStream_t stream) {
   if (block == nullptr) return;
   const Backstage backstage;
   BeginStep("FreeAsync", block, stream);
-  referee_.Freeing(block);
+  checker_.Freeing(block);
   Call("FreeAsync", [&] { return allocator_->FreeAsync(block, stream); });
 }
 
-bool Scene::RecordStream(void* block, cudaStream_t stream) {
+bool Fixture::RecordStream(void* block, cudaStream_t stream) {
   if (block == nullptr) return false;
   const Backstage backstage;
   BeginStep("RecordStream", block, stream);
@@ -148,13 +148,13 @@ bool Scene::RecordStream(void* block, cudaStream_t stream) {
   return Call("RecordStream", [&] { return allocator_->RecordStream(inside, stream); }) == cudaSuccess;
 }
 
-void Scene::Attach(cudaStream_t stream) {
+void Fixture::Attach(cudaStream_t stream) {
   const Backstage backstage;
   BeginStep("Attach", nullptr, stream);
   if (Call("AttachStream", [&] { return allocator_->AttachStream(stream); }) == cudaSuccess) ++attachments_[stream];
 }
 
-void Scene::Detach(cudaStream_t stream) {
+void Fixture::Detach(cudaStream_t stream) {
   const Backstage backstage;
   if (!IsAttached(stream)) return;
   --attachments_[stream];
@@ -162,20 +162,20 @@ void Scene::Detach(cudaStream_t stream) {
   Call("DetachStream", [&] { return allocator_->DetachStream(stream); });
 }
 
-void Scene::Trim(std::size_t keep_bytes) {
+void Fixture::Trim(std::size_t keep_bytes) {
   const Backstage backstage;
   BeginStep("Trim");
   Call("a flush", [&] { return keep_bytes == 0 ? allocator_->FreeAllCached() : allocator_->Trim(keep_bytes); });
 }
 
-void Scene::SetCap(std::size_t bytes) {
+void Fixture::SetCap(std::size_t bytes) {
   const Backstage backstage;
   BeginStep("SetCap");
   options_.max_cached_bytes = bytes;
   Call("SetMaxCachedBytes", [&] { return allocator_->SetMaxCachedBytes(bytes); });
 }
 
-caching_allocator::Statistics Scene::GetStatistics() {
+caching_allocator::Statistics Fixture::GetStatistics() {
   const Backstage backstage;
   BeginStep("GetStatistics");
   caching_allocator::Statistics statistics;
@@ -190,7 +190,7 @@ caching_allocator::Statistics Scene::GetStatistics() {
   return statistics;
 }
 
-void Scene::DestroyAllocator() {
+void Fixture::DestroyAllocator() {
   const Backstage backstage;
   Call("the destructor", [&] {
     allocator_.reset();
@@ -201,17 +201,17 @@ void Scene::DestroyAllocator() {
 
 // --- The rest of the program.
 
-cudaStream_t Scene::NewStream(int device) {
+cudaStream_t Fixture::NewStream(int device) {
   const Backstage backstage;
   const OnDevice on_device(device);
   cudaStream_t stream = nullptr;
   Must(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
-  backlog_.Add(stream, device);
+  work_.Add(stream, device);
   streams_.push_back(stream);
   return stream;
 }
 
-void Scene::DestroyStream(cudaStream_t stream) {
+void Fixture::DestroyStream(cudaStream_t stream) {
   const Backstage backstage;
   while (IsAttached(stream)) Detach(stream);
   BeginStep("DestroyStream", nullptr, stream);
@@ -219,40 +219,40 @@ void Scene::DestroyStream(cudaStream_t stream) {
   streams_.erase(std::find(streams_.begin(), streams_.end(), stream));
 }
 
-void* Scene::Use(void* block, cudaStream_t stream) {
+void* Fixture::Use(void* block, cudaStream_t stream) {
   if (block == nullptr) return nullptr;
   const Backstage backstage;
   BeginStep("Use", block, stream);
-  referee_.Used(block, stream == capturing_ ? backlog_.AddGraphJob() : backlog_.Queue(stream));
+  checker_.Used(block, stream == capturing_ ? work_.AddGraphJob() : work_.Queue(stream));
   return block;
 }
 
-void* Scene::LeavePending(cudaStream_t stream, std::size_t bytes) {
+void* Fixture::LeavePending(cudaStream_t stream, std::size_t bytes) {
   void* const block = Use(Allocate(stream, bytes), stream);
   Free(block);
   return block;
 }
 
-void* Scene::LeaveIdle(cudaStream_t stream, std::size_t bytes) {
+void* Fixture::LeaveIdle(cudaStream_t stream, std::size_t bytes) {
   void* const block = Allocate(stream, bytes);
   Free(block);
   return block;
 }
 
-void Scene::Order(cudaStream_t later, cudaStream_t earlier) {
+void Fixture::Order(cudaStream_t later, cudaStream_t earlier) {
   const Backstage backstage;
   BeginStep("Order", nullptr, later);
-  backlog_.Order(later, earlier);
+  work_.Order(later, earlier);
 }
 
-void Scene::Synchronize(cudaStream_t stream) {
+void Fixture::Synchronize(cudaStream_t stream) {
   const Backstage backstage;
   BeginStep("Synchronize", nullptr, stream);
-  backlog_.WaitForStream(stream);
+  work_.WaitForStream(stream);
   Must(cudaStreamSynchronize(stream));
 }
 
-void Scene::BeginCapture(cudaStream_t stream) {
+void Fixture::BeginCapture(cudaStream_t stream) {
   const Backstage backstage;
   while (IsAttached(stream)) Detach(stream);
   BeginStep("BeginCapture", nullptr, stream);
@@ -260,37 +260,37 @@ void Scene::BeginCapture(cudaStream_t stream) {
   capturing_ = stream;
 }
 
-void Scene::EndCapture() {
+void Fixture::EndCapture() {
   const Backstage backstage;
   if (capturing_ == nullptr) return;
   BeginStep("EndCapture");
   if (cudaStreamEndCapture(std::exchange(capturing_, nullptr), &graph_) == cudaSuccess) return;
   static_cast<void>(cudaGetLastError());
-  referee_.Note("the capture was invalidated");
+  checker_.Note("the capture was invalidated");
 }
 
-void Scene::ResetDevice(int device) {
+void Fixture::ResetDevice(int device) {
   const Backstage backstage;
   for (const cudaStream_t stream : std::vector(streams_)) {
-    if (backlog_.DeviceOf(stream) == device) DestroyStream(stream);
+    if (work_.DeviceOf(stream) == device) DestroyStream(stream);
   }
   BeginStep(device == 0 ? "Reset the first device" : "Reset the second device");
   // The fill of a freed pinned block may be queued on the other device.
-  options_.poison ? backlog_.FinishAll() : backlog_.WaitForDevice(device);
+  options_.poison ? work_.FinishAll() : work_.WaitForDevice(device);
   const OnDevice on_device(device);
   Must(cudaDeviceReset());
-  referee_.DeviceWasReset(device);
+  checker_.DeviceWasReset(device);
 }
 
-void Scene::LimitDriverMemory(std::size_t bytes) {
-  referee_.LimitMemory(bytes, IsPinned());
+void Fixture::LimitDriverMemory(std::size_t bytes) {
+  checker_.LimitMemory(bytes, IsPinned());
   may_run_out_ = true;
 }
 
-void Scene::Expect(bool condition, const char* what) {
+void Fixture::Expect(bool condition, const char* what) {
   const Backstage backstage;
-  const bool exact = harness::CurrentRuntime().kind == harness::RuntimeKind::kSimulated && !referee_.HasMeddled();
-  if (exact && !condition) referee_.Note(std::string("expected ") + what);
+  const bool exact = harness::CurrentRuntime().kind == harness::RuntimeKind::kSimulated && !checker_.HasMeddled();
+  if (exact && !condition) checker_.Note(std::string("expected ") + what);
 }
 
 }  // namespace proof

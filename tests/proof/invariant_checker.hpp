@@ -10,9 +10,9 @@
 #include <string>
 #include <vector>
 
-#include "tests/proof/backlog.hpp"
-#include "tests/proof/story.hpp"
-#include "tests/proof/tap.hpp"
+#include "tests/proof/event_log.hpp"
+#include "tests/proof/pending_work.hpp"
+#include "tests/proof/probe.hpp"
 
 namespace proof {
 
@@ -20,9 +20,9 @@ namespace proof {
 using Problems = std::set<std::string>;
 
 inline constexpr const char* kOfferedInUse = "a block was handed out while earlier work could still use it";
-inline constexpr const char* kSlowUnderLock = "a driver allocation, release or wait happened under a list's mutex";
+inline constexpr const char* kSlowUnderLock = "a driver allocation, release or wait happened under a cache's mutex";
 
-class Referee final : public Tap {
+class InvariantChecker final : public Probe {
  public:
   /// A block as the driver gave it.
   struct Block {
@@ -33,14 +33,14 @@ class Referee final : public Tap {
     Jobs users = 0;
   };
 
-  explicit Referee(Backlog& backlog) : backlog_(backlog) {}
+  explicit InvariantChecker(PendingWork& work) : work_(work) {}
 
   /// The meddler, which may fail or delay what it sees, comes first. Null for none.
-  void SetMeddler(Tap* meddler) { meddler_ = meddler; }
+  void SetMeddler(Probe* meddler) { meddler_ = meddler; }
   /// The driver will run out of memory beyond this many bytes of one kind.
   void LimitMemory(std::size_t bytes, bool pinned);
-  void Note(std::string problem) { story_.Add(*problems_.insert(std::move(problem)).first); }
-  Story& GetStory() { return story_; }
+  void Note(std::string problem) { log_.Add(*problems_.insert(std::move(problem)).first); }
+  EventLog& Log() { return log_; }
 
   /// `ordered_after` are the jobs that the new owner is sure to follow.
   void Allocated(void* pointer, std::size_t bytes, int device, Jobs ordered_after);
@@ -49,8 +49,8 @@ class Referee final : public Tap {
   void DeviceWasReset(int device);
   void CallReturned();
 
-  /// The mutexes that are taken while this is on count as lists'. Reading an allocator's counters takes them all.
-  void LearnListMutexes(bool on) { learning_ = on; }
+  /// The mutexes that are taken while this is on count as caches'. Reading an allocator's counters takes them all.
+  void LearnCacheMutexes(bool on) { learning_ = on; }
 
   [[nodiscard]] const std::map<const void*, Block>& Blocks() const { return blocks_; }
   [[nodiscard]] std::size_t DriverAllocations() const { return driver_allocations_; }
@@ -72,8 +72,8 @@ class Referee final : public Tap {
   [[nodiscard]] bool IsOutOfMemory(const harness::Call& call) const;
   void Released(const void* pointer);
 
-  Backlog& backlog_;
-  Tap* meddler_ = nullptr;
+  PendingWork& work_;
+  Probe* meddler_ = nullptr;
   bool meddled_ = false;
   std::size_t limit_ = SIZE_MAX;
   bool limit_is_pinned_ = false;
@@ -82,10 +82,10 @@ class Referee final : public Tap {
   std::size_t queries_ = 0;
   std::size_t actions_ = 0;
   bool learning_ = false;
-  std::set<const void*> list_mutexes_;
+  std::set<const void*> cache_mutexes_;
   std::set<const void*> held_in_slow_calls_;
   Problems problems_;
-  Story story_;
+  EventLog log_;
 };
 
 }  // namespace proof

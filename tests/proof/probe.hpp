@@ -9,7 +9,7 @@
 
 namespace proof {
 
-class Tap : public harness::Interceptor {
+class Probe : public harness::Interceptor {
  public:
   /// Before each step of a test's script.
   virtual void BeforeStep() {}
@@ -21,21 +21,21 @@ class Tap : public harness::Interceptor {
   virtual bool RefusesHostMemory() { return false; }
 };
 
-/// For the proof's own code. No tap sees it, and nor does ThreadSanitizer: the hand-overs between scheduled threads
+/// For the proof's own code. No probe sees it, and nor does ThreadSanitizer: the hand-overs between scheduled threads
 /// would otherwise order all their accesses and so hide the allocator's races.
 class Backstage {
   harness::InsideScope inside_;
   harness::Unseen unseen_;
 };
 
-/// For a call into the allocator, which the tap and ThreadSanitizer both see.
+/// For a call into the allocator, which the probe and ThreadSanitizer both see.
 class Onstage {
  public:
-  explicit Onstage(Tap& tap);
+  explicit Onstage(Probe& probe);
 
  private:
   harness::ScopedInterceptor interceptor_;
-  harness::ScopedValue<Tap*> tap_;
+  harness::ScopedValue<Probe*> probe_;
   harness::ScopedValue<bool> outside_{harness::layer_thread.inside, false};
   harness::Seen seen_;
 };

@@ -1,4 +1,4 @@
-#include "tests/proof/tap.hpp"
+#include "tests/proof/probe.hpp"
 
 #include <pthread.h>
 
@@ -12,13 +12,13 @@
 namespace proof {
 namespace {
 
-thread_local Tap* thread_tap = nullptr;
+thread_local Probe* thread_probe = nullptr;
 
 template <typename Tell>
-void TellTap(Tell tell) {
-  if (thread_tap == nullptr || harness::InsideRuntime()) return;
+void TellProbe(Tell tell) {
+  if (thread_probe == nullptr || harness::InsideRuntime()) return;
   const Backstage backstage;
-  tell(*thread_tap);
+  tell(*thread_probe);
 }
 
 // Debug containers guard their iterators with a small array of mutexes in the standard library.
@@ -36,19 +36,19 @@ bool BelongsToLibrary([[maybe_unused]] const void* mutex) {
 }
 
 int TellIfLocked(const void* mutex, int result) {
-  if (result == 0 && !BelongsToLibrary(mutex)) TellTap([mutex](Tap& tap) { tap.AfterLock(mutex); });
+  if (result == 0 && !BelongsToLibrary(mutex)) TellProbe([mutex](Probe& probe) { probe.AfterLock(mutex); });
   return result;
 }
 
 void ThrowIfRefused() {
   bool refused = false;
-  TellTap([&refused](Tap& tap) { refused = tap.RefusesHostMemory(); });
+  TellProbe([&refused](Probe& probe) { refused = probe.RefusesHostMemory(); });
   if (refused) throw std::bad_alloc();
 }
 
 }  // namespace
 
-Onstage::Onstage(Tap& tap) : interceptor_(tap), tap_(thread_tap, &tap) {}
+Onstage::Onstage(Probe& probe) : interceptor_(probe), probe_(thread_probe, &probe) {}
 
 void GiveUp(std::string_view why) {
   std::cerr << "FAILED: " << why << '\n';
@@ -72,18 +72,18 @@ void* __real__Znwm(std::size_t bytes);
 void* __real__ZnwmSt11align_val_t(std::size_t bytes, std::align_val_t alignment);
 
 int __wrap_pthread_mutex_lock(pthread_mutex_t* mutex) {
-  if (!BelongsToLibrary(mutex)) TellTap([mutex](Tap& tap) { tap.BeforeLock(mutex); });
+  if (!BelongsToLibrary(mutex)) TellProbe([mutex](Probe& probe) { probe.BeforeLock(mutex); });
   return TellIfLocked(mutex, __real_pthread_mutex_lock(mutex));
 }
 
 int __wrap_pthread_mutex_trylock(pthread_mutex_t* mutex) {
-  TellTap([](Tap& tap) { tap.BeforeLock(nullptr); });
+  TellProbe([](Probe& probe) { probe.BeforeLock(nullptr); });
   return TellIfLocked(mutex, __real_pthread_mutex_trylock(mutex));
 }
 
 int __wrap_pthread_mutex_unlock(pthread_mutex_t* mutex) {
   const int result = __real_pthread_mutex_unlock(mutex);
-  if (!BelongsToLibrary(mutex)) TellTap([mutex](Tap& tap) { tap.AfterUnlock(mutex); });
+  if (!BelongsToLibrary(mutex)) TellProbe([mutex](Probe& probe) { probe.AfterUnlock(mutex); });
   return result;
 }
 

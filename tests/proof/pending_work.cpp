@@ -1,4 +1,4 @@
-#include "tests/proof/backlog.hpp"
+#include "tests/proof/pending_work.hpp"
 
 #include <limits>
 #include <stdexcept>
@@ -30,16 +30,16 @@ int CurrentDevice() {
   return device;
 }
 
-void Backlog::Add(cudaStream_t stream, int device) { lanes_[{stream, 0, 0}] = {device}; }
+void PendingWork::Add(cudaStream_t stream, int device) { lanes_[{stream, 0, 0}] = {device}; }
 
-Backlog::Lane& Backlog::LaneOf(cudaStream_t stream) {
+PendingWork::Lane& PendingWork::LaneOf(cudaStream_t stream) {
   if (!IsDefault(stream)) return lanes_.at({stream, 0, 0});
   const int device = CurrentDevice();
   const LaneKey key{stream, device, stream == cudaStreamPerThread ? ThreadSerial() : 0};
   return lanes_.try_emplace(key, Lane{device}).first->second;
 }
 
-Jobs Backlog::AheadOf(cudaStream_t stream) {
+Jobs PendingWork::AheadOf(cudaStream_t stream) {
   const Lane& own = LaneOf(stream);
   Jobs ahead = own.ahead;
   if (!IsDefault(stream)) return ahead;
@@ -51,14 +51,14 @@ Jobs Backlog::AheadOf(cudaStream_t stream) {
   return ahead;
 }
 
-Jobs Backlog::Extend(cudaStream_t stream, Jobs jobs) {
+Jobs PendingWork::Extend(cudaStream_t stream, Jobs jobs) {
   Lane& lane = LaneOf(stream);
   lane.ahead = AheadOf(stream) | jobs;
   before_device_[lane.device] |= lane.ahead;
   return lane.ahead;
 }
 
-Jobs Backlog::NewJob(std::unique_ptr<harness::Gate> gate) {
+Jobs PendingWork::NewJob(std::unique_ptr<harness::Gate> gate) {
   if (gates_.size() == std::numeric_limits<Jobs>::digits) throw std::length_error("too many jobs in one test");
   const Jobs job = Jobs{1} << gates_.size();
   gates_.push_back(std::move(gate));
@@ -66,15 +66,15 @@ Jobs Backlog::NewJob(std::unique_ptr<harness::Gate> gate) {
   return job;
 }
 
-Jobs Backlog::AddGraphJob() { return NewJob(nullptr); }
+Jobs PendingWork::AddGraphJob() { return NewJob(nullptr); }
 
-Jobs Backlog::Queue(cudaStream_t stream) {
+Jobs PendingWork::Queue(cudaStream_t stream) {
   const Jobs job = NewJob(std::make_unique<harness::Gate>(stream));
   Extend(stream, job);
   return job;
 }
 
-void Backlog::Order(cudaStream_t later, cudaStream_t earlier) {
+void PendingWork::Order(cudaStream_t later, cudaStream_t earlier) {
   const int current = CurrentDevice();
   cudaEvent_t event = nullptr;
   Must(cudaSetDevice(DeviceOf(earlier)));
@@ -86,14 +86,14 @@ void Backlog::Order(cudaStream_t later, cudaStream_t earlier) {
   Extend(later, Extend(earlier, 0));
 }
 
-void Backlog::WaitForDevice(int device) { Finish(before_device_[device]); }
+void PendingWork::WaitForDevice(int device) { Finish(before_device_[device]); }
 
-void Backlog::FinishAll() {
+void PendingWork::FinishAll() {
   Finish(unfinished_);
   unfinished_ = 0;
 }
 
-void Backlog::Finish(Jobs jobs) {
+void PendingWork::Finish(Jobs jobs) {
   // A GPU may put unrelated streams on one hardware queue, so there no gate may stay closed during a wait.
   if (harness::CurrentRuntime().kind != harness::RuntimeKind::kSimulated) jobs = unfinished_;
   for (std::size_t index = 0; index < gates_.size(); ++index) {
