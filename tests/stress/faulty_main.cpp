@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "stress/harness/cli/program.hpp"
+#include "stress/runtime/contexts.hpp"
 
 namespace {
 
@@ -68,6 +69,8 @@ class Flawed final : public Allocator {
     if (Has("freezes")) std::raise(SIGSTOP);
     while (Has("hangs")) pause();
     if (Has("fails-free")) return cudaErrorInvalidValue;
+    if (Has("binds-primary") && harness::CurrentContext() != nullptr) BindPrimary();
+    if (Has("binds-when-none") && harness::CurrentContext() == nullptr) BindPrimary();
     if (Has("changes-device")) cudaSetDevice(3);
     if (Has("ignores-streams")) return FreeUnordered(pointer);
     return slab_ != nullptr ? cudaSuccess : sound_->Free(device, pointer);
@@ -108,7 +111,17 @@ class Flawed final : public Allocator {
     return counters;
   }
 
+  subjects::Footprint Measure() override {
+    if (Has("statistics-bind-primary")) BindPrimary();
+    return sound_->Measure();
+  }
+
  private:
+  static void BindPrimary() {
+    int device = 0;
+    if (cudaGetDevice(&device) == cudaSuccess) cudaSetDevice(device);
+  }
+
   [[nodiscard]] bool Has(const char* flaw) const { return flaw_ == flaw; }
 
   void* Carve() { return static_cast<char*>(slab_) + (Has("short-blocks") ? 256 * carved_++ : 0); }

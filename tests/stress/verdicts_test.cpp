@@ -41,6 +41,21 @@ TEST_CASE("hardened is clean in every scenario", "[hardened]") {
   CHECK((Total(result, "injected_faults") > 0) == (mode.find("faults") != std::string::npos));
 }
 
+TEST_CASE("on a GPU, contexts runs on the runtime cuda and is skipped on the runtime contexts", "[hardened]") {
+  const Result some = Stress("--scenario device-reuse,contexts --threads 2 --seconds 0.1");
+  INFO(some.output);
+  RequireAllClean(some);
+  if (Text(some.Report().at("runtime").at("kind")) == "simulated") {
+    CHECK(some.Count("planned") == 2);
+    return;
+  }
+  CHECK(some.Count("planned") == 1);
+  CHECK(Text(some.Report().at("skipped").at(0).at("scenario")) == "contexts");
+  CHECK_THAT(some.output, ContainsSubstring("skipped: it needs the runtime cuda"));
+  CHECK(Stress("--scenario contexts").status == 2);
+  RequireAllClean(Stress("--scenario contexts --threads 4 --runtime cuda --devices 1"));
+}
+
 TEST_CASE("holding the mutex is clean in CMS's shape", "[races]") {
   const std::string allocator = GENERATE("hardened", "single-lock");
   const Result result = Stress("--allocator " + allocator + kCmsShape + " --trials 4 --seconds 0.2 --jobs 2");

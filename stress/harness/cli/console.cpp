@@ -160,6 +160,7 @@ void PrintSummary(const Run& run) {
              row.tally[Verdict::kViolation], row.counts[kAllocations], row.counts[kCrossStream],
              row.counts[kCrossDevice], row.counts[kFaults]);
   }
+  for (const auto& [scenario, reason] : run.skipped) Say(fmt::format("{:<17} skipped: {}", scenario, reason));
   PrintFootprints(run);
   const std::size_t clean = run.tally[Verdict::kClean];
   const std::size_t violated = run.tally[Verdict::kViolation];

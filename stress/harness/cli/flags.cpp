@@ -22,7 +22,7 @@ std::optional<Flags> ReadFlags(int argc, const char* const* argv) {
 
   app.add_flag("--list", flags.list, "List the scenarios and allocators");
   value("--runtime", "NAME", flags.runtime, "auto (default), cuda, contexts or simulated");
-  value("--allocator", "NAME", flags.allocator, "hardened (default), cub, cub-patched, single-lock, single-lock-racy");
+  value("--allocator", "NAME", flags.allocator, "hardened (default), cub, or another that --list names");
   list("--scenario", "NAME", flags.scenarios, "Scenarios to run (default: all that apply)");
   list("--threads", "N", flags.threads, "Thread counts to sweep (default: 2,8,32)");
   value("--streams", "N", flags.streams, "Streams in all (default: one a thread, and at least two a device)");

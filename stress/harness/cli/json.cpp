@@ -129,6 +129,8 @@ std::string FormatReport(const Run& run) {
   }
   Json trials = Json::array();
   for (const TrialResult& result : run.results) trials.push_back(ToJson(result));
+  Json skipped = Json::array();
+  for (const auto& [scenario, reason] : run.skipped) skipped.push_back({{"scenario", scenario}, {"reason", reason}});
 
   const TrialSpec& spec = run.common;
   return Dump({{"format_version", kFormatVersion},
@@ -145,6 +147,7 @@ std::string FormatReport(const Run& run) {
                  {"attach", spec.attach},
                  {"inject_faults", spec.fault_rate}}},
                {"summary", summary},
+               {"skipped", skipped},
                {"trials", trials}});
 }
 

@@ -18,6 +18,12 @@ struct TrialResult {
   std::string rerun;  // A shell command.
 };
 
+/// A scenario that was chosen but cannot run on this runtime.
+struct Skip {
+  std::string scenario;
+  std::string reason;
+};
+
 class Tally {
  public:
   void Add(Verdict verdict) { ++trials_.at(static_cast<std::size_t>(verdict)); }
@@ -33,6 +39,7 @@ struct Run {
   Rank rank;
   TrialSpec common;
   harness::RuntimeInfo runtime;
+  std::vector<Skip> skipped;
   std::size_t planned = 0;
   std::vector<TrialResult> results;  // In the order that they ended.
   Tally tally;

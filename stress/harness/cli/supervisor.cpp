@@ -3,11 +3,13 @@
 #include <csignal>
 #include <list>
 #include <thread>
+#include <utility>
 
 #include "stress/common/files.hpp"
 #include "stress/harness/cli/child.hpp"
 #include "stress/harness/cli/console.hpp"
 #include "stress/harness/cli/json.hpp"
+#include "stress/harness/trial/scenario.hpp"
 #include "stress/harness/trial/signals.hpp"
 
 namespace stress {
@@ -45,6 +47,23 @@ std::optional<harness::RuntimeInfo> FindRuntime(TrialSpec spec, const TemporaryF
   }
   if (outcome->verdict == Verdict::kError) throw harness::EnvironmentError(outcome->reason);
   return outcome->verdict == Verdict::kClean ? std::optional(outcome->runtime) : std::nullopt;
+}
+
+/// Takes the scenarios that cannot run out of `options`. Throws if none is left.
+std::vector<Skip> SkipUnsupported(Options& options, harness::RuntimeKind runtime) {
+  std::vector<Skip> skipped;
+  for (const Scenario* scenario : std::exchange(options.scenarios, {})) {
+    if (scenario->makes_contexts && runtime == harness::RuntimeKind::kContexts) {
+      skipped.push_back({std::string(scenario->name), "it needs the runtime cuda or simulated"});
+    } else {
+      options.scenarios.push_back(scenario);
+    }
+  }
+  if (options.scenarios.empty()) {
+    throw harness::EnvironmentError("nothing to run: " + skipped.front().scenario + " is skipped, as " +
+                                    skipped.front().reason);
+  }
+  return skipped;
 }
 
 struct Job {
@@ -108,6 +127,7 @@ ExitStatus Supervise(Options options, const std::string& program) {
   run.runtime = {options.common.runtime.kind, 0, 0, "stopped before a runtime was chosen"};
   if (const auto runtime = FindRuntime(options.common, folder)) {
     run.runtime = *runtime;
+    run.skipped = SkipUnsupported(options, runtime->kind);
     const std::vector<TrialSpec> trials = PlanTrials(options, {runtime->kind, runtime->devices});
     run.planned = trials.size();
     PrintHeader(run);

@@ -21,6 +21,7 @@ namespace stress {
   X(TypedBuffersScenario)    \
   X(SharedBuffersScenario)   \
   X(SoakScenario)            \
+  X(ContextsScenario)        \
   X(LargeScenario)
 // clang-format on
 

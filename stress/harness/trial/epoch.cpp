@@ -53,7 +53,13 @@ bool Epoch::Continues(std::uint64_t rounds) {
 template <typename Body>
 void Epoch::RunWorkers(const Body& body) {
   std::promise<void> start;
-  const auto work = [this, &body, started = start.get_future().share()](int thread) {
+  std::once_flag failed;
+  std::string failure;
+  const auto give_up = [&](const std::string& cause) {
+    std::call_once(failed, [&] { failure = cause; });
+    trial_.Stop();
+  };
+  const auto work = [this, &body, &give_up, started = start.get_future().share()](int thread) {
     try {
       Worker worker(*this, thread);
       started.wait();
@@ -61,16 +67,16 @@ void Epoch::RunWorkers(const Body& body) {
       worker.SynchronizeAll();
     } catch (const Violation& violation) {
       trial_.Report(violation.finding());
+    } catch (const harness::EnvironmentError& error) {
+      give_up(error.what());
     }
   };
 
   std::vector<std::thread> threads;
-  std::string failure;
   try {
     for (int thread = 0; thread < trial_.spec().threads; ++thread) threads.emplace_back(work, thread);
   } catch (const std::system_error& error) {
-    failure = fmt::format("cannot start thread {}: {}", threads.size(), error.what());
-    trial_.Stop();
+    give_up(fmt::format("cannot start thread {}: {}", threads.size(), error.what()));
   }
   start.set_value();
   for (std::thread& thread : threads) thread.join();
@@ -101,6 +107,7 @@ void Epoch::Run() {
   if (spec.attach) {
     for (const Stream& stream : testbed_.streams()) main_worker.Attach(stream);
   }
+  workload->Start(main_worker);
   RunWorkers([&](Worker& worker) { workload->Run(worker); });
   workload->Finish(main_worker);
   main_worker.SynchronizeAll();
@@ -118,8 +125,8 @@ void Epoch::AuditCounters(Worker& worker, Memory memory) {
   const auto fail = [&](const std::string& message) {
     throw Violation({"accounting", fmt::format("the {} allocator {}", ToString(memory), message)});
   };
-  // Every other epoch leaves the cache for the destructor to empty.
-  const bool flush = number_ % 2 == 1;
+  // Every other epoch leaves the cache for the destructor to empty, or every other trial if it has only one.
+  const bool flush = (plan_.rounds == Plan::kWholeTrial ? trial_.spec().seed : number_) % 2 == 1;
   if (flush) worker.FreeAllCached(memory, Faults::kNever);
 
   std::size_t cached = 0;
@@ -133,13 +140,13 @@ void Epoch::AuditCounters(Worker& worker, Memory memory) {
   if (flush && cached != 0) fail(fmt::format("counts {} cached bytes after FreeAllCached", cached));
 
   const harness::Resources now = harness::OutstandingResources();
-  const std::size_t held =
+  const std::size_t reserved =
       memory == Memory::kDevice ? now.device_bytes - baseline_.device_bytes : now.pinned_bytes - baseline_.pinned_bytes;
   // A block that met an injected fault, or outlived its stream, may wait uncounted for the next flush. Anything less
   // than a block is the allocator's own, and need only be gone once it is destroyed.
-  const bool may_hold_blocks = (trial_.spec().fault_rate > 0 || trial_.spec().attach) && !flush;
-  if (held < cached || (held - cached >= kSmallestBlock && !may_hold_blocks)) {
-    fail(fmt::format("counts {} cached bytes but holds {} from the driver", cached, held));
+  const bool may_defer = (plan_.defers_blocks || trial_.spec().fault_rate > 0 || trial_.spec().attach) && !flush;
+  if (reserved < cached || (reserved - cached >= kSmallestBlock && !may_defer)) {
+    fail(fmt::format("counts {} cached bytes but holds {} from the driver", cached, reserved));
   }
 }
 

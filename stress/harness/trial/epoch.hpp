@@ -61,6 +61,7 @@ struct Plan {
   std::uint64_t rounds = 64;  // The epoch ends when one thread has run this many.
   subjects::Config config;
   std::optional<std::size_t> memory_limit;  // For each device, and for pinned memory.
+  bool defers_blocks = false;  // Some freed blocks may wait for a flush, and count as neither live nor cached.
 };
 
 class Worker;

@@ -15,9 +15,11 @@ class Workload {
   virtual ~Workload() = default;
 
   [[nodiscard]] virtual Plan PlanEpoch(std::uint64_t /*epoch*/) const { return {}; }
+  /// Runs on one thread before the rest begin.
+  virtual void Start(Worker& /*worker*/) {}
   /// Runs on every thread, for as long as Worker::NextRound allows.
   virtual void Run(Worker& worker) = 0;
-  /// Runs on one thread after the rest have ended, and frees any block still held.
+  /// Runs on one thread after the rest have ended, and frees any block that is still live.
   virtual void Finish(Worker& /*worker*/) {}
 };
 
@@ -31,6 +33,7 @@ struct Scenario {
   bool crosses_devices = false;  // A trial on several devices counts only if a block moved between two.
   bool only_when_named = false;  // Too heavy for a run without --scenario.
   bool crosses_streams = true;   // A trial counts only if a block moved between two.
+  bool makes_contexts = false;   // The runtime `contexts`, whose devices are contexts already, cannot run it.
 
   [[nodiscard]] bool AppliesTo(const subjects::Subject& subject) const {
     return needs == Needs::kDeviceMemory || (needs == Needs::kPinnedMemory ? subject.has_pinned : subject.extended);

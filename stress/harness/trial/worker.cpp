@@ -11,6 +11,10 @@ std::uint64_t SeedFor(std::uint64_t trial, std::uint64_t epoch, int thread) {
   return Random(Random(trial).Next() + (epoch * kMaxThreads) + static_cast<std::uint64_t>(thread)).Next();
 }
 
+std::string NameOf(harness::ContextHandle context) {
+  return context != nullptr ? fmt::format("{}", fmt::ptr(context)) : "none";
+}
+
 }  // namespace
 
 Worker::Worker(Epoch& epoch, int thread)
@@ -46,6 +50,20 @@ void Worker::SetDevice(int device) {
   if (std::exchange(device_, device) != device) Require(cudaSetDevice(device), "selecting a device");
 }
 
+void Worker::SetContext(harness::ContextHandle context) {
+  pushed_context_.reset();
+  harness::ClearCurrentContext();
+  if (context != nullptr) pushed_context_.emplace(context);
+}
+
+std::string Worker::DescribeSwitch(harness::ContextHandle before) const {
+  const harness::ContextHandle after = harness::CurrentContext();
+  int device = -1;
+  Require(cudaGetDevice(&device), "asking for the current device");
+  if (device != device_) return fmt::format("device from {} to {}", device_, device);
+  return after != before ? fmt::format("context from {} to {}", NameOf(before), NameOf(after)) : "";
+}
+
 void Worker::Throw(Finding finding, std::uintptr_t block, const Stream& stream) {
   finding.parties = {PartyOn(stream)};
   throw Violation(tracker().Explain(std::move(finding), block));
@@ -54,6 +72,7 @@ void Worker::Throw(Finding finding, std::uintptr_t block, const Stream& stream) 
 template <typename Call>
 Worker::Result Worker::Invoke(const char* operation, std::uintptr_t block, const Stream& stream, Faults faults,
                               const Call& call) {
+  const harness::ContextHandle context = harness::CurrentContext();
   activity_.Enter({operation, block, stream.number, stream.device});
   injector_.Begin(faults == Faults::kAllowed);
   const cudaError_t error = call();
@@ -66,15 +85,12 @@ Worker::Result Worker::Invoke(const char* operation, std::uintptr_t block, const
   }
   if (excused) cudaGetLastError();  // Or the next kernel launch would be blamed.
 
-  int current = -1;
-  Require(cudaGetDevice(&current), "asking for the current device");
-  if (current != device_) {
-    // The injected failure may have been that of the very call that restores the device.
-    if (!observed.injected) {
-      Throw({"contract", fmt::format("{} changed the current device from {} to {}", operation, device_, current)},
-            block, stream);
-    }
+  if (const std::string change = DescribeSwitch(context); !change.empty()) {
+    // The injected failure may have been that of the very call that switches back.
+    if (!observed.injected)
+      Throw({"contract", fmt::format("{} changed the current {}", operation, change)}, block, stream);
     Require(cudaSetDevice(device_), "selecting a device");
+    SetContext(context);
   }
   return {error, observed};
 }
@@ -165,6 +181,13 @@ void Worker::SetMaxCachedBytes(Memory memory, std::size_t bytes) {
 
 void Worker::Trim(Memory memory, std::size_t keep_bytes) {
   Invoke("Trim", 0, {nullptr, device_}, Faults::kAllowed, [&] { return epoch_.allocator(memory).Trim(keep_bytes); });
+}
+
+void Worker::GetStatistics(Memory memory) {
+  Invoke("GetStatistics", 0, {nullptr, device_}, Faults::kAllowed, [&] {
+    epoch_.allocator(memory).Measure();
+    return cudaSuccess;
+  });
 }
 
 void Worker::Synchronize(Lane& lane) {

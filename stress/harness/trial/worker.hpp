@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <optional>
+#include <string>
 #include <unordered_map>
 #include <vector>
 
@@ -11,6 +12,7 @@
 #include "stress/harness/trial/block.hpp"
 #include "stress/harness/trial/epoch.hpp"
 #include "stress/harness/trial/fault_injector.hpp"
+#include "stress/runtime/contexts.hpp"
 
 namespace stress {
 
@@ -39,6 +41,8 @@ class Worker {
   /// Gives a borrowed lane a new stream, in the current context.
   void CreateStream(Lane& lane);
   void SetDevice(int device);
+  /// Makes a context of the current device this thread's only one, or with null leaves it none.
+  void SetContext(harness::ContextHandle context);
 
   // These give nothing when the driver is out of memory or a fault was injected. They make the lane's device current.
   std::optional<Block> Allocate(Memory memory, std::size_t bytes, const Lane& lane);
@@ -54,6 +58,7 @@ class Worker {
   void FreeAllCached(Memory memory, Faults faults = Faults::kAllowed);
   void SetMaxCachedBytes(Memory memory, std::size_t bytes);
   void Trim(Memory memory, std::size_t keep_bytes);
+  void GetStatistics(Memory memory);
 
   /// Waits for the lane's stream, then reads what its checks found.
   void Synchronize(Lane& lane);
@@ -72,6 +77,8 @@ class Worker {
 
   template <typename Call>
   Result Invoke(const char* operation, std::uintptr_t block, const Stream& stream, Faults faults, const Call& call);
+  /// What a call to the allocator changed of the thread's device and context; empty if nothing.
+  [[nodiscard]] std::string DescribeSwitch(harness::ContextHandle before) const;
   template <typename Call>
   std::optional<Block> Obtain(Memory memory, std::size_t bytes, const Stream& stream, const Call& call);
   [[noreturn]] void Throw(Finding finding, std::uintptr_t block, const Stream& stream);
@@ -87,6 +94,7 @@ class Worker {
   std::vector<Lane> lanes_;
   std::unordered_map<std::uint64_t, std::uintptr_t> copied_;  // Blocks by stamp.
   int device_ = -1;
+  std::optional<harness::ScopedContext> pushed_context_;
   std::uint64_t rounds_ = 0;
 };
 
