@@ -53,7 +53,7 @@ class FaultInjector final : public Probe {
   // No code could undo its own steps, or spare a graph, if these never worked again.
   [[nodiscard]] bool IsIndispensable(std::string_view request) const {
     return request == "cuCtxPopCurrent" || request == "cuDevicePrimaryCtxRelease" ||
-           request == "cudaThreadExchangeStreamCaptureMode" || request == "cudaUserObjectRelease" ||
+           request == "cuThreadExchangeStreamCaptureMode" || request == "cudaUserObjectRelease" ||
            request == "cudaStreamDestroy" || (request == "cuStreamIsCapturing" && during_capture_);
   }
 

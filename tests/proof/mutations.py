@@ -127,8 +127,8 @@ CONTEXTS = [
 GRAPHS = [
     edit("ignore-graph", "A block is released while a graph holds it", "detail/cache/block.hpp",
          "foreign->graphs.use_count() > 1", "false"),
-    edit("no-relaxed-mode", "Calls are made in a mode that invalidates other captures", ERRORS,
-         "mode = cudaStreamCaptureModeRelaxed;", "mode = cudaStreamCaptureModeGlobal;"),
+    edit("no-relaxed-mode", "Calls are made in a mode that invalidates other captures",
+         "detail/gpu/capture_mode.hpp", "mode = cudaStreamCaptureModeRelaxed;", "mode = cudaStreamCaptureModeGlobal;"),
 ]
 
 ACCOUNTING = [

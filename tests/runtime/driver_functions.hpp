@@ -54,6 +54,7 @@ struct DriverFunctions {
   CUresult (*stream_green)(CUstream, CUgreenCtx_st**) = Find("cuStreamGetGreenCtx", 12040, /*required=*/false);
   CUresult (*stream_capturing)(CUstream, CUstreamCaptureStatus*) = Find("cuStreamIsCapturing", 10000);
   CUresult (*stream_id)(CUstream, unsigned long long*) = Find("cuStreamGetId", 12000);
+  CUresult (*exchange_mode)(CUstreamCaptureMode*) = Find("cuThreadExchangeStreamCaptureMode", 10010);
   CUresult (*pointer_attribute)(void*, CUpointer_attribute, CUdeviceptr) = Find("cuPointerGetAttribute", 4000);
 };
 

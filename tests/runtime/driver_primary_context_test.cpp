@@ -120,6 +120,19 @@ TEST_CASE("A few runtime calls bind no context", "[runtime][driver]") {
   CHECK(cudaUserObjectRelease(object, 1) == cudaSuccess);
 }
 
+TEST_CASE("The driver sets a thread's capture mode with no running context, and starts none", "[runtime][driver]") {
+  UsePrimary();
+  const bool stopped = GENERATE(false, true);
+  if (stopped) REQUIRE_CUDA(cudaDeviceReset());
+  if (!stopped) harness::ClearCurrentContext();
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  REQUIRE(Cu().exchange_mode(&mode) == CUDA_SUCCESS);
+  CHECK((stopped ? !harness::IsDeviceStarted(0) : harness::CurrentContext() == nullptr));
+  auto seen = cudaStreamCaptureModeGlobal;
+  REQUIRE_CUDA(cudaThreadExchangeStreamCaptureMode(&seen));
+  CHECK(seen == cudaStreamCaptureModeRelaxed);
+}
+
 TEST_CASE("With no context current, the driver answers for all but the default streams", "[runtime][driver]") {
   CUcontext primary = UsePrimary();
   const test::Stream stream;

@@ -10,46 +10,32 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail::buffers {
 
-struct EventRef {
-  cudaEvent_t handle = nullptr;
-  ContextHandle context = nullptr;
-
-  [[nodiscard]] cudaError_t Query() const { return Ask(cudaEventQuery); }
-  [[nodiscard]] cudaError_t Synchronize() const { return Ask(cudaEventSynchronize); }
-
- private:
-  template <typename Call>
-  [[nodiscard]] cudaError_t Ask(Call call) const {
-    return InContext(context, [&] { return InRelaxedCaptureMode([&] { return call(handle); }); });
-  }
-};
-
 // An event for one stream. It is made at its first record, in that stream's context, as a stream accepts no other.
 class Event {
  public:
   Event() = default;
-  Event(Event&& other) noexcept : event_(other.Release()) {}
+  Event(Event&& other) noexcept : event_(other.Release()), context_(other.context_) {}
   Event& operator=(Event&& other) noexcept {
     std::swap(event_, other.event_);
+    std::swap(context_, other.context_);
     return *this;
   }
   ~Event() {
-    if (event_.handle == nullptr) return;
-    CleanUpWithRetries(
-        [this] { return InContext(event_.context, [this] { return cudaEventDestroy(event_.handle); }); });
+    if (event_ == nullptr) return;
+    CleanUpWithRetries([this] { return InContext(context_, [this] { return cudaEventDestroy(event_); }); });
   }
 
-  [[nodiscard]] const EventRef& Get() const { return event_; }
-  EventRef Release() { return std::exchange(event_, {}); }
+  [[nodiscard]] cudaEvent_t Get() const { return event_; }
+  cudaEvent_t Release() { return std::exchange(event_, nullptr); }
 
   cudaError_t Record(const StreamRef& stream) {
-    if (event_.handle == nullptr) {
-      event_.context = stream.context;
+    if (event_ == nullptr) {
+      context_ = stream.context;
       const cudaError_t error =
-          stream.context != nullptr ? cudaSuccess : FindContextHandle(stream.handle, kNoDevice, event_.context);
+          stream.context != nullptr ? cudaSuccess : FindContextHandle(stream.handle, kNoDevice, context_);
       if (error != cudaSuccess) return error;
     }
-    return InContext(event_.context, [&] { return RecordInCurrentContext(stream); });
+    return InContext(context_, [&] { return RecordInCurrentContext(stream); });
   }
 
  private:
@@ -57,11 +43,12 @@ class Event {
     cudaStream_t covering = stream.IsIdentified() ? stream.handle : cudaStreamLegacy;
     cudaError_t error = FindCoveringStream(covering, stream.thread_key);
     if (error == cudaSuccess) error = RefuseCapture(covering);
-    if (error == cudaSuccess && event_.handle == nullptr) error = CreateEvent(event_.handle);
-    return error != cudaSuccess ? error : cudaEventRecord(event_.handle, covering);
+    if (error == cudaSuccess && event_ == nullptr) error = CreateEvent(event_);
+    return error != cudaSuccess ? error : cudaEventRecord(event_, covering);
   }
 
-  EventRef event_;
+  cudaEvent_t event_ = nullptr;
+  ContextHandle context_ = nullptr;
 };
 
 }  // namespace detail::buffers

@@ -5,7 +5,6 @@
 
 #include <cstdint>
 #include <mutex>
-#include <optional>
 #include <vector>
 
 #include "../../detail/gpu/errors.hpp"
@@ -80,7 +79,7 @@ class History {
       if (!Conflict(access, entry.access)) continue;
       Close(entry);
       if (!entry.pending) continue;
-      const cudaError_t error = entry.event.Get().Query();
+      const cudaError_t error = InRelaxedCaptureMode([&entry] { return cudaEventQuery(entry.event.Get()); });
       if (error == cudaErrorNotReady) return true;
       Check(error, "query a buffer's copy");
       entry.pending = false;
@@ -90,9 +89,9 @@ class History {
 
   // Waits without the mutex, so other readers can still query and copy. They start no access that we conflict with.
   void WaitOnHost(Access access) {
-    while (const std::optional<EventRef> event = FindPending(access)) {
-      Check(event->Synchronize(), "wait for a buffer's copy");
-      NoteFinished(event->handle);
+    while (const cudaEvent_t event = FindPending(access)) {
+      Check(InRelaxedCaptureMode([event] { return cudaEventSynchronize(event); }), "wait for a buffer's copy");
+      NoteFinished(event);
     }
   }
 
@@ -122,7 +121,7 @@ class History {
 
   static void Follow(const Entry& entry, const StreamRef& waiter) {
     if (!entry.pending) return;
-    const auto wait = [&] { return cudaStreamWaitEvent(waiter.handle, entry.event.Get().handle, 0); };
+    const auto wait = [&] { return cudaStreamWaitEvent(waiter.handle, entry.event.Get(), 0); };
     Check(InContextOf(waiter.handle, wait), "make a stream wait");
   }
 
@@ -137,20 +136,20 @@ class History {
     for (Entry& entry : entries_) entry.open = entry.pending = false;
   }
 
-  std::optional<EventRef> FindPending(Access access) {
+  cudaEvent_t FindPending(Access access) {
     const std::scoped_lock lock(mutex_);
     for (Entry& entry : entries_) {
       if (!Conflict(access, entry.access)) continue;
       Close(entry);
       if (entry.pending) return entry.event.Get();
     }
-    return std::nullopt;
+    return nullptr;
   }
 
   void NoteFinished(cudaEvent_t event) {
     const std::scoped_lock lock(mutex_);
     for (Entry& entry : entries_) {
-      if (entry.event.Get().handle == event) entry.pending = false;
+      if (entry.event.Get() == event) entry.pending = false;
     }
   }
 

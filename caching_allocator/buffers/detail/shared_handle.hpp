@@ -85,17 +85,17 @@ class SharedHandle {
     return storage_->Data();
   }
 
-  [[nodiscard]] int Device(const StreamRef& stream) const {
+  [[nodiscard]] int Device() const {
     cudaPointerAttributes attributes{};
-    const auto ask = [&] { return cudaPointerGetAttributes(&attributes, storage_->Data()); };
-    Check(InContextOf(stream.handle, [&ask] { return InRelaxedCaptureMode(ask); }), "find a shared buffer's device");
+    Check(InRelaxedCaptureMode([&] { return cudaPointerGetAttributes(&attributes, storage_->Data()); }),
+          "find a shared buffer's device");
     return attributes.device;
   }
 
   [[nodiscard]] SharedStorage Duplicate(const StreamRef& stream) const {
     const Extent& extent = storage_->GetExtent();
     const void* original = Begin(stream, Access::kRead);
-    auto copy = std::make_unique<DeviceStorage>(storage_->GetAllocator(), extent, stream.handle, Device(stream));
+    auto copy = std::make_unique<DeviceStorage>(storage_->GetAllocator(), extent, stream.handle, Device());
     copy->GetHistory().Open(copy->Home(), Access::kWrite);
     copy->Begin(stream, Access::kWrite);
     Check(QueueCopy(copy->Data(), original, extent.Bytes(), stream), "copy a shared buffer");

@@ -67,6 +67,7 @@ class BackEnd {
   cudaError_t Release(BlockQueue& blocks) {
     const cudaError_t wait_error = WaitUntilIdle(blocks);
     cudaError_t first_error = wait_error;
+    blocks.SortByAddress();  // The driver frees neighbours faster than scattered blocks.
     while (Block* block = blocks.PopFront()) {
       const bool may_be_busy = wait_error != cudaSuccess && !block->home->IsKnownDead() && !IsFullyFenced(*block);
       const cudaError_t error = may_be_busy ? wait_error : FreeIdle(*block);

@@ -52,7 +52,7 @@ inline void WaitForFences(Block& block) {
 }
 
 // The owner's fence covers these, and without them the owner may reuse the block at once.
-inline void DropUsesOfOwnStream(Block& block) {
+[[gnu::noinline]] inline void DropUsesOfOwnStream(Block& block) {
   if (!block.foreign || !block.owner.IsOpen()) return;
   std::vector<Use>& recorded = block.foreign->recorded;
   const auto own = std::partition(recorded.begin(), recorded.end(),

@@ -32,7 +32,7 @@ class Canary {
   }
 
   // Another allocation may have its address by now, but never its id.
-  cudaError_t Check(bool& alive) const {
+  [[gnu::noinline]] cudaError_t Check(bool& alive) const {
     unsigned long long id = 0;
     const cudaError_t error = ReadId(id);
     alive = error == cudaSuccess && id == id_;
@@ -109,7 +109,7 @@ class Context {
 };
 
 // A checked context: if it converts to true, the driver has just said that the context lives, and it is current until
-// the end of the scope. Nothing touches a context's events or memory without one.
+// the end of the scope. Every call that works in the current context is made in one.
 class ContextScope {
  public:
   explicit ContextScope(Context& context) {

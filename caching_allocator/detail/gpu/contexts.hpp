@@ -101,7 +101,7 @@ class Contexts {
     return FindIf([key](const Context& context) { return context.key_ == key; });
   }
 
-  cudaError_t FindPrimary(int device, Context*& context) {
+  [[gnu::noinline]] cudaError_t FindPrimary(int device, Context*& context) {
     context =
         FindIf([device](Context& known) { return known.IsPrimary() && known.Device() == device && known.IsAlive(); });
     if (context != nullptr) return cudaSuccess;

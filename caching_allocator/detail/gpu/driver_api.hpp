@@ -17,7 +17,7 @@ namespace detail {
 
 using ContextHandle = CUctx_st*;
 
-[[gnu::cold]] inline cudaError_t LoadDriverApi();
+inline cudaError_t LoadDriverApi();
 
 template <typename... Parameters>
 class DriverFunction {
@@ -27,11 +27,8 @@ class DriverFunction {
 
   // cudaErrorCallRequiresNewerDriver if the driver has no such function.
   cudaError_t operator()(Parameters... arguments) const {
-    if (address_.load(std::memory_order_acquire) == nullptr) {
-      if (const cudaError_t error = LoadDriverApi(); error != cudaSuccess) return error;
-    }
     const auto function = reinterpret_cast<int (*)(Parameters...)>(address_.load(std::memory_order_acquire));
-    return function != nullptr ? static_cast<cudaError_t>(function(arguments...)) : cudaErrorCallRequiresNewerDriver;
+    return function != nullptr ? static_cast<cudaError_t>(function(arguments...)) : LoadAndCall(arguments...);
   }
 
   template <typename LookUp>
@@ -43,6 +40,11 @@ class DriverFunction {
   }
 
  private:
+  [[gnu::noinline]] cudaError_t LoadAndCall(Parameters... arguments) const {
+    if (const cudaError_t error = LoadDriverApi(); error != cudaSuccess) return error;
+    return address_.load() != nullptr ? (*this)(arguments...) : cudaErrorCallRequiresNewerDriver;
+  }
+
   const char* name_;
   int version_;
   std::atomic<void*> address_{nullptr};  // Threads that race to write it write the same.
@@ -62,6 +64,7 @@ inline DriverFunction<cudaStream_t, ContextHandle*> get_stream_context{"cuStream
 inline DriverFunction<cudaStream_t, void**> get_stream_green_context{"cuStreamGetGreenCtx", 12040};
 inline DriverFunction<cudaStream_t, cudaStreamCaptureStatus*> is_stream_capturing{"cuStreamIsCapturing", 10000};
 inline DriverFunction<cudaStream_t, unsigned long long*> get_stream_id{"cuStreamGetId", 12000};
+inline DriverFunction<cudaStreamCaptureMode*> exchange_capture_mode{"cuThreadExchangeStreamCaptureMode", 10010};
 inline DriverFunction<void*, int, unsigned long long> get_pointer_attribute{"cuPointerGetAttribute", 4000};
 
 }  // namespace driver
@@ -80,7 +83,7 @@ inline cudaError_t LoadDriverApi() {
   load(driver::get_current_context, driver::get_context_id, driver::get_context_device, driver::push_context,
        driver::pop_context, driver::get_primary_state, driver::retain_primary, driver::release_primary,
        driver::get_stream_context, driver::get_stream_green_context, driver::is_stream_capturing, driver::get_stream_id,
-       driver::get_pointer_attribute);
+       driver::exchange_capture_mode, driver::get_pointer_attribute);
   return error;
 }
 

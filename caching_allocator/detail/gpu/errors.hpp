@@ -45,16 +45,5 @@ void CleanUpWithRetries(Call call) {
   SucceededElseClear(WithRetries(call));
 }
 
-// Queries, waits, allocations and releases invalidate any thread's global-mode graph capture, unless the calling
-// thread is in relaxed mode. A context must be current: with none, changing the mode starts a device.
-template <typename Call>
-cudaError_t InRelaxedCaptureMode(Call call) {
-  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-  if (const cudaError_t error = cudaThreadExchangeStreamCaptureMode(&mode); error != cudaSuccess) return error;
-  const cudaError_t result = call();
-  CleanUpWithRetries([&mode] { return cudaThreadExchangeStreamCaptureMode(&mode); });
-  return result;
-}
-
 }  // namespace detail
 CACHING_ALLOCATOR_END_NAMESPACE

@@ -64,7 +64,7 @@ class FenceStack {
 class alignas(kCacheLine) FencePool {
  public:
   // Null when the host is out of memory.
-  Fence* Lend() noexcept {
+  [[gnu::noinline]] Fence* Lend() noexcept {
     const std::scoped_lock lock(mutex_);
     if (Fence* fence = spare_.Pop()) return fence;
     try {
@@ -74,7 +74,7 @@ class alignas(kCacheLine) FencePool {
     }
   }
 
-  void Return(Fence& fence) {
+  [[gnu::noinline]] void Return(Fence& fence) {
     const std::scoped_lock lock(mutex_);
     spare_.Push(fence);
   }

@@ -5,7 +5,7 @@
 
 #include <cstddef>
 
-#include "errors.hpp"
+#include "capture_mode.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {

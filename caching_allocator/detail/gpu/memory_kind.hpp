@@ -6,7 +6,7 @@
 #include <cstddef>
 
 #include "../base/os.hpp"
-#include "errors.hpp"
+#include "capture_mode.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "capture_mode.hpp"
 #include "context_handle.hpp"
 #include "fence.hpp"
 

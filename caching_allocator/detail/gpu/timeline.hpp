@@ -62,7 +62,7 @@ class Timeline {
   // Zero if there is no open fence.
   [[nodiscard]] std::uint64_t OpenSequence() const { return open_ != nullptr ? open_->sequence : 0; }
 
-  cudaError_t RecordOpen(cudaStream_t stream) {
+  [[gnu::noinline]] cudaError_t RecordOpen(cudaStream_t stream) {
     const ContextScope scope(*context_);
     const cudaError_t error = scope ? RecordFence(*open_, stream) : scope.Error();
     if (error != cudaSuccess && error != cudaErrorContextIsDestroyed) return error;
@@ -99,7 +99,7 @@ class Timeline {
 
   // The driver serialises queries across all threads. So when one succeeds, a second, of the newest fence, is worth
   // it: on an idle stream it clears every block at once. Not for the open fence.
-  Progress Poll(const Fence& fence) {
+  [[gnu::noinline]] Progress Poll(const Fence& fence) {
     if (fence.recorded && !Query(fence)) return Progress::kPending;
     const bool has_newer = newest_ != nullptr && newest_->sequence > fence.sequence;
     if (has_newer && !IsKnownFinished(*newest_)) Query(*newest_);
@@ -116,7 +116,7 @@ class Timeline {
  private:
   // No other stream waits for a green context's default stream, and the context's handle may dangle by now.
   // So the stream is within reach only while that context is current, which also shows that its primary lives.
-  Recording RecordOnGreenDefault(cudaStream_t stream) {
+  [[gnu::noinline]] Recording RecordOnGreenDefault(cudaStream_t stream) {
     ContextHandle handle = nullptr;
     ContextKey key = 0;
     const cudaError_t error = ReadCurrentContext(handle, key);
@@ -161,8 +161,7 @@ class Timeline {
   }
 
   bool Query(const Fence& fence) {
-    const ContextScope scope(*context_);
-    if (!scope) return context_->IsKnownDead();
+    if (!context_->IsAlive()) return context_->IsKnownDead();  // A query needs no context to be current.
     const bool finished = SucceededElseClear(InRelaxedCaptureMode([&fence] { return cudaEventQuery(fence.event); }));
     if (finished) NoteFinished(fence);
     return finished;

@@ -44,11 +44,11 @@ class Pool {
   [[nodiscard]] const char* ConfigurationError() const { return problem_; }
   [[nodiscard]] const std::size_t& MaxCachedBytes() const { return domains_.MaxCachedBytes(); }
 
-  cudaError_t Allocate(Request request, void** pointer) noexcept {
+  // These two are each compiled as one piece, less the slow paths marked noinline. Left to itself, a compiler stops
+  // inlining in a large file, and a warm pair then takes half as long again.
+  [[gnu::noinline, gnu::flatten]] cudaError_t Allocate(const Request& request, void** pointer) noexcept {
     if (pointer == nullptr) return cudaErrorInvalidValue;
     *pointer = nullptr;
-    // Only an idle block can be checked and filled at once.
-    if (options_.poison) request.reuse = Reuse::kWhenFinished;
     Block* block = nullptr;
     cudaError_t error = Refusal(request);
     if (error == cudaSuccess) error = Enter([&] { return Obtain(request, block); });
@@ -60,7 +60,7 @@ class Pool {
   }
 
   // `stream` is FreeAsync's, or null for a plain free.
-  cudaError_t Free(int device, void* pointer, cudaStream_t stream) noexcept {
+  [[gnu::noinline, gnu::flatten]] cudaError_t Free(int device, void* pointer, cudaStream_t stream) noexcept {
     if (pointer == nullptr) return cudaSuccess;
     if (fork_guard_.IsInherited()) return cudaErrorInitializationError;
     // Asked before the claim, which would hide the block from other threads' valid calls.
@@ -192,7 +192,8 @@ class Pool {
     const Size size = classes_.Classify(request.bytes);
     StreamCache* cache = streams_.Find(stream.key);
     if (cache != nullptr && Serves(*cache, place, request.device)) {
-      block = cache->Take(stream.key, stream.handle, size, request.reuse);
+      // Only an idle block can be checked and filled at once.
+      block = cache->Take(stream.key, stream.handle, size, options_.poison ? Reuse::kWhenFinished : request.reuse);
       if (block != nullptr && IsMemoryAlive(*block, cache->GetContext())) return cudaSuccess;
       if (block != nullptr) Discard(*block);
     }
@@ -205,8 +206,8 @@ class Pool {
     return device == kNoDevice || device == cache.GetArena().GetDomain().Device();
   }
 
-  [[gnu::noinline]] cudaError_t ObtainAfterMiss(StreamIdentity stream, Location place, int device, const Size& size,
-                                                Block*& block) {
+  [[gnu::noinline]] cudaError_t ObtainAfterMiss(StreamIdentity& stream, const Location& place, int device,
+                                                const Size& size, Block*& block) {
     ScopedUse use;
     if (const cudaError_t error = streams_.Open(stream, use.Get()); error != cudaSuccess) return error;
     Miss miss{size};

@@ -51,7 +51,7 @@ class UseTracker {
   }
 
   // Puts FreeAsync's stream in the place of the allocation's.
-  cudaError_t HandOver(Block& block, cudaStream_t handle) noexcept {
+  [[gnu::noinline]] cudaError_t HandOver(Block& block, cudaStream_t handle) noexcept {
     block.owner.EndWithoutWork();
     if (block.foreign) Close(block.foreign->leading);
     ScopedUse use;

@@ -131,6 +131,10 @@ CUresult ContextsBackend::CuStreamGetCtx(CUstream stream, CUcontext* context) {
   return result;
 }
 
+CUresult ContextsBackend::CuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  return TheDriver().CuThreadExchangeStreamCaptureMode(mode);
+}
+
 CUresult ContextsBackend::CuStreamGetGreenCtx(CUstream stream, CUgreenCtx_st** green) {
   const CUresult result = CheckStream(stream);
   return result != CUDA_SUCCESS ? result : TheDriver().CuStreamGetGreenCtx(stream, green);

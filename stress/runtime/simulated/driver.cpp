@@ -95,6 +95,14 @@ CUresult Machine::CuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* st
   return CUDA_SUCCESS;
 }
 
+CUresult Machine::CuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  RefuseUnless(mode != nullptr);
+  auto same_number = static_cast<cudaStreamCaptureMode>(*mode);
+  ThreadExchangeStreamCaptureMode(&same_number);
+  *mode = static_cast<CUstreamCaptureMode>(same_number);
+  return CUDA_SUCCESS;
+}
+
 CUresult Machine::CuStreamGetId(CUstream stream, unsigned long long* id) {
   return AsDriverError(StreamGetId(stream, id));
 }

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include "driver_api.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
+
+// Queries, waits, allocations and releases invalidate any thread's global-mode graph capture, unless the calling
+// thread is in relaxed mode.
+template <typename Call>
+cudaError_t InRelaxedCaptureMode(Call call) {
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  if (const cudaError_t error = driver::exchange_capture_mode(&mode); error != cudaSuccess) return error;
+  const cudaError_t result = call();
+  CleanUpWithRetries([&mode] { return driver::exchange_capture_mode(&mode); });
+  return result;
+}
+
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE
