@@ -105,6 +105,20 @@ TEST_CASE("Another thread's capture survives everything that the allocator does"
   REQUIRE_CUDA(capture.End());
 }
 
+TEST_CASE("A capture survives a deferred block's release when no memory at all is left", "[capture]") {
+  const Cache cache(EACH_KIND);
+  const Stream stream;
+  REQUIRE_CUDA(cache->AttachStream(stream));
+  void* block = cache.Allocate(256, stream);
+  REQUIRE_CUDA(cache->DetachStream(stream));
+  cache.Free(block);
+  const MemoryLimit limit(0);
+  Capture capture(stream);
+  REQUIRE_CUDA(OnAnotherThread([&] { return cache->FreeAllCached(); }));
+  REQUIRE_CUDA(capture.End());
+  CHECK(cache.Statistics().reserved_bytes == 0);
+}
+
 TEST_CASE("The legacy stream is left alone while a blocking stream captures", "[capture]") {
   const Cache cache(EACH_KIND);
   const Stream captured = Stream::Blocking();

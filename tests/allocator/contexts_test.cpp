@@ -215,6 +215,44 @@ TEST_CASE("A thread with no context still has none after any call", "[contexts]"
   }));
 }
 
+TEST_CASE("A buffer on a thread with no context leaves the legacy stream alone during a capture", "[contexts]") {
+  CachingDeviceAllocator device;
+  const Stream home;
+  const Stream captured = Stream::Blocking();
+  caching_allocator::DeviceBuffer<int> buffer(device, 1, home);
+  runtime_test::Capture capture(captured);
+  CHECK_THROWS_AS(OnAnotherThread([&] { return buffer.Read(cudaStreamLegacy); }), caching_allocator::CudaError);
+  REQUIRE_CUDA(capture.End());
+}
+
+TEST_CASE("A created context's blocks live on, whatever has become of the current context", "[contexts]") {
+  const OwnedContext owner(Supported(ContextKind::kCreated));
+  OwnedContext doomed(ContextKind::kCreated);
+  const Cache cache(Kind::kDevice);
+  {
+    const ScopedContext scope(owner);
+    cache.Cycle(256, nullptr);
+  }
+  CHECK(OnAnotherThread([&] { return cache.Statistics().reserved_bytes; }) == 256);
+  {
+    const ScopedContext scope(doomed);
+    doomed.Destroy();
+    CHECK(cache.Statistics().reserved_bytes == 256);
+  }
+  REQUIRE_CUDA(cudaDeviceReset());
+  CHECK(cache.Statistics().reserved_bytes == 256);
+}
+
+TEST_CASE("The caller's pending error survives a call that the driver refuses", "[contexts]") {
+  const OwnedContext green(Supported(ContextKind::kGreen));
+  const Cache cache(EACH_KIND);
+  const ScopedContext scope(green);
+  REQUIRE(cudaSetDevice(1000) == cudaErrorInvalidDevice);
+  void* block = nullptr;
+  CHECK(cache.TryAllocate(&block, 256, cudaStreamPerThread) == cudaErrorInvalidResourceHandle);
+  CHECK(cudaGetLastError() == cudaErrorInvalidDevice);
+}
+
 TEST_CASE("No call starts a device that the caller has not used", "[contexts]") {
   test::SkipUnlessDevices(2);
   const Kind kind = EACH_KIND;

@@ -55,6 +55,19 @@ TEST_CASE("A quiet stream's pending blocks cost other streams one query, not one
   CHECK(cache.Statistics().misses == 401);
 }
 
+TEST_CASE("A quiet stream gives up its cached blocks even while it has a live one", "[cost]") {
+  const Cache cache(Kind::kDevice);
+  const Stream quiet;
+  const Stream active;
+  std::vector<void*> live{cache.Allocate(512, quiet)};
+  cache.Cycle(1024, quiet);
+  quiet.Synchronize();
+  for (int miss = 0; miss < 200; ++miss) live.push_back(cache.Allocate(256, active));
+  cache.Cycle(1024, quiet);
+  CHECK(cache.Statistics().other_stream_hits == 1);
+  for (void* block : live) cache.Free(block);
+}
+
 TEST_CASE("Trimming thousands of streams' blocks keeps exactly the newest", "[cost]") {
   const Cache cache(Kind::kDevice);
   const std::vector<Stream> streams(1500);

@@ -240,6 +240,22 @@ TEST_CASE("Cache hits go on while another thread is stuck in the driver", "[reus
   CHECK(hit.get());
 }
 
+TEST_CASE("A flush that waits for one block leaves the others on offer", "[reuse]") {
+  const Cache cache(EACH_KIND);
+  const Stream busy;
+  const Stream idle;
+  Gate gate(busy);
+  cache.Cycle(1024, busy);
+  cache.Cycle(256, idle);
+  std::size_t cached_meanwhile = 0;
+  const Calls calls(Calls::Once("cudaEventSynchronize", [&] {
+    cached_meanwhile = cache.Bytes().free;
+    gate.Open();
+  }));
+  REQUIRE_CUDA(cache->FreeAllCached());
+  CHECK(cached_meanwhile == 256);
+}
+
 TEST_CASE("A stream that other threads keep stealing from gets small blocks of its own", "[reuse]") {
   const Cache cache(Kind::kDevice);
   const Stream mine;

@@ -89,7 +89,7 @@ FAILURES = [
     edit("skip-context-restore", "The current context is not restored", "detail/gpu/context_handle.hpp",
          "pushed_ = error == cudaSuccess;", ""),
     edit("last-error-left-behind", "A failure that was worked around stays in cudaGetLastError", ERRORS,
-         "error != cudaErrorNotReady) (void)cudaGetLastError();", "error != cudaErrorNotReady) {}"),
+         "(void)cudaGetLastError();", "{}"),
     edit("leak-on-bad-alloc", "A new block leaks when the host is out of memory", BACK_END,
          "SucceededElseClear(Release(block));", ""),
     edit("failure-keeps-budget", "A failed driver allocation keeps its share of the hard limit",
@@ -104,8 +104,7 @@ ONLY_IDLE_MEMORY_LEAVES = [
     edit("no-wait-for-own-context", "A release leaves the wait for unfenced work to cudaFree", BACK_END,
          "if (block.WasInGraph() && block.home == &context) return true;", "if (block.home == &context) return false;"),
     edit("no-wait-for-other-devices", "An unfenced block is released while another device uses it", BACK_END,
-         "busy = busy || HasUnfencedWorkIn(context, block);",
-         "busy = busy || (block.home == &context && HasUnfencedWorkIn(context, block));"),
+         "if (!HasUnfencedWorkIn(context, block))", "if (block.home != &context || !HasUnfencedWorkIn(context, block))"),
     edit("release-after-failed-wait", "A block is released although the wait for its work failed", BACK_END,
          "may_be_busy ? wait_error : FreeIdle(*block)", "FreeIdle(*block)"),
 ]

@@ -60,7 +60,8 @@ class Storage {
   // False if there is nothing to access.
   bool Admit(const StreamRef& stream) {
     if (data_ == nullptr) return false;
-    Check(RefuseCapture(stream.handle), "follow a buffer's use on this stream");
+    Check(InContextOf(stream.handle, [&stream] { return RefuseCapture(stream.handle); }),
+          "follow a buffer's use on this stream");
     if (!(stream == home_)) Check(allocator_.RecordStream(data_, stream.handle), "record a buffer's stream");
     return true;
   }

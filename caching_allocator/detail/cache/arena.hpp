@@ -52,7 +52,7 @@ class Arena {
       if (&cache != own && cache.MayHave(size.bin)) block = cache.StealSettled(size);
       return block != nullptr;
     });
-    if (visits >= kLeastSweepInterval) since_sweep_ += visits / kLeastSweepInterval;
+    CountVisits(visits);
     return block;
   }
 
@@ -84,6 +84,15 @@ class Arena {
     caches_.ForEachIn(row, visit);
   }
 
+  void RecallLeases() {
+    std::size_t visits = 0;
+    ForEachCache(CacheRow::kLeasing, [&visits](auto& cache) {
+      cache.ReturnUnusedLease();
+      ++visits;
+    });
+    CountVisits(visits);
+  }
+
   // --- Sweeping. Nobody tells us when a stream is destroyed, so a cache that goes unused gives up its blocks.
 
   void CountMiss() { ++since_sweep_; }
@@ -109,6 +118,10 @@ class Arena {
 
  private:
   static constexpr std::size_t kLeastSweepInterval = 32;
+
+  void CountVisits(std::size_t caches) {
+    if (caches >= kLeastSweepInterval) since_sweep_ += caches / kLeastSweepInterval;
+  }
 
   StreamCache& TakeUnbound() {
     const std::scoped_lock lock(mutex_);

@@ -48,7 +48,7 @@ class Arenas {
 
   // Afterwards, unless other threads are at work, the cap's taken bytes are exactly the cached bytes.
   void RecallLeases() {
-    ForEachCache(CacheRow::kLeasing, [](auto& cache) { cache.ReturnUnusedLease(); });
+    ForEach([](Arena& arena) { arena.RecallLeases(); });
   }
 
   // --- Taking blocks, pending or not.
@@ -58,16 +58,27 @@ class Arenas {
     ForEachCache(CacheRow::kLeasing, [&](auto& cache) { cache.TakePendingIf(accepts, taken); });
   }
 
-  // The blocks that have been cached longest, until at most `keep_bytes` remain.
-  void TakeOldest(std::size_t keep_bytes, BlockQueue& taken) noexcept {
+  // Gives `consume` the blocks that have been cached longest, until at most `keep_bytes` remain. Each stays on offer
+  // until its turn, since consuming the one before it may wait for long.
+  template <typename Consume>
+  void TakeOldest(std::size_t keep_bytes, Consume consume) noexcept {
     RecallLeases();
-    const std::size_t cached = budget_.cap.Taken();
-    if (cached <= keep_bytes) return;
+    std::size_t excess = std::max(budget_.cap.Taken(), keep_bytes) - keep_bytes;
+    const auto take_from = [&](auto& cache) {
+      Block* block = excess > 0 ? cache.TakePending([](const Bins& bins) { return bins.OldestOfAll(); }) : nullptr;
+      if (block == nullptr) return false;
+      excess -= std::min(excess, block->bytes);
+      consume(*block);
+      return excess > 0;
+    };
     try {
-      if (keep_bytes != 0) return MergeOldest(cached - keep_bytes, taken);
-    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): taking everything needs no memory.
+      if (excess > 0) InOrderOfAge(excess, take_from);
+    } catch (const std::bad_alloc&) {
+      ForEachCache(CacheRow::kLeasing, [&take_from](auto& cache) {
+        while (take_from(cache)) {
+        }
+      });
     }
-    TakeIf([](const Block&) { return true; }, taken);
   }
 
  private:
@@ -94,7 +105,9 @@ class Arenas {
     return entry;
   }
 
-  void MergeOldest(std::size_t bytes, BlockQueue& taken) {
+  // Calls `take_from` on whichever cache has the oldest block, until it has brought `excess` down to zero.
+  template <typename TakeFrom>
+  void InOrderOfAge(const std::size_t& excess, TakeFrom take_from) {
     std::priority_queue<Front> fronts;
     const auto enter = [&fronts](auto& cache) {
       const std::optional<Age> age = cache.WithBins([](const Bins& bins) {
@@ -103,18 +116,15 @@ class Arenas {
       });
       if (age) fronts.push({*age, &cache});
     };
-    const auto take_from = [&](auto* cache) {
-      if (Block* block = cache->TakePending([](const Bins& bins) { return bins.OldestOfAll(); })) {
-        bytes -= std::min(bytes, block->bytes);
-        taken.PushBack(*block);
-      }
-      if (bytes > 0) enter(*cache);
+    const auto take_and_reenter = [&](auto* cache) {
+      if (take_from(*cache)) enter(*cache);
     };
     ForEachCache(CacheRow::kLeasing, enter);
-    while (bytes > 0 && !fronts.empty()) {
+    while (excess > 0 && !fronts.empty()) {
       const Front oldest = fronts.top();
       fronts.pop();
-      std::visit(take_from, oldest.cache);
+      if (StreamCache* const* cache = std::get_if<StreamCache*>(&oldest.cache)) take_and_reenter(*cache);
+      if (CentralCache* const* cache = std::get_if<CentralCache*>(&oldest.cache)) take_and_reenter(*cache);
     }
   }
 

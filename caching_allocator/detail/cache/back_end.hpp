@@ -67,7 +67,6 @@ class BackEnd {
   cudaError_t Release(BlockQueue& blocks) {
     const cudaError_t wait_error = WaitUntilIdle(blocks);
     cudaError_t first_error = wait_error;
-    blocks.SortByAddress();  // The driver frees neighbours faster than scattered blocks.
     while (Block* block = blocks.PopFront()) {
       const bool may_be_busy = wait_error != cudaSuccess && !block->home->IsKnownDead() && !IsFullyFenced(*block);
       const cudaError_t error = may_be_busy ? wait_error : FreeIdle(*block);
@@ -97,12 +96,23 @@ class BackEnd {
     });
     if (fenced) return cudaSuccess;
     cudaError_t error = lost ? contexts_.MeetRunningDevices() : cudaSuccess;
-    contexts_.ForEach([&](Context& context) {
-      bool busy = false;
-      blocks.ForEach([&](Block& block) { busy = busy || HasUnfencedWorkIn(context, block); });
-      if (busy) error = FirstError(error, context.Drain());
-    });
+    contexts_.ForEach([&](Context& context) { error = FirstError(error, DrainIfBusy(context, blocks)); });
     return error;
+  }
+
+  static cudaError_t DrainIfBusy(Context& context, const BlockQueue& blocks) {
+    bool busy = false;
+    bool only_own_blocks = true;
+    blocks.ForEach([&](Block& block) {
+      if (!HasUnfencedWorkIn(context, block)) return;
+      busy = true;
+      only_own_blocks = only_own_blocks && block.home == &context;
+    });
+    const cudaError_t error = busy ? context.Drain() : cudaSuccess;
+    if (error != cudaErrorMemoryAllocation || !only_own_blocks) return error;
+    // Not even the drain's one byte is left. Freeing a block of the context is the very call that it would have made.
+    ClearLastError(error);
+    return cudaSuccess;
   }
 
   // A graph may have been launched on any stream of the contexts that the block has been in.

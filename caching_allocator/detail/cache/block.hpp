@@ -2,12 +2,10 @@
 
 #include <cuda_runtime_api.h>
 
-#include <array>
 #include <atomic>
 #include <cassert>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -165,21 +163,6 @@ class BlockQueue {
     Block* block = front_;
     if (block != nullptr) Remove(*block);
     return block;
-  }
-
-  // A merge sort, since it needs no memory.
-  void SortByAddress() {  // NOLINT(misc-no-recursion)
-    if (front_ == back_) return;
-    std::array<BlockQueue, 2> halves;
-    for (std::size_t half = 0; Block* block = PopFront(); half ^= 1U) halves[half].PushBack(*block);
-    for (BlockQueue& half : halves) half.SortByAddress();
-    while (halves[0].front_ != nullptr || halves[1].front_ != nullptr) {
-      const Block* first = halves[0].front_;
-      const Block* second = halves[1].front_;
-      const bool second_leads =
-          first == nullptr || (second != nullptr && std::less<>()(second->address, first->address));
-      PushBack(*halves[second_leads ? 1 : 0].PopFront());
-    }
   }
 
   // The visitor may remove the block that it is given.

@@ -43,16 +43,11 @@ class CentralCache {
   // the streams that are waited for, however many blocks wait.
   Block* StealSettled(const Size& size) {
     const std::scoped_lock lock(mutex_);
-    auto entry = queues_.lower_bound({size.bin, 0, 0, {}});
-    while (entry != queues_.end() && entry->first.bin == size.bin) {
-      Block& block = *entry->second;
-      if (!size.IsServedBy(block.bytes)) {
-        ++entry;
-      } else if (const Use* pending = FindPendingUse(block)) {
-        entry = PassOver(entry, *pending);
-      } else {
-        return &Remove(entry);
-      }
+    auto entry = queues_.lower_bound({size.bin, size.bytes, 0, 0, {}});
+    while (entry != queues_.end() && entry->first.bin == size.bin && size.IsServedBy(entry->first.bytes)) {
+      const Use* pending = FindPendingUse(*entry->second);
+      if (pending == nullptr) return &Remove(entry);
+      entry = PassOver(entry, *pending);
     }
     return nullptr;
   }
@@ -100,16 +95,18 @@ class CentralCache {
   }
 
  private:
-  // Each bin has a queue for each stream, in the order of that stream's fences, and ahead of them one of idle blocks.
-  // A block stands in the queue of its first fence.
+  // Each block size has a queue for each stream, in the order of that stream's fences, and ahead of them one of idle
+  // blocks. A block stands in the queue of its first fence.
   struct Place {
     std::size_t bin;
+    std::size_t bytes;
     StreamKey stream;
     std::uint64_t sequence;
     Age age;
 
     bool operator<(const Place& other) const {
-      return std::tie(bin, stream, sequence, age) < std::tie(other.bin, other.stream, other.sequence, other.age);
+      return std::tie(bin, bytes, stream, sequence, age) <
+             std::tie(other.bin, other.bytes, other.stream, other.sequence, other.age);
     }
   };
   using Queues = std::multimap<Place, Block*>;
@@ -119,8 +116,8 @@ class CentralCache {
   }
 
   static Place PlaceOf(const Block& block, const Use* first) {
-    if (first == nullptr) return {block.bin, 0, 0, block.age};
-    return {block.bin, first->fence->stream, first->fence->sequence, block.age};
+    if (first == nullptr) return {block.bin, block.bytes, 0, 0, block.age};
+    return {block.bin, block.bytes, first->fence->stream, first->fence->sequence, block.age};
   }
 
   Queues::iterator Find(Block& block) {
@@ -132,7 +129,8 @@ class CentralCache {
   // Gives the next entry that may be settled. If the queue's own fence has finished, the block moves to another queue.
   Queues::iterator PassOver(Queues::iterator entry, const Use& pending) {
     Block& block = *entry->second;
-    if (FirstFence(block) == &pending) return queues_.lower_bound({block.bin, entry->first.stream + 1, 0, {}});
+    if (FirstFence(block) == &pending)
+      return queues_.lower_bound({block.bin, block.bytes, entry->first.stream + 1, 0, {}});
     Queues::node_type node = queues_.extract(entry++);
     for (Use* settled = nullptr; (settled = FirstFence(block)) != &pending;) DropSettledFence(*settled);
     node.key() = PlaceOf(block, &pending);

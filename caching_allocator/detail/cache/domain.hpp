@@ -90,9 +90,7 @@ class Domain {
     if (budget_.evicts && !budget_.cap.HasRoomFor(bytes)) {
       const std::scoped_lock lock(flush_mutex_);
       const std::size_t cap = budget_.cap.Limit();
-      BlockQueue evicted;
-      arenas_.TakeOldest(cap - std::min(bytes, cap), evicted);
-      SucceededElseClear(back_end_.Release(evicted));
+      SucceededElseClear(ReleaseOldest(cap - std::min(bytes, cap)));
     }
     return budget_.cap.HasRoomFor(bytes);
   }
@@ -289,8 +287,14 @@ class Domain {
   cudaError_t TrimLocked(std::size_t keep_bytes) {
     BlockQueue blocks;
     deferred_.TakeIf(deferred_.Count(), CanRelease, blocks);
-    arenas_.TakeOldest(keep_bytes, blocks);
-    return back_end_.Release(blocks);
+    const cudaError_t error = back_end_.Release(blocks);
+    return FirstError(error, ReleaseOldest(keep_bytes));
+  }
+
+  cudaError_t ReleaseOldest(std::size_t keep_bytes) {
+    cudaError_t error = cudaSuccess;
+    arenas_.TakeOldest(keep_bytes, [&](Block& block) { error = FirstError(error, back_end_.Release(block)); });
+    return error;
   }
 
   [[nodiscard]] MemoryStatistics Counters() const {

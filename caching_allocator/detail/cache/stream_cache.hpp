@@ -207,13 +207,16 @@ class alignas(kCacheLine) StreamCache {
     listing_.Add(CacheRow::kBound);
   }
 
-  // Whether nothing uses the cache, and no use has begun since the last call.
+  // Called at each sweep: whether the cache should give up its blocks. One whose stream is known to live gets longer.
   // A cache with no new use also leaves the rows of its empty bins, so that misses no longer come by.
   bool HasGoneQuiet() {
+    constexpr std::uint8_t kSweepsOfGrace = 4;
     const std::scoped_lock lock(mutex_);
-    if (std::exchange(used_lately_, false)) return false;
+    const std::uint8_t quiet_sweeps = quiet_sweeps_;
+    if (quiet_sweeps < kSweepsOfGrace) ++quiet_sweeps_;
+    if (quiet_sweeps == 0) return false;
     if (std::exchange(may_linger_, !bins_.IsEmpty())) LeaveRowsOfEmptyBins();
-    return IsUnused();
+    return IsUnused() || (quiet_sweeps == kSweepsOfGrace && !bins_.IsEmpty());
   }
 
   // The key that the cache had, or zero if it is still needed.
@@ -253,7 +256,7 @@ class alignas(kCacheLine) StreamCache {
 
   Use NewUse(cudaStream_t stream, Fence* fence) {
     ++uses_;
-    used_lately_ = true;
+    quiet_sweeps_ = 0;
     return {this, stream, fence, detachments_, Use::State::kOpen};
   }
 
@@ -357,9 +360,9 @@ class alignas(kCacheLine) StreamCache {
 
   alignas(kCacheLine) std::mutex mutex_;  // Guards every field below.
   StreamKey key_ = 0;
-  std::size_t uses_ = 0;  // Uses that name this cache, apart from those of its own blocks.
-  bool used_lately_ = false;
-  bool may_linger_ = false;  // In the row of an empty bin.
+  std::size_t uses_ = 0;           // Uses that name this cache, apart from those of its own blocks.
+  std::uint8_t quiet_sweeps_ = 0;  // Since a use last began.
+  bool may_linger_ = false;        // In the row of an empty bin.
   std::uint32_t detachments_ = 0;
   cudaStream_t attached_ = nullptr;
   Fence* at_detach_ = nullptr;

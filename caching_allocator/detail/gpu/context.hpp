@@ -133,17 +133,14 @@ class ContextScope {
   bool entered_ = false;
 };
 
-// cudaDeviceSynchronize invalidates every capture in the context, so it is the last resort.
-// Freeing a byte waits as well, and spares them.
+// cudaDeviceSynchronize would invalidate every capture in the context. Freeing a byte waits as well, and spares them.
 inline cudaError_t Context::Drain() {
   const ContextScope scope(*this);
   if (!scope) return scope.Error();
-  const auto is_out_of_memory = [](cudaError_t error) {
-    return error == cudaErrorMemoryAllocation && !SucceededElseClear(error);
-  };
-  cudaError_t error = FreeOneByte(MemoryKind::Device(), device_byte_);
-  if (is_out_of_memory(error)) error = FreeOneByte(MemoryKind::Pinned(), pinned_byte_);
-  return is_out_of_memory(error) ? cudaDeviceSynchronize() : error;
+  const cudaError_t error = FreeOneByte(MemoryKind::Device(), device_byte_);
+  if (error != cudaErrorMemoryAllocation) return error;
+  ClearLastError(error);
+  return FreeOneByte(MemoryKind::Pinned(), pinned_byte_);
 }
 
 inline void Context::ReleaseResources() {

@@ -146,7 +146,7 @@ class Contexts {
   // Unless it is a primary, the context must be current.
   cudaError_t Add(int device, ContextHandle handle, ContextKey key, bool primary, Context*& context) {
     CheckAll();  // A new context often means that an old one has gone.
-    const std::scoped_lock lock(mutex_);
+    const std::scoped_lock adding(adding_mutex_);
     context = Find(key);
     if (context != nullptr) return cudaSuccess;
     Context& added = all_.emplace_back(device, handle, key);
@@ -154,6 +154,7 @@ class Contexts {
       all_.pop_back();
       return error;
     }
+    const std::scoped_lock lock(mutex_);
     added.next_.store(first_.load());
     first_.store(context = &added);
     return cudaSuccess;
@@ -163,7 +164,9 @@ class Contexts {
   // Green contexts met lately, which it is slow to tell from others.
   std::array<std::atomic<ContextKey>, 61> green_keys_{};
   std::mutex mutex_;
-  std::deque<Context> all_;  // Guarded by mutex_.
+  std::mutex
+      adding_mutex_;  // Comes before mutex_, which a miss may need and so is not held over a canary's allocation.
+  std::deque<Context> all_;  // Guarded by adding_mutex_.
 };
 
 }  // namespace detail

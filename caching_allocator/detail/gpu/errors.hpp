@@ -12,17 +12,17 @@ inline cudaError_t FirstError(cudaError_t first, cudaError_t second) { return fi
 
 inline const char* ErrorName(cudaError_t error) { return cudaGetErrorName(error); }
 
-// For a failure that the allocator works around: the caller must not find it in cudaGetLastError later.
-inline bool SucceededElseClear(cudaError_t error) {
-  if (error == cudaErrorInitializationError) return false;  // A forked child gets this, and must not call CUDA.
-  if (error != cudaSuccess && error != cudaErrorNotReady) (void)cudaGetLastError();
-  return error == cudaSuccess;
+// For an error that is worked around or thrown: left in the last-error slot, it would be blamed on the next launch.
+// An error from the driver's own functions never gets there, and then the caller's pending one stays.
+inline void ClearLastError(cudaError_t result) {
+  if (result == cudaSuccess || result == cudaErrorNotReady) return;
+  if (result == cudaErrorInitializationError) return;  // A forked child gets this, and must not call CUDA.
+  if (cudaPeekAtLastError() == result) (void)cudaGetLastError();
 }
 
-// For an error that an exception reports. Left in the last-error slot too, it would be blamed on the next launch.
-inline void ClearLastError(cudaError_t result) {
-  if (result == cudaSuccess || result == cudaErrorInitializationError) return;
-  if (cudaPeekAtLastError() == result) (void)cudaGetLastError();
+inline bool SucceededElseClear(cudaError_t result) {
+  ClearLastError(result);
+  return result == cudaSuccess;
 }
 
 template <typename Call>

@@ -120,7 +120,7 @@ class Timeline {
     ContextHandle handle = nullptr;
     ContextKey key = 0;
     const cudaError_t error = ReadCurrentContext(handle, key);
-    return key == green_ ? RecordUnlessCapturing(stream) : Recording{nullptr, error};
+    return key == green_ && stream == cudaStreamLegacy ? RecordUnlessCapturing(stream) : Recording{nullptr, error};
   }
 
   Recording RecordUnlessCapturing(cudaStream_t stream) {
