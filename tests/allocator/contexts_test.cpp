@@ -104,15 +104,19 @@ TEST_CASE("All the contexts of a device share its cap", "[contexts]") {
 }
 
 TEST_CASE("A block of another context's default stream is guarded on that stream", "[contexts]") {
-  const OwnedContext other(EACH_CONTEXT);
+  const ContextKind kind = EACH_CONTEXT;
+  const OwnedContext other(kind);
   const Cache cache(EACH_KIND);
   const Stream foreign = StreamIn(other);
   cache.Cycle(512, nullptr);
   std::optional<ScopedContext> scope(std::in_place, other);
   void* block = cache.Allocate(256, nullptr);
   Gate gate(cudaStreamLegacy);
-  if (GENERATE(false, true)) scope.reset();
+  const bool freed_elsewhere = GENERATE(false, true);
+  if (freed_elsewhere) scope.reset();
   cache.Free(block);
+  const bool out_of_reach = freed_elsewhere && kind == ContextKind::kGreen;
+  CHECK(cache.Bytes().free == (out_of_reach ? 512 : 512 + 256));
   scope.reset();
   CHECK_FALSE(cache.Offers(block, 256, nullptr));
   scope.emplace(other);

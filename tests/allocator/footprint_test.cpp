@@ -48,7 +48,7 @@ TEST_CASE("A stream that trails the CPU needs a small multiple of its blocks in 
   const Route route = GENERATE(Route::kPlain, Route::kFreeAsync, Route::kRecordStream);
   // A large block is worth an event of its own.
   const auto [bytes, depth, most] =
-      GENERATE(table<std::size_t, std::size_t, std::size_t>({{256, 8, 16}, {kMiB, 2, 5}}));
+      GENERATE(table<std::size_t, std::size_t, std::size_t>({{256, 8, 20}, {kMiB, 2, 5}}));
   const Stream source;
   TrailingStream trailing(depth);
   const caching_allocator::StreamAttachment attachment(*cache, trailing);

@@ -189,7 +189,7 @@ TEST_CASE("A block that no fence covers is idle before it goes back, even on a f
   std::vector<bool> idle_at_release;
   const Calls calls([&](const harness::Call& call) {
     if (full && call.name == "cudaMalloc") return cudaErrorMemoryAllocation;
-    if (call.name != "cudaFree" && call.name != "cudaFreeHost") return cudaSuccess;
+    if (call.pointer == nullptr || (call.name != "cudaFree" && call.name != "cudaFreeHost")) return cudaSuccess;
     if (call.pointer == block) idle_at_release.push_back(cudaStreamQuery(user) == cudaSuccess);
     gate.Open();
     return cudaSuccess;

@@ -97,8 +97,12 @@ TEST_CASE("Once a reset has been noticed, a dead stream's handle no longer count
   const cudaStream_t handle = old.Release();
   cache.Cycle(512, nullptr);
   const Stream stream;
-  RequireWritable(cache.CycleInOrder(256, stream), stream);
-  CHECK(cache.Statistics().reserved_bytes == 512 + 256);
+  {
+    const Stream other;
+    const Gate gate(stream);
+    CHECK_FALSE(cache.Offers(cache.CycleInOrder(256, stream), 256, other));
+    CHECK(cache.Statistics().pending_bytes >= 256);
+  }
   REQUIRE_CUDA(cache->DetachStream(handle));
 }
 

@@ -4,14 +4,17 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <mutex>
 #include <new>
 #include <optional>
 #include <queue>
+#include <tuple>
 #include <variant>
 #include <vector>
 
+#include "../base/lookup_table.hpp"
 #include "arena.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
@@ -91,12 +94,14 @@ class Arenas {
     Arena arena;
   };
 
-  // A cache, with the age of its oldest block. The oldest compares greatest.
+  // A cache, with its oldest block. The oldest compares greatest. Blocks of one age go in the order of their addresses,
+  // in which the driver frees them fastest.
   struct Front {
     Age age;
+    std::uint64_t address;
     std::variant<StreamCache*, CentralCache*> cache;
 
-    bool operator<(const Front& other) const { return age > other.age; }
+    bool operator<(const Front& other) const { return std::tie(age, address) > std::tie(other.age, other.address); }
   };
 
   [[nodiscard]] Entry* Find(const Context* context) const {
@@ -110,11 +115,11 @@ class Arenas {
   void InOrderOfAge(const std::size_t& excess, TakeFrom take_from) {
     std::priority_queue<Front> fronts;
     const auto enter = [&fronts](auto& cache) {
-      const std::optional<Age> age = cache.WithBins([](const Bins& bins) {
+      const std::optional<Front> front = cache.WithBins([&cache](const Bins& bins) {
         const Block* block = bins.OldestOfAll();
-        return block != nullptr ? std::optional(block->age) : std::nullopt;
+        return block != nullptr ? std::optional(Front{block->age, KeyOf(block->address), &cache}) : std::nullopt;
       });
-      if (age) fronts.push({*age, &cache});
+      if (front) fronts.push(*front);
     };
     const auto take_and_reenter = [&](auto* cache) {
       if (take_from(*cache)) enter(*cache);

@@ -33,7 +33,7 @@ class Batch {
 
  private:
   static constexpr std::size_t kLargeBytes = std::size_t{1} << 20U;
-  static constexpr std::uint32_t kWorthwhileBlocks = 4;
+  static constexpr std::uint32_t kWorthwhileBlocks = 8;
   static constexpr std::uint32_t kMostBlocks = 16;
 
   std::uint64_t sequence_ = 0;

@@ -1,6 +1,7 @@
 // The blocks of one cache, by bin and oldest first, with that cache's counters and its lease on the cap.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstddef>
@@ -77,6 +78,7 @@ class Bins {
     bin.usage.idle_bytes += block.bytes;
     ++bin.usage.cached_blocks;
     cached_bytes_ += block.bytes;
+    lowest_bin_ = std::min(lowest_bin_, block.bin);
     bin.stocked.store(true, std::memory_order_relaxed);
   }
 
@@ -105,7 +107,8 @@ class Bins {
 
   [[nodiscard]] Block* OldestOfAll() const {
     Block* oldest = nullptr;
-    for (std::size_t bin = 0; bin < bins_.size() && !IsEmpty(); ++bin) {
+    // Each bin looked at is a miss in the CPU's cache, so the search ends once it has seen every byte.
+    for (std::size_t bin = lowest_bin_, seen = 0; seen < cached_bytes_; seen += bins_[bin++].usage.idle_bytes) {
       Block* front = Oldest(bin);
       if (front != nullptr && (oldest == nullptr || front->age < oldest->age)) oldest = front;
     }
@@ -186,6 +189,7 @@ class Bins {
   std::size_t cached_bytes_ = 0;
   std::size_t leased_bytes_ = 0;
   std::uint64_t frees_ = 0;
+  std::uint16_t lowest_bin_ = UINT16_MAX;  // That has ever had a block.
   const BlockState state_;
 };
 
