@@ -41,7 +41,7 @@ class BackEnd {
 
   // May throw std::bad_alloc, and then holds nothing.
   Refilled Create(const Miss& miss) {
-    Block& block = map_.NewRecord();
+    Block& block = map_.NewDescriptor();
     const Range range = upstream_.Allocate(*miss.home, miss.size.bytes);
     if (range.error != cudaSuccess) {
       map_.Recycle(block);

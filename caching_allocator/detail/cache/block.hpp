@@ -56,7 +56,7 @@ struct ForeignUses {
 
 // Every change of state is to or from kClaimed.
 enum class BlockState : std::uint8_t {
-  kSpare,          // A record with no memory, in the block map.
+  kSpare,          // A descriptor with no memory, in the block map.
   kClaimed,        // One thread has it to itself.
   kLive,           // A caller has it.
   kStreamCached,   // In its owner's stream cache, and guarded by that mutex.
@@ -70,7 +70,7 @@ using Age = std::pair<std::uint64_t, std::uint64_t>;
 // One range of memory. Its state says who may touch the fields.
 struct alignas(kCacheLine) Block {
   // The address while the block is live, else null. A free claims the block by swapping this, so of two frees only one
-  // succeeds, and a record that has been recycled for another address is left alone.
+  // succeeds, and a descriptor that has been recycled for another address is left alone.
   std::atomic<void*> live{nullptr};
   void* address = nullptr;
   std::size_t bytes = 0;

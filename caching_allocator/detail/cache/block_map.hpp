@@ -1,4 +1,4 @@
-// Owns the Block records and finds them by address.
+// Owns the blocks' descriptors and finds them by address.
 #pragma once
 
 #include <cstddef>
@@ -15,7 +15,7 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
-// Records are recycled but never deleted, so one found without the lock is always safe to look at.
+// Descriptors are recycled but never deleted, so one found without the lock is always safe to look at.
 class BlockMap {
  public:
   // Takes a live block from its caller. Null for any other pointer.
@@ -58,10 +58,10 @@ class BlockMap {
     return claimed;
   }
 
-  Block& NewRecord() {
+  Block& NewDescriptor() {
     const std::scoped_lock lock(mutex_);
     Block* spare = spare_.PopFront();
-    Block& block = spare != nullptr ? *spare : records_.emplace_back();
+    Block& block = spare != nullptr ? *spare : descriptors_.emplace_back();
     block.Claim(BlockState::kSpare);
     return block;
   }
@@ -91,7 +91,7 @@ class BlockMap {
   // For Validate: no other thread may be in the allocator.
   [[nodiscard]] std::size_t BytesIn(BlockState state, int device) const {
     std::size_t bytes = 0;
-    for (const Block& block : records_) bytes += block.state == state && block.device == device ? block.bytes : 0;
+    for (const Block& block : descriptors_) bytes += block.state == state && block.device == device ? block.bytes : 0;
     return bytes;
   }
 
@@ -99,7 +99,7 @@ class BlockMap {
   LookupTable<Block*> by_address_;  // Written under mutex_.
   std::mutex mutex_;
   std::map<std::uint64_t, Block*> in_order_;  // Guarded by mutex_. For interior pointers.
-  std::deque<Block> records_;                 // Guarded by mutex_.
+  std::deque<Block> descriptors_;             // Guarded by mutex_.
   BlockQueue displaced_;                      // Guarded by mutex_. Still live, until their context is found dead.
   BlockQueue spare_;                          // Guarded by mutex_.
 };

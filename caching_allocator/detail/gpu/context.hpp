@@ -64,7 +64,7 @@ class Context {
   // False also if the driver would not say.
   [[nodiscard]] bool IsAlive() { return Check() == cudaSuccess && !IsKnownDead(); }
 
-  FencePool& Fences() { return fences_; }
+  FenceStore& Fences() { return fences_; }
 
   // Waits for all the context's work, and its green contexts'. A dead context has none.
   cudaError_t Drain();
@@ -105,7 +105,7 @@ class Context {
   // Left by a failed Drain, for the next.
   std::atomic<void*> device_byte_{nullptr};
   std::atomic<void*> pinned_byte_{nullptr};
-  FencePool fences_;
+  FenceStore fences_;
 };
 
 // A checked context: if it converts to true, the driver has just said that the context lives, and it is current until

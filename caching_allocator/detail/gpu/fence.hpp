@@ -18,7 +18,7 @@ namespace detail {
 using StreamKey = std::uint64_t;
 
 // A point in one stream's work, and the event that tells when the stream has passed it.
-// Guarded by the mutex of the stream cache that has it on loan, and otherwise by its pool's.
+// Guarded by the mutex of the stream cache that has it on loan, and otherwise by its store's.
 // `stream` and `sequence` stay as they are while it has a holder, who may read them with no lock.
 struct alignas(kCacheLine) Fence {
   cudaEvent_t event = nullptr;  // Created at the first record.
@@ -61,7 +61,7 @@ class FenceStack {
 };
 
 // The fences of one context.
-class alignas(kCacheLine) FencePool {
+class alignas(kCacheLine) FenceStore {
  public:
   // Null when the host is out of memory.
   [[gnu::noinline]] Fence* Lend() noexcept {
