@@ -30,7 +30,9 @@ class StreamAttachment {
 
   ~StreamAttachment() {
     const std::shared_ptr<detail::Pool> pool = pool_.lock();
-    if (pool != nullptr && status_ == cudaSuccess) detail::SucceededElseClear(pool->Detach(stream_, key_));
+    if (pool == nullptr || status_ != cudaSuccess) return;
+    const cudaError_t error = pool->Detach(stream_, key_);
+    if (error != cudaErrorInvalidValue) detail::ClearLastError(error);  // That one is ours: it was detached by hand.
   }
 
   [[nodiscard]] cudaError_t Status() const { return status_; }

@@ -244,7 +244,15 @@ TEST_CASE("A created context's blocks live on, whatever has become of the curren
     CHECK(cache.Statistics().reserved_bytes == 256);
   }
   REQUIRE_CUDA(cudaDeviceReset());
-  CHECK(cache.Statistics().reserved_bytes == 256);
+  REQUIRE(cache.Statistics().reserved_bytes == 256);
+  // Querying a new fence does not restart the thread's device either.
+  {
+    const ScopedContext scope(owner);
+    cache.Cycle(256, nullptr);
+    REQUIRE_CUDA(cudaDeviceSynchronize());
+  }
+  CHECK(cache.Statistics().idle_bytes == 256);
+  CHECK_FALSE(harness::IsDeviceStarted(0));
 }
 
 TEST_CASE("The caller's pending error survives a call that the driver refuses", "[contexts]") {

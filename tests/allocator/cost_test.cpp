@@ -55,6 +55,26 @@ TEST_CASE("A quiet stream's pending blocks cost other streams one query, not one
   CHECK(cache.Statistics().misses == 401);
 }
 
+TEST_CASE("Pending exact blocks of many sizes cost a miss one query", "[cost]") {
+  Options options = UncappedOptions();
+  options.exact_above = 1024;
+  const Cache cache(Kind::kDevice, options);
+  const Stream owner;
+  const Stream busy;
+  std::vector<void*> blocks(100);
+  std::size_t bytes = 65536;
+  for (void*& block : blocks) block = cache.Allocate(bytes += 16, busy);
+  const Gate gate(busy);
+  for (void* block : blocks) {
+    REQUIRE_CUDA(cache->RecordStream(block, owner));
+    cache.Free(block);
+  }
+  Calls calls;
+  void* fresh = cache.Allocate(65536, owner);
+  CHECK(calls.counts["cudaEventQuery"] == 1);
+  cache.Free(fresh);
+}
+
 TEST_CASE("A quiet stream gives up its cached blocks even while it has a live one", "[cost]") {
   const Cache cache(Kind::kDevice);
   const Stream quiet;

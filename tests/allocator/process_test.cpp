@@ -54,6 +54,23 @@ TEST_CASE("An attached stream's calls do not see a sticky fault, but no other st
   CHECK(cache->DetachStream(stream) != cudaSuccess);
 }
 
+TEST_CASE("A block that a faulted device has used holds up no other block's release", "[process]") {
+  test::SkipUnlessSimulated();  // A fault ends every context of one GPU.
+  const Cache cache(Kind::kDevice);
+  const Stream healthy(0);
+  const Stream faulty(1);
+  void* stuck = cache.Allocate(256, healthy);
+  REQUIRE_CUDA(cache->RecordStream(stuck, faulty));
+  REQUIRE_CUDA(cache->AttachStream(healthy));
+  void* deferred = cache.Allocate(kMiB, healthy);
+  REQUIRE_CUDA(cache->DetachStream(healthy));
+  REQUIRE_CUDA(harness::CrashDevice(faulty));
+  CHECK(cache.TryFree(stuck) != cudaSuccess);
+  cache.Free(deferred);
+  CHECK(cache->FreeAllCached() != cudaSuccess);
+  CHECK(cache.Statistics().reserved_bytes == 256);
+}
+
 TEST_CASE("A forked child makes no CUDA call, not even from the destructor", "[process]") {
   auto cache = std::make_unique<Cache>(EACH_KIND);
   void* live = cache->Allocate(256, nullptr);

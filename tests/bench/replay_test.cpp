@@ -138,7 +138,8 @@ TEST_CASE("The recommendation depends on the trace", "[replay]") {
   }
   SECTION("bins that run out of memory are passed over") {
     harness::LimitMemory(100'000, SIZE_MAX);
-    const Trace trace = text.Pair(70'000).Compile();
+    // One such block alone would be served at its exact size.
+    const Trace trace = text.Add("allocate", 2, 40'000).Pair(40'000).Add("free", 2, 40'000).Compile();
     const Comparison comparison = Compare(trace, {});
     harness::LimitMemory(SIZE_MAX, SIZE_MAX);
     CHECK(comparison.sections.at(0).playbacks.at(0).failure == "out of memory");

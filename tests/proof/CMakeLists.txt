@@ -13,7 +13,7 @@ target_link_options(proof_tests INTERFACE
   "LINKER:--wrap=pthread_mutex_lock,--wrap=pthread_mutex_trylock,--wrap=pthread_mutex_unlock"
   "LINKER:--wrap=_Znwm,--wrap=_ZnwmSt11align_val_t")
 
-add_executable(allocator-proof)
+add_executable(allocator-proof ${PROJECT_SOURCE_DIR}/stress/subjects/hardened.cpp)  # As a mutant does.
 target_link_libraries(allocator-proof PRIVATE proof_tests)
 if(CACHING_ALLOCATOR_SANITIZER STREQUAL "thread")
   add_runtime_tests(allocator-proof "[schedules],[explorer]")  # In the rest, no two threads ever overlap.

@@ -95,7 +95,7 @@ FAILURES = [
     edit("failure-keeps-budget", "A failed driver allocation keeps its share of the hard limit",
          "detail/upstream/upstream.hpp", "if (range.error != cudaSuccess) hard_limit_.Give(bytes);", ""),
     edit("failed-release-is-forgotten", "A block leaks when its release fails", BACK_END,
-         "if (error != cudaSuccess) deferred_.Push(*block);", ""),
+         "deferred_.Push(block); return error; } CloseAllUses", "return error; } CloseAllUses"),
 ]
 
 ONLY_IDLE_MEMORY_LEAVES = [
@@ -106,7 +106,7 @@ ONLY_IDLE_MEMORY_LEAVES = [
     edit("no-wait-for-other-devices", "An unfenced block is released while another device uses it", BACK_END,
          "if (!HasUnfencedWorkIn(context, block))", "if (block.home != &context || !HasUnfencedWorkIn(context, block))"),
     edit("release-after-failed-wait", "A block is released although the wait for its work failed", BACK_END,
-         "may_be_busy ? wait_error : FreeIdle(*block)", "FreeIdle(*block)"),
+         "idle ? FreeIdle(*block) : Release(*block)", "FreeIdle(*block)"),
 ]
 
 CONTEXTS = [

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
-#include <cstdint>
 #include <deque>
 #include <mutex>
 #include <new>
@@ -14,7 +13,6 @@
 #include <variant>
 #include <vector>
 
-#include "../base/lookup_table.hpp"
 #include "arena.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
@@ -94,14 +92,14 @@ class Arenas {
     Arena arena;
   };
 
-  // A cache, with its oldest block. The oldest compares greatest. Blocks of one age go in the order of their addresses,
-  // in which the driver frees them fastest.
+  // A cache, with the age of its oldest block. The oldest compares greatest. Among equals the older cache goes first,
+  // which tends to be the order of their addresses, and the driver frees neighbours fastest.
   struct Front {
     Age age;
-    std::uint64_t address;
+    std::size_t seniority;
     std::variant<StreamCache*, CentralCache*> cache;
 
-    bool operator<(const Front& other) const { return std::tie(age, address) > std::tie(other.age, other.address); }
+    bool operator<(const Front& other) const { return std::tie(other.age, seniority) < std::tie(age, other.seniority); }
   };
 
   [[nodiscard]] Entry* Find(const Context* context) const {
@@ -114,22 +112,22 @@ class Arenas {
   template <typename TakeFrom>
   void InOrderOfAge(const std::size_t& excess, TakeFrom take_from) {
     std::priority_queue<Front> fronts;
-    const auto enter = [&fronts](auto& cache) {
-      const std::optional<Front> front = cache.WithBins([&cache](const Bins& bins) {
+    const auto enter = [&fronts](auto& cache, std::size_t seniority) {
+      const std::optional<Age> age = cache.WithBins([](const Bins& bins) {
         const Block* block = bins.OldestOfAll();
-        return block != nullptr ? std::optional(Front{block->age, KeyOf(block->address), &cache}) : std::nullopt;
+        return block != nullptr ? std::optional(block->age) : std::nullopt;
       });
-      if (front) fronts.push(*front);
+      if (age) fronts.push({*age, seniority, &cache});
     };
-    const auto take_and_reenter = [&](auto* cache) {
-      if (take_from(*cache)) enter(*cache);
-    };
-    ForEachCache(CacheRow::kLeasing, enter);
+    ForEachCache(CacheRow::kLeasing, [&](auto& cache) { enter(cache, fronts.size()); });
     while (excess > 0 && !fronts.empty()) {
       const Front oldest = fronts.top();
       fronts.pop();
-      if (StreamCache* const* cache = std::get_if<StreamCache*>(&oldest.cache)) take_and_reenter(*cache);
-      if (CentralCache* const* cache = std::get_if<CentralCache*>(&oldest.cache)) take_and_reenter(*cache);
+      const auto take_and_reenter = [&](auto* const* cache) {
+        if (cache != nullptr && take_from(**cache)) enter(**cache, oldest.seniority);
+      };
+      take_and_reenter(std::get_if<StreamCache*>(&oldest.cache));
+      take_and_reenter(std::get_if<CentralCache*>(&oldest.cache));
     }
   }
 

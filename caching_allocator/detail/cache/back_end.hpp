@@ -63,23 +63,22 @@ class BackEnd {
     return {&block, Source::kDriver};
   }
 
-  // The one way back to the driver. No graph may have any of the blocks. Those that fail are deferred.
-  cudaError_t Release(BlockQueue& blocks) {
-    const cudaError_t wait_error = WaitUntilIdle(blocks);
-    cudaError_t first_error = wait_error;
-    while (Block* block = blocks.PopFront()) {
-      const bool may_be_busy = wait_error != cudaSuccess && !block->home->IsKnownDead() && !IsFullyFenced(*block);
-      const cudaError_t error = may_be_busy ? wait_error : FreeIdle(*block);
-      if (error != cudaSuccess) deferred_.Push(*block);
-      first_error = FirstError(first_error, error);
-    }
-    return first_error;
-  }
-
+  // The one way back to the driver. No graph may have the block. If it fails, the block is deferred.
   cudaError_t Release(Block& block) {
     BlockQueue one;
     one.PushBack(block);
-    return Release(one);
+    const cudaError_t error = WaitUntilIdle(one);
+    if (error == cudaSuccess) return FreeIdle(block);
+    deferred_.Push(block);
+    return error;
+  }
+
+  // The same, with one drain of each context for all the blocks. If that fails, one block must not hold up the rest.
+  cudaError_t Release(BlockQueue& blocks) {
+    const bool idle = SucceededElseClear(WaitUntilIdle(blocks));
+    cudaError_t error = cudaSuccess;
+    while (Block* block = blocks.PopFront()) KeepFirstError(error, idle ? FreeIdle(*block) : Release(*block));
+    return error;
   }
 
  private:
@@ -96,7 +95,7 @@ class BackEnd {
     });
     if (fenced) return cudaSuccess;
     cudaError_t error = lost ? contexts_.MeetRunningDevices() : cudaSuccess;
-    contexts_.ForEach([&](Context& context) { error = FirstError(error, DrainIfBusy(context, blocks)); });
+    contexts_.ForEach([&](Context& context) { KeepFirstError(error, DrainIfBusy(context, blocks)); });
     return error;
   }
 
@@ -129,6 +128,7 @@ class BackEnd {
     map_.Erase(block);  // First, since the driver may give the address to another thread at once.
     if (block.poisoned) AllowHostAccess(block.address, block.bytes);
     if (const cudaError_t error = upstream_.Free(*block.home, block.address, block.bytes); error != cudaSuccess) {
+      deferred_.Push(block);
       return error;
     }
     CloseAllUses(block);

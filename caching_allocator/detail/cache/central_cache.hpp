@@ -43,11 +43,17 @@ class CentralCache {
   // the streams that are waited for, however many blocks wait.
   Block* StealSettled(const Size& size) {
     const std::scoped_lock lock(mutex_);
-    auto entry = queues_.lower_bound({size.bin, size.bytes, 0, 0, {}});
-    while (entry != queues_.end() && entry->first.bin == size.bin && size.IsServedBy(entry->first.bytes)) {
-      const Use* pending = FindPendingUse(*entry->second);
-      if (pending == nullptr) return &Remove(entry);
-      entry = PassOver(entry, *pending);
+    auto entry = queues_.lower_bound({size.bin, kIdle, size.bytes, {}});
+    const auto in_bin = [&] { return entry != queues_.end() && entry->first.bin == size.bin; };
+    if (in_bin() && entry->first.stream == kIdle && size.IsServedBy(entry->second->bytes)) return &Remove(entry);
+    for (entry = queues_.lower_bound({size.bin, kIdle + 1, 0, {}}); in_bin();) {
+      if (!size.IsServedBy(entry->second->bytes)) {
+        ++entry;
+      } else if (const Use* pending = FindPendingUse(*entry->second)) {
+        entry = PassOver(entry, *pending);
+      } else {
+        return &Remove(entry);
+      }
     }
     return nullptr;
   }
@@ -95,18 +101,17 @@ class CentralCache {
   }
 
  private:
-  // Each block size has a queue for each stream, in the order of that stream's fences, and ahead of them one of idle
-  // blocks. A block stands in the queue of its first fence.
+  static constexpr StreamKey kIdle = 0;
+
+  // Each bin has a queue of idle blocks, and then one for each stream. A block stands in the queue of its first fence.
   struct Place {
     std::size_t bin;
-    std::size_t bytes;
     StreamKey stream;
-    std::uint64_t sequence;
+    std::uint64_t rank;  // The fence's sequence number, or an idle block's size.
     Age age;
 
     bool operator<(const Place& other) const {
-      return std::tie(bin, bytes, stream, sequence, age) <
-             std::tie(other.bin, other.bytes, other.stream, other.sequence, other.age);
+      return std::tie(bin, stream, rank, age) < std::tie(other.bin, other.stream, other.rank, other.age);
     }
   };
   using Queues = std::multimap<Place, Block*>;
@@ -116,8 +121,8 @@ class CentralCache {
   }
 
   static Place PlaceOf(const Block& block, const Use* first) {
-    if (first == nullptr) return {block.bin, block.bytes, 0, 0, block.age};
-    return {block.bin, block.bytes, first->fence->stream, first->fence->sequence, block.age};
+    if (first == nullptr) return {block.bin, kIdle, block.bytes, block.age};
+    return {block.bin, first->fence->stream, first->fence->sequence, block.age};
   }
 
   Queues::iterator Find(Block& block) {
@@ -129,8 +134,7 @@ class CentralCache {
   // Gives the next entry that may be settled. If the queue's own fence has finished, the block moves to another queue.
   Queues::iterator PassOver(Queues::iterator entry, const Use& pending) {
     Block& block = *entry->second;
-    if (FirstFence(block) == &pending)
-      return queues_.lower_bound({block.bin, block.bytes, entry->first.stream + 1, 0, {}});
+    if (FirstFence(block) == &pending) return queues_.lower_bound({block.bin, entry->first.stream + 1, 0, {}});
     Queues::node_type node = queues_.extract(entry++);
     for (Use* settled = nullptr; (settled = FirstFence(block)) != &pending;) DropSettledFence(*settled);
     node.key() = PlaceOf(block, &pending);

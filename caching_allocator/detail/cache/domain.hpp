@@ -287,13 +287,14 @@ class Domain {
   cudaError_t TrimLocked(std::size_t keep_bytes) {
     BlockQueue blocks;
     deferred_.TakeIf(deferred_.Count(), CanRelease, blocks);
-    const cudaError_t error = back_end_.Release(blocks);
-    return FirstError(error, ReleaseOldest(keep_bytes));
+    cudaError_t error = back_end_.Release(blocks);
+    KeepFirstError(error, ReleaseOldest(keep_bytes));
+    return error;
   }
 
   cudaError_t ReleaseOldest(std::size_t keep_bytes) {
     cudaError_t error = cudaSuccess;
-    arenas_.TakeOldest(keep_bytes, [&](Block& block) { error = FirstError(error, back_end_.Release(block)); });
+    arenas_.TakeOldest(keep_bytes, [&](Block& block) { KeepFirstError(error, back_end_.Release(block)); });
     return error;
   }
 

@@ -25,6 +25,12 @@ inline bool SucceededElseClear(cudaError_t result) {
   return result == cudaSuccess;
 }
 
+// For work that goes on after a failure. Only the first error is reported, so no other may stay in the slot.
+inline void KeepFirstError(cudaError_t& first, cudaError_t next) {
+  first = FirstError(first, next);
+  if (next != first) ClearLastError(next);
+}
+
 template <typename Call>
 [[gnu::noinline]] cudaError_t Retry(Call call, cudaError_t error) {
   constexpr int kRetries = 7;
