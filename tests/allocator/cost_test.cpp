@@ -92,9 +92,9 @@ TEST_CASE("Trimming thousands of streams' blocks keeps exactly the newest", "[co
   const Cache cache(Kind::kDevice);
   const std::vector<Stream> streams(1500);
   std::vector<void*> live;
-  // A driver allocation between frees dates them.
+  live.reserve(streams.size());
   for (const Stream& stream : streams) live.push_back(cache.Allocate(256, stream));
-  std::vector<void*> clock;
+  std::vector<void*> clock;  // A driver allocation between two frees dates them.
   for (void* block : live) {
     clock.push_back(cache.Allocate(512, nullptr));
     cache.Free(block);

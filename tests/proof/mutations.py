@@ -104,7 +104,8 @@ ONLY_IDLE_MEMORY_LEAVES = [
     edit("no-wait-for-own-context", "A release leaves the wait for unfenced work to cudaFree", BACK_END,
          "if (block.WasInGraph() && block.home == &context) return true;", "if (block.home == &context) return false;"),
     edit("no-wait-for-other-devices", "An unfenced block is released while another device uses it", BACK_END,
-         "if (!HasUnfencedWorkIn(context, block))", "if (block.home != &context || !HasUnfencedWorkIn(context, block))"),
+         "if (!HasUnfencedWorkIn(context, block))",
+         "if (block.home != &context || !HasUnfencedWorkIn(context, block))"),
     edit("release-after-failed-wait", "A block is released although the wait for its work failed", BACK_END,
          "idle ? FreeIdle(*block) : Release(*block)", "FreeIdle(*block)"),
 ]
