@@ -20,7 +20,7 @@ constexpr std::size_t kDepth = 8;
 
 // As multiples of the blocks in flight. Up to the first a cache may warm up as slowly as it likes. Past the second it
 // is growing whatever its pace, and the trial ends before the machine's memory does.
-constexpr std::size_t kAllowance = 6;
+constexpr std::size_t kAllowance = 4;
 constexpr std::size_t kCeiling = 64;
 // Thread 0 takes this many steps however short the trial or slow the machine: enough for a cache that grows as the
 // square root of time to pass the allowance.
