@@ -62,6 +62,23 @@ struct Options {
   /// Receives each line of the log, from any thread, without a newline. It must not call the allocator.
   /// By default lines go to standard error.
   std::function<void(const char*)> log;
+
+  // New fields go last, since callers may list the others in order.
+
+  /// Blocks are cut from a heap of pages, so that freed memory serves any size. The five settings of bins are then
+  /// ignored, and the hard limit counts whole pages. Start from HeapOptions(), and see docs/heap.md.
+  bool heap = false;
+  /// Before it grows, a stream-ordered allocation takes memory that another stream is still using, and makes its own
+  /// stream wait for that work. The CPU does not wait, but streams that were independent become ordered.
+  bool wait_in_stream = false;
 };
+
+/// The heap, with no cap. It needs no tuning.
+inline Options HeapOptions() {
+  Options options;
+  options.heap = true;
+  options.max_cached_bytes = kNoLimit;
+  return options;
+}
 
 CACHING_ALLOCATOR_END_NAMESPACE

@@ -60,6 +60,11 @@ struct MemoryStatistics : Usage {
   std::uint64_t driver_frees = 0;
   std::uint64_t out_of_memory_retries = 0;
   std::vector<ClassStatistics> classes;  ///< Those that have been used, smallest first.
+
+  // These are zero without Options::heap.
+  std::size_t mapped_bytes = 0;        ///< Of reserved_bytes, those in mapped pages. The rest are in plain segments.
+  std::size_t heap_free_bytes = 0;     ///< Of reserved_bytes, those that are in no block.
+  std::size_t largest_free_range = 0;  ///< The longest run of heap_free_bytes.
 };
 
 struct Statistics {
