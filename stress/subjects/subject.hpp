@@ -32,9 +32,14 @@ struct Config {
   bool wait_for_pending = false;
   const char* trace_file = nullptr;
 
+  // Only for subjects that have the heap.
+  bool heap = false;
+  bool wait_in_stream = false;
+
   /// Whether CUB's constructor can say all of this.
   [[nodiscard]] bool FitsCub() const {
-    return !fine_classes && exact_above == SIZE_MAX && !wait_for_pending && trace_file == nullptr;
+    return !fine_classes && exact_above == SIZE_MAX && !wait_for_pending && trace_file == nullptr && !heap &&
+           !wait_in_stream;
   }
 };
 
@@ -107,7 +112,8 @@ struct Subject {
   std::string name;
   std::string summary;
   bool has_pinned = false;
-  bool extended = false;    // It has the calls and settings beyond CUB's.
+  bool extended = false;  // It has the calls and settings beyond CUB's.
+  bool has_heap = false;
   bool has_bins = true;     // It heeds the Config.
   bool attaches = false;    // The benchmark attaches every stream to it.
   std::string unavailable;  // Why this build lacks it; empty if it is there.

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <string>
+#include <type_traits>
 #include <utility>
 
 #include "stress/subjects/subject.hpp"
@@ -92,6 +93,12 @@ class PinnedWrapper final : public Wrapper<Product> {
   }
 };
 
+/// Older headers have no heap.
+template <typename Options, typename = void>
+inline constexpr bool kHasHeap = false;
+template <typename Options>
+inline constexpr bool kHasHeap<Options, std::void_t<decltype(Options::heap)>> = true;
+
 /// The classes of one copy of the headers.
 template <typename DeviceAllocator, typename HostAllocator, typename Options>
 struct Release {
@@ -118,6 +125,10 @@ struct Release {
     options.exact_above = config.exact_above;
     options.wait_for_pending = config.wait_for_pending;
     if (config.trace_file != nullptr) options.trace_file = config.trace_file;
+    if constexpr (kHasHeap<Options>) {
+      options.heap = config.heap;
+      options.wait_in_stream = config.wait_in_stream;
+    }
     return options;
   }
 
@@ -127,6 +138,7 @@ struct Release {
     subject.summary = std::move(summary);
     subject.has_pinned = true;
     subject.extended = true;
+    subject.has_heap = kHasHeap<Options>;
     subject.make = Make;
     return subject;
   }
