@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <cerrno>
+#include <cstdio>
 #include <cstring>
 #include <fstream>
 #include <stdexcept>
@@ -34,8 +35,14 @@ void ReplayCommand(const Settings& settings) {
   for (const std::string& note : trace.notes) fmt::print(stderr, "allocator-bench: note: {}\n", note);
   const replay::Comparison comparison = Compare(trace, plan);
   fmt::print("{}", FormatComparison(trace, comparison));
-  if (settings.html.empty()) return;
-  stress::WriteAtomically(settings.html, DrawPage(std::filesystem::path(settings.input).filename(), trace, comparison));
+  if (!settings.html.empty()) {
+    stress::WriteAtomically(settings.html,
+                            DrawPage(std::filesystem::path(settings.input).filename(), trace, comparison));
+  }
+  if (const std::string shortage = DescribeShortage(comparison); !shortage.empty()) {
+    std::fflush(stdout);  // So that the cause comes last when both streams go to one file.
+    throw std::runtime_error(shortage);
+  }
 }
 
 }  // namespace bench

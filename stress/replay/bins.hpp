@@ -1,8 +1,11 @@
-// Bin settings, as the command line and the report spell them: "2,8,30,fine,exact=1M,cap=4G".
+// An allocator's settings, as the command line and the report spell them: "heap", or
+// "2,8,30,fine,exact=1M,cap=4G".
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "stress/subjects/subject.hpp"
@@ -16,7 +19,13 @@ using subjects::Memory;
 Config ParseBins(const std::string& text);
 std::string FormatBins(const Config& config);
 
-/// Powers of two that reach the largest request; those with fine classes; and those with exact large blocks.
+/// A number of bytes, such as "4096", "24G" or "1.5 GiB". All units are powers of 1024. Throws std::runtime_error.
+std::size_t ParseSize(std::string_view text);
+/// In the largest unit that divides it: "3M".
+std::string FormatSize(std::size_t bytes);
+
+/// Simplest first: the heap; powers of two that reach the largest request; those with fine classes; and those with
+/// exact large blocks.
 std::vector<Config> DefaultBins(std::uint64_t largest_request);
 
 bool IsExact(const Config& config, std::uint64_t request);

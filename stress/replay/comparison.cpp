@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <stdexcept>
 
+#include "stress/common/cuda.hpp"
 #include "stress/replay/bins.hpp"
 
 namespace replay {
@@ -48,7 +49,7 @@ struct Score {
   std::size_t total_reserved = 0;
   std::size_t most_reserved = 0;
 
-  /// A release stalls the device, so those count first. Memory must fall by 2% to justify later, less simple bins.
+  /// Releases are slow, so those count first. Memory must fall by 2% to justify later, less simple settings.
   [[nodiscard]] bool Beats(const Score& other) const {
     if (releases != other.releases) return releases < other.releases;
     return total_reserved < other.total_reserved - (other.total_reserved / 50);
@@ -56,17 +57,32 @@ struct Score {
 };
 
 // Hardened, if it was played, comes first in a section: once for each set of bins.
-std::optional<Score> ScoreOf(const std::vector<Section*>& sections, std::size_t bins) {
+std::optional<Score> ScoreOf(const std::vector<Section*>& sections, std::size_t bins, const Config& config) {
+  // With no cap, the heap gives memory back only to take it again where it is needed. Counting that against it would
+  // favour bins that release nothing because they keep everything.
+  const bool releases_count = !config.heap || config.max_cached_bytes != SIZE_MAX;
   Score score{bins};
   for (const Section* section : sections) {
     if (bins >= section->playbacks.size()) return std::nullopt;
     const Playback& playback = section->playbacks[bins];
     if (playback.subject != subjects::kHardened || !playback.failure.empty()) return std::nullopt;
-    score.releases += playback.releases;
+    if (releases_count) score.releases += playback.releases;
     score.total_reserved += playback.peak.reserved;
     score.most_reserved = std::max(score.most_reserved, playback.peak.reserved);
   }
   return score;
+}
+
+/// `gpu_bytes` is SIZE_MAX for pinned memory.
+Config WithCap(Config config, std::size_t most_reserved, std::size_t gpu_bytes) {
+  constexpr std::size_t kMebibyte = std::size_t{1} << 20U;
+  if (config.max_cached_bytes == SIZE_MAX) {
+    if (config.heap) return config;
+    // A trace does not show queued work, which keeps freed blocks busy, so the cap leaves room for as much again.
+    config.max_cached_bytes = ((2 * most_reserved) + kMebibyte - 1) / kMebibyte * kMebibyte;
+  }
+  config.max_cached_bytes = std::min(config.max_cached_bytes, gpu_bytes);
+  return config;
 }
 
 void Recommend(Memory memory, const std::vector<Config>& bins, Comparison& comparison) {
@@ -76,18 +92,14 @@ void Recommend(Memory memory, const std::vector<Config>& bins, Comparison& compa
   }
   std::optional<Score> best;
   for (std::size_t index = 0; index < bins.size() && !sections.empty(); ++index) {
-    const std::optional<Score> score = ScoreOf(sections, index);
+    const std::optional<Score> score = ScoreOf(sections, index, bins[index]);
     if (score && (!best || score->Beats(*best))) best = score;
   }
   if (!best) return;
   for (Section* section : sections) section->recommended = best->bins;
 
-  // A trace does not show queued work, which keeps freed blocks busy, so the cap leaves room for as much again.
-  constexpr std::size_t kMebibyte = std::size_t{1} << 20U;
-  Config config = bins[best->bins];
-  if (config.max_cached_bytes == SIZE_MAX) {
-    config.max_cached_bytes = ((2 * best->most_reserved) + kMebibyte - 1) / kMebibyte * kMebibyte;
-  }
+  const Config config =
+      WithCap(bins[best->bins], best->most_reserved, memory == Memory::kDevice ? comparison.gpu_bytes : SIZE_MAX);
   comparison.code += (comparison.code.empty() ? "" : "\n") + FormatAsCode(config, memory);
 }
 
@@ -103,6 +115,8 @@ Comparison Compare(const Trace& trace, const ComparisonPlan& plan) {
   const std::vector<Config> bins = plan.bins.empty() ? DefaultBins(largest_request) : plan.bins;
 
   Comparison comparison;
+  std::size_t unused = 0;
+  stress::Require(cudaMemGetInfo(&unused, &comparison.gpu_bytes), "cudaMemGetInfo");
   comparison.kept_threads = plan.keep_threads.value_or(changes_of_thread <= kMostChangesOfThread);
   for (const Script& script : trace.scripts) {
     Section section = PlayAll(script, plan, bins, {comparison.kept_threads, trace.microseconds});

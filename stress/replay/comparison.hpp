@@ -25,6 +25,7 @@ struct Section {
 
 struct Comparison {
   bool kept_threads = false;
+  std::size_t gpu_bytes = 0;
   std::vector<Section> sections;
   std::string code;  // The recommended settings. Empty if hardened finished no playback.
 };
@@ -32,11 +33,18 @@ struct Comparison {
 /// The result points into `trace`.
 Comparison Compare(const Trace& trace, const ComparisonPlan& plan);
 
+using Table = std::vector<std::vector<std::string>>;
+
 /// A header row, then a row of cells for each playback.
-std::vector<std::vector<std::string>> Tabulate(const Section& section);
+Table Tabulate(const Section& section);
+/// Likewise, with two rows for each playback of the heap that finished. Empty if there is none.
+Table TabulateHeap(const Section& section);
 std::string Percent(double share);
 std::string DescribeTrace(const Trace& trace, const Comparison& comparison);
 std::string DescribeSection(const Section& section);
+
+/// Names each memory in which every playback ran out, and why. Empty if there is none.
+std::string DescribeShortage(const Comparison& comparison);
 
 std::string FormatComparison(const Trace& trace, const Comparison& comparison);
 /// One self-contained HTML page, with no script.

@@ -2,8 +2,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
+#include <initializer_list>
 
 #include "stress/common/text.hpp"
 #include "stress/replay/comparison.hpp"
@@ -46,9 +46,13 @@ struct Curve {
   std::size_t Levels::* level;
 };
 
-constexpr std::array kCurves{Curve{"reserved", "#777", &Levels::reserved}, Curve{"cached", "#009e73", &Levels::cached},
-                             Curve{"live", "#d55e00", &Levels::live},
-                             Curve{"requested", "#0072b2", &Levels::requested}};
+using Curves = std::initializer_list<Curve>;
+
+constexpr Curves kCurves{Curve{"reserved", "#777", &Levels::reserved}, Curve{"cached", "#009e73", &Levels::cached},
+                         Curve{"live", "#d55e00", &Levels::live}, Curve{"requested", "#0072b2", &Levels::requested}};
+constexpr Curves kHeapCurves{Curve{"mapped", "#777", &Levels::mapped},
+                             Curve{"free in heap", "#cc79a7", &Levels::heap_free},
+                             Curve{"largest free range", "#e69f00", &Levels::largest_free_range}};
 
 constexpr double kPlotLeft = 70, kPlotRight = 870, kPlotTop = 34, kPlotBottom = 254;
 
@@ -74,13 +78,16 @@ std::string TimeAxis(const Trace& trace, const Script& script) {
                            kPlotBottom + 36, timed ? "seconds" : "operations");
 }
 
-std::string Timeline(const Trace& trace, const Script& script, const Playback& playback) {
+std::string Timeline(const Trace& trace, const Script& script, const Playback& playback, const char* title,
+                     Curves curves) {
   const double highest = std::max(static_cast<double>(playback.peak.reserved), 5.0);
   const double step = TickStep(highest);
   const int ticks = static_cast<int>(std::ceil(highest / step));
   const auto y = [&](double bytes) { return kPlotBottom - ((kPlotBottom - kPlotTop) * bytes / (ticks * step)); };
 
-  std::string svg = R"(<figure><svg viewBox="0 0 900 296" role="img" aria-label="Bytes over time">)";
+  std::string svg =
+      fmt::format(R"(<h3>{0}: {1} {2}</h3><figure><svg viewBox="0 0 900 296" role="img" aria-label="{0}">)", title,
+                  EscapeMarkup(playback.subject), EscapeMarkup(playback.bins));
   for (int tick = 0; tick <= ticks; ++tick) {
     svg += fmt::format(R"(<path d="M{} {:.1f}H{}" stroke="#ddd"/><text x="{}" y="{:.1f}" text-anchor="end">{}</text>)",
                        kPlotLeft, y(tick * step), kPlotRight, kPlotLeft - 6, y(tick * step) + 4,
@@ -88,7 +95,7 @@ std::string Timeline(const Trace& trace, const Script& script, const Playback& p
   }
   svg += TimeAxis(trace, script);
   double legend = kPlotLeft;
-  for (const Curve& curve : kCurves) {
+  for (const Curve& curve : curves) {
     std::string path = fmt::format("M{} 12h20M{} {}", legend, kPlotLeft, kPlotBottom);
     for (const Levels& moment : playback.timeline) {
       path += fmt::format("V{:.1f}h{}", y(static_cast<double>(moment.*curve.level)),
@@ -98,7 +105,7 @@ std::string Timeline(const Trace& trace, const Script& script, const Playback& p
         fmt::format(R"(<path d="{}" fill="none" stroke="{}" stroke-width="1.5"/><text x="{}" y="16">{}, peak {}</text>)"
                     "\n",
                     path, curve.colour, legend + 26, curve.name, FormatBytes(playback.peak.*curve.level));
-    legend += 200;
+    legend += (kPlotRight - kPlotLeft) / static_cast<double>(curves.size());
   }
   return svg + "</svg></figure>\n";
 }
@@ -109,12 +116,10 @@ std::string CellsAs(const char* tag, const std::vector<std::string>& cells) {
   return html;
 }
 
-std::string SettingsTable(const Section& section) {
-  const std::vector<std::vector<std::string>> rows = Tabulate(section);
+std::string SettingsTable(const Table& rows, std::optional<std::size_t> recommended = std::nullopt) {
   std::string html = "<figure><table class=\"settings\"><tr>" + CellsAs("th", rows.front()) + "</tr>\n";
   for (std::size_t row = 1; row < rows.size(); ++row) {
-    html +=
-        (section.recommended == row - 1 ? "<tr class=\"recommended\">" : "<tr>") + CellsAs("td", rows[row]) + "</tr>\n";
+    html += (recommended == row - 1 ? "<tr class=\"recommended\">" : "<tr>") + CellsAs("td", rows[row]) + "</tr>\n";
   }
   return html + "</table></figure>\n";
 }
@@ -122,7 +127,8 @@ std::string SettingsTable(const Section& section) {
 std::string WasteTable(const Playback& playback) {
   const auto wasted = [](const Tally& tally) { return tally.block_bytes - tally.requested_bytes; };
   std::string html = "<h3>Waste by size class</h3><figure><table><tr>" +
-                     CellsAs("th", {"block bytes", "allocations", "hit rate", "waste", "share of all waste", ""}) +
+                     CellsAs("th", {playback.heap ? "block bytes, at most" : "block bytes", "allocations", "hit rate",
+                                    "waste", "share of all waste", ""}) +
                      "</tr>\n";
   for (const auto& [bytes, tally] : playback.classes) {
     const double share = wasted(tally) / std::max(wasted(playback.total), 1.0);
@@ -135,13 +141,15 @@ std::string WasteTable(const Playback& playback) {
 }
 
 std::string DrawSection(const Trace& trace, const Section& section) {
-  std::string html = fmt::format("<h2>{}</h2><p>{}</p>\n{}", EscapeMarkup(section.script->Title()),
-                                 EscapeMarkup(DescribeSection(section)), SettingsTable(section));
+  std::string html =
+      fmt::format("<h2>{}</h2><p>{}</p>\n{}", EscapeMarkup(section.script->Title()),
+                  EscapeMarkup(DescribeSection(section)), SettingsTable(Tabulate(section), section.recommended));
+  if (const Table heap = TabulateHeap(section); !heap.empty()) html += "<h3>Inside the heap</h3>" + SettingsTable(heap);
   const Playback& shown = section.playbacks[section.recommended.value_or(0)];
   if (shown.opaque || !shown.failure.empty()) return html;
-  return html +
-         fmt::format("<h3>Bytes over time: {} {}</h3>\n", EscapeMarkup(shown.subject), EscapeMarkup(shown.bins)) +
-         Timeline(trace, *section.script, shown) + WasteTable(shown);
+  html += Timeline(trace, *section.script, shown, "Bytes over time", kCurves);
+  if (shown.heap) html += Timeline(trace, *section.script, shown, "The heap over time", kHeapCurves);
+  return html + WasteTable(shown);
 }
 
 }  // namespace

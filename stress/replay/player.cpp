@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <memory>
-#include <optional>
 #include <unordered_map>
 #include <utility>
 
@@ -18,54 +17,26 @@ using stress::Require;
 using subjects::Allocator;
 using subjects::Block;
 
-/// Learns what an allocator holds from its calls to the driver, so that all are measured alike.
-class DriverWatch final : public harness::Interceptor {
- public:
-  struct DriverBlock {
-    std::size_t bytes = 0;
-    Tally* size_class = nullptr;  // Null until it has been handed out.
-  };
-
-  void After(const harness::Call& call, cudaError_t result) override {
-    if (call.pointer == nullptr || result != cudaSuccess) return;
-    if (call.name == "cudaMalloc" || call.name == "cudaHostAlloc") {
-      blocks_[call.pointer] = {call.bytes};
-      reserved_ += call.bytes;
-    } else if (call.name == "cudaFree" || call.name == "cudaFreeHost") {
-      reserved_ -= blocks_.extract(call.pointer).mapped().bytes;
-      ++releases_;
-    }
-  }
-
-  DriverBlock* Find(const void* pointer) {
-    const auto found = blocks_.find(pointer);
-    return found != blocks_.end() ? &found->second : nullptr;
-  }
-  [[nodiscard]] std::size_t Reserved() const { return reserved_; }
-  [[nodiscard]] std::uint64_t Releases() const { return releases_; }
-
- private:
-  std::unordered_map<const void*, DriverBlock> blocks_;
-  std::size_t reserved_ = 0;
-  std::uint64_t releases_ = 0;
-};
+/// How often a playback reads the levels that are slow to read, besides once for each span of the timeline.
+constexpr std::uint64_t kThoroughReadings = 20'000;
 
 void RaiseTo(Levels& peak, const Levels& now) {
-  peak = {std::max(peak.requested, now.requested), std::max(peak.live, now.live), std::max(peak.cached, now.cached),
-          std::max(peak.reserved, now.reserved)};
+  for (const auto level : {&Levels::requested, &Levels::live, &Levels::cached, &Levels::reserved, &Levels::mapped,
+                           &Levels::heap_free, &Levels::largest_free_range}) {
+    peak.*level = std::max(peak.*level, now.*level);
+  }
 }
 
 class Player {
  public:
   Player(const Script& script, const Subject& subject, const Config& config, const PlaySettings& settings)
-      : script_(script),
-        config_(config),
-        settings_(settings),
-        allocator_(subject.make(script.memory, config)),
-        slots_(script.slots) {
+      : script_(script), settings_(settings), allocator_(subject.make(script.memory, config)), slots_(script.slots) {
     result_.subject = subject.name;
     result_.bins = subject.has_bins ? FormatBins(config) : "";
     result_.opaque = subject.name == subjects::kMallocAsync;
+    result_.heap = subject.has_heap && config.heap;
+    result_.timeline.resize(1);
+    gauge_ = result_.heap ? MakeHeapGauge(*allocator_) : MakeBlockGauge(config);
   }
 
   ~Player() {
@@ -77,16 +48,19 @@ class Player {
   Player& operator=(const Player&) = delete;
 
   Playback Play() {
-    const harness::ScopedInterceptor watching(watch_, harness::ScopedInterceptor::Scope::kAllThreads);
+    const harness::ScopedInterceptor watching(*gauge_, harness::ScopedInterceptor::Scope::kAllThreads);
     try {
       script_.Read([this](const std::vector<Operation>& batch) { PlayBatch(batch); });
     } catch (const OutOfMemory&) {
       cudaGetLastError();
       result_.failure = "out of memory";
     }
-    result_.timeline.resize(Playback::kMoments, now_);
-    result_.releases = watch_.Releases();
-    if (result_.opaque) result_.peak.reserved = allocator_->Measure().peak;
+    ExtendTimeline(Playback::kMoments);
+    Measure(/*thorough=*/true);
+    result_.last = now_;
+    result_.releases = gauge_->Releases();
+    // The heap can reach its peak in the middle of an operation.
+    if (result_.opaque || result_.heap) result_.peak.reserved = allocator_->Measure().peak;
     return result_;
   }
 
@@ -113,44 +87,46 @@ class Player {
   }
 
   void Perform(const Operation& operation) {
-    AdvanceTimeline(operation);
+    ExtendTimeline(MomentsUpTo(operation));
     Slot& slot = slots_[operation.slot];
     if (operation.frees != 0) {
       Free(operation, slot);
     } else {
       Allocate(operation, slot);
     }
-    now_.reserved = std::max(watch_.Reserved(), now_.live);
-    now_.cached = now_.reserved - now_.live;
-    RaiseTo(result_.peak, now_);
-    RaiseTo(result_.timeline.back(), now_);
+    const bool busiest = performed_ == script_.busiest_operation;
+    Measure(busiest || performed_ % ((script_.operations / kThoroughReadings) + 1) == 0);
+    if (busiest) result_.busiest = now_;
     for (const std::uint32_t stream : {slot.stream, operation.stream}) {
       if (script_.stream_ends[stream] == performed_) streams_.erase(stream);
     }
     ++performed_;
   }
 
+  void Measure(bool thorough) {
+    gauge_->Read(now_, thorough);
+    RaiseTo(result_.peak, now_);
+    RaiseTo(result_.timeline.back(), now_);
+  }
+
   void Allocate(const Operation& operation, Slot& slot) {
-    slot = {{nullptr, operation.bytes, StreamOf(operation)}, operation.stream, operation.bytes};
+    slot = {{nullptr, operation.bytes, StreamOf(operation)}, operation.stream};
     const cudaError_t error = allocator_->Allocate(&slot.block.pointer, slot.block.bytes, slot.block.stream);
     if (error == cudaErrorMemoryAllocation) throw OutOfMemory();
     Require(error, "an allocation");
-    if (DriverWatch::DriverBlock* block = watch_.Find(slot.block.pointer)) {
-      slot.block_bytes = block->bytes;
-      Count(*block, operation.bytes);
-    }
+    const Gauge::Served served = gauge_->Describe(slot.block, now_.live);
+    if (served.size_class != 0) Count(served, operation.bytes);
+    slot.block_bytes = served.block_bytes;
     now_.requested += slot.block.bytes;
     now_.live += slot.block_bytes;
   }
 
-  void Count(DriverWatch::DriverBlock& block, std::size_t requested) {
-    const bool missed = block.size_class == nullptr;
-    if (missed) block.size_class = &result_.classes[IsExact(config_, requested) ? Playback::kExactClass : block.bytes];
-    for (Tally* tally : {&result_.total, block.size_class}) {
+  void Count(const Gauge::Served& served, std::size_t requested) {
+    for (Tally* tally : {&result_.total, &result_.classes[served.size_class]}) {
       ++tally->allocations;
-      tally->misses += missed ? 1 : 0;
+      tally->misses += served.missed ? 1 : 0;
       tally->requested_bytes += static_cast<double>(requested);
-      tally->block_bytes += static_cast<double>(block.bytes);
+      tally->block_bytes += static_cast<double>(served.block_bytes);
     }
   }
 
@@ -174,20 +150,25 @@ class Player {
     return found->second.get();
   }
 
-  void AdvanceTimeline(const Operation& operation) {
+  [[nodiscard]] std::size_t MomentsUpTo(const Operation& operation) const {
     const double share = settings_.microseconds > 0
                              ? static_cast<double>(operation.microseconds) / static_cast<double>(settings_.microseconds)
                              : static_cast<double>(performed_) / static_cast<double>(script_.operations);
-    const std::size_t moments = std::min(static_cast<std::size_t>(share * Playback::kMoments) + 1, Playback::kMoments);
-    if (moments > result_.timeline.size()) result_.timeline.resize(moments, now_);
+    return std::min(static_cast<std::size_t>(share * Playback::kMoments) + 1, Playback::kMoments);
+  }
+
+  /// The new spans begin at the present levels.
+  void ExtendTimeline(std::size_t moments) {
+    if (moments <= result_.timeline.size()) return;
+    Measure(/*thorough=*/true);
+    result_.timeline.resize(moments, now_);
   }
 
   const Script& script_;
-  const Config& config_;
   const PlaySettings settings_;
-  DriverWatch watch_;
   std::unordered_map<std::uint32_t, stress::OwnedStream> streams_;
   const std::unique_ptr<Allocator> allocator_;
+  std::unique_ptr<Gauge> gauge_;
   std::unordered_map<std::uint32_t, Actor> actors_;
   std::vector<Slot> slots_;
   std::uint64_t performed_ = 0;

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "stress/replay/gauge.hpp"
 #include "stress/replay/script.hpp"
 #include "stress/subjects/measured.hpp"
 
@@ -14,13 +15,6 @@ namespace replay {
 
 using subjects::Config;
 using subjects::Subject;
-
-struct Levels {
-  std::size_t requested = 0;
-  std::size_t live = 0;  // In the blocks that serve the requests.
-  std::size_t cached = 0;
-  std::size_t reserved = 0;  // From the driver: live and cached.
-};
 
 struct Tally {
   std::uint64_t allocations = 0;
@@ -36,17 +30,20 @@ struct Tally {
 };
 
 struct Playback {
-  static constexpr std::size_t kExactClass = SIZE_MAX;
+  static constexpr std::size_t kExactClass = Gauge::kExactClass;
   static constexpr std::size_t kMoments = 400;
 
   std::string subject;
-  std::string bins;            // Empty for an allocator that has none.
-  std::string failure;         // Why it stopped early, if it did.
-  bool opaque = false;         // Its driver calls cannot be seen, so only the requested and reserved peaks are known.
+  std::string bins;     // Empty for an allocator that has none.
+  std::string failure;  // Why it stopped early, if it did.
+  bool opaque = false;  // Its driver calls cannot be seen, so only the requested and reserved peaks are known.
+  bool heap = false;
   Levels peak;                 // Of each level on its own.
-  std::uint64_t releases = 0;  // Blocks given back to the driver.
+  Levels busiest;              // All at once, when the requested bytes first reach their peak.
+  Levels last;                 // All at once, after the last operation.
+  std::uint64_t releases = 0;  // Blocks or pages given back to the driver.
   Tally total;
-  std::map<std::size_t, Tally> classes;  // By block size.
+  std::map<std::size_t, Tally> classes;  // By block size; for the heap, by the power of two that it is at most.
   std::vector<Levels> timeline;          // The peaks within each of kMoments equal spans.
 };
 

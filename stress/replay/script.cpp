@@ -44,11 +44,17 @@ class ScriptWriter {
     const std::uint32_t slot = spare_slots_.back();
     spare_slots_.pop_back();
     script_.largest_request = std::max(script_.largest_request, row.bytes);
+    requested_ += row.bytes;
+    if (requested_ > script_.peak_requested) {
+      script_.peak_requested = requested_;
+      script_.busiest_operation = script_.operations;
+    }
     return Write(row, {row.microseconds, row.bytes, slot});
   }
 
   void Free(const Row& row, Operation allocation) {
     spare_slots_.push_back(allocation.slot);
+    requested_ -= allocation.bytes;
     script_.stream_ends[allocation.stream] = script_.operations;
     allocation.microseconds = row.microseconds;
     allocation.frees = 1;
@@ -85,6 +91,7 @@ class ScriptWriter {
   }
 
   Script script_;
+  std::uint64_t requested_ = 0;
   std::vector<std::uint32_t> spare_slots_;
   std::map<std::tuple<std::uint64_t, int, std::uint64_t>, std::uint32_t> streams_;
   std::unordered_map<std::uint64_t, std::uint32_t> threads_;

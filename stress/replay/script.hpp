@@ -33,6 +33,8 @@ struct Script {
   std::uint64_t operations = 0;
   std::uint64_t changes_of_thread = 0;
   std::uint64_t largest_request = 0;
+  std::uint64_t peak_requested = 0;
+  std::uint64_t busiest_operation = 0;  // The number of the first that reaches peak_requested.
   std::size_t slots = 0;
   // The number of the last operation that needs each.
   std::vector<std::uint64_t> stream_ends;
