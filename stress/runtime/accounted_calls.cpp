@@ -1,10 +1,32 @@
 #include "stress/runtime/accounted_calls.hpp"
 
 #include <string_view>
+#include <utility>
 
 #include "stress/runtime/driver_entry_points.hpp"
+#include "stress/runtime/page_ledger.hpp"
+#include "stress/runtime/sanitizer.hpp"
 
 namespace harness {
+namespace {
+
+// Threads share the ledger's pages under its lock, so whatever handles them must be Unseen as that lock is.
+template <typename Destroy>
+CUresult GiveBackRange(PageLedger::Kind kind, CUdeviceptr first, std::size_t count, Destroy destroy) {
+  const Unseen unseen;
+  // Unlisted first: once they are gone, another thread may be given the same handle or addresses.
+  PageLedger::Entries entries = ThePageLedger().Unlist(kind, first, count);
+  const CUresult result = destroy();
+  if (result != CUDA_SUCCESS) ThePageLedger().List(kind, std::move(entries));
+  return result;
+}
+
+bool MayCreateAt(const CUmemLocation& location) {
+  const MappingSupport support = TheLedger().Mapping();
+  return support == MappingSupport::kFull || (support == MappingSupport::kDeviceOnly && !IsOnHost(location));
+}
+
+}  // namespace
 
 int AccountedCalls::CurrentDevice() {
   int device = 0;
@@ -121,6 +143,55 @@ cudaError_t AccountedCalls::StreamCreateWithFlags(cudaStream_t* stream, unsigned
 
 cudaError_t AccountedCalls::StreamDestroy(cudaStream_t stream) {
   return GiveBack(ResourceLedger::kStream, stream, [&] { return backend_.StreamDestroy(stream); });
+}
+
+CUresult AccountedCalls::CuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  const CUresult result = backend_.CuDeviceGetAttribute(value, attribute, device);
+  const bool hidden = attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED &&
+                      TheLedger().Mapping() == MappingSupport::kNone;
+  if (result == CUDA_SUCCESS && hidden) *value = 0;
+  return result;
+}
+
+CUresult AccountedCalls::CuMemAddressReserve(CUdeviceptr* start, std::size_t bytes, std::size_t alignment,
+                                             CUdeviceptr hint, unsigned long long flags) {
+  if (TheLedger().Mapping() == MappingSupport::kNone) return CUDA_ERROR_NOT_SUPPORTED;
+  const Unseen unseen;
+  const CUresult result = backend_.CuMemAddressReserve(start, bytes, alignment, hint, flags);
+  if (result == CUDA_SUCCESS) ThePageLedger().List(PageLedger::kReservation, {{*start, nullptr}});
+  return result;
+}
+
+CUresult AccountedCalls::CuMemAddressFree(CUdeviceptr start, std::size_t bytes) {
+  return GiveBackRange(PageLedger::kReservation, start, 1, [&] { return backend_.CuMemAddressFree(start, bytes); });
+}
+
+CUresult AccountedCalls::CuMemCreate(CUmemGenericAllocationHandle* handle, std::size_t bytes,
+                                     const CUmemAllocationProp* properties, unsigned long long flags) {
+  if (properties == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  if (!MayCreateAt(properties->location)) return CUDA_ERROR_NOT_SUPPORTED;
+  const Unseen unseen;
+  const PageLedger::Page page = PageLedger::Charge(properties->location, bytes);
+  if (page == nullptr) return CUDA_ERROR_OUT_OF_MEMORY;
+  const CUresult result = backend_.CuMemCreate(handle, bytes, properties, flags);
+  if (result == CUDA_SUCCESS) ThePageLedger().List(PageLedger::kHandle, {{*handle, page}});
+  return result;
+}
+
+CUresult AccountedCalls::CuMemRelease(CUmemGenericAllocationHandle handle) {
+  return GiveBackRange(PageLedger::kHandle, handle, 1, [&] { return backend_.CuMemRelease(handle); });
+}
+
+CUresult AccountedCalls::CuMemMap(CUdeviceptr start, std::size_t bytes, std::size_t offset,
+                                  CUmemGenericAllocationHandle handle, unsigned long long flags) {
+  const Unseen unseen;
+  const CUresult result = backend_.CuMemMap(start, bytes, offset, handle, flags);
+  if (result == CUDA_SUCCESS) ThePageLedger().List(PageLedger::kMapping, {{start, ThePageLedger().PageOf(handle)}});
+  return result;
+}
+
+CUresult AccountedCalls::CuMemUnmap(CUdeviceptr start, std::size_t bytes) {
+  return GiveBackRange(PageLedger::kMapping, start, bytes, [&] { return backend_.CuMemUnmap(start, bytes); });
 }
 
 }  // namespace harness

@@ -52,6 +52,16 @@ class AccountedCalls : public ForwardedCalls {
   cudaError_t StreamCreate(cudaStream_t* stream) { return StreamCreateWithFlags(stream, cudaStreamDefault); }
   cudaError_t StreamCreateWithFlags(cudaStream_t* stream, unsigned flags);
   cudaError_t StreamDestroy(cudaStream_t stream);
+  CUresult CuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device);
+  CUresult CuMemAddressReserve(CUdeviceptr* start, std::size_t bytes, std::size_t alignment, CUdeviceptr hint,
+                               unsigned long long flags);
+  CUresult CuMemAddressFree(CUdeviceptr start, std::size_t bytes);
+  CUresult CuMemCreate(CUmemGenericAllocationHandle* handle, std::size_t bytes, const CUmemAllocationProp* properties,
+                       unsigned long long flags);
+  CUresult CuMemRelease(CUmemGenericAllocationHandle handle);
+  CUresult CuMemMap(CUdeviceptr start, std::size_t bytes, std::size_t offset, CUmemGenericAllocationHandle handle,
+                    unsigned long long flags);
+  CUresult CuMemUnmap(CUdeviceptr start, std::size_t bytes);
 
  private:
   template <typename Handle, typename Make>

@@ -50,11 +50,24 @@ inline void NoteOutput(Call& call, cudaStream_t* stream) { call.stream = *stream
 inline void NoteOutput(Call& call, cudaEvent_t* event) { call.pointer = call.event = *event; }
 inline void NoteOutput(Call& call, void** pointer) { call.pointer = *pointer; }
 
+// Later arguments of a range's two types are offsets, handles and flags.
 template <typename Argument>
 void NoteDriverInput(Call& call, Argument argument) {
   if constexpr (std::is_same_v<Argument, CUstream>) call.stream = argument;
   if constexpr (std::is_same_v<Argument, CUcontext>) call.pointer = argument;
-  if constexpr (std::is_same_v<Argument, CUdeviceptr>) call.pointer = reinterpret_cast<const void*>(argument);
+  if constexpr (std::is_same_v<Argument, CUdeviceptr>) NoteInput(call, reinterpret_cast<const void*>(argument));
+  if constexpr (std::is_same_v<Argument, std::size_t>) call.bytes = call.bytes != 0 ? call.bytes : argument;
+  if constexpr (std::is_same_v<Argument, const CUmemAllocationProp*>) {
+    if (argument != nullptr) call.flags = argument->location.type;
+  }
+}
+
+template <typename... Others>
+void NoteDriverOutput(Call& /*call*/, Others... /*arguments*/) {}
+/// A new reservation or page.
+template <typename... Others>
+void NoteDriverOutput(Call& call, CUdeviceptr* made, std::size_t /*bytes*/, Others... /*arguments*/) {
+  call.pointer = reinterpret_cast<const void*>(*made);
 }
 
 /// Makes a call of the runtime or, if `method` returns a CUresult, of the driver, between its interceptors.
@@ -74,6 +87,7 @@ class EntryPoint {
       (NoteDriverInput(call, arguments), ...);
       const cudaError_t injected = interception.Before(call);
       const CUresult result = injected == cudaSuccess ? method_(arguments...) : AsDriverError(injected);
+      if (result == CUDA_SUCCESS) NoteDriverOutput(call, arguments...);
       interception.After(call, AsRuntimeError(result));
       return result;
     } else {

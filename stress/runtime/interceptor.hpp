@@ -8,6 +8,8 @@
 
 namespace harness {
 
+/// Of the virtual memory calls, `pointer` and `bytes` give the range. For cuMemCreate and cuMemRelease, `pointer` is
+/// the page's handle, and cuMemCreate's `flags` is the CUmemLocationType of the page.
 struct Call {
   std::string_view name;  // As in the source, without version or per-thread suffix: "cudaEventRecord", "cuCtxGetId".
   cudaStream_t stream = nullptr;

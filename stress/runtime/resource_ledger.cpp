@@ -21,6 +21,7 @@ void ResourceLedger::Restart(bool itemise_handles) {
   device_bytes_.clear();
   pinned_bytes_ = 0;
   device_limit_ = pinned_limit_ = SIZE_MAX;
+  LimitMapping(MappingSupport::kFull);
 }
 
 void ResourceLedger::Tally(Kind kind, int change) {

@@ -11,6 +11,7 @@
 #include <unordered_map>
 
 #include "stress/runtime/contexts.hpp"
+#include "stress/runtime/mapping.hpp"
 #include "stress/runtime/runtime.hpp"
 
 namespace harness {
@@ -47,6 +48,8 @@ class ResourceLedger {
 
   void Limit(std::size_t device_bytes, std::size_t pinned_bytes);
   void ClampToLimit(int device, std::size_t* free, std::size_t* total);
+  void LimitMapping(MappingSupport support) { mapping_.store(support, std::memory_order_relaxed); }
+  [[nodiscard]] MappingSupport Mapping() const { return mapping_.load(std::memory_order_relaxed); }
   Resources Outstanding();
 
  private:
@@ -63,6 +66,7 @@ class ResourceLedger {
   void ClearTallies();
 
   std::atomic<bool> itemise_handles_{false};
+  std::atomic<MappingSupport> mapping_{MappingSupport::kFull};
   std::array<ThreadTally, 256> tallies_;
   std::atomic<std::size_t> threads_seen_{0};
 

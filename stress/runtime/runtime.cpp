@@ -2,8 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <initializer_list>
 #include <memory>
 
+#include "stress/runtime/mapping.hpp"
+#include "stress/runtime/page_ledger.hpp"
 #include "stress/runtime/real/contexts_backend.hpp"
 #include "stress/runtime/real/cuda_backend.hpp"
 #include "stress/runtime/resource_ledger.hpp"
@@ -65,6 +68,14 @@ void StartGpus(const RuntimeConfig& config, const GpuSurvey& gpus) {
   selection.gpus_started = true;
 }
 
+simulated::Simulator& SimulatorWith(std::initializer_list<int> devices) {
+  if (Selected().simulator == nullptr) throw EnvironmentError("only the simulator can do this");
+  for (const int device : devices) {
+    if (device < 0 || device >= Selected().info.devices) throw EnvironmentError(fmt::format("no device {}", device));
+  }
+  return *Selected().simulator;
+}
+
 }  // namespace
 
 Backend& EnterBackend() {
@@ -84,6 +95,7 @@ RuntimeInfo StartRuntime(const RuntimeConfig& config) {
   } else {
     StartGpus(config, gpus);
   }
+  ThePageLedger().Clear();
   TheLedger().Restart(/*itemise_handles=*/CurrentRuntime().kind != RuntimeKind::kCuda);
   return CurrentRuntime();
 }
@@ -92,12 +104,31 @@ const RuntimeInfo& CurrentRuntime() { return Selected().info; }
 
 Resources OutstandingResources() {
   const InsideScope inside;
-  return TheLedger().Outstanding();
+  Resources resources = TheLedger().Outstanding();
+  ThePageLedger().AddCounts(resources);
+  return resources;
 }
 
 void LimitMemory(std::size_t device_bytes, std::size_t pinned_bytes) {
   const InsideScope inside;
   TheLedger().Limit(device_bytes, pinned_bytes);
+}
+
+void LimitMapping(MappingSupport support) { TheLedger().LimitMapping(support); }
+
+void SimulateNumaNode(int device, int node) {
+  const InsideScope inside;
+  SimulatorWith({device}).SetNumaNode(device, node);
+}
+
+void SimulatePeerAccess(int device, int owner, bool capable) {
+  const InsideScope inside;
+  SimulatorWith({device, owner}).SetPeerAccess(device, owner, capable);
+}
+
+std::optional<MappedPage> SimulatedPageAt(const void* address) {
+  const InsideScope inside;
+  return SimulatorWith({}).PageAt(address);
 }
 
 std::vector<std::string> TakeViolations() {

@@ -43,6 +43,7 @@ RuntimeInfo StartRuntime(const RuntimeConfig& config);
 const RuntimeInfo& CurrentRuntime();
 
 /// What the program has obtained through the layer and not given back. The harness's own objects are not counted.
+/// A page from cuMemCreate counts as a block, until it has neither a handle nor a mapping.
 struct Resources {
   std::size_t device_blocks = 0;
   std::size_t device_bytes = 0;
@@ -50,11 +51,14 @@ struct Resources {
   std::size_t pinned_bytes = 0;
   std::size_t events = 0;
   std::size_t streams = 0;
+  std::size_t reservations = 0;  // Of addresses. These three outlive every context.
+  std::size_t page_handles = 0;
+  std::size_t mappings = 0;
 };
 Resources OutstandingResources();
 
-/// Makes cudaMalloc (per device) and cudaHostAlloc run out of memory beyond these totals, on any back end, just as
-/// the driver would. SIZE_MAX lifts a limit.
+/// Makes cudaMalloc (per device), cudaHostAlloc and cuMemCreate run out of memory beyond these totals, on any back end,
+/// just as the driver would. SIZE_MAX lifts a limit.
 void LimitMemory(std::size_t device_bytes, std::size_t pinned_bytes);
 
 /// Misuse that the simulator saw since the last call: whatever crashes the real driver, and work on released memory.

@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "stress/runtime/mapping.hpp"
 #include "stress/runtime/runtime.hpp"
 #include "tests/support/runtime.hpp"
 
@@ -30,6 +31,7 @@ class CleanSlate final : public Catch::EventListenerBase {
       return;
     }
     harness::LimitMemory(SIZE_MAX, SIZE_MAX);
+    harness::LimitMapping(harness::MappingSupport::kFull);
     static_cast<void>(cudaSetDevice(0));
     static_cast<void>(cudaGetLastError());
   }

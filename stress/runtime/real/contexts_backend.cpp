@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "stress/runtime/page_ledger.hpp"
+
 namespace harness {
 
 ContextsBackend::Thread& ContextsBackend::ThisThread() {
@@ -93,6 +95,11 @@ cudaError_t ContextsBackend::DeviceReset() {
 cudaError_t ContextsBackend::PointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
   const cudaError_t error = __real_cudaPointerGetAttributes(attributes, pointer);
   if (error != cudaSuccess || attributes->type == cudaMemoryTypeUnregistered) return error;
+  // A mapped page has no context to tell its device by.
+  if (const PageLedger::Page page = ThePageLedger().PageAt(pointer)) {
+    attributes->device = page->device;
+    return cudaSuccess;
+  }
   CUcontext context = nullptr;
   CUresult result = TheDriver().CuPointerGetAttribute(static_cast<void*>(&context), CU_POINTER_ATTRIBUTE_CONTEXT,
                                                       reinterpret_cast<CUdeviceptr>(pointer));

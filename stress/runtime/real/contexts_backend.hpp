@@ -1,6 +1,6 @@
 // Many devices on few GPUs. Each is a driver context, and events, streams and memory belong to a context just as they
 // would to a GPU. The CUDA runtime works in whichever context is current, so only devices and contexts need
-// translating.
+// translating. Mapped pages belong to a GPU, so all of its devices can reach a page that one of them can.
 //
 // The program sees primary contexts, by handles that outlive a reset, and has a stack of them for each thread. Whether
 // one is current, or started, is only a pretence: the real context of the thread's device is always both.
@@ -89,6 +89,8 @@ class ContextsBackend final : public BindingBackend {
   }
   Slot& SlotAt(int device) { return slots_[static_cast<std::size_t>(device)]; }
   CUcontext HandleOf(int device) { return reinterpret_cast<CUcontext>(&SlotAt(device)); }
+  /// Swaps a device for the GPU that it lies on.
+  CUresult Translate(CUmemLocation& location) const;
   CUresult DeviceOfHandle(CUcontext handle, int* device);
   CUresult DeviceOfRealContext(CUcontext context, int* device);
   CUresult DeviceOfStream(CUstream stream, int* device);

@@ -1,4 +1,7 @@
 // The driver's functions on the contexts back end, which show its devices as primary contexts.
+#include <algorithm>
+#include <vector>
+
 #include "stress/runtime/real/contexts_backend.hpp"
 
 namespace harness {
@@ -154,6 +157,80 @@ CUresult ContextsBackend::CuPointerGetAttribute(void* value, CUpointer_attribute
   // Others would give the real context or GPU away.
   if (attribute != CU_POINTER_ATTRIBUTE_BUFFER_ID) return CUDA_ERROR_NOT_SUPPORTED;
   return TheDriver().CuPointerGetAttribute(value, attribute, pointer);
+}
+
+CUresult ContextsBackend::CuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  if (!Exists(device)) return CUDA_ERROR_INVALID_DEVICE;
+  return TheDriver().CuDeviceGetAttribute(value, attribute, device % gpus_);
+}
+
+CUresult ContextsBackend::CuDeviceCanAccessPeer(int* capable, CUdevice device, CUdevice owner) {
+  if (!Exists(device) || !Exists(owner)) return CUDA_ERROR_INVALID_DEVICE;
+  if (device % gpus_ != owner % gpus_) return TheDriver().CuDeviceCanAccessPeer(capable, device % gpus_, owner % gpus_);
+  if (capable == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  *capable = device != owner ? 1 : 0;
+  return CUDA_SUCCESS;
+}
+
+CUresult ContextsBackend::Translate(CUmemLocation& location) const {
+  if (IsOnHost(location)) return CUDA_SUCCESS;
+  if (!Exists(location.id)) return CUDA_ERROR_INVALID_DEVICE;
+  location.id %= gpus_;
+  return CUDA_SUCCESS;
+}
+
+CUresult ContextsBackend::CuMemGetAllocationGranularity(std::size_t* bytes, const CUmemAllocationProp* properties,
+                                                        CUmemAllocationGranularity_flags option) {
+  if (properties == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  CUmemAllocationProp real = *properties;
+  const CUresult result = Translate(real.location);
+  return result != CUDA_SUCCESS ? result : TheDriver().CuMemGetAllocationGranularity(bytes, &real, option);
+}
+
+CUresult ContextsBackend::CuMemCreate(CUmemGenericAllocationHandle* handle, std::size_t bytes,
+                                      const CUmemAllocationProp* properties, unsigned long long flags) {
+  CUmemAllocationProp real = *properties;
+  const CUresult result = Translate(real.location);
+  return result != CUDA_SUCCESS ? result : TheDriver().CuMemCreate(handle, bytes, &real, flags);
+}
+
+CUresult ContextsBackend::CuMemSetAccess(CUdeviceptr start, std::size_t bytes, const CUmemAccessDesc* grants,
+                                         std::size_t count) {
+  if (grants == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  std::vector<CUmemAccessDesc> real;  // Names each location once, with the widest access that was asked for it.
+  for (std::size_t index = 0; index < count; ++index) {
+    CUmemAccessDesc grant = grants[index];
+    if (const CUresult result = Translate(grant.location); result != CUDA_SUCCESS) return result;
+    const auto same = std::find_if(real.begin(), real.end(), [&](const CUmemAccessDesc& other) {
+      return other.location.type == grant.location.type && other.location.id == grant.location.id;
+    });
+    if (same == real.end()) {
+      real.push_back(grant);
+    } else {
+      same->flags = std::max(same->flags, grant.flags);
+    }
+  }
+  return TheDriver().CuMemSetAccess(start, bytes, real.data(), real.size());
+}
+
+CUresult ContextsBackend::CuMemAddressReserve(CUdeviceptr* start, std::size_t bytes, std::size_t alignment,
+                                              CUdeviceptr hint, unsigned long long flags) {
+  return TheDriver().CuMemAddressReserve(start, bytes, alignment, hint, flags);
+}
+
+CUresult ContextsBackend::CuMemAddressFree(CUdeviceptr start, std::size_t bytes) {
+  return TheDriver().CuMemAddressFree(start, bytes);
+}
+
+CUresult ContextsBackend::CuMemRelease(CUmemGenericAllocationHandle handle) { return TheDriver().CuMemRelease(handle); }
+
+CUresult ContextsBackend::CuMemMap(CUdeviceptr start, std::size_t bytes, std::size_t offset,
+                                   CUmemGenericAllocationHandle handle, unsigned long long flags) {
+  return TheDriver().CuMemMap(start, bytes, offset, handle, flags);
+}
+
+CUresult ContextsBackend::CuMemUnmap(CUdeviceptr start, std::size_t bytes) {
+  return TheDriver().CuMemUnmap(start, bytes);
 }
 
 }  // namespace harness

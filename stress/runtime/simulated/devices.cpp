@@ -21,7 +21,10 @@ cudaError_t AcceptLookup(const char* symbol, void** function, cudaDriverEntryPoi
 
 Machine::Machine(Scheduler& scheduler, int devices)
     : scheduler_(scheduler), heap_(devices), faults_(static_cast<std::size_t>(devices), cudaSuccess) {
-  for (int device = 0; device < devices; ++device) NewContext(device, nullptr).used_by_runtime = true;
+  for (int device = 0; device < devices; ++device) {
+    NewContext(device, nullptr).used_by_runtime = true;
+    topology_.push_back({device % 2});
+  }
 }
 
 void Machine::Report(std::string violation) {

@@ -111,8 +111,9 @@ CUresult Machine::CuPointerGetAttribute(void* value, CUpointer_attribute attribu
   RefuseUnless(attribute == CU_POINTER_ATTRIBUTE_BUFFER_ID, cudaErrorNotSupported);
   const void* address = reinterpret_cast<const void*>(pointer);
   const Block* block = heap_.Find(address);
-  RefuseUnless(value != nullptr && block != nullptr && block->Holds(address, 1));
-  *static_cast<unsigned long long*>(value) = block->serial;
+  const Mapping* mapping = address_space_.Find(address);
+  RefuseUnless(value != nullptr && (mapping != nullptr || (block != nullptr && block->Holds(address, 1))));
+  *static_cast<unsigned long long*>(value) = mapping != nullptr ? mapping->serial : block->serial;
   return CUDA_SUCCESS;
 }
 

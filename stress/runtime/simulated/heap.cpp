@@ -50,29 +50,37 @@ Block* Heap::NewBlock(std::size_t capacity, bool pinned) {
   return start != nullptr ? &blocks_.emplace(start, Block{start, capacity, pinned}).first->second : nullptr;
 }
 
+bool Heap::Charge(int device, bool pinned, std::size_t bytes) {
+  if (bytes > kDeviceBytes - Used(device, pinned)) return false;
+  Used(device, pinned) += bytes;
+  return true;
+}
+
 void* Heap::Allocate(const Context& context, bool pinned, std::size_t bytes) {
-  if (bytes > kDeviceBytes - Used(context.device, pinned)) return nullptr;
+  if (!Charge(context.device, pinned, bytes)) return nullptr;
   std::size_t capacity = kSmallestBlock;
   while (capacity < bytes) capacity *= 2;
 
   std::vector<Block*>& released = released_[{pinned, capacity}];
   Block* block = released.empty() ? NewBlock(capacity, pinned) : released.back();
-  if (block == nullptr) return nullptr;
+  if (block == nullptr) {
+    Refund(context.device, pinned, bytes);
+    return nullptr;
+  }
   if (!released.empty()) {
     released.pop_back();
     if (pinned) AcquireFrom(block->start);
   }
   block->bytes = bytes;
   block->context = &context;
-  block->serial = ++allocations_;
-  Used(context.device, pinned) += bytes;
+  block->serial = NewSerial();
   return block->start;
 }
 
 void Heap::Release(Block& block) {
   if (block.pinned) ReleaseTo(block.start);  // The last owner's accesses do not race with the next one's.
   if (block.capacity >= kLargeBlock) madvise(block.start, block.capacity, MADV_DONTNEED);
-  Used(block.context->device, block.pinned) -= block.bytes;
+  Refund(block.context->device, block.pinned, block.bytes);
   block.serial = 0;
   released_[{block.pinned, block.capacity}].push_back(&block);
 }

@@ -41,6 +41,12 @@ class Heap {
   Block* Find(const void* pointer);
   std::size_t FreeBytes(int device) { return kDeviceBytes - Used(device, false); }
 
+  /// Counts bytes against the capacity. False, with nothing counted, if they do not fit.
+  bool Charge(int device, bool pinned, std::size_t bytes);
+  void Refund(int device, bool pinned, std::size_t bytes) { Used(device, pinned) -= bytes; }
+  std::uint64_t NewSerial() { return ++allocations_; }
+  [[nodiscard]] std::uint64_t LastSerial() const { return allocations_; }
+
  private:
   std::size_t& Used(int device, bool pinned) { return pinned ? used_.back() : used_[static_cast<std::size_t>(device)]; }
   Block* NewBlock(std::size_t capacity, bool pinned);

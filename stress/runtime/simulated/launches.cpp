@@ -30,18 +30,43 @@ void CheckStamp(const Kernel& kernel) {
 
 }  // namespace
 
-Machine::Access Machine::Resolve(const void* pointer, std::size_t bytes, bool may_be_pageable, cudaError_t error) {
+Machine::Access Machine::ResolveInBlock(const void* pointer, std::size_t bytes, cudaError_t error) {
   const Block* block = heap_.Find(pointer);
-  if (block == nullptr && may_be_pageable && pointer != nullptr) return {pointer};
   if (block == nullptr) Crash("memory that CUDA did not allocate", pointer, error);
   if (block->serial == 0) Crash("released memory", pointer, error);
   if (!block->Holds(pointer, bytes)) Crash("a range that overruns its block", pointer, error);
   return {pointer, block, block->serial};
 }
 
+Machine::Access Machine::ResolveInPages(const void* pointer, std::size_t bytes, cudaError_t error,
+                                        const std::function<bool(const Mapping&)>& admits) {
+  const std::vector<Mapping*> mappings = address_space_.Under(reinterpret_cast<std::uintptr_t>(pointer), bytes);
+  if (mappings.empty()) Crash("released memory", pointer, error);
+  for (const Mapping* mapping : mappings) {
+    if (!admits(*mapping)) Crash("a page that its device has no access to", pointer, error);
+  }
+  return {pointer, nullptr, heap_.LastSerial(), bytes};
+}
+
+Machine::Access Machine::ResolveForCopy(const void* pointer, std::size_t bytes, const Context& context,
+                                        bool may_be_pageable) {
+  if (address_space_.Contains(pointer)) {
+    // As with blocks, the driver can have a page's own device make the copy.
+    return ResolveInPages(pointer, bytes, cudaErrorInvalidValue, [&](const Mapping& mapping) {
+      return mapping.Admits(context.device) || (!mapping.page->on_host && mapping.Admits(mapping.page->location));
+    });
+  }
+  if (may_be_pageable && heap_.Find(pointer) == nullptr) return {pointer};
+  return ResolveInBlock(pointer, bytes, cudaErrorInvalidValue);
+}
+
 Machine::Access Machine::ResolveForKernel(const void* pointer, std::size_t bytes, const Context& context) {
   if (bytes == 0) return {};
-  const Access access = Resolve(pointer, bytes, /*may_be_pageable=*/false, cudaErrorIllegalAddress);
+  if (address_space_.Contains(pointer)) {
+    return ResolveInPages(pointer, bytes, cudaErrorIllegalAddress,
+                          [&](const Mapping& mapping) { return mapping.Admits(context.device); });
+  }
+  const Access access = ResolveInBlock(pointer, bytes, cudaErrorIllegalAddress);
   if (!access.block->pinned && access.block->context != context.owner) {
     const bool same_device = access.block->context->device == context.device;
     Crash(same_device ? "another context's memory" : "another device's memory", pointer, cudaErrorIllegalAddress);
@@ -49,10 +74,17 @@ Machine::Access Machine::ResolveForKernel(const void* pointer, std::size_t bytes
   return access;
 }
 
+bool Machine::IsReleased(const Access& access) {
+  if (access.IsPageable()) return false;
+  if (access.block != nullptr) return access.block->serial != access.serial;
+  const auto mappings = address_space_.Under(reinterpret_cast<std::uintptr_t>(access.pointer), access.mapped_bytes);
+  return mappings.empty() || std::any_of(mappings.begin(), mappings.end(),
+                                         [&](const Mapping* mapping) { return mapping->serial > access.serial; });
+}
+
 bool Machine::StillAllocated(std::initializer_list<Access> accesses) {
-  const auto* released = std::find_if(accesses.begin(), accesses.end(), [](const Access& access) {
-    return access.block != nullptr && access.block->serial != access.serial;
-  });
+  const auto* released =
+      std::find_if(accesses.begin(), accesses.end(), [this](const Access& access) { return IsReleased(access); });
   if (released == accesses.end()) return true;
   Report(fmt::format("work ran on released memory ({})", released->pointer));
   return false;
@@ -85,19 +117,19 @@ cudaError_t Machine::MemcpyAsync(void* to, const void* from, std::size_t bytes, 
   RefuseUnless(to != nullptr && from != nullptr);
   const bool to_device = kind == cudaMemcpyHostToDevice || kind == cudaMemcpyDeviceToDevice;
   const bool from_device = kind == cudaMemcpyDeviceToHost || kind == cudaMemcpyDeviceToDevice;
-  const Access target = Resolve(to, bytes, !to_device, cudaErrorInvalidValue);
-  const Access source = Resolve(from, bytes, !from_device, cudaErrorInvalidValue);
+  const Access target = ResolveForCopy(to, bytes, on->Home(), !to_device);
+  const Access source = ResolveForCopy(from, bytes, on->Home(), !from_device);
 
   // The driver is done with pageable memory when the call returns: it stages a source, and waits for a target.
   std::vector<std::byte> staged;
-  if (source.block == nullptr && on->capture == nullptr) {
+  if (source.IsPageable() && on->capture == nullptr) {
     staged.assign(static_cast<const std::byte*>(from), static_cast<const std::byte*>(from) + bytes);
   }
   auto copy = [this, to, bytes, target, source, staged = std::move(staged)] {
     if (StillAllocated({target, source})) DmaCopy(to, staged.empty() ? source.pointer : staged.data(), bytes);
   };
   Issue(*on, {{}, std::move(copy), CopyNanoseconds(bytes)});
-  return target.block == nullptr && on->capture == nullptr ? Synchronize(EndOf(on->queue)) : cudaSuccess;
+  return target.IsPageable() && on->capture == nullptr ? Synchronize(EndOf(on->queue)) : cudaSuccess;
 }
 
 cudaError_t Machine::Memcpy(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {
@@ -109,7 +141,7 @@ cudaError_t Machine::MemsetAsync(void* to, int value, std::size_t bytes, cudaStr
   const StreamPtr on = UseStream(stream);
   if (bytes == 0) return cudaSuccess;
   RefuseUnless(to != nullptr);
-  const Access target = Resolve(to, bytes, /*may_be_pageable=*/false, cudaErrorInvalidValue);
+  const Access target = ResolveForCopy(to, bytes, on->Home(), /*may_be_pageable=*/false);
   const auto fill = [this, to, value, bytes, target] {
     if (StillAllocated({target})) DmaFill(to, value, bytes);
   };

@@ -6,6 +6,7 @@
 #include <deque>
 #include <initializer_list>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -13,6 +14,8 @@
 
 #include "stress/runtime/contexts.hpp"
 #include "stress/runtime/kernel.hpp"
+#include "stress/runtime/mapping.hpp"
+#include "stress/runtime/simulated/address_space.hpp"
 #include "stress/runtime/simulated/heap.hpp"
 #include "stress/runtime/simulated/objects.hpp"
 #include "stress/runtime/simulated/scheduler.hpp"
@@ -36,6 +39,10 @@ class Machine {
   /// Holds the stream until the returned queue is abandoned.
   QueuePtr CloseGate(cudaStream_t stream);
 
+  void SetNumaNode(int device, int node);
+  void SetPeerAccess(int device, int owner, bool capable);
+  std::optional<MappedPage> PageAt(const void* address);
+
   /// Names the call in progress, for violations.
   void SetCall(std::string_view call) { call_ = call; }
   std::vector<std::string> TakeViolations();
@@ -44,8 +51,17 @@ class Machine {
   /// A range that work will touch, and the allocation that it lay in when the work was issued.
   struct Access {
     const void* pointer = nullptr;
-    const Block* block = nullptr;  // Null for pageable memory.
-    std::uint64_t serial = 0;
+    const Block* block = nullptr;  // Null for pageable memory and mapped pages.
+    std::uint64_t serial = 0;      // The block's. None of the pages is newer.
+    std::size_t mapped_bytes = 0;  // The length of a range that lies in pages.
+
+    [[nodiscard]] bool IsPageable() const { return serial == 0; }
+  };
+
+  /// Where a device stands in the machine.
+  struct Topology {
+    int numa_node = 0;
+    DeviceSet cut_off_from = {};  // The devices whose memory it cannot reach.
   };
 
   // devices.cpp
@@ -72,6 +88,12 @@ class Machine {
   // memory.cpp
   cudaError_t AllocateBlock(void** pointer, std::size_t bytes, bool pinned);
   cudaError_t ReleaseBlock(void* pointer, bool pinned);
+
+  // virtual_memory.cpp
+  Topology& TopologyOf(int device);
+  bool CanReach(int device, int owner);
+  void CheckLocation(const CUmemLocation& location);
+  void CheckGrant(const CUmemAccessDesc& grant, const Page& page);
 
   // streams.cpp
   StreamPtr NewStream(Context& context, bool blocking);
@@ -101,8 +123,12 @@ class Machine {
   UserObject& FindUserObject(cudaUserObject_t handle, unsigned count);
 
   // launches.cpp
-  Access Resolve(const void* pointer, std::size_t bytes, bool may_be_pageable, cudaError_t error);
+  Access ResolveInBlock(const void* pointer, std::size_t bytes, cudaError_t error);
+  Access ResolveInPages(const void* pointer, std::size_t bytes, cudaError_t error,
+                        const std::function<bool(const Mapping&)>& admits);
+  Access ResolveForCopy(const void* pointer, std::size_t bytes, const Context& context, bool may_be_pageable);
   Access ResolveForKernel(const void* pointer, std::size_t bytes, const Context& context);
+  bool IsReleased(const Access& access);
   bool StillAllocated(std::initializer_list<Access> accesses);
 
   template <typename Handle>
@@ -113,6 +139,8 @@ class Machine {
 
   Scheduler& scheduler_;
   Heap heap_;
+  AddressSpace address_space_{heap_};
+  std::vector<Topology> topology_;   // By device.
   std::vector<cudaError_t> faults_;  // By device. Nothing cures one.
   std::deque<Context> contexts_;     // First the primary ones, by device.
   std::uintptr_t handles_made_ = 0;

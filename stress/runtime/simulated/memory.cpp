@@ -50,16 +50,20 @@ cudaError_t Machine::FreeHost(void* pointer) { return ReleaseBlock(pointer, true
 cudaError_t Machine::PointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
   RefuseUnless(attributes != nullptr);
   *attributes = {};
-  const Block* block = heap_.Find(pointer);
-  if (block == nullptr || !block->Holds(pointer, 1)) {
+  const auto describe = [&](bool pinned, int device) {
+    attributes->type = pinned ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
+    attributes->device = device;
+    attributes->devicePointer = const_cast<void*>(pointer);
+    attributes->hostPointer = pinned ? attributes->devicePointer : nullptr;
+  };
+  if (const Block* block = heap_.Find(pointer); block != nullptr && block->Holds(pointer, 1)) {
+    describe(block->pinned, block->context->device);
+  } else if (const Mapping* mapping = address_space_.Find(pointer)) {
+    describe(mapping->page->on_host, mapping->page->on_host ? 0 : mapping->page->location);
+  } else {
     attributes->type = cudaMemoryTypeUnregistered;
     attributes->device = cudaInvalidDeviceId;
-    return cudaSuccess;
   }
-  attributes->type = block->pinned ? cudaMemoryTypeHost : cudaMemoryTypeDevice;
-  attributes->device = block->context->device;
-  attributes->devicePointer = const_cast<void*>(pointer);
-  attributes->hostPointer = block->pinned ? attributes->devicePointer : nullptr;
   return cudaSuccess;
 }
 

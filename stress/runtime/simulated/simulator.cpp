@@ -158,6 +158,21 @@ void Simulator::StartLag(std::uint64_t seed) {
   scheduler_.StartLag(seed);
 }
 
+void Simulator::SetNumaNode(int device, int node) {
+  const Scheduler::Session session(scheduler_);
+  machine_.SetNumaNode(device, node);
+}
+
+void Simulator::SetPeerAccess(int device, int owner, bool capable) {
+  const Scheduler::Session session(scheduler_);
+  machine_.SetPeerAccess(device, owner, capable);
+}
+
+std::optional<MappedPage> Simulator::PageAt(const void* address) {
+  const Scheduler::Session session(scheduler_);
+  return machine_.PageAt(address);
+}
+
 std::vector<std::string> Simulator::TakeViolations() {
   const Scheduler::Session session(scheduler_);
   const std::vector<std::string> taken = machine_.TakeViolations();

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -34,6 +35,9 @@ class Simulator final : public Backend, public std::enable_shared_from_this<Simu
   CUresult DestroyContext(CUcontext context) override;
 
   void StartLag(std::uint64_t seed);
+  void SetNumaNode(int device, int node);
+  void SetPeerAccess(int device, int owner, bool capable);
+  std::optional<MappedPage> PageAt(const void* address);
   std::vector<std::string> TakeViolations();
 
  private:
