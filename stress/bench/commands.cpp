@@ -12,6 +12,7 @@
 #include "stress/bench/measure.hpp"
 #include "stress/bench/settings.hpp"
 #include "stress/common/files.hpp"
+#include "stress/runtime/work.hpp"
 
 namespace bench {
 namespace {
@@ -24,6 +25,11 @@ bool Names(const std::vector<Item>& list, const Wanted& wanted) {
 template <typename Item, typename Wanted>
 bool Selects(const std::vector<Item>& list, const Wanted& wanted) {
   return list.empty() || Names(list, wanted);
+}
+
+template <typename Item, typename Predicate>
+void KeepIf(std::vector<Item>& items, Predicate keep) {
+  items.erase(std::stable_partition(items.begin(), items.end(), keep), items.end());
 }
 
 void Show(const std::string& text) {
@@ -57,9 +63,9 @@ std::vector<Subject> SubjectsForRates(const Settings& settings) {
   if (!settings.subjects.empty()) return FindSubjects(settings, settings.subjects);
   std::vector<std::string> names;
   for (const Subject& subject : subjects::Measured()) {
-    const bool ours = !subjects::TwinOf(subject.name).empty();
-    const bool peer = !subject.extended && subject.unavailable.empty();
-    if (ours || (peer && !settings.baseline)) names.push_back(subject.name);
+    const bool has_twin = !subjects::TwinOf(subject.name).empty();
+    const bool is_twin = subject.extended && subject.has_bins && !has_twin;
+    if (has_twin || (!is_twin && subject.unavailable.empty() && !settings.baseline)) names.push_back(subject.name);
   }
   return FindSubjects(settings, names);
 }
@@ -69,6 +75,20 @@ std::vector<Subject> SubjectsForScaling(const Settings& settings) {
   return FindSubjects(settings, settings.subjects.empty() ? usual : settings.subjects);
 }
 
+/// By default the heap, and what it is judged against.
+std::vector<Subject> SubjectsForFixedWork(const Settings& settings) {
+  if (!settings.subjects.empty()) return FindSubjects(settings, settings.subjects);
+  const std::vector<std::string> usual{subjects::kHardened, subjects::TwinOf(subjects::kHardened),
+                                       subjects::kHeap,     subjects::kHeapAttached,
+                                       subjects::kCub,      subjects::kMallocAsync,
+                                       subjects::kRmmPool,  subjects::kRmmArena};
+  std::vector<std::string> names;
+  for (const Subject& subject : subjects::Measured()) {
+    if (Names(usual, subject.name) && subject.unavailable.empty()) names.push_back(subject.name);
+  }
+  return FindSubjects(settings, names);
+}
+
 /// The options that save memory are measured on pixel, which has large blocks of uneven sizes.
 bool IsTelling(const Subject& subject, const Workload& workload) {
   const auto is = [&subject](const char* name) {
@@ -76,6 +96,9 @@ bool IsTelling(const Subject& subject, const Workload& workload) {
   };
   return workload.name == kPixel || (!is(subjects::kFine) && !is(subjects::kWaiting));
 }
+
+/// It counts its blocks, and can be flushed.
+bool IsCache(const Subject& subject) { return subject.has_bins || subject.has_heap; }
 
 std::vector<CasePlan> PlanCases(const Settings& settings, const std::vector<Subject>& subjects) {
   std::set<std::size_t> thread_counts(settings.threads.begin(), settings.threads.end());
@@ -96,6 +119,45 @@ std::vector<CasePlan> PlanCases(const Settings& settings, const std::vector<Subj
     }
   }
   return plans;
+}
+
+/// Those that have that kind of memory, or none if it was not asked for.
+std::vector<const Subject*> WithMemory(const Settings& settings, const std::vector<Subject>& subjects,
+                                       const std::string& memory) {
+  std::vector<const Subject*> found;
+  for (const Subject& subject : subjects) {
+    if (Selects(settings.memories, memory) && (subject.has_pinned || memory == kDeviceOnly)) found.push_back(&subject);
+  }
+  return found;
+}
+
+struct SequencePlan {
+  const Sequence* sequence;
+  std::string memory;
+  std::vector<const Subject*> subjects;
+};
+
+bool NamesSequence(const Settings& settings, const Sequence& sequence) {
+  return Names(settings.workloads, sequence.name) || Names(settings.workloads, sequence.group);
+}
+
+std::vector<SequencePlan> PlanSequences(const Settings& settings, const std::vector<Subject>& subjects) {
+  std::vector<SequencePlan> plans;
+  for (const Sequence& sequence : AllSequences()) {
+    for (const std::string& memory : sequence.memories) {
+      const SequencePlan plan{&sequence, memory, WithMemory(settings, subjects, memory)};
+      if (NamesSequence(settings, sequence) && !plan.subjects.empty()) plans.push_back(plan);
+    }
+  }
+  return plans;
+}
+
+std::vector<const Subject*> PlanPinnedMiss(const Settings& settings, const std::vector<Subject>& subjects) {
+  if (!Names(settings.workloads, kPinnedMiss)) return {};
+  std::vector<const Subject*> plan = WithMemory(settings, subjects, kPinnedOnly);
+  // A run takes a second, and attaching does nothing for a miss. No allocator cannot miss.
+  KeepIf(plan, [](const Subject* subject) { return !subject->attaches && subject->name != subjects::kNone; });
+  return plan;
 }
 
 /// Shares the time that is left among the cases that are left.
@@ -131,7 +193,7 @@ void MeasureRates(const Settings& settings, const std::vector<CasePlan>& plans, 
 void MeasureScaling(const Settings& settings, const Subject& subject, Results& results) {
   const Seconds window(settings.seconds);
   for (const std::size_t count : settings.streams) {
-    if (subject.has_bins) results.many_streams.push_back(MeasureManyStreams(subject, count, window, settings.repeats));
+    if (IsCache(subject)) results.many_streams.push_back(MeasureManyStreams(subject, count, window, settings.repeats));
     SaveJson(settings, results);
   }
   if (!Names(settings.workloads, kScaling)) return;
@@ -142,9 +204,14 @@ void MeasureScaling(const Settings& settings, const Subject& subject, Results& r
   for (auto& cost : MeasureChurn(subject, settings.short_lived)) results.churn.push_back(cost);
 }
 
-template <typename Item, typename Predicate>
-void KeepIf(std::vector<Item>& items, Predicate keep) {
-  items.erase(std::stable_partition(items.begin(), items.end(), keep), items.end());
+void MeasureSequences(const Settings& settings, const std::vector<SequencePlan>& plans, Results& results) {
+  // A simulated kernel otherwise ends at once, and no freed block would ever be pending.
+  if (!plans.empty()) harness::SimulateLag(/*seed=*/1);
+  for (const auto& [sequence, memory, subjects] : plans) {
+    results.sequences.push_back(MeasureSequence(*sequence, memory, subjects, settings.runs));
+    Show(FormatCase(results.sequences.back()));
+    SaveJson(settings, results);
+  }
 }
 
 }  // namespace
@@ -157,8 +224,14 @@ void MeasureCommand(const Settings& settings) {
   const std::vector<Subject> subjects = SubjectsForRates(settings);
   const std::vector<CasePlan> plans = PlanCases(settings, subjects);
   const bool scaling = Names(settings.workloads, kScaling) || Names(settings.workloads, kScalingStreams);
-  if (plans.empty() && !scaling) throw std::runtime_error("no case has that workload, allocator, memory and threads");
-  if (plans.empty() && !settings.svg.empty()) throw std::runtime_error("--svg draws rates, and scaling gives none");
+  const std::vector<Subject> fixed_work_subjects = SubjectsForFixedWork(settings);
+  const std::vector<SequencePlan> sequences = PlanSequences(settings, fixed_work_subjects);
+  const std::vector<const Subject*> miss = PlanPinnedMiss(settings, fixed_work_subjects);
+  if (plans.empty() && !scaling && sequences.empty() && miss.empty()) {
+    throw std::runtime_error("no case has that workload, allocator, memory and threads");
+  }
+  if (plans.empty() && !settings.svg.empty())
+    throw std::runtime_error("--svg draws rates, and those workloads give none");
 
   Results results;
   results.runtime = runtime.description;
@@ -167,13 +240,15 @@ void MeasureCommand(const Settings& settings) {
   Show(runtime.description + (runtime.physical_gpus == 0 ? " (its rates say nothing about a GPU's)\n" : "\n"));
 
   for (const Subject& subject : subjects) {
-    if (!subject.has_bins || !Selects(settings.workloads, kPixel)) continue;
+    if (!IsCache(subject) || !Selects(settings.workloads, kPixel)) continue;
     results.median_pixel_event.push_back(MeasureMedianEvent(subject));
   }
   MeasureRates(settings, plans, results);
   if (scaling) {
     for (const Subject& subject : SubjectsForScaling(settings)) MeasureScaling(settings, subject, results);
   }
+  MeasureSequences(settings, sequences, results);
+  if (!miss.empty()) results.pinned_miss = MeasurePinnedMiss(miss, settings.runs);
   Show(FormatSummary(results));
   SaveJson(settings, results);
   if (!settings.svg.empty()) stress::WriteAtomically(settings.svg, DrawChart(results));
@@ -183,6 +258,10 @@ void ListCommand() {
   constexpr const char* kRow = "  {:<19}{}\n";
   fmt::print("Workloads:\n");
   for (const Workload& workload : AllWorkloads()) fmt::print(kRow, workload.name, workload.summary);
+  fmt::print("Workloads that run only when named:\n");
+  for (const Sequence& sequence : AllSequences()) fmt::print(kRow, sequence.name, sequence.summary);
+  fmt::print(kRow, kPeaks, "all from random to pixel-8: peak reserved over peak requested");
+  fmt::print(kRow, kPinnedMiss, "how long another thread's records stall while 1 GiB of pinned memory is allocated");
   fmt::print(kRow, kScaling,
              "time and bookkeeping with many live blocks, and over many short-lived threads and streams");
   fmt::print(kRow, kScalingStreams, "a part of scaling: flushes, misses and the destructor after many streams");

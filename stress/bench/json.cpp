@@ -13,13 +13,32 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LiveBlocksCost, subject, live_blocks, pair_ns
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ChurnCost, subject, threads_so_far, pair_ns, bookkeeping_bytes, held_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StreamsCost, subject, streams, flush_ms, destroy_ms, traded_pair_ns,
                                    beside_quiet_pair_ns)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SequenceRun, ms, peak_requested_bytes, peak_reserved_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SequenceCost, subject, runs)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SequenceCase, workload, memory, threads, allocations, subjects)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MissRun, miss_ms, longest_record_ms)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MissCost, subject, runs)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Results, runtime, cpus, cases, median_pixel_event, live_blocks, churn)
 
 namespace {
 
 constexpr int kFormatVersion = 1;
 constexpr const char* kLayerKey = "layer_ns_per_call";
-constexpr const char* kStreamsKey = "many_streams";
+
+/// The lists that a report may lack, with their keys.
+template <typename MaybeConstResults, typename Visit>
+void ForEachOptionalList(MaybeConstResults& results, Visit visit) {
+  visit("many_streams", results.many_streams);
+  visit("sequences", results.sequences);
+  visit("pinned_miss", results.pinned_miss);
+}
+
+template <typename Run>
+void RequireRuns(const std::vector<Runs<Run>>& rows) {
+  for (const Runs<Run>& row : rows) {
+    if (row.runs.empty()) throw std::runtime_error(row.subject + " has no runs");
+  }
+}
 
 }  // namespace
 
@@ -27,7 +46,9 @@ std::string FormatJson(const Results& results) {
   nlohmann::json json = results;
   json["format_version"] = kFormatVersion;
   if (results.layer_ns_per_call) json[kLayerKey] = *results.layer_ns_per_call;
-  if (!results.many_streams.empty()) json[kStreamsKey] = results.many_streams;
+  ForEachOptionalList(results, [&json](const char* key, const auto& list) {
+    if (!list.empty()) json[key] = list;
+  });
   return json.dump(1) + "\n";
 }
 
@@ -39,7 +60,11 @@ Results ParseJson(const std::string& text) try {
   }
   auto results = json.get<Results>();
   if (json.contains(kLayerKey)) results.layer_ns_per_call = json.at(kLayerKey).get<double>();
-  if (json.contains(kStreamsKey)) json.at(kStreamsKey).get_to(results.many_streams);
+  ForEachOptionalList(results, [&json](const char* key, auto& list) {
+    if (json.contains(key)) json.at(key).get_to(list);
+  });
+  for (const SequenceCase& one : results.sequences) RequireRuns(one.subjects);
+  RequireRuns(results.pinned_miss);
   return results;
 } catch (const nlohmann::json::exception& error) {
   throw std::runtime_error(std::string("not a report of allocator-bench: ") + error.what());

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "stress/bench/results.hpp"
+#include "stress/bench/sequence.hpp"
 #include "stress/bench/workload.hpp"
 
 namespace bench {
@@ -19,6 +20,12 @@ struct CasePlan {
 /// Warms each subject, lets them take turns at `repeats` windows, then times single calls in one more. A subject
 /// and its twin of the baseline go on, to three times as many windows, while their ratio is in doubt.
 Case MeasureCase(const CasePlan& plan, Seconds window, int repeats);
+
+/// The subjects take turns, each time with a new allocator. Making and destroying it are not timed.
+SequenceCase MeasureSequence(const Sequence& sequence, const std::string& memory,
+                             const std::vector<const Subject*>& subjects, int runs);
+/// Likewise.
+std::vector<MissCost> MeasurePinnedMiss(const std::vector<const Subject*>& subjects, int runs);
 
 /// The cost of device memory at a hundredth, a tenth and all of `most` live blocks.
 std::vector<LiveBlocksCost> MeasureLiveBlocks(const Subject& subject, std::size_t most, Seconds window, int repeats);

@@ -3,7 +3,6 @@
 
 #include <array>
 #include <atomic>
-#include <cmath>
 #include <deque>
 #include <utility>
 
@@ -18,17 +17,6 @@ namespace pixel = workloads::pixel;
 
 constexpr std::size_t kStreamsPerEvent = 3;
 
-/// Most often near the median, and never outside the recorded range.
-pixel::Event DrawEvent(stress::Random& random) {
-  constexpr std::size_t kSteps = 1000;
-  const double offset = (static_cast<double>(random.Below(kSteps) + random.Below(kSteps)) / kSteps) - 1;
-  const pixel::Event& extreme = offset < 0 ? pixel::kSmallestEvent : pixel::kLargestEvent;
-  const auto toward = [share = std::abs(offset)](std::size_t median, std::size_t end) {
-    return static_cast<std::size_t>((static_cast<double>(median) * (1 - share)) + (static_cast<double>(end) * share));
-  };
-  return {toward(pixel::kMedianEvent.words, extreme.words), toward(pixel::kMedianEvent.hits, extreme.hits)};
-}
-
 /// Three streams, and the event that owns them for now. Every second event copies its results back.
 class alignas(kCacheLine) EventSlot {
  public:
@@ -36,7 +24,7 @@ class alignas(kCacheLine) EventSlot {
       : stage_(stage), kernel_(kernel), first_stream_(number * kStreamsPerEvent), fixed_(fixed), random_(number) {}
 
   void Begin(Worker& worker) {
-    size_ = DrawEvent(random_);
+    size_ = pixel::DrawEvent(random_);
     copy_back_ = !copy_back_;
     Follow(worker, pixel::kModules);
     if (copy_back_) Follow(worker, pixel::kCopyBack);
@@ -77,23 +65,18 @@ class alignas(kCacheLine) EventSlot {
       case 21:  // Unpacking and clustering.
         Copy(At(20), fixed_);
         Copy(At(21), fixed_);
-        Launch(4);
+        LaunchAfter(step);
         Copy(At(12), At(10));
         return Copy(At(19), At(13));
       case pixel::kBeamSpotBuffer:
         Copy(At(step), fixed_);
         return Order(pixel::Stream::kBeamSpot, pixel::Stream::kMain);
-      case 28:  // Hits.
-      case 42:  // Vertices.
-        return Launch(2);
-      case 40:  // Tracks.
-        return Launch(6);
       case 44:
         Copy(At(43), At(41));
         Order(pixel::Stream::kMain, pixel::Stream::kCopyBack);
         return Copy(At(44), At(pixel::kTracksBuffer));
       default:
-        return;
+        return LaunchAfter(step);
     }
   }
 
@@ -101,8 +84,10 @@ class alignas(kCacheLine) EventSlot {
     Require(cudaMemcpyAsync(to.pointer, from.pointer, to.bytes, cudaMemcpyDefault, to.stream), "a copy");
   }
 
-  void Launch(int kernels) const {
-    while (kernels-- > 0) LaunchKernel(StreamOf(pixel::Stream::kMain), kernel_);
+  void LaunchAfter(int step) const {
+    for (std::size_t left = pixel::KernelsAfter(step); left > 0; --left) {
+      LaunchKernel(StreamOf(pixel::Stream::kMain), kernel_);
+    }
   }
 
   void Order(pixel::Stream first, pixel::Stream second) const {

@@ -2,15 +2,27 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
+
+#include "stress/bench/clock.hpp"
 
 namespace bench {
 
 inline constexpr const char* kDeviceOnly = "device";
 inline constexpr const char* kPinnedOnly = "pinned";
 inline constexpr const char* kBothMemories = "both";
+
+/// The row of that subject, or null.
+template <typename Row>
+const Row* FindRow(const std::vector<Row>& rows, const std::string& subject) {
+  for (const Row& row : rows) {
+    if (row.subject == subject) return &row;
+  }
+  return nullptr;
+}
 
 struct Measurement {
   std::string subject;
@@ -31,12 +43,7 @@ struct Case {
   double window_seconds = 0;
   std::vector<Measurement> subjects{};
 
-  [[nodiscard]] const Measurement* Find(const std::string& subject) const {
-    for (const Measurement& measurement : subjects) {
-      if (measurement.subject == subject) return &measurement;
-    }
-    return nullptr;
-  }
+  [[nodiscard]] const Measurement* Find(const std::string& subject) const { return FindRow(subjects, subject); }
 };
 
 struct EventBytes {
@@ -74,6 +81,49 @@ struct StreamsCost {
   double beside_quiet_pair_ns = 0;  // The same, while another stream has kPendingBlocks and never finishes.
 };
 
+/// One subject's runs of some fixed work, each on a new allocator. There is at least one.
+template <typename Run>
+struct Runs {
+  std::string subject;
+  std::vector<Run> runs{};
+
+  /// `figure` is a member of Run.
+  template <typename Figure>
+  [[nodiscard]] double MedianOf(Figure figure) const {
+    std::vector<double> values;
+    values.reserve(runs.size());
+    for (const Run& run : runs) values.push_back(static_cast<double>(std::invoke(figure, run)));
+    return Median(values);
+  }
+};
+
+struct SequenceRun {
+  double ms = 0;
+  std::size_t peak_requested_bytes = 0;
+  std::size_t peak_reserved_bytes = 0;
+
+  [[nodiscard]] double PeakRatio() const {
+    return static_cast<double>(peak_reserved_bytes) / static_cast<double>(peak_requested_bytes);
+  }
+};
+using SequenceCost = Runs<SequenceRun>;
+
+struct SequenceCase {
+  std::string workload;
+  std::string memory;
+  std::size_t threads = 0;
+  std::size_t allocations = 0;  // Of all threads, in one run.
+  std::vector<SequenceCost> subjects{};
+};
+
+inline constexpr std::size_t kMissBytes = std::size_t{1} << 30U;
+
+struct MissRun {
+  double miss_ms = 0;            // To allocate kMissBytes of pinned memory.
+  double longest_record_ms = 0;  // Of another thread, meanwhile.
+};
+using MissCost = Runs<MissRun>;
+
 struct Results {
   std::string runtime;
   unsigned cpus = 0;
@@ -82,7 +132,10 @@ struct Results {
   std::vector<EventBytes> median_pixel_event;
   std::vector<LiveBlocksCost> live_blocks;
   std::vector<ChurnCost> churn;
-  std::vector<StreamsCost> many_streams;  // Left out of the report if empty.
+  // Each of these is left out of the report if empty.
+  std::vector<StreamsCost> many_streams;
+  std::vector<SequenceCase> sequences;
+  std::vector<MissCost> pinned_miss;
 };
 
 std::string FormatJson(const Results& results);
@@ -93,6 +146,7 @@ Results ParseJson(const std::string& text);
 std::string DrawChart(const Results& results);
 
 std::string FormatCase(const Case& one);
+std::string FormatCase(const SequenceCase& one);
 /// The ratios between subjects, and the results that are not rates.
 std::string FormatSummary(const Results& results);
 

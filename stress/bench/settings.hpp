@@ -12,6 +12,7 @@ namespace bench {
 
 inline constexpr const char* kScaling = "scaling";
 inline constexpr const char* kScalingStreams = "scaling-streams";  // A part of kScaling.
+inline constexpr const char* kPinnedMiss = "pinned-miss";
 
 struct Settings {
   enum class Command { kMeasure, kList, kChart, kReplay, kRecord };
@@ -30,6 +31,7 @@ struct Settings {
   double seconds = 0.05;
   std::optional<double> budget;
   int repeats = 5;
+  int runs = 3;
   std::size_t live_blocks = 1'000'000;
   std::size_t short_lived = 20'000;
   std::vector<std::size_t> streams{10, 100, 1000, 10'000};

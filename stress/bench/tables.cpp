@@ -19,8 +19,12 @@ using subjects::kCub;
 using subjects::kCubPatched;
 using subjects::kFine;
 using subjects::kHardened;
+using subjects::kHeap;
+using subjects::kHeapAttached;
 using subjects::kMallocAsync;
 using subjects::kNone;
+using subjects::kRmmArena;
+using subjects::kRmmPool;
 using subjects::kSingleLock;
 using subjects::kWaiting;
 
@@ -40,9 +44,15 @@ constexpr std::array kRates{
     Ratio{"waiting", "/cub", kWaiting, kCub},          Ratio{"async", "/cub", kMallocAsync, kCub},
     Ratio{"1-lock", "/cub", kSingleLock, kCub}};
 
-constexpr std::array kPeaks{Ratio{"plain", "/cub", kHardened, kCub, true},
-                            Ratio{"attached", "/cub", kAttached, kCub, true}, Ratio{"fine", "/cub", kFine, kCub, true},
-                            Ratio{"waiting", "/cub", kWaiting, kCub, true}};
+constexpr std::array kHeapRates{
+    Ratio{"plain", "/bins", kHeap, kHardened},     Ratio{"attached", "/bins", kHeapAttached, kAttached},
+    Ratio{"plain", "/cub", kHeap, kCub},           Ratio{"attached", "/cub", kHeapAttached, kCub},
+    Ratio{"plain", "/async", kHeap, kMallocAsync}, Ratio{"plain", "/pool", kHeap, kRmmPool},
+    Ratio{"plain", "/arena", kHeap, kRmmArena},    Ratio{"attached", "/arena", kHeapAttached, kRmmArena}};
+
+constexpr std::array kPeakRatios{
+    Ratio{"plain", "/cub", kHardened, kCub, true}, Ratio{"attached", "/cub", kAttached, kCub, true},
+    Ratio{"fine", "/cub", kFine, kCub, true}, Ratio{"waiting", "/cub", kWaiting, kCub, true}};
 
 std::string FormatRatio(const Case& one, const Ratio& ratio) {
   const Measurement* subject = one.Find(ratio.subject);
@@ -112,7 +122,59 @@ std::string StreamsTable(const std::vector<StreamsCost>& rows) {
              kFlushedBlocks, kPendingBlocks);
 }
 
+/// A row for each subject, and a column for each case.
+std::string SequenceTable(const std::vector<SequenceCase>& cases) {
+  std::string text = fmt::format("\nPeak reserved over peak requested, and in brackets the time in ms\n{:20}", "");
+  std::string memories = fmt::format("\n{:20}", "");
+  std::vector<std::string> names;
+  for (const SequenceCase& one : cases) {
+    text += fmt::format("{:>14}", one.workload);
+    memories += fmt::format("{:>14}", one.memory);
+    for (const SequenceCost& row : one.subjects) {
+      if (std::count(names.begin(), names.end(), row.subject) == 0) names.push_back(row.subject);
+    }
+  }
+  const auto cell = [](const SequenceCost* row) -> std::string {
+    if (row == nullptr) return "-";
+    return fmt::format("{:.2f} ({})", row->MedianOf(&SequenceRun::PeakRatio), Rounded(row->MedianOf(&SequenceRun::ms)));
+  };
+  text += memories;
+  for (const std::string& name : names) {
+    text += fmt::format("\n  {:<18}", name);
+    for (const SequenceCase& one : cases) text += fmt::format("{:>14}", cell(FindRow(one.subjects, name)));
+  }
+  const bool has_arena = std::count(names.begin(), names.end(), kRmmArena) != 0;
+  return text + (has_arena ? "\nThe peak of rmm-arena is the span of the addresses that it gave out.\n" : "\n");
+}
+
+std::string MissTable(const std::vector<MissCost>& rows) {
+  constexpr const char* kRow = "{:<24}{:>10}{:>38}\n";
+  std::string text = "\n" + fmt::format(kRow, fmt::format("A pinned miss of {} GiB", kMissBytes >> 30U), "miss ms",
+                                        "another thread's longest record, ms");
+  for (const MissCost& row : rows) {
+    text += fmt::format(kRow, "  " + row.subject, Rounded(row.MedianOf(&MissRun::miss_ms)),
+                        Rounded(row.MedianOf(&MissRun::longest_record_ms)));
+  }
+  return text;
+}
+
 }  // namespace
+
+std::string FormatCase(const SequenceCase& one) {
+  constexpr const char* kRow = "  {:<18}{:>10}{:>16}{:>15}{:>8}  {}\n";
+  std::string text = fmt::format("\n{}, {} memory, {} thread{}, {} allocations\n", one.workload, one.memory,
+                                 one.threads, one.threads == 1 ? "" : "s", one.allocations);
+  text += fmt::format(kRow, "", "ms", "peak requested", "peak reserved", "ratio", "of each run");
+  for (const SequenceCost& row : one.subjects) {
+    std::string ratios;
+    for (const SequenceRun& run : row.runs) ratios += fmt::format(" {:.2f}", run.PeakRatio());
+    text += fmt::format(kRow, row.subject, Rounded(row.MedianOf(&SequenceRun::ms)),
+                        WithPrefix(row.MedianOf(&SequenceRun::peak_requested_bytes), "B"),
+                        WithPrefix(row.MedianOf(&SequenceRun::peak_reserved_bytes), "B"),
+                        fmt::format("{:.3f}", row.MedianOf(&SequenceRun::PeakRatio)), ratios.substr(1));
+  }
+  return text;
+}
 
 std::string FormatCase(const Case& one) {
   constexpr const char* kRow = "  {:<18}{:>10}{:>8}{:>8}{:>10}{:>10}{:>10}\n";
@@ -130,7 +192,10 @@ std::string FormatCase(const Case& one) {
 
 std::string FormatSummary(const Results& results) {
   std::string text = RatioTable("Ratios of median rates", kRates, results.cases);
-  text += RatioTable("Ratios of peak memory", kPeaks, results.cases);
+  text += RatioTable("Ratios of the heap's median rates", kHeapRates, results.cases);
+  text += RatioTable("Ratios of peak memory", kPeakRatios, results.cases);
+  if (!results.sequences.empty()) text += SequenceTable(results.sequences);
+  if (!results.pinned_miss.empty()) text += MissTable(results.pinned_miss);
   if (!results.median_pixel_event.empty()) text += EventTable(results.median_pixel_event);
   if (!results.live_blocks.empty()) text += LiveBlocksTable(results.live_blocks);
   if (!results.churn.empty()) text += ChurnTable(results.churn);

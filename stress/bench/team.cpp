@@ -45,6 +45,14 @@ double Team::Run(const Task& task, Seconds window, Histogram* latencies) {
   return static_cast<double>(round_.units) / Seconds(round_.end - start).count();
 }
 
+Seconds Team::Time(const std::function<void(std::size_t)>& work) {
+  const Task one_unit = [&work](Worker& worker) -> std::uint64_t {
+    work(worker.Index());
+    return 1;
+  };
+  return Seconds(static_cast<double>(threads_.size()) / Run(one_unit, Seconds(0)));
+}
+
 void Team::Serve(std::size_t index) {
   for (std::uint64_t served = 0;; ++served) {
     std::unique_lock lock(mutex_);

@@ -67,6 +67,8 @@ class Team {
   /// Units a second, from the common start until the last thread has finished. Rethrows what a task throws.
   /// Given `latencies`, it times each call of the allocator, which lowers the rate.
   double Run(const Task& task, Seconds window, Histogram* latencies = nullptr);
+  /// Calls `work` once on each thread, with the thread's index. The time is counted as Run counts it.
+  Seconds Time(const std::function<void(std::size_t)>& work);
 
  private:
   struct Round {

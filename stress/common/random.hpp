@@ -19,7 +19,9 @@ class Random {
 
   std::size_t Below(std::size_t bound) { return Next() % bound; }
   bool OneIn(std::size_t odds) { return Below(odds) == 0; }
-  bool Chance(double probability) { return static_cast<double>(Next() >> 11) * 0x1p-53 < probability; }
+  /// At least 0, and below 1.
+  double Fraction() { return static_cast<double>(Next() >> 11) * 0x1p-53; }
+  bool Chance(double probability) { return Fraction() < probability; }
 
   /// Picks a power of two from 2^low to 2^high, then a value that rounds up to it.
   std::size_t UpToPowerOfTwo(std::size_t low, std::size_t high) {

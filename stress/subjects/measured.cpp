@@ -10,6 +10,7 @@
 
 #include "stress/common/cuda.hpp"
 #include "stress/runtime/runtime.hpp"
+#include "stress/subjects/hardened.hpp"
 
 namespace subjects {
 namespace {
@@ -128,6 +129,14 @@ Subject DescribeMallocAsync() {
   return subject;
 }
 
+Subject DescribeHeap() {
+  Subject subject = DescribeWithoutBins(
+      kHeap, "this project's allocators, with HeapOptions()", true,
+      [](Memory memory, const Config&) { return MakeHardened(memory, caching_allocator::HeapOptions()); });
+  subject.extended = subject.has_heap = true;
+  return subject;
+}
+
 struct Variant {
   const char* suffix;
   const char* summary;  // Null keeps the subject's own.
@@ -135,8 +144,8 @@ struct Variant {
   bool Config::* switched_on;
 };
 
-constexpr std::array kVariants{Variant{"", nullptr, false, nullptr},
-                               Variant{"-attached", "with every stream attached", true, nullptr},
+constexpr Variant kAttaching{"-attached", "with every stream attached", true, nullptr};
+constexpr std::array kVariants{Variant{"", nullptr, false, nullptr}, kAttaching,
                                Variant{"-fine", "with fine size classes", false, &Config::fine_classes},
                                Variant{"-waiting", "with wait_for_pending", false, &Config::wait_for_pending}};
 
@@ -176,12 +185,13 @@ std::vector<Subject> Measured() {
     all.push_back(Vary(Hardened(), variant));
     all.push_back(Vary(Baseline().value_or(MissingBaseline()), variant));
   }
-  all.insert(all.end(),
-             {Cub(), CubPatched(), SingleLock(), DescribeMallocAsync(),
-              DescribeWithoutBins(kDriver, "cudaMalloc and cudaHostAlloc, with no cache", true,
-                                  [](Memory memory, const Config&) { return std::make_unique<BareDriver>(memory); }),
-              DescribeWithoutBins(kNone, "no allocator: the workload's own ceiling", true,
-                                  [](Memory memory, const Config&) { return MakeNone(memory); })});
+  all.insert(
+      all.end(),
+      {DescribeHeap(), Vary(DescribeHeap(), kAttaching), Cub(), CubPatched(), SingleLock(), DescribeMallocAsync(),
+       DescribeWithoutBins(kDriver, "cudaMalloc and cudaHostAlloc, with no cache", true,
+                           [](Memory memory, const Config&) { return std::make_unique<BareDriver>(memory); }),
+       DescribeWithoutBins(kNone, "no allocator: the workload's own ceiling", true,
+                           [](Memory memory, const Config&) { return MakeNone(memory); })});
   return all;
 }
 

@@ -2,7 +2,10 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstddef>
+
+#include "stress/common/random.hpp"
 
 namespace workloads::pixel {
 
@@ -16,6 +19,17 @@ struct Event {
 inline constexpr Event kSmallestEvent{27058, 6826};
 inline constexpr Event kMedianEvent{59587, 15029};
 inline constexpr Event kLargestEvent{93754, 23834};
+
+/// Most often near the median, and never outside the recorded range.
+inline Event DrawEvent(stress::Random& random) {
+  constexpr std::size_t kSteps = 1000;
+  const double offset = (static_cast<double>(random.Below(kSteps) + random.Below(kSteps)) / kSteps) - 1;
+  const Event& extreme = offset < 0 ? kSmallestEvent : kLargestEvent;
+  const auto toward = [share = std::abs(offset)](std::size_t median, std::size_t end) {
+    return static_cast<std::size_t>((static_cast<double>(median) * (1 - share)) + (static_cast<double>(end) * share));
+  };
+  return {toward(kMedianEvent.words, extreme.words), toward(kMedianEvent.hits, extreme.hits)};
+}
 
 /// An event owns up to three streams while it runs.
 enum class Stream { kMain, kBeamSpot, kCopyBack };
@@ -70,6 +84,21 @@ inline constexpr std::array kEventEndAfterCopyBack{
 // The two buffers that a second stream reads.
 inline constexpr int kBeamSpotBuffer = 22;  // Read on Stream::kMain.
 inline constexpr int kTracksBuffer = 29;    // Read on Stream::kCopyBack.
+
+/// How many kernels the benchmark launches after a step, in place of the program's own.
+constexpr std::size_t KernelsAfter(int step) {
+  switch (step) {
+    case 21:  // Unpacking and clustering.
+      return 4;
+    case 28:  // Hits.
+    case 42:  // Vertices.
+      return 2;
+    case 40:  // Tracks.
+      return 6;
+    default:
+      return 0;
+  }
+}
 
 /// The position in kBuffers of the buffer that a step allocates or frees.
 constexpr std::size_t IndexOf(int step) { return static_cast<std::size_t>(step < 0 ? -step : step) - 1; }

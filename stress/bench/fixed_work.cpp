@@ -1,0 +1,171 @@
+// Measures what is done once on a new allocator: a sequence, or one large miss.
+#include <algorithm>
+#include <atomic>
+#include <thread>
+#include <utility>
+
+#include "stress/bench/kernel.hpp"
+#include "stress/bench/measure.hpp"
+
+namespace bench {
+namespace {
+
+/// The bytes that all threads hold. One counter orders their calls, so its peak is one that really occurred.
+class alignas(kCacheLine) RequestedBytes {
+ public:
+  void Add(std::size_t bytes) {
+    const std::size_t now = now_ += bytes;
+    for (std::size_t peak = peak_; now > peak && !peak_.compare_exchange_weak(peak, now);) {
+    }
+  }
+  void Remove(std::size_t bytes) { now_ -= bytes; }
+  [[nodiscard]] std::size_t Peak() const { return peak_; }
+
+ private:
+  std::atomic<std::size_t> now_{0};
+  std::atomic<std::size_t> peak_{0};
+};
+
+/// `slots` is left with the blocks that are still live.
+void Follow(const Script& script, Allocator& allocator, cudaStream_t stream, std::vector<Block>& slots,
+            RequestedBytes& requested) {
+  for (const Script::Step& step : script.steps) {
+    switch (step.action) {
+      case Script::Action::kAllocate:
+        slots[step.slot] = Allocate(allocator, step.bytes, stream);
+        requested.Add(step.bytes);
+        break;
+      case Script::Action::kFree:
+        requested.Remove(step.bytes);
+        Free(allocator, std::exchange(slots[step.slot], {}));
+        break;
+      case Script::Action::kLaunch:
+        LaunchKernel(stream);
+        break;
+      case Script::Action::kWait:
+        stress::Synchronize(stream);
+        break;
+    }
+  }
+}
+
+SequenceRun RunOnce(const std::vector<Script>& scripts, Allocator& allocator, const std::vector<cudaStream_t>& streams,
+                    Team& team) {
+  std::vector<std::vector<Block>> slots;
+  slots.reserve(scripts.size());
+  for (const Script& script : scripts) slots.emplace_back(script.slots);
+  RequestedBytes requested;
+  const Seconds time = team.Time(
+      [&](std::size_t thread) { Follow(scripts[thread], allocator, streams[thread], slots[thread], requested); });
+  const SequenceRun run{time.count() * 1000, requested.Peak(), allocator.Measure().peak};
+  for (const std::vector<Block>& blocks : slots) {
+    for (const Block& block : blocks) {
+      if (block.pointer != nullptr) Free(allocator, block);
+    }
+  }
+  return run;
+}
+
+/// As any real stream has, each runs a kernel first.
+void WarmStreams(const stress::StreamSet& streams) {
+  for (const cudaStream_t stream : streams.Handles()) {
+    LaunchKernel(stream);
+    stress::Synchronize(stream);
+  }
+}
+
+/// One thread allocates, while another records events and times each record.
+class Miss {
+ public:
+  Miss(const Subject& subject, const std::vector<cudaStream_t>& streams)
+      : streams_(streams), allocator_(MakeAllocator(subject, Memory::kPinned, streams)) {
+    Free(*allocator_, Allocate(*allocator_, 1, streams_[0]));  // Setting up is the cold start's cost.
+    Require(Record(), "cudaEventRecord");
+  }
+
+  MissRun Run(Team& team) {
+    team.Time([this](std::size_t thread) { thread == 0 ? AllocateOnce() : KeepRecording(); });
+    Require(allocation_error_, "an allocation");
+    Require(record_error_, "cudaEventRecord");
+    Free(*allocator_, {pointer_, kMissBytes, streams_[0]});
+    return run_;
+  }
+
+ private:
+  // Neither thread throws, since the other would wait for it for ever.
+  void AllocateOnce() {
+    while (!recording_) std::this_thread::yield();
+    const Clock::time_point start = Clock::now();
+    allocation_error_ = allocator_->Allocate(&pointer_, kMissBytes, streams_[0]);
+    run_.miss_ms = NanosecondsSince(start) / 1e6;
+    allocated_ = true;
+  }
+
+  void KeepRecording() {
+    constexpr std::chrono::microseconds kPause{50};  // Without it the records themselves would slow the miss.
+    do {
+      const Clock::time_point start = Clock::now();
+      record_error_ = Record();
+      run_.longest_record_ms = std::max(run_.longest_record_ms, NanosecondsSince(start) / 1e6);
+      recording_ = true;
+      std::this_thread::sleep_for(kPause);
+    } while (!allocated_ && record_error_ == cudaSuccess);
+  }
+
+  cudaError_t Record() { return cudaEventRecord(event_.get(), streams_[1]); }
+
+  const std::vector<cudaStream_t>& streams_;
+  const std::unique_ptr<Allocator> allocator_;
+  const stress::OwnedEvent event_ = stress::NewEvent();
+  std::atomic<bool> recording_{false};
+  std::atomic<bool> allocated_{false};
+  // Each field below is written by one thread, and read once both have finished.
+  void* pointer_ = nullptr;
+  cudaError_t allocation_error_ = cudaSuccess;
+  cudaError_t record_error_ = cudaSuccess;
+  MissRun run_;
+};
+
+/// Gives a row for each subject. They take turns, so that what slows the machine for a while slows them all.
+template <typename Row, typename Measure>
+std::vector<Row> RunInTurns(const std::vector<const Subject*>& subjects, int runs, Measure measure) {
+  std::vector<Row> rows;
+  rows.reserve(subjects.size());
+  for (const Subject* subject : subjects) rows.push_back({subject->name});
+  while (runs-- > 0) {
+    for (std::size_t turn = 0; turn < subjects.size(); ++turn) rows[turn].runs.push_back(measure(*subjects[turn]));
+  }
+  return rows;
+}
+
+}  // namespace
+
+SequenceCase MeasureSequence(const Sequence& sequence, const std::string& memory,
+                             const std::vector<const Subject*>& subjects, int runs) {
+  SequenceCase result{sequence.name, memory, sequence.threads};
+  std::vector<Script> scripts;
+  while (scripts.size() < sequence.threads) {
+    scripts.push_back(sequence.write(/*seed=*/scripts.size() + 1, sequence.threads));
+    for (const Script::Step& step : scripts.back().steps) {
+      if (step.action == Script::Action::kAllocate) ++result.allocations;
+    }
+  }
+  const stress::StreamSet streams(sequence.threads);
+  WarmStreams(streams);
+  Team team(sequence.threads);
+  result.subjects = RunInTurns<SequenceCost>(subjects, runs, [&](const Subject& subject) {
+    const Memory kind = memory == kPinnedOnly ? Memory::kPinned : Memory::kDevice;
+    return RunOnce(scripts, *MakeAllocator(subject, kind, streams.Handles()), streams.Handles(), team);
+  });
+  return result;
+}
+
+std::vector<MissCost> MeasurePinnedMiss(const std::vector<const Subject*>& subjects, int runs) {
+  const stress::StreamSet streams(2);
+  WarmStreams(streams);
+  Team team(2);
+  return RunInTurns<MissCost>(subjects, runs,
+                              [&](const Subject& subject) { return Miss(subject, streams.Handles()).Run(team); });
+}
+
+}  // namespace bench
