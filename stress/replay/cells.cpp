@@ -16,6 +16,7 @@ constexpr std::string_view kDigits = "0123456789";
 constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
 constexpr std::string_view kNarrowSpace = "\xe2\x80\xaf";
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+constexpr std::string_view kNotATime = "is not HH:MM:SS.ffffff or seconds since the epoch";
 constexpr std::int64_t kSecond = 1'000'000;
 constexpr std::int64_t kHour = 3600 * kSecond;
 
@@ -64,18 +65,36 @@ std::optional<std::uint64_t> Grouped(std::string_view text) {
   return std::nullopt;
 }
 
+/// The decimals stay digits, since a double would round the last of a time's microseconds.
+struct Decimal {
+  std::uint64_t whole = 0;
+  std::string_view decimals;
+};
+
+std::optional<Decimal> MakeDecimal(std::optional<std::uint64_t> whole, std::string_view decimals) {
+  if (!whole || decimals.find_first_not_of(kDigits) != std::string_view::npos) return std::nullopt;
+  return Decimal{*whole, decimals};
+}
+
 /// Reads "1.024E+03", but not "1.02E+03", which has lost a digit.
-std::optional<std::uint64_t> Scientific(std::string_view text) {
+std::optional<Decimal> Scientific(std::string_view text) {
   const std::size_t mark = text.find_first_of("eE");
   if (mark == std::string_view::npos || mark < 2 || (text[1] != '.' && text[1] != ',')) return std::nullopt;
   std::string_view exponent = text.substr(mark + 1);
   DropPrefix(exponent, "+");
   const std::string_view fraction = text.substr(2, mark - 2);
   const std::optional<std::uint64_t> places = Whole(exponent);
-  if (!places || *places > fraction.size() || fraction.find_first_not_of('0', *places) != std::string_view::npos) {
-    return std::nullopt;
-  }
-  return Whole(text[0] + std::string(fraction.substr(0, *places)));
+  if (!places || *places > fraction.size()) return std::nullopt;
+  return MakeDecimal(Whole(text[0] + std::string(fraction.substr(0, *places))), fraction.substr(*places));
+}
+
+/// Reads "1234.5", "1.234,5" and the like. It takes the mark in "1.234" for a separator of groups.
+std::optional<Decimal> Fractional(std::string_view text) {
+  if (const auto whole = Grouped(text)) return Decimal{*whole, {}};
+  if (const auto scientific = Scientific(text)) return scientific;
+  const std::size_t mark = text.find_last_of(".,");
+  if (mark == std::string_view::npos || text.find(text[mark]) != mark) return std::nullopt;
+  return MakeDecimal(Grouped(text.substr(0, mark)), text.substr(mark + 1));
 }
 
 [[noreturn]] void Refuse(std::string_view column, std::string_view cell, std::string_view cause) {
@@ -94,13 +113,34 @@ std::int64_t TakeClockField(std::string_view& text, std::int64_t most) {
   return digits != 0 && value <= most ? value : -1;
 }
 
-std::int64_t TakeFraction(std::string_view& text) {
-  if (!DropPrefix(text, ".") && !DropPrefix(text, ",") && !DropPrefix(text, ":")) return 0;
+/// Reads the digits after a decimal mark, and drops those beyond the sixth.
+std::int64_t TakeMicroseconds(std::string_view& text) {
   std::int64_t microseconds = 0;
   for (std::int64_t unit = kSecond / 10; !text.empty() && IsDigit(text.front()); unit /= 10, text.remove_prefix(1)) {
     microseconds += (text.front() - '0') * unit;
   }
   return microseconds;
+}
+
+std::int64_t TakeFraction(std::string_view& text) {
+  return DropPrefix(text, ".") || DropPrefix(text, ",") || DropPrefix(text, ":") ? TakeMicroseconds(text) : 0;
+}
+
+/// Only the years 1973 to 2286 are taken. Other numbers are more likely another unit, which would be misread.
+std::int64_t SinceEpoch(std::string_view cell) {
+  constexpr std::uint64_t kEarliest = 100'000'000;
+  constexpr std::uint64_t kLatest = 9'999'999'999;
+  std::optional<Decimal> seconds = Fractional(cell);
+  if (!seconds) Refuse("Time", cell, kNotATime);
+  if (seconds->whole < kEarliest) {
+    Refuse("Time", cell,
+           "is too small for seconds since the epoch: if it counts a spreadsheet's days, format it as a time");
+  }
+  if (seconds->whole > kLatest) {
+    Refuse("Time", cell,
+           "is too large for seconds since the epoch: convert it from a smaller unit, or restore its decimal mark");
+  }
+  return (static_cast<std::int64_t>(seconds->whole) * kSecond) + TakeMicroseconds(seconds->decimals);
 }
 
 }  // namespace
@@ -141,7 +181,9 @@ std::string Quoted(std::string_view cell) {
 
 std::uint64_t ParseCount(std::string_view column, std::string_view cell, char delimiter) {
   if (const auto plain = Whole(cell)) return *plain;
-  if (const auto exact = Scientific(cell)) return *exact;
+  if (const auto exact = Scientific(cell); exact && exact->decimals.find_first_not_of('0') == std::string_view::npos) {
+    return exact->whole;
+  }
   const std::optional<std::uint64_t> grouped = Grouped(cell);
   std::optional<std::uint64_t> decimal;
   if (const std::size_t mark = cell.find_last_not_of('0'); mark != std::string_view::npos) {
@@ -165,6 +207,7 @@ std::uint64_t ParseAddress(std::string_view column, std::string_view cell) {
 }
 
 ClockReading ParseTime(std::string_view cell) {
+  if (cell.find(':') == std::string_view::npos) return {SinceEpoch(cell), ClockReading::kNoPeriod};
   std::string_view text = cell;
   std::array<std::int64_t, 3> fields{TakeClockField(text, 59), -1, -1};
   if (DropPrefix(text, ":")) fields[1] = TakeClockField(text, 59);
@@ -179,7 +222,7 @@ ClockReading ParseTime(std::string_view cell) {
   const bool twelve_hour = hours >= 1 && hours <= 12 && (Spells(text, "am") || Spells(text, "pm"));
   if (twelve_hour) hours = (hours % 12) + (Spells(text, "pm") ? 12 : 0);
   if (std::min({hours, minutes, seconds}) < 0 || hours > 23 || (!twelve_hour && !text.empty())) {
-    Refuse("Time", cell, "is not HH:MM:SS.ffffff");
+    Refuse("Time", cell, kNotATime);
   }
   return {(hours * kHour) + (((minutes * 60) + seconds) * kSecond) + fraction, lacks_hours ? kHour : 24 * kHour};
 }

@@ -27,9 +27,13 @@ std::uint64_t ParseCount(std::string_view column, std::string_view cell, char de
 std::uint64_t ParseAddress(std::string_view column, std::string_view cell);
 
 struct ClockReading {
+  /// Over twice any time since the epoch, so that no step between two looks like a wrap.
+  static constexpr std::int64_t kNoPeriod = std::int64_t{1} << 60U;
+
   std::int64_t microseconds = 0;
-  std::int64_t period = 0;  // A day, or an hour if a spreadsheet dropped the hours.
+  std::int64_t period = 0;  // A day, an hour if a spreadsheet dropped the hours, or kNoPeriod.
 };
+/// A time of day, or seconds since the epoch.
 ClockReading ParseTime(std::string_view cell);
 
 }  // namespace replay

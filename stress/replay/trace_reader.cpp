@@ -4,8 +4,6 @@
 
 #include <algorithm>
 
-#include "stress/replay/cells.hpp"
-
 namespace replay {
 namespace {
 
@@ -22,6 +20,7 @@ Row::Action ParseAction(std::string_view cell) {
   if (Spells(cell, "allocate")) return Row::Action::kAllocate;
   if (Spells(cell, "free")) return Row::Action::kFree;
   if (Spells(cell, "allocate failure")) return Row::Action::kFailure;
+  if (cell.empty()) throw BadLine("Action is empty");
   throw BadLine(fmt::format("Action {} is not allocate, free or allocate failure", Quoted(cell)));
 }
 
@@ -167,13 +166,16 @@ void TraceReader::ParsePlace(Row& row) const {
 // The clock wraps at midnight, and threads may write slightly out of turn: the shorter way round is the true one.
 std::int64_t TraceReader::Elapsed(std::string_view cell) {
   constexpr std::int64_t kPlausibleStepBack = 1'000'000;
-  const auto [reading, period] = ParseTime(cell);
-  std::int64_t step = (((reading - latest_reading_.value_or(reading)) % period) + period) % period;
+  const ClockReading reading = ParseTime(cell);
+  const ClockReading latest = latest_reading_.value_or(reading);
+  const std::int64_t period = std::min(reading.period, latest.period);
+  std::int64_t step = (((reading.microseconds - latest.microseconds) % period) + period) % period;
   if (step > period / 2) step -= period;
   if (step < -kPlausibleStepBack)
     notes_.Add("the time steps back; rows are replayed in the file's order", Line(), cell);
   if (step >= 0 || step < -kPlausibleStepBack) latest_reading_ = reading;
-  return elapsed_ += std::max<std::int64_t>(step, 0);
+  elapsed_ = std::min(elapsed_ + std::max<std::int64_t>(step, 0), ClockReading::kNoPeriod);  // Lest it overflow.
+  return elapsed_;
 }
 
 }  // namespace replay

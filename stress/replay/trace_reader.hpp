@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "stress/replay/cells.hpp"
 #include "stress/replay/lines.hpp"
 
 namespace replay {
@@ -71,7 +72,7 @@ class TraceReader {
   std::size_t cells_named_ = 0;
   std::string record_;  // A row that spans lines.
   std::vector<std::string_view> cells_;
-  std::optional<std::int64_t> latest_reading_;
+  std::optional<ClockReading> latest_reading_;
   std::int64_t elapsed_ = 0;
 };
 

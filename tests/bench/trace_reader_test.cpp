@@ -124,6 +124,7 @@ TEST_CASE("A doubtful row is refused with its line and the cause", "[trace]") {
       {"7,10:00:00,allocate,0x10,,0", "Size is empty"},
       {"7,10:00:00,allocate,0x10,1,024,0", "7 cells, where the header has 6"},
       {"7,10:00:00,allocate,0x10", "4 cells"},
+      {"7,10:00:00,,0x10,8,0", "Action is empty"},
       {"7,10:00:00,resize,0x10,8,0", "Action 'resize' is not"},
       {"7,10:00:00,allocate,0xZZ,8,0", "Pointer '0xZZ' is not"},
       {"7,10:00,allocate,0x10,8,0", "Time '10:00' is not"},
@@ -147,6 +148,56 @@ TEST_CASE("A large step back in time is noted, and time goes on from there", "[t
   const Reading reading = ReadAll(kRmmHeader + kFirstRow + "7,09:00:00,free,0xab00,2048,0x2\n7,09:00:02,free,0,0,0\n");
   CHECK_THAT(reading.notes, ContainsSubstring("line 3: the time steps back"));
   CHECK_THAT(reading.rows, ContainsSubstring("|7 2000000 - 0 "));
+}
+
+std::string WithTimes(const std::string& first, const std::string& second) {
+  return fmt::format("{}7,\"{}\",allocate,0x10,8,0\n7,\"{}\",free,0x10,8,0\n", kRmmHeader, first, second);
+}
+
+TEST_CASE("Seconds since the epoch are read to the microsecond", "[trace]") {
+  const auto [time, microseconds] = GENERATE(table<const char*, std::int64_t>({
+      {"1766707200", 1},
+      {"1766707200.000001", 2},
+      {"1766707200.5", 500'001},
+      {"1766707200,123", 123'001},
+      {"1766707200.123456789", 123'457},
+      {"1,766,707,200", 1},
+      {"1,766,707,200.123", 123'001},
+      {"1.766.707.200,12345", 123'451},
+      {"1 766 707 200,25", 250'001},
+      {"1.766707200E+09", 1},
+      {"1,76670720012345E+09", 123'451},
+      {"1.766707200000003000e+09", 4},
+      {"1766966400", 259'200'000'001},  // Three days on: unlike a clock, it does not wrap.
+      {"00:00:01.5", 1'500'001},
+  }));
+  CAPTURE(time);
+  const Reading reading = ReadAll(WithTimes("1766707199.999999", time));
+  CHECK_THAT(reading.rows, ContainsSubstring(fmt::format("|7 {} - ", microseconds)));
+  CHECK(reading.notes.empty());
+}
+
+TEST_CASE("Seconds since the epoch may follow a clock's time, and may step back", "[trace]") {
+  CHECK_THAT(ReadAll(WithTimes("23:59:59", "1766707201")).rows, ContainsSubstring("|7 2000000 - "));
+  CHECK_THAT(ReadAll(WithTimes("1766707200", "1766620801")).notes, ContainsSubstring("line 3: the time steps back"));
+}
+
+TEST_CASE("A number that may not be seconds since the epoch is refused", "[trace]") {
+  const auto [time, cause] = GENERATE(table<const char*, const char*>({
+      {"1.76671E+09", "was rounded by a spreadsheet"},
+      {"1766707200123", "is too large"},
+      {"1.766.707.200.123.450", "is too large"},
+      {"1.76670720012345E+15", "was rounded by a spreadsheet"},
+      {"99999999999999999999999", "is not"},
+      {"46016.5", "is too small"},
+      {"0.416666667", "is too small"},
+      {"-1766707200", "is not"},
+      {"1766707200.5.5", "is not"},
+      {"1.766.707.200.5", "is not"},
+      {"1766707200.5s", "is not"},
+  }));
+  CHECK_THROWS_WITH(ReadAll(WithTimes("1766707200", time)),
+                    ContainsSubstring(fmt::format("line 3: Time '{}' {}", time, cause)));
 }
 
 }  // namespace
