@@ -1,5 +1,7 @@
 #include "stress/replay/comparison.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <stdexcept>
@@ -95,7 +97,13 @@ void Recommend(Memory memory, const std::vector<Config>& bins, Comparison& compa
     const std::optional<Score> score = ScoreOf(sections, index, bins[index]);
     if (score && (!best || score->Beats(*best))) best = score;
   }
-  if (!best) return;
+  if (!best) {
+    if (sections.empty() || sections.front()->playbacks.front().subject != subjects::kHardened) return;
+    comparison.remarks.push_back(
+        fmt::format("Nothing is recommended for {} memory: hardened ran out of it with each setting.",
+                    memory == Memory::kDevice ? "device" : "pinned"));
+    return;
+  }
   for (Section* section : sections) section->recommended = best->bins;
 
   const Config config =

@@ -27,7 +27,8 @@ struct Comparison {
   bool kept_threads = false;
   std::size_t gpu_bytes = 0;
   std::vector<Section> sections;
-  std::string code;  // The recommended settings. Empty if hardened finished no playback.
+  std::string code;                  // The recommended settings. Empty if hardened finished no playback.
+  std::vector<std::string> remarks;  // Why a kind of memory has no recommendation, though hardened played it.
 };
 
 /// The result points into `trace`.

@@ -159,6 +159,7 @@ std::string DrawPage(const std::string& title, const Trace& trace, const Compari
                                              EscapeMarkup(DescribeTrace(trace, comparison)));
   for (const std::string& note : trace.notes) html += "<p><b>Note</b>, " + EscapeMarkup(note) + "</p>\n";
   for (const Section& section : comparison.sections) html += DrawSection(trace, section);
+  for (const std::string& remark : comparison.remarks) html += "<p><b>" + EscapeMarkup(remark) + "</b></p>\n";
   if (!comparison.code.empty())
     html += "<h2>Recommended settings</h2><pre>" + EscapeMarkup(comparison.code) + "</pre>\n";
   return html + "</html>\n";

@@ -127,6 +127,7 @@ std::string DescribeShortage(const Comparison& comparison) {
 std::string FormatComparison(const Trace& trace, const Comparison& comparison) {
   std::string text = DescribeTrace(trace, comparison) + "\n";
   for (const Section& section : comparison.sections) text += FormatSection(section);
+  for (const std::string& remark : comparison.remarks) text += "\n" + remark + "\n";
   if (!comparison.code.empty()) text += "\nRecommended (*):\n\n" + comparison.code;
   return text;
 }
