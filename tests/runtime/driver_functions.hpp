@@ -56,6 +56,16 @@ struct DriverFunctions {
   CUresult (*stream_id)(CUstream, unsigned long long*) = Find("cuStreamGetId", 12000);
   CUresult (*exchange_mode)(CUstreamCaptureMode*) = Find("cuThreadExchangeStreamCaptureMode", 10010);
   CUresult (*pointer_attribute)(void*, CUpointer_attribute, CUdeviceptr) = Find("cuPointerGetAttribute", 4000);
+  decltype(&cuDeviceGetAttribute) device_attribute = Find("cuDeviceGetAttribute", 2000);
+  decltype(&cuDeviceCanAccessPeer) can_access_peer = Find("cuDeviceCanAccessPeer", 4000);
+  decltype(&cuMemGetAllocationGranularity) granularity = Find("cuMemGetAllocationGranularity", 10020);
+  decltype(&cuMemAddressReserve) reserve = Find("cuMemAddressReserve", 10020);
+  decltype(&cuMemAddressFree) free_addresses = Find("cuMemAddressFree", 10020);
+  decltype(&cuMemCreate) create_page = Find("cuMemCreate", 10020);
+  decltype(&cuMemRelease) release_page = Find("cuMemRelease", 10020);
+  decltype(&cuMemMap) map = Find("cuMemMap", 10020);
+  decltype(&cuMemUnmap) unmap = Find("cuMemUnmap", 10020);
+  decltype(&cuMemSetAccess) set_access = Find("cuMemSetAccess", 10020);
 };
 
 /// Looked up once a process, so that every test also shows them to outlive a back end.

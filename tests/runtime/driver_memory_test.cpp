@@ -9,12 +9,6 @@ namespace {
 
 constexpr std::size_t kImpossibleBytes = std::size_t{1} << 50U;
 
-cudaPointerAttributes AttributesOf(const void* pointer) {
-  cudaPointerAttributes attributes{};
-  REQUIRE_CUDA(cudaPointerGetAttributes(&attributes, pointer));
-  return attributes;
-}
-
 }  // namespace
 
 TEST_CASE("Freeing memory waits for all of its device's work", "[runtime][driver]") {

@@ -1,12 +1,15 @@
 // Owners of the CUDA objects that the runtime's tests use.
 #pragma once
 
+#include <catch2/matchers/catch_matchers_string.hpp>
 #include <chrono>
 #include <cstddef>
 #include <functional>
 #include <future>
 #include <memory>
+#include <string>
 #include <utility>
+#include <vector>
 
 #include "stress/runtime/work.hpp"
 #include "tests/runtime/driver_functions.hpp"
@@ -79,6 +82,12 @@ inline unsigned long long IdOf(cudaStream_t stream) {
   return id;
 }
 
+inline cudaPointerAttributes AttributesOf(const void* pointer) {
+  cudaPointerAttributes attributes{};
+  REQUIRE_CUDA(cudaPointerGetAttributes(&attributes, pointer));
+  return attributes;
+}
+
 inline int CurrentDevice() {
   int device = -1;
   REQUIRE_CUDA(cudaGetDevice(&device));
@@ -90,6 +99,12 @@ inline int GetContextId(unsigned long long& id) {
   void* function = nullptr;
   const cudaError_t error = FindThroughRuntime("cuCtxGetId", &function);
   return error != cudaSuccess ? error : reinterpret_cast<int (*)(void*, unsigned long long*)>(function)(nullptr, &id);
+}
+
+inline void CheckOneViolation(const std::string& words) {
+  const std::vector<std::string> violations = harness::TakeViolations();
+  REQUIRE(violations.size() == 1);
+  CHECK_THAT(violations[0], Catch::Matchers::ContainsSubstring(words));
 }
 
 /// Captures a stream, and ends the capture even if the test fails, so that later tests can run.

@@ -1,6 +1,5 @@
 // What only the simulator does: report what would crash a driver, lag, and start afresh.
 #include <catch2/generators/catch_generators.hpp>
-#include <catch2/matchers/catch_matchers_string.hpp>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -9,12 +8,6 @@
 
 namespace runtime_test {
 namespace {
-
-void CheckOneViolation(const std::string& words) {
-  const std::vector<std::string> violations = harness::TakeViolations();
-  REQUIRE(violations.size() == 1);
-  CHECK_THAT(violations[0], Catch::Matchers::ContainsSubstring(words));
-}
 
 // How many of a hundred pairs of kernels, on two streams and one block, spoil each other's stamps.
 std::uint64_t CollisionsOfTwoStreams(bool ordered) {

@@ -1,0 +1,396 @@
+// The driver's virtual memory calls: what the driver does, what the layer adds, and what only the simulator can show.
+#include <algorithm>
+#include <catch2/generators/catch_generators.hpp>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "stress/runtime/interceptor.hpp"
+#include "stress/runtime/mapping.hpp"
+#include "tests/runtime/context_fixtures.hpp"
+
+namespace runtime_test {
+namespace {
+
+constexpr std::size_t kPage = std::size_t{2} << 20U;
+using Locations = std::vector<CUmemLocation>;
+
+CUmemLocation Gpu(int device = 0) { return {CU_MEM_LOCATION_TYPE_DEVICE, device}; }
+
+int DeviceAttribute(CUdevice_attribute attribute, int device = 0) {
+  int value = -2;
+  REQUIRE(Cu().device_attribute(&value, attribute, device) == CUDA_SUCCESS);
+  return value;
+}
+
+CUmemLocation HostNear(int device = 0) {
+  return {harness::kHostNumaLocation, std::max(DeviceAttribute(harness::kHostNumaIdAttribute, device), 0)};
+}
+
+CUmemAllocationProp PageOn(const CUmemLocation& location) {
+  CUmemAllocationProp properties{};
+  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
+  properties.location = location;
+  return properties;
+}
+
+// A reservation and the pages in it, numbered in units of kPage. Its methods assert nothing.
+class Addresses {
+ public:
+  explicit Addresses(std::size_t pages = 4) : bytes_(pages * kPage) {
+    REQUIRE(Cu().reserve(&start_, bytes_, 0, 0, 0) == CUDA_SUCCESS);
+  }
+  ~Addresses() {
+    for (const auto& [first, count] : mapped_) Cu().unmap(Address(first), count * kPage);
+    Cu().free_addresses(start_, bytes_);
+  }
+  Addresses(const Addresses&) = delete;
+  Addresses& operator=(const Addresses&) = delete;
+
+  [[nodiscard]] CUdeviceptr Address(std::size_t page) const { return start_ + page * kPage; }
+  [[nodiscard]] std::uint64_t* At(std::size_t page) const { return reinterpret_cast<std::uint64_t*>(Address(page)); }
+
+  // One page, which only its mapping keeps.
+  CUresult Map(std::size_t first, const CUmemLocation& location, std::size_t count = 1) {
+    const CUmemAllocationProp properties = PageOn(location);
+    CUmemGenericAllocationHandle handle = 0;
+    CUresult result = Cu().create_page(&handle, count * kPage, &properties, 0);
+    if (result != CUDA_SUCCESS) return result;
+    result = Cu().map(Address(first), count * kPage, 0, handle, 0);
+    if (result == CUDA_SUCCESS) mapped_[first] = count;
+    const CUresult released = Cu().release_page(handle);
+    return result != CUDA_SUCCESS ? result : released;
+  }
+
+  [[nodiscard]] CUresult Grant(std::size_t first, std::size_t count, const Locations& locations) const {
+    std::vector<CUmemAccessDesc> grants;
+    for (const CUmemLocation& location : locations) grants.push_back({location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
+    return Cu().set_access(Address(first), count * kPage, grants.data(), grants.size());
+  }
+
+  // Separate pages that the first device, and their own location, can use.
+  CUresult Fill(std::size_t first, std::size_t count, const CUmemLocation& location) {
+    for (std::size_t page = first; page < first + count; ++page) {
+      if (const CUresult result = Map(page, location); result != CUDA_SUCCESS) return result;
+    }
+    const bool is_first_device = !harness::IsOnHost(location) && location.id == 0;
+    return Grant(first, count, is_first_device ? Locations{location} : Locations{location, Gpu()});
+  }
+
+  CUresult Unmap(std::size_t first, std::size_t count = 1) {
+    const CUresult result = Cu().unmap(Address(first), count * kPage);
+    if (result == CUDA_SUCCESS) mapped_.erase(mapped_.lower_bound(first), mapped_.lower_bound(first + count));
+    return result;
+  }
+
+ private:
+  CUdeviceptr start_ = 0;
+  std::size_t bytes_;
+  std::map<std::size_t, std::size_t> mapped_;
+};
+
+CUmemLocation EitherKind() { return GENERATE(false, true) ? HostNear() : Gpu(); }
+
+// Every call that the life of a page takes, for any thread.
+cudaError_t MapAndUnmap(Addresses& addresses, const CUmemLocation& location) {
+  if (const cudaError_t error = cudaSetDevice(0); error != cudaSuccess) return error;
+  const CUresult result = addresses.Fill(0, 1, location);
+  return harness::AsRuntimeError(result != CUDA_SUCCESS ? result : addresses.Unmap(0));
+}
+
+std::uint64_t WordAt(const std::uint64_t* address) {
+  std::uint64_t word = 0;
+  REQUIRE_CUDA(cudaMemcpy(&word, address, sizeof word, cudaMemcpyDefault));
+  return word;
+}
+
+void StampAndWait(std::uint64_t* address, std::uint64_t stamp, int device = 0) {
+  const test::Stream stream(device);
+  REQUIRE_CUDA(harness::Stamp(stream, address, sizeof stamp, stamp));
+  stream.Synchronize();
+}
+
+}  // namespace
+
+TEST_CASE("Mapping and unmapping wait for no work", "[runtime][driver][mapping]") {
+  const CUmemLocation location = EitherKind();
+  Addresses addresses;
+  const test::Stream stream;
+  harness::Gate gate(stream);
+  CHECK(SucceedsBehind(gate, [&] { return MapAndUnmap(addresses, location); }));
+}
+
+TEST_CASE("Mapping and unmapping spare another thread's global capture", "[runtime][driver][mapping]") {
+  const CUmemLocation location = EitherKind();
+  Addresses addresses;
+  const test::Stream stream;
+  Capture capture(stream);
+  CHECK(OnAnotherThread([&] { return MapAndUnmap(addresses, location); }) == cudaSuccess);
+  CHECK(capture.End() == cudaSuccess);
+}
+
+TEST_CASE("Unmapping needs no context, and starts none", "[runtime][driver][mapping]") {
+  const CUmemLocation location = EitherKind();
+  Addresses addresses;
+  REQUIRE(addresses.Fill(0, 1, location) == CUDA_SUCCESS);
+  REQUIRE_CUDA(cudaDeviceReset());
+  CHECK(OnAnotherThread([&] { return addresses.Unmap(0); }) == CUDA_SUCCESS);
+  CHECK_FALSE(IsDeviceStarted(0));
+}
+
+TEST_CASE("Copies and kernels may cross pages", "[runtime][driver][mapping]") {
+  Addresses addresses;
+  REQUIRE(addresses.Fill(0, 2, EitherKind()) == CUDA_SUCCESS);
+  const auto report = NewPinned<harness::Mismatch>();
+  const test::Stream stream;
+  std::uint64_t* const across = addresses.At(1) - 1;
+  const std::array<std::uint64_t, 2> sent = {7, 7};
+  std::array<std::uint64_t, 2> received{};
+  REQUIRE_CUDA(cudaMemcpyAsync(across, sent.data(), sizeof sent, cudaMemcpyDefault, stream));
+  REQUIRE_CUDA(harness::Check(stream, across, sizeof sent, 7, report));
+  REQUIRE_CUDA(harness::Stamp(stream, across, sizeof sent, 8));
+  REQUIRE_CUDA(cudaMemcpyAsync(received.data(), across, sizeof received, cudaMemcpyDefault, stream));
+  stream.Synchronize();
+  CHECK(report->count == 0);
+  CHECK(received == std::array<std::uint64_t, 2>{8, 8});
+}
+
+TEST_CASE("A copy to host pages is asynchronous, as to pinned memory", "[runtime][driver][mapping]") {
+  Addresses addresses;
+  REQUIRE(addresses.Fill(0, 1, HostNear()) == CUDA_SUCCESS);
+  const DeviceMemory source = NewDeviceMemory(8);
+  StampAndWait(source.As<std::uint64_t>(), 5);
+  const test::Stream stream;
+  harness::Gate gate(stream);
+  CHECK(SucceedsBehind(gate, [&] { return cudaMemcpyAsync(addresses.At(0), source, 8, cudaMemcpyDefault, stream); }));
+  stream.Synchronize();
+  CHECK(*addresses.At(0) == 5);
+}
+
+TEST_CASE("Pages outlive a reset and a destroyed context", "[runtime][driver][mapping]") {
+  const CUmemLocation location = EitherKind();
+  Addresses addresses;
+  const auto fill = [&] {
+    REQUIRE(addresses.Fill(0, 1, location) == CUDA_SUCCESS);
+    const test::Stream stream;
+    REQUIRE_CUDA(harness::Stamp(stream, addresses.At(0), 8, 9));
+    stream.Synchronize();
+  };
+  SECTION("a reset") {
+    fill();
+    REQUIRE_CUDA(cudaDeviceReset());
+  }
+  SECTION("a destroyed context") {
+    SkipUnlessSupported(ContextKind::kCreated);
+    const OwnedContext context(ContextKind::kCreated);
+    const ScopedContext scope(context);
+    fill();
+  }
+  UsePrimary();
+  CHECK(WordAt(addresses.At(0)) == 9);
+  const harness::Resources before = harness::OutstandingResources();
+  CHECK(addresses.Unmap(0) == CUDA_SUCCESS);
+  const harness::Resources after = harness::OutstandingResources();
+  CHECK(before.device_bytes + before.pinned_bytes == after.device_bytes + after.pinned_bytes + kPage);
+}
+
+TEST_CASE("A pointer's attributes tell where its page is", "[runtime][driver][mapping]") {
+  const int last = harness::CurrentRuntime().devices - 1;
+  Addresses addresses;
+  REQUIRE(addresses.Map(0, Gpu(last)) == CUDA_SUCCESS);
+  REQUIRE(addresses.Grant(0, 1, {Gpu(last)}) == CUDA_SUCCESS);
+  REQUIRE(addresses.Fill(1, 1, HostNear()) == CUDA_SUCCESS);
+  CHECK(AttributesOf(addresses.At(0) + 1).type == cudaMemoryTypeDevice);
+  CHECK(AttributesOf(addresses.At(0) + 1).device == last);
+  CHECK(AttributesOf(addresses.At(1) + 1).type == cudaMemoryTypeHost);
+}
+
+TEST_CASE("A peer can use a page once it has access", "[runtime][driver][mapping]") {
+  test::SkipUnlessDevices(2);
+  int capable = -1;
+  REQUIRE(Cu().can_access_peer(&capable, 0, 0) == CUDA_SUCCESS);
+  CHECK(capable == 0);
+  REQUIRE(Cu().can_access_peer(&capable, 1, 0) == CUDA_SUCCESS);
+  if (capable == 0) SKIP("the GPUs are not peers");
+  Addresses addresses;
+  REQUIRE(addresses.Map(0, Gpu(0)) == CUDA_SUCCESS);
+  REQUIRE(addresses.Grant(0, 1, {Gpu(0), Gpu(1)}) == CUDA_SUCCESS);
+  StampAndWait(addresses.At(0), 3, /*device=*/1);
+  CHECK(WordAt(addresses.At(0)) == 3);
+}
+
+TEST_CASE("The driver refuses pages that do not fit the addresses", "[runtime][driver][mapping]") {
+  const CUmemAllocationProp properties = PageOn(Gpu());
+  std::size_t granularity = 0;
+  REQUIRE(Cu().granularity(&granularity, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM) == CUDA_SUCCESS);
+  CHECK(granularity == kPage);
+  CUmemGenericAllocationHandle handle = 0;
+  CHECK(Cu().create_page(&handle, kPage / 2, &properties, 0) == CUDA_ERROR_INVALID_VALUE);
+
+  Addresses addresses(4);
+  REQUIRE(addresses.Map(0, Gpu(), 2) == CUDA_SUCCESS);
+  CHECK(addresses.Map(1, Gpu()) != CUDA_SUCCESS);
+  CHECK(addresses.Map(3, Gpu(), 2) != CUDA_SUCCESS);
+  CHECK(addresses.Grant(0, 3, {Gpu()}) != CUDA_SUCCESS);
+  CHECK(addresses.Unmap(0, 1) != CUDA_SUCCESS);
+  CHECK(addresses.Unmap(0, 2) == CUDA_SUCCESS);
+}
+
+TEST_CASE("A page counts as a block until its handle and its mapping are both gone", "[runtime][layer][mapping]") {
+  const CUmemLocation location = EitherKind();
+  using Counts = std::array<std::size_t, 5>;
+  const harness::Resources start = harness::OutstandingResources();
+  const auto counts = [&] {
+    const harness::Resources now = harness::OutstandingResources();
+    const bool pinned = harness::IsOnHost(location);
+    return Counts{now.reservations - start.reservations, now.page_handles - start.page_handles,
+                  now.mappings - start.mappings,
+                  pinned ? now.pinned_blocks - start.pinned_blocks : now.device_blocks - start.device_blocks,
+                  pinned ? now.pinned_bytes - start.pinned_bytes : now.device_bytes - start.device_bytes};
+  };
+  {
+    Addresses addresses;
+    const CUmemAllocationProp properties = PageOn(location);
+    CUmemGenericAllocationHandle handle = 0;
+    REQUIRE(Cu().create_page(&handle, kPage, &properties, 0) == CUDA_SUCCESS);
+    CHECK(counts() == Counts{1, 1, 0, 1, kPage});
+    REQUIRE(Cu().map(addresses.Address(0), kPage, 0, handle, 0) == CUDA_SUCCESS);
+    REQUIRE(addresses.Map(1, location, 2) == CUDA_SUCCESS);
+    CHECK(counts() == Counts{1, 1, 2, 2, 3 * kPage});
+    REQUIRE(addresses.Unmap(0, 3) == CUDA_SUCCESS);
+    CHECK(counts() == Counts{1, 1, 0, 1, kPage});
+    REQUIRE(Cu().release_page(handle) == CUDA_SUCCESS);
+  }
+  CHECK(counts() == Counts{});
+}
+
+TEST_CASE("Memory limits count pages", "[runtime][layer][mapping]") {
+  const CUmemLocation location = EitherKind();
+  Addresses addresses;
+  const harness::Resources start = harness::OutstandingResources();
+  harness::LimitMemory(start.device_bytes + kPage, start.pinned_bytes + kPage);
+  REQUIRE(addresses.Map(0, location) == CUDA_SUCCESS);
+  CHECK(addresses.Map(1, location) == CUDA_ERROR_OUT_OF_MEMORY);
+  CHECK(cudaGetLastError() == cudaSuccess);
+  REQUIRE(addresses.Unmap(0) == CUDA_SUCCESS);
+  CHECK(addresses.Map(1, location) == CUDA_SUCCESS);
+}
+
+TEST_CASE("Support for mapping can be taken away", "[runtime][layer][mapping]") {
+  constexpr CUdevice_attribute kSupported = CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED;
+  Addresses addresses;
+  harness::LimitMapping(harness::MappingSupport::kDeviceOnly);
+  CHECK(DeviceAttribute(kSupported) == 1);
+  CHECK(addresses.Map(0, HostNear()) == CUDA_ERROR_NOT_SUPPORTED);
+  CHECK(addresses.Map(0, Gpu()) == CUDA_SUCCESS);
+
+  harness::LimitMapping(harness::MappingSupport::kNone);
+  CHECK(DeviceAttribute(kSupported) == 0);
+  CHECK(addresses.Map(1, Gpu()) == CUDA_ERROR_NOT_SUPPORTED);
+  CUdeviceptr start = 0;
+  CHECK(Cu().reserve(&start, kPage, 0, 0, 0) == CUDA_ERROR_NOT_SUPPORTED);
+}
+
+TEST_CASE("An interceptor sees the range of each mapping call, and can fail it", "[runtime][layer][mapping]") {
+  struct Watcher final : harness::Interceptor {
+    cudaError_t Before(const harness::Call& call) override {
+      return call.name == "cuMemUnmap" ? cudaErrorUnknown : cudaSuccess;
+    }
+    void After(const harness::Call& call, cudaError_t /*result*/) override { calls[call.name] = call; }
+    std::map<std::string_view, harness::Call> calls;
+  } watcher;
+  const CUmemLocation location = EitherKind();
+  std::optional<Addresses> addresses;
+  const harness::ScopedInterceptor scope(watcher);  // Ends first, so that the page can go.
+  addresses.emplace(4);
+  REQUIRE(addresses->Map(1, location, 2) == CUDA_SUCCESS);
+  REQUIRE(addresses->Grant(1, 2, {location}) == CUDA_SUCCESS);
+  const std::size_t mappings = harness::OutstandingResources().mappings;
+  CHECK(addresses->Unmap(1, 2) == CUDA_ERROR_UNKNOWN);
+  CHECK(harness::OutstandingResources().mappings == mappings);
+
+  CHECK(watcher.calls["cuMemAddressReserve"].pointer == addresses->At(0));
+  CHECK(watcher.calls["cuMemAddressReserve"].bytes == 4 * kPage);
+  CHECK(watcher.calls["cuMemCreate"].flags == location.type);
+  CHECK(watcher.calls["cuMemCreate"].pointer == watcher.calls["cuMemRelease"].pointer);
+  for (const char* name : {"cuMemMap", "cuMemSetAccess", "cuMemUnmap"}) {
+    INFO(name);
+    CHECK(watcher.calls[name].pointer == addresses->At(1));
+    CHECK(watcher.calls[name].bytes == 2 * kPage);
+  }
+}
+
+TEST_CASE("Work on a page that has been unmapped is a violation", "[runtime][simulator][mapping]") {
+  test::SkipUnlessSimulated();
+  const CUmemLocation location = EitherKind();
+  Addresses addresses;
+  REQUIRE(addresses.Fill(0, 2, location) == CUDA_SUCCESS);
+  StampAndWait(addresses.At(1), 1);
+  const test::Stream stream;
+  SECTION("issued afterwards") {
+    REQUIRE(addresses.Unmap(1) == CUDA_SUCCESS);
+    CHECK(harness::Stamp(stream, addresses.At(1) - 1, 16, 2) == cudaErrorIllegalAddress);
+    CheckOneViolation("released memory");
+    CHECK(cudaMemsetAsync(addresses.At(1), 0, 8, stream) == cudaErrorInvalidValue);
+    CheckOneViolation("released memory");
+  }
+  SECTION("issued before, even if a new page has taken its place") {
+    harness::Gate gate(stream);
+    REQUIRE_CUDA(harness::Stamp(stream, addresses.At(1) - 1, 16, 2));
+    REQUIRE(addresses.Unmap(1) == CUDA_SUCCESS);
+    REQUIRE(addresses.Fill(1, 1, location) == CUDA_SUCCESS);
+    gate.Open();
+    CheckOneViolation("work ran on released memory");
+    CHECK(WordAt(addresses.At(1)) == 0);
+  }
+}
+
+TEST_CASE("Only the devices that were given access can use a page", "[runtime][simulator][mapping]") {
+  test::SkipUnlessSimulated();
+  harness::SimulatePeerAccess(/*device=*/2, /*owner=*/1, false);
+  int capable = -1;
+  REQUIRE(Cu().can_access_peer(&capable, 2, 1) == CUDA_SUCCESS);
+  CHECK(capable == 0);
+  Addresses addresses;
+  REQUIRE(addresses.Map(0, Gpu(1)) == CUDA_SUCCESS);
+  CHECK(cudaMemsetAsync(addresses.At(0), 0, 8, test::Stream(1)) == cudaErrorInvalidValue);
+  CheckOneViolation("no access");
+  CHECK(addresses.Grant(0, 1, {Gpu(1), Gpu(2)}) == CUDA_ERROR_INVALID_DEVICE);
+  REQUIRE(addresses.Grant(0, 1, {Gpu(3), Gpu(1)}) == CUDA_SUCCESS);
+  CHECK(harness::SimulatedPageAt(addresses.At(0)).value_or(harness::MappedPage{}).devices == std::vector{1, 3});
+  CHECK(harness::Stamp(test::Stream(0), addresses.At(0), 8, 1) == cudaErrorIllegalAddress);
+  CheckOneViolation("no access");
+}
+
+TEST_CASE("Host pages lie on the NUMA node that was asked for", "[runtime][simulator][mapping]") {
+  test::SkipUnlessSimulated();
+  CHECK(HostNear(1).id == 1);
+  CHECK(HostNear(2).id == 0);
+  Addresses addresses;
+  CHECK(addresses.Map(0, {harness::kHostNumaLocation, 5}) == CUDA_ERROR_INVALID_VALUE);
+  harness::SimulateNumaNode(2, 5);
+  REQUIRE(addresses.Fill(0, 1, HostNear(2)) == CUDA_SUCCESS);
+  const auto page = harness::SimulatedPageAt(addresses.At(1) - 1).value_or(harness::MappedPage{});
+  CHECK((page.on_host && page.host_access));
+  CHECK(page.location == 5);
+  CHECK_FALSE(harness::SimulatedPageAt(addresses.At(1)).has_value());
+  CHECK_THROWS_AS(harness::SimulateNumaNode(4, 0), harness::EnvironmentError);
+}
+
+TEST_CASE("Pages take up a simulated device's memory, and addresses do not", "[runtime][simulator][mapping]") {
+  test::SkipUnlessSimulated();
+  std::size_t free = 0;
+  std::size_t total = 0;
+  REQUIRE_CUDA(cudaMemGetInfo(&free, &total));
+  Addresses addresses(4 * total / kPage);
+  REQUIRE(addresses.Map(1, Gpu(), total / kPage - 1) == CUDA_SUCCESS);
+  REQUIRE_CUDA(cudaMemGetInfo(&free, &total));
+  CHECK(free == kPage);
+  const DeviceMemory block = NewDeviceMemory(1);
+  CHECK(addresses.Map(0, Gpu()) == CUDA_ERROR_OUT_OF_MEMORY);
+  CHECK(Cu().free_addresses(addresses.Address(0), 4 * total) == CUDA_ERROR_INVALID_VALUE);
+}
+
+}  // namespace runtime_test
