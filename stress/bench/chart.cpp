@@ -1,39 +1,19 @@
+// Rate against threads: a line for each subject.
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <set>
 #include <stdexcept>
 
-#include "stress/bench/results.hpp"
+#include "stress/bench/figure.hpp"
 #include "stress/common/text.hpp"
-#include "stress/subjects/measured.hpp"
 
 namespace bench {
 namespace {
 
 using stress::EscapeMarkup;
 using stress::WithPrefix;
-
-struct Pen {
-  const char* subject;
-  const char* colour;
-  const char* dashes;
-};
-
-constexpr std::array kPens{
-    Pen{subjects::kAttached, "#009e73", "none"},    Pen{subjects::kHardened, "#0072b2", "none"},
-    Pen{subjects::kFine, "#56b4e9", "5 3"},         Pen{subjects::kCub, "#d55e00", "none"},
-    Pen{subjects::kCubPatched, "#e69f00", "5 3"},   Pen{subjects::kSingleLock, "#cc79a7", "none"},
-    Pen{subjects::kMallocAsync, "#6a3d9a", "none"}, Pen{subjects::kDriver, "#333333", "2 3"},
-    Pen{subjects::kNone, "#999999", "5 3"},         Pen{subjects::kWaiting, "#0072b2", "2 3"}};
-
-constexpr int kPanelWidth = 440;
-constexpr int kPanelHeight = 290;
-constexpr int kLegendHeight = 56;
-constexpr int kCaptionHeight = 26;
-constexpr double kLeft = 60, kRight = kPanelWidth - 20, kTop = 30, kBottom = kPanelHeight - 46;
 
 std::string Stroke(const Pen& pen) {
   return fmt::format(R"(fill="none" stroke="{}" stroke-width="2" stroke-dasharray="{}")", pen.colour, pen.dashes);
@@ -81,13 +61,10 @@ class Panel {
     std::string svg;
     for (int power = lowest_; power <= highest_; ++power) {
       const double rate = std::pow(10.0, power);
-      svg += fmt::format(R"(<path d="M{} {:.1f}H{}" stroke="#ddd"/>)", kLeft, Y(rate), kRight);
-      svg += fmt::format(R"(<text x="{}" y="{:.1f}" text-anchor="end">{}</text>)", kLeft - 6, Y(rate) + 4,
-                         WithPrefix(rate));
+      svg += DrawGridLine(Y(rate), WithPrefix(rate));
     }
-    constexpr const char* kLabel = R"(<text x="{:.1f}" y="{}" text-anchor="middle">{}</text>)";
-    for (const Case* one : cases_) svg += fmt::format(kLabel, X(*one), kBottom + 16, one->threads);
-    return svg + fmt::format(kLabel, (kLeft + kRight) / 2, kBottom + 32, "threads") + "\n";
+    for (const Case* one : cases_) svg += DrawLabelBelow(X(*one), 1, std::to_string(one->threads));
+    return svg + DrawLabelBelow((kLeft + kRight) / 2, 2, "threads") + "\n";
   }
 
   [[nodiscard]] std::string Series(const Pen& pen) const {
@@ -122,19 +99,19 @@ std::vector<Panel> GroupIntoPanels(const std::vector<Case>& cases) {
   return panels;
 }
 
-std::string Legend(const std::vector<Case>& cases) {
+void AddLegend(const std::vector<Case>& cases, Figure& figure) {
   constexpr int kPerRow = 5;
-  std::string svg;
+  figure.legend_height = 56;
   int shown = 0;
   for (const Pen& pen : kPens) {
     if (std::none_of(cases.begin(), cases.end(), [&](const Case& one) { return one.Find(pen.subject); })) continue;
     const int x = 24 + (shown % kPerRow * 170);
     const int y = 20 + (shown / kPerRow * 20);
-    svg += fmt::format("<path d=\"M{} {}h26\" {}/><text x=\"{}\" y=\"{}\">{}</text>\n", x, y, Stroke(pen), x + 32,
-                       y + 4, pen.subject);
+    figure.legend += fmt::format("<path d=\"M{} {}h26\" {}/><text x=\"{}\" y=\"{}\">{}</text>\n", x, y, Stroke(pen),
+                                 x + 32, y + 4, pen.subject);
+    figure.legend_height = std::max(figure.legend_height, y + 16);
     ++shown;
   }
-  return svg;
 }
 
 }  // namespace
@@ -142,21 +119,11 @@ std::string Legend(const std::vector<Case>& cases) {
 std::string DrawChart(const Results& results) {
   const std::vector<Panel> panels = GroupIntoPanels(results.cases);
   if (panels.empty()) throw std::runtime_error("there are no rates to draw");
-  const std::size_t height = kLegendHeight + ((panels.size() + 1) / 2 * kPanelHeight) + kCaptionHeight;
-  std::string svg = fmt::format(
-      R"(<svg xmlns="http://www.w3.org/2000/svg" width="{0}" height="{1}" viewBox="0 0 {0} {1}" role="img" )"
-      R"(font-family="sans-serif" font-size="12" fill="#222"><title>Allocator rates against threads</title>)"
-      R"(<rect width="{0}" height="{1}" fill="#fff"/>)"
-      "\n",
-      2 * kPanelWidth, height);
-  svg += Legend(results.cases);
-  for (std::size_t index = 0; index < panels.size(); ++index) {
-    svg += fmt::format("<g transform=\"translate({} {})\">{}</g>\n", index % 2 * kPanelWidth,
-                       kLegendHeight + (index / 2 * kPanelHeight), panels[index].Draw());
-  }
-  return svg + fmt::format(R"(<text x="24" y="{}" fill="#666">{}; {} CPUs. Medians of all threads together, )"
-                           "on logarithmic axes; higher is better.</text>\n</svg>\n",
-                           height - 10, EscapeMarkup(results.runtime), results.cpus);
+  Figure figure{"Allocator rates against threads",
+                "Medians of all threads together, on logarithmic axes; higher is better."};
+  AddLegend(results.cases, figure);
+  for (const Panel& panel : panels) figure.panels.push_back(panel.Draw());
+  return DrawFigure(figure, results);
 }
 
 }  // namespace bench

@@ -1,36 +1,19 @@
-// Turns the settings into cases, runs them and writes the reports.
+// Runs what the settings ask for, and writes the reports.
 #include <fmt/format.h>
 #include <sched.h>
 
 #include <algorithm>
 #include <cstdio>
 #include <filesystem>
-#include <set>
 #include <stdexcept>
 
 #include "stress/bench/kernel.hpp"
-#include "stress/bench/measure.hpp"
-#include "stress/bench/settings.hpp"
+#include "stress/bench/plan.hpp"
 #include "stress/common/files.hpp"
 #include "stress/runtime/work.hpp"
 
 namespace bench {
 namespace {
-
-template <typename Item, typename Wanted>
-bool Names(const std::vector<Item>& list, const Wanted& wanted) {
-  return std::find(list.begin(), list.end(), wanted) != list.end();
-}
-
-template <typename Item, typename Wanted>
-bool Selects(const std::vector<Item>& list, const Wanted& wanted) {
-  return list.empty() || Names(list, wanted);
-}
-
-template <typename Item, typename Predicate>
-void KeepIf(std::vector<Item>& items, Predicate keep) {
-  items.erase(std::stable_partition(items.begin(), items.end(), keep), items.end());
-}
 
 void Show(const std::string& text) {
   fmt::print("{}", text);
@@ -41,123 +24,6 @@ unsigned UsableCpus() {
   cpu_set_t cpus;
   if (sched_getaffinity(0, sizeof cpus, &cpus) != 0) return std::thread::hardware_concurrency();
   return static_cast<unsigned>(CPU_COUNT(&cpus));
-}
-
-/// With --baseline each brings its twin. Throws if one is unavailable.
-std::vector<Subject> FindSubjects(const Settings& settings, const std::vector<std::string>& names) {
-  std::vector<Subject> found;
-  for (const Subject& subject : subjects::Measured()) {
-    const auto brings_it = [&](const std::string& name) {
-      return name == subject.name || (settings.baseline && subjects::TwinOf(name) == subject.name);
-    };
-    if (std::none_of(names.begin(), names.end(), brings_it)) continue;
-    if (!subject.unavailable.empty()) {
-      throw std::runtime_error(fmt::format("--allocator {} is unavailable: {}", subject.name, subject.unavailable));
-    }
-    found.push_back(subject);
-  }
-  return found;
-}
-
-std::vector<Subject> SubjectsForRates(const Settings& settings) {
-  if (!settings.subjects.empty()) return FindSubjects(settings, settings.subjects);
-  std::vector<std::string> names;
-  for (const Subject& subject : subjects::Measured()) {
-    const bool has_twin = !subjects::TwinOf(subject.name).empty();
-    const bool is_twin = subject.extended && subject.has_bins && !has_twin;
-    if (has_twin || (!is_twin && subject.unavailable.empty() && !settings.baseline)) names.push_back(subject.name);
-  }
-  return FindSubjects(settings, names);
-}
-
-std::vector<Subject> SubjectsForScaling(const Settings& settings) {
-  const std::vector<std::string> usual{subjects::kHardened, subjects::kCub};
-  return FindSubjects(settings, settings.subjects.empty() ? usual : settings.subjects);
-}
-
-/// By default the heap, and what it is judged against.
-std::vector<Subject> SubjectsForFixedWork(const Settings& settings) {
-  if (!settings.subjects.empty()) return FindSubjects(settings, settings.subjects);
-  const std::vector<std::string> usual{subjects::kHardened, subjects::TwinOf(subjects::kHardened),
-                                       subjects::kHeap,     subjects::kHeapAttached,
-                                       subjects::kCub,      subjects::kMallocAsync,
-                                       subjects::kRmmPool,  subjects::kRmmArena};
-  std::vector<std::string> names;
-  for (const Subject& subject : subjects::Measured()) {
-    if (Names(usual, subject.name) && subject.unavailable.empty()) names.push_back(subject.name);
-  }
-  return FindSubjects(settings, names);
-}
-
-/// The options that save memory are measured on pixel, which has large blocks of uneven sizes.
-bool IsTelling(const Subject& subject, const Workload& workload) {
-  const auto is = [&subject](const char* name) {
-    return subject.name == name || subject.name == subjects::TwinOf(name);
-  };
-  return workload.name == kPixel || (!is(subjects::kFine) && !is(subjects::kWaiting));
-}
-
-/// It counts its blocks, and can be flushed.
-bool IsCache(const Subject& subject) { return subject.has_bins || subject.has_heap; }
-
-std::vector<CasePlan> PlanCases(const Settings& settings, const std::vector<Subject>& subjects) {
-  std::set<std::size_t> thread_counts(settings.threads.begin(), settings.threads.end());
-  if (thread_counts.empty()) thread_counts = {1, 2, 4, 8, 16, 32};
-  std::vector<CasePlan> plans;
-  for (const Workload& workload : AllWorkloads()) {
-    for (const std::string& memory : workload.memories) {
-      if (!Selects(settings.workloads, workload.name) || !Selects(settings.memories, memory)) continue;
-      CasePlan plan{&workload, memory};
-      for (const Subject& subject : subjects) {
-        const bool telling = IsTelling(subject, workload) || !settings.subjects.empty();
-        if (telling && (subject.has_pinned || memory == kDeviceOnly)) plan.subjects.push_back(&subject);
-      }
-      for (const std::size_t threads : thread_counts) {
-        plan.threads = threads;
-        if (threads >= workload.min_threads && !plan.subjects.empty()) plans.push_back(plan);
-      }
-    }
-  }
-  return plans;
-}
-
-/// Those that have that kind of memory, or none if it was not asked for.
-std::vector<const Subject*> WithMemory(const Settings& settings, const std::vector<Subject>& subjects,
-                                       const std::string& memory) {
-  std::vector<const Subject*> found;
-  for (const Subject& subject : subjects) {
-    if (Selects(settings.memories, memory) && (subject.has_pinned || memory == kDeviceOnly)) found.push_back(&subject);
-  }
-  return found;
-}
-
-struct SequencePlan {
-  const Sequence* sequence;
-  std::string memory;
-  std::vector<const Subject*> subjects;
-};
-
-bool NamesSequence(const Settings& settings, const Sequence& sequence) {
-  return Names(settings.workloads, sequence.name) || Names(settings.workloads, sequence.group);
-}
-
-std::vector<SequencePlan> PlanSequences(const Settings& settings, const std::vector<Subject>& subjects) {
-  std::vector<SequencePlan> plans;
-  for (const Sequence& sequence : AllSequences()) {
-    for (const std::string& memory : sequence.memories) {
-      const SequencePlan plan{&sequence, memory, WithMemory(settings, subjects, memory)};
-      if (NamesSequence(settings, sequence) && !plan.subjects.empty()) plans.push_back(plan);
-    }
-  }
-  return plans;
-}
-
-std::vector<const Subject*> PlanPinnedMiss(const Settings& settings, const std::vector<Subject>& subjects) {
-  if (!Names(settings.workloads, kPinnedMiss)) return {};
-  std::vector<const Subject*> plan = WithMemory(settings, subjects, kPinnedOnly);
-  // A run takes a second, and attaching does nothing for a miss. No allocator cannot miss.
-  KeepIf(plan, [](const Subject* subject) { return !subject->attaches && subject->name != subjects::kNone; });
-  return plan;
 }
 
 /// Shares the time that is left among the cases that are left.
@@ -174,6 +40,11 @@ Seconds WindowWithin(Seconds left, const std::vector<CasePlan>& plans, std::size
 
 void SaveJson(const Settings& settings, const Results& results) {
   if (!settings.json.empty()) stress::WriteAtomically(settings.json, FormatJson(results));
+}
+
+void SaveCharts(const Settings& settings, const Results& results) {
+  if (!settings.svg.empty()) stress::WriteAtomically(settings.svg, DrawChart(results));
+  if (!settings.peaks_svg.empty()) stress::WriteAtomically(settings.peaks_svg, DrawPeaksChart(results));
 }
 
 void MeasureRates(const Settings& settings, const std::vector<CasePlan>& plans, Results& results) {
@@ -214,24 +85,33 @@ void MeasureSequences(const Settings& settings, const std::vector<SequencePlan>&
   }
 }
 
+/// Drops what the settings do not select.
+void Narrow(const Settings& settings, Results& results) {
+  const auto selected = [&settings](const auto& row) { return Selects(settings.subjects, row.subject); };
+  KeepIf(results.cases, [&](const Case& one) {
+    return Selects(settings.workloads, one.workload) && Selects(settings.memories, one.memory) &&
+           Selects(settings.threads, one.threads);
+  });
+  for (Case& one : results.cases) KeepIf(one.subjects, selected);
+  KeepIf(results.sequences, [&](const SequenceCase& one) {
+    return (settings.workloads.empty() || IsNamedBy(settings.workloads, one.workload)) &&
+           Selects(settings.memories, one.memory);
+  });
+  for (SequenceCase& one : results.sequences) KeepIf(one.subjects, selected);
+  KeepIf(results.pinned_miss, [&](const MissCost& row) {
+    return Selects(settings.workloads, kPinnedMiss) && Selects(settings.memories, kPinnedOnly) && selected(row);
+  });
+}
+
 }  // namespace
 
 void MeasureCommand(const Settings& settings) {
-  for (const std::string& path : {settings.json, settings.svg}) {
+  for (const std::string& path : {settings.json, settings.svg, settings.peaks_svg}) {
     if (!path.empty()) stress::CheckWritable(path);
   }
   const harness::RuntimeInfo runtime = harness::StartRuntime({settings.runtime, 1});
-  const std::vector<Subject> subjects = SubjectsForRates(settings);
-  const std::vector<CasePlan> plans = PlanCases(settings, subjects);
-  const bool scaling = Names(settings.workloads, kScaling) || Names(settings.workloads, kScalingStreams);
-  const std::vector<Subject> fixed_work_subjects = SubjectsForFixedWork(settings);
-  const std::vector<SequencePlan> sequences = PlanSequences(settings, fixed_work_subjects);
-  const std::vector<const Subject*> miss = PlanPinnedMiss(settings, fixed_work_subjects);
-  if (plans.empty() && !scaling && sequences.empty() && miss.empty()) {
-    throw std::runtime_error("no case has that workload, allocator, memory and threads");
-  }
-  if (plans.empty() && !settings.svg.empty())
-    throw std::runtime_error("--svg draws rates, and those workloads give none");
+  const std::vector<Subject> subjects = subjects::Measured();
+  const Plan plan = MakePlan(settings, subjects);
 
   Results results;
   results.runtime = runtime.description;
@@ -239,19 +119,14 @@ void MeasureCommand(const Settings& settings) {
   if (runtime.kind == harness::RuntimeKind::kCuda) results.layer_ns_per_call = MeasureLayerCost();
   Show(runtime.description + (runtime.physical_gpus == 0 ? " (its rates say nothing about a GPU's)\n" : "\n"));
 
-  for (const Subject& subject : subjects) {
-    if (!IsCache(subject) || !Selects(settings.workloads, kPixel)) continue;
-    results.median_pixel_event.push_back(MeasureMedianEvent(subject));
-  }
-  MeasureRates(settings, plans, results);
-  if (scaling) {
-    for (const Subject& subject : SubjectsForScaling(settings)) MeasureScaling(settings, subject, results);
-  }
-  MeasureSequences(settings, sequences, results);
-  if (!miss.empty()) results.pinned_miss = MeasurePinnedMiss(miss, settings.runs);
+  for (const Subject* subject : plan.median_event) results.median_pixel_event.push_back(MeasureMedianEvent(*subject));
+  MeasureRates(settings, plan.rates, results);
+  for (const Subject* subject : plan.scaling) MeasureScaling(settings, *subject, results);
+  MeasureSequences(settings, plan.sequences, results);
+  if (!plan.pinned_miss.empty()) results.pinned_miss = MeasurePinnedMiss(plan.pinned_miss, settings.runs);
   Show(FormatSummary(results));
   SaveJson(settings, results);
-  if (!settings.svg.empty()) stress::WriteAtomically(settings.svg, DrawChart(results));
+  SaveCharts(settings, results);
 }
 
 void ListCommand() {
@@ -266,20 +141,17 @@ void ListCommand() {
              "time and bookkeeping with many live blocks, and over many short-lived threads and streams");
   fmt::print(kRow, kScalingStreams, "a part of scaling: flushes, misses and the destructor after many streams");
   fmt::print("Allocators:\n");
-  for (const Subject& subject : subjects::Measured()) fmt::print(kRow, subject.name, subject.summary);
+  for (const Subject& subject : subjects::Measured()) {
+    fmt::print(kRow, subject.name, subject.summary);
+    if (!subject.unavailable.empty()) fmt::print(kRow, "", "unavailable: " + subject.unavailable);
+  }
 }
 
 void ChartCommand(const Settings& settings) try {
   if (!std::filesystem::exists(settings.input)) throw std::runtime_error("no such file");
   Results results = ParseJson(stress::ReadFile(settings.input));
-  KeepIf(results.cases, [&](const Case& one) {
-    return Selects(settings.workloads, one.workload) && Selects(settings.memories, one.memory) &&
-           Selects(settings.threads, one.threads);
-  });
-  for (Case& one : results.cases) {
-    KeepIf(one.subjects, [&](const Measurement& row) { return Selects(settings.subjects, row.subject); });
-  }
-  if (!settings.svg.empty()) stress::WriteAtomically(settings.svg, DrawChart(results));
+  Narrow(settings, results);
+  SaveCharts(settings, results);
   Show(FormatSummary(results));
 } catch (const std::runtime_error& error) {
   throw std::runtime_error(settings.input + ": " + error.what());

@@ -6,6 +6,7 @@
 
 #include "stress/bench/kernel.hpp"
 #include "stress/bench/measure.hpp"
+#include "stress/common/atomic.hpp"
 
 namespace bench {
 namespace {
@@ -13,11 +14,7 @@ namespace {
 /// The bytes that all threads hold. One counter orders their calls, so its peak is one that really occurred.
 class alignas(kCacheLine) RequestedBytes {
  public:
-  void Add(std::size_t bytes) {
-    const std::size_t now = now_ += bytes;
-    for (std::size_t peak = peak_; now > peak && !peak_.compare_exchange_weak(peak, now);) {
-    }
-  }
+  void Add(std::size_t bytes) { stress::RaiseTo(peak_, now_ += bytes); }
   void Remove(std::size_t bytes) { now_ -= bytes; }
   [[nodiscard]] std::size_t Peak() const { return peak_; }
 

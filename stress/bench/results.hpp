@@ -144,6 +144,8 @@ Results ParseJson(const std::string& text);
 
 /// A panel for each workload and kind of memory: rate against threads. Throws std::runtime_error if there is none.
 std::string DrawChart(const Results& results);
+/// A panel for each case of device memory: each subject's worst peak against its rate. Throws likewise.
+std::string DrawPeaksChart(const Results& results);
 
 std::string FormatCase(const Case& one);
 std::string FormatCase(const SequenceCase& one);

@@ -158,12 +158,12 @@ const std::vector<Sequence>& AllSequences() {
   static const std::vector<std::string> device{kDeviceOnly};
   static const std::vector<std::string> either{kDeviceOnly, kPinnedOnly};
   static const std::vector<Sequence> all{
-      {"random", "200 live blocks of 1 KiB to 64 MiB; 20,000 times, one is replaced", kPeaks, device, 1, WriteRandom},
-      {"random-8", "random, shared among 8 threads", kPeaks, device, 8, WriteRandom},
-      {"growing", "one buffer grows by 1% a step, from 1 MiB to 1 GiB", kPeaks, device, 1, WriteGrowing},
-      {"phases", "1 GiB of small blocks, then of middling ones, then of large ones", kPeaks, device, 1, WritePhases},
-      {"pixel-8", "200 events of pixel on each of 8 threads, with one stream each", kPeaks, device, 8, WritePixel},
-      {kColdStart, "the first 2,000 blocks of a new allocator, of 256 B to 1 MiB", "", either, 1, WriteColdStart}};
+      {"random", "200 live blocks of 1 KiB to 64 MiB; 20,000 times, one is replaced", device, 1, WriteRandom},
+      {"random-8", "random, shared among 8 threads", device, 8, WriteRandom},
+      {"growing", "one buffer grows by 1% a step, from 1 MiB to 1 GiB", device, 1, WriteGrowing},
+      {"phases", "1 GiB of small blocks, then of middling ones, then of large ones", device, 1, WritePhases},
+      {"pixel-8", "200 events of pixel on each of 8 threads, with one stream each", device, 8, WritePixel},
+      {kColdStart, "the first 2,000 blocks of a new allocator, of 256 B to 1 MiB", either, 1, WriteColdStart}};
   return all;
 }
 

@@ -106,16 +106,21 @@ void AddTiming(CLI::App& app, Settings& settings) {
   AddCounts(app, "--streams", settings.streams, 2, 1e6, "For scaling: stream counts (default: 10,100,1000,10000)");
 }
 
+void AddCharts(CLI::App& app, Settings& settings) {
+  AddFile(app, "--svg", settings.svg, "Draw the rates");
+  AddFile(app, "--peaks-svg", settings.peaks_svg, "Draw peak memory against rate");
+}
+
 CLI::App& AddCommand(CLI::App& app, Settings& settings, Settings::Command command, const char* name, const char* help) {
   return *app.add_subcommand(name, help)->callback([&settings, command] { settings.command = command; });
 }
 
 void AddChart(CLI::App& app, Settings& settings) {
-  CLI::App& chart = AddCommand(app, settings, Settings::Command::kChart, "chart",
-                               "Print the ratios of a stored report, and draw its rates");
+  CLI::App& chart =
+      AddCommand(app, settings, Settings::Command::kChart, "chart", "Print the ratios of a stored report, and draw it");
   chart.add_option("report", settings.input, "A file written by --json")->required()->type_name("FILE");
   AddSelection(chart, settings);
-  AddFile(chart, "--svg", settings.svg, "Draw the rates");
+  AddCharts(chart, settings);
 }
 
 void AddReplay(CLI::App& app, Settings& settings) {
@@ -155,7 +160,7 @@ void AddRecord(CLI::App& app, Settings& settings) {
 }
 
 void RefuseToOverwriteInput(const Settings& settings) {
-  for (const std::string& output : {settings.svg, settings.html}) {
+  for (const std::string& output : {settings.svg, settings.peaks_svg, settings.html}) {
     std::error_code missing;
     if (std::filesystem::equivalent(settings.input, output, missing)) {
       throw std::runtime_error(output + " is the input, and would be overwritten");
@@ -176,7 +181,7 @@ std::optional<Settings> ParseCommandLine(int argc, const char* const* argv) {
   app.add_flag("--baseline", settings.baseline, "Measure each of our variants beside its twin from another release");
   AddTiming(app, settings);
   AddFile(app, "--json", settings.json, "Write a report, and keep it up to date during the run");
-  AddFile(app, "--svg", settings.svg, "Draw the rates");
+  AddCharts(app, settings);
   AddChart(app, settings);
   AddReplay(app, settings);
   AddRecord(app, settings);

@@ -43,6 +43,7 @@ struct Settings {
   std::string output;
   std::string json;
   std::string svg;
+  std::string peaks_svg;
   std::string html;
 };
 

@@ -78,6 +78,7 @@ target_link_libraries(harness_subjects PUBLIC caching_allocator)
 # An object for each source, so that a program can bring its own hardened.cpp, as each of the proof's mutants does.
 set_target_properties(harness_subjects PROPERTIES UNITY_BUILD OFF)
 
-# Apart from the others, since cudaMallocAsync goes past the harness's layer.
+# Apart from the others, since cudaMallocAsync and RMM go past the harness's layer.
+include(rmm.cmake)
 add_library(harness_measured STATIC measured.cpp)
-target_link_libraries(harness_measured PUBLIC harness_subjects harness_runtime)
+target_link_libraries(harness_measured PUBLIC harness_subjects harness_runtime PRIVATE subject_rmm)

@@ -2,15 +2,18 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <mutex>
 #include <string_view>
 #include <unordered_map>
 #include <utility>
 
+#include "stress/common/atomic.hpp"
 #include "stress/common/cuda.hpp"
 #include "stress/runtime/runtime.hpp"
 #include "stress/subjects/hardened.hpp"
+#include "stress/subjects/rmm.hpp"
 
 namespace subjects {
 namespace {
@@ -112,6 +115,55 @@ class NoAllocator final : public Allocator {
   void* buffer_ = nullptr;
 };
 
+class RmmPool final : public Allocator {
+ public:
+  cudaError_t Allocate(void** pointer, std::size_t bytes, cudaStream_t stream) override {
+    return pool_->Allocate(pointer, bytes, stream);
+  }
+  cudaError_t Free(int device, void* pointer) override { return pool_->Free(device, pointer); }
+  cudaError_t FreeBlock(const Block& block) override { return pool_->FreeBlock(block); }
+  Footprint Measure() override { return driver_.Measure(); }
+
+ private:
+  BareDriver driver_{Memory::kDevice};
+  const std::unique_ptr<Allocator> pool_ = MakeRmmPool(driver_);
+};
+
+/// It reserves all its memory at the start, so its peak is taken to be the span of the addresses that it gives out.
+class RmmArena final : public Allocator {
+ public:
+  cudaError_t Allocate(void** pointer, std::size_t bytes, cudaStream_t stream) override {
+    const cudaError_t error = arena_->Allocate(pointer, bytes, stream);
+    if (error != cudaSuccess) return error;
+    const auto start = reinterpret_cast<std::uintptr_t>(*pointer);
+    stress::LowerTo(lowest_, start);
+    stress::RaiseTo(highest_, start + bytes);
+    return cudaSuccess;
+  }
+  cudaError_t Free(int device, void* pointer) override { return arena_->Free(device, pointer); }
+  cudaError_t FreeBlock(const Block& block) override { return arena_->FreeBlock(block); }
+
+  Footprint Measure() override {
+    const std::size_t span = highest_ != 0 ? highest_ - lowest_ : 0;
+    return {0, span, span};
+  }
+
+ private:
+  /// More than any workload needs, but never so much that the other subjects go short.
+  static std::size_t ChooseSize() {
+    constexpr std::size_t kMiB = std::size_t{1} << 20U;
+    std::size_t free = 0;
+    std::size_t total = 0;
+    Require(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+    return std::min<std::size_t>(free / 2 / kMiB, 16'384) * kMiB;
+  }
+
+  BareDriver driver_{Memory::kDevice};
+  const std::unique_ptr<Allocator> arena_ = MakeRmmArena(driver_, ChooseSize());
+  std::atomic<std::uintptr_t> lowest_{UINTPTR_MAX};
+  std::atomic<std::uintptr_t> highest_{0};
+};
+
 Subject DescribeWithoutBins(const char* name, const char* summary, bool has_pinned, decltype(Subject::make) make) {
   Subject subject;
   subject.name = name;
@@ -122,10 +174,13 @@ Subject DescribeWithoutBins(const char* name, const char* summary, bool has_pinn
   return subject;
 }
 
-Subject DescribeMallocAsync() {
-  Subject subject = DescribeWithoutBins(kMallocAsync, "cudaMallocAsync, with the release threshold raised", false,
-                                        [](Memory, const Config&) { return std::make_unique<MallocAsync>(); });
+/// A peer whose calls go past the harness, and so need a real GPU. `missing` says why the build lacks it, if it does.
+template <typename Peer>
+Subject DescribeOnGpu(const char* name, const char* summary, const std::string& missing = "") {
+  Subject subject =
+      DescribeWithoutBins(name, summary, false, [](Memory, const Config&) { return std::make_unique<Peer>(); });
   if (harness::CurrentRuntime().kind != harness::RuntimeKind::kCuda) subject.unavailable = "it needs the cuda runtime";
+  if (!missing.empty()) subject.unavailable = missing;
   return subject;
 }
 
@@ -163,7 +218,7 @@ Subject Vary(Subject subject, const Variant& variant) {
 Subject MissingBaseline() {
   Subject subject = Hardened();
   subject.name = TwinOf(subject.name);
-  subject.summary = "another release of this project's allocators, if the build has one";
+  subject.summary = "another release of this project's allocators";
   subject.unavailable =
       "build with -DCACHING_ALLOCATOR_BASELINE_DIR=FOLDER, which stress/bench/run takes in CMAKE_ARGS";
   subject.make = nullptr;
@@ -187,7 +242,10 @@ std::vector<Subject> Measured() {
   }
   all.insert(
       all.end(),
-      {DescribeHeap(), Vary(DescribeHeap(), kAttaching), Cub(), CubPatched(), SingleLock(), DescribeMallocAsync(),
+      {DescribeHeap(), Vary(DescribeHeap(), kAttaching), Cub(), CubPatched(), SingleLock(),
+       DescribeOnGpu<MallocAsync>(kMallocAsync, "cudaMallocAsync, with the release threshold raised"),
+       DescribeOnGpu<RmmPool>(kRmmPool, "RMM's pool, which starts empty", WhyRmmIsMissing()),
+       DescribeOnGpu<RmmArena>(kRmmArena, "RMM's arena; its peak is the span of its addresses", WhyRmmIsMissing()),
        DescribeWithoutBins(kDriver, "cudaMalloc and cudaHostAlloc, with no cache", true,
                            [](Memory memory, const Config&) { return std::make_unique<BareDriver>(memory); }),
        DescribeWithoutBins(kNone, "no allocator: the workload's own ceiling", true,

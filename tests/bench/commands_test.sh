@@ -32,6 +32,7 @@ for workload in pairs steps pixel cross-thread shared-stream; do
   shows "^$workload +device +2 +[0-9]"
   shows "$workload, device" all.svg
 done
+shows '^  heap-attached +[0-9]'
 shows '^  cub +90.6 MB'
 shows '^  hardened-fine +66.0 MB'
 shows '^pixel +device +2( +[0-9.]+){4}$'
@@ -57,6 +58,25 @@ run --runtime simulated --workload scaling-streams --allocator cub --streams 3 -
 shows '^  cub +3( +[0-9.]+){4}$'
 if grep -q 'Many live blocks' out; then fail "only the streams were asked for"; fi
 
+run --runtime simulated --workload peaks,cold-start,pinned-miss,pairs --allocator heap,cub --threads 1 --seconds 0.001 \
+  --repeats 1 --runs 1 --json peaks.json --peaks-svg peaks.svg
+cell='[0-9.]+ \([0-9.]+\)'
+shows '^ +random +random-8 +growing +phases +pixel-8 +cold-start +cold-start$'
+shows "^  heap( +$cell){7}$"
+shows "^  cub( +$cell){2} +2.02 \([0-9.]+\)( +$cell){3} +-$"
+shows '^  heap +[0-9.]+ +[0-9.]+$'
+shows '>heap</text>' peaks.svg
+run chart peaks.json --peaks-svg again.svg
+cmp peaks.svg again.svg
+run chart peaks.json --workload growing --allocator cub
+shows '^  cub +2.02 \([0-9.]+\)$'
+if grep -q heap out; then fail "only cub was asked for"; fi
+
+refuses 'needs both peaks and rates' --runtime simulated --workload peaks --peaks-svg peaks.svg
+refuses 'both a peak and a rate' chart all.json --peaks-svg peaks.svg
+refuses 'would be overwritten' chart peaks.json --peaks-svg peaks.json
+refuses 'rmm-arena is unavailable: .*(build|cuda runtime)' --runtime simulated --allocator rmm-arena
+refuses 'must be from 1 to 1000' --runs 0
 refuses 'must be from 2 to' --streams 1
 refuses 'must be from 1 to 1024' --threads 0
 refuses 'must be from 0.001' --seconds nan

@@ -42,6 +42,26 @@ TEST_CASE("Ratios and the chart follow the rates", "[results]") {
                                      ContainsSubstring("&#60;GPU&#62;"));
 }
 
+TEST_CASE("The table and the chart of peaks follow the runs", "[results]") {
+  Results results;
+  results.cases.push_back({"<pairs>", "device", "pairs", 16, 0.05, {{"heap", {}, 1000}, {"hardened", {}, 1250}}});
+  CHECK_THROWS_WITH(DrawPeaksChart(results), ContainsSubstring("both a peak and a rate"));
+
+  results.sequences.push_back({"random", "device", 1, 9, {{"heap", {{7, 100, 900}, {5, 200, 400}, {1, 100, 110}}}}});
+  results.sequences.push_back({"growing", "device", 1, 9, {{"heap", {{3, 100, 101}}}}});
+  results.sequences.push_back({"cold-start", "pinned", 1, 9, {{"heap", {{3, 100, 3000}}}}});
+  results.pinned_miss.push_back({"heap", {{300, 0.5}}});
+  results = ParseJson(FormatJson(results));
+  CHECK_THAT(FormatSummary(results), ContainsSubstring("2.00 (5.00)   1.01 (3.00)  30.00 (3.00)") &&
+                                         ContainsSubstring("16    0.800        -") && ContainsSubstring(" 0.500\n"));
+  // The worst median is 2, halfway up an axis from 1 at y = 244 to 4 at y = 30. A cold start does not count.
+  CHECK_THAT(DrawPeaksChart(results), ContainsSubstring(R"(cx="60.0" cy="137.0")") &&
+                                          ContainsSubstring("&#60;pairs&#62;") && !ContainsSubstring("hardened"));
+
+  results.pinned_miss[0].runs.clear();
+  CHECK_THROWS_WITH(ParseJson(FormatJson(results)), "heap has no runs");
+}
+
 TEST_CASE("Quantiles are right to within a bucket", "[results]") {
   Histogram small;
   Histogram large;
