@@ -129,8 +129,8 @@ std::vector<Row> RunInTurns(const std::vector<const Subject*>& subjects, int run
   std::vector<Row> rows;
   rows.reserve(subjects.size());
   for (const Subject* subject : subjects) rows.push_back({subject->name});
-  while (runs-- > 0) {
-    for (std::size_t turn = 0; turn < subjects.size(); ++turn) rows[turn].runs.push_back(measure(*subjects[turn]));
+  for (std::size_t run = 0; run < static_cast<std::size_t>(runs); ++run) {
+    for (std::size_t turn = 0; turn < subjects.size(); ++turn) rows[turn].runs.push_back(measure(*subjects[turn], run));
   }
   return rows;
 }
@@ -139,30 +139,28 @@ std::vector<Row> RunInTurns(const std::vector<const Subject*>& subjects, int run
 
 SequenceCase MeasureSequence(const Sequence& sequence, const std::string& memory,
                              const std::vector<const Subject*>& subjects, int runs) {
-  SequenceCase result{sequence.name, memory, sequence.threads};
-  std::vector<Script> scripts;
-  while (scripts.size() < sequence.threads) {
-    scripts.push_back(sequence.write(/*seed=*/scripts.size() + 1, sequence.threads));
-    for (const Script::Step& step : scripts.back().steps) {
-      if (step.action == Script::Action::kAllocate) ++result.allocations;
-    }
-  }
+  const Memory kind = memory == kPinnedOnly ? Memory::kPinned : Memory::kDevice;
   const stress::StreamSet streams(sequence.threads);
   WarmStreams(streams);
   Team team(sequence.threads);
-  result.subjects = RunInTurns<SequenceCost>(subjects, runs, [&](const Subject& subject) {
-    const Memory kind = memory == kPinnedOnly ? Memory::kPinned : Memory::kDevice;
+  const auto measure = [&](const Subject& subject, std::size_t run) {
+    // Each run has its own seeds, since a peak owes several percent to the luck of the draw.
+    std::vector<Script> scripts;
+    while (scripts.size() < sequence.threads) {
+      scripts.push_back(sequence.write((run * sequence.threads) + scripts.size() + 1, sequence.threads));
+    }
     return RunOnce(scripts, *MakeAllocator(subject, kind, streams.Handles()), streams.Handles(), team);
-  });
-  return result;
+  };
+  return {sequence.name, memory, sequence.threads, RunInTurns<SequenceCost>(subjects, runs, measure)};
 }
 
 std::vector<MissCost> MeasurePinnedMiss(const std::vector<const Subject*>& subjects, int runs) {
   const stress::StreamSet streams(2);
   WarmStreams(streams);
   Team team(2);
-  return RunInTurns<MissCost>(subjects, runs,
-                              [&](const Subject& subject) { return Miss(subject, streams.Handles()).Run(team); });
+  return RunInTurns<MissCost>(subjects, runs, [&](const Subject& subject, std::size_t /*run*/) {
+    return Miss(subject, streams.Handles()).Run(team);
+  });
 }
 
 }  // namespace bench

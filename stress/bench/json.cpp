@@ -15,7 +15,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StreamsCost, subject, streams, flush_ms, dest
                                    beside_quiet_pair_ns)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SequenceRun, ms, peak_requested_bytes, peak_reserved_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SequenceCost, subject, runs)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SequenceCase, workload, memory, threads, allocations, subjects)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SequenceCase, workload, memory, threads, subjects)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MissRun, miss_ms, longest_record_ms)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MissCost, subject, runs)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Results, runtime, cpus, cases, median_pixel_event, live_blocks, churn)

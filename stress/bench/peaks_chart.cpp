@@ -44,6 +44,37 @@ std::vector<Dot> FindDots(const Results& results, const Case& one) {
   return dots;
 }
 
+/// The room that a dot or a name takes, by its centre.
+struct Box {
+  static constexpr double kHeight = 12;
+  double x;
+  double y;
+  double width;
+
+  [[nodiscard]] bool Overlaps(const Box& other) const {
+    return std::abs(x - other.x) < (width + other.width) / 2 && std::abs(y - other.y) < kHeight;
+  }
+};
+
+/// A free place for a dot's name inside the panel: on any side of the dot, or else as near below or above as can be.
+Box PlaceName(const Box& dot, std::string_view name, const std::vector<Box>& taken) {
+  constexpr double kLetterWidth = 7;
+  const double width = kLetterWidth * static_cast<double>(name.size());
+  const auto is_free = [&taken](const Box& box) {
+    return std::none_of(taken.begin(), taken.end(), [&box](const Box& other) { return box.Overlaps(other); });
+  };
+  const double aside = ((width + dot.width) / 2) + 1;
+  for (int line = 0;; ++line) {
+    const double rise = line * (Box::kHeight + 1);
+    for (const double y : {dot.y - rise, dot.y + rise}) {
+      for (const double x : {dot.x, dot.x + aside, dot.x - aside}) {
+        const Box box{std::clamp(x, kLeft + (width / 2), kPanelWidth - (width / 2)), y, width};
+        if (y >= kTop && is_free(box)) return box;
+      }
+    }
+  }
+}
+
 /// The dots of one case, on logarithmic axes.
 class Scatter {
  public:
@@ -56,20 +87,15 @@ class Scatter {
   }
 
   [[nodiscard]] std::string Draw(const Case& one) const {
-    const std::string rate = fmt::format("{}: {} a second", one.workload, one.unit);
-    return fmt::format(R"(<text x="{}" y="18"><tspan font-weight="bold">{} thread{}</tspan>: )"
-                       "peak reserved over peak requested</text>",
-                       kLeft, one.threads, one.threads == 1 ? "" : "s") +
-           Axes() + DrawLabelBelow((kLeft + kRight) / 2, 2, stress::EscapeMarkup(rate)) + "\n" + NamedDots();
+    const std::string title =
+        fmt::format(R"(<text x="{}" y="18"><tspan font-weight="bold">{}, {} thread{}</tspan>: )"
+                    "peak reserved over requested</text>",
+                    kLeft, stress::EscapeMarkup(one.workload), one.threads, one.threads == 1 ? "" : "s");
+    const std::string unit = DrawLabelBelow((kLeft + kRight) / 2, 2, stress::EscapeMarkup(one.unit) + " a second");
+    return title + Axes() + unit + "\n" + NamedDots();
   }
 
  private:
-  struct Name {
-    double left;
-    double right;
-    double y;
-  };
-
   [[nodiscard]] double X(double rate) const {
     return kLeft + ((kRight - kLeft) * (std::log10(rate) - lowest_power_) / (highest_power_ - lowest_power_));
   }
@@ -90,30 +116,18 @@ class Scatter {
     return svg;
   }
 
-  /// Above its dot, inside the panel, and higher still if another name is in the way.
-  [[nodiscard]] Name Place(const Dot& dot, const std::vector<Name>& placed) const {
-    constexpr double kLetterWidth = 7;
-    constexpr double kLineHeight = 13;
-    const double width = kLetterWidth * static_cast<double>(std::string_view(dot.pen->subject).size());
-    const double left = std::clamp(X(dot.rate) - (width / 2), kLeft, kPanelWidth - width);
-    Name name{left, left + width, Y(dot.peak) - 8};
-    const auto overlaps = [&name](const Name& other) {
-      return name.left < other.right && other.left < name.right && std::abs(name.y - other.y) < kLineHeight;
-    };
-    while (std::any_of(placed.begin(), placed.end(), overlaps)) --name.y;
-    return name;
-  }
-
   [[nodiscard]] std::string NamedDots() const {
+    std::vector<Box> taken;
+    taken.reserve(2 * dots_.size());
+    for (const Dot& dot : dots_) taken.push_back({X(dot.rate), Y(dot.peak), Box::kHeight});
     std::string svg;
-    std::vector<Name> placed;
-    for (const Dot& dot : dots_) {
-      const Name& name = placed.emplace_back(Place(dot, placed));
+    for (std::size_t index = 0; index < dots_.size(); ++index) {
+      const Pen& pen = *dots_[index].pen;
+      const Box name = taken.emplace_back(PlaceName(taken[index], pen.subject, taken));
       svg += fmt::format(R"(<circle cx="{0:.1f}" cy="{1:.1f}" r="4.5" fill="{2}"/>)"
                          R"(<text x="{3:.1f}" y="{4:.1f}" text-anchor="middle" fill="{2}">{5}</text>)"
                          "\n",
-                         X(dot.rate), Y(dot.peak), dot.pen->colour, (name.left + name.right) / 2, name.y,
-                         dot.pen->subject);
+                         taken[index].x, taken[index].y, pen.colour, name.x, name.y + 4, pen.subject);
     }
     return svg;
   }
@@ -127,8 +141,7 @@ class Scatter {
 }  // namespace
 
 std::string DrawPeaksChart(const Results& results) {
-  Figure figure{"Peak memory against rate",
-                "Each allocator's worst peak in the memory workloads. Lower and further right is better."};
+  Figure figure{"Peak memory against rate", "Peaks are the worst of the memory workloads. Lower right is best."};
   for (const Case& one : results.cases) {
     if (one.memory != kDeviceOnly) continue;
     const std::vector<Dot> dots = FindDots(results, one);

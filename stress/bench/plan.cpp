@@ -97,7 +97,7 @@ Subjects PlanPinnedMiss(const Settings& settings, const Subjects& subjects) {
   if (!Names(settings.workloads, kPinnedMiss)) return {};
   Subjects plan = WithMemory(settings, subjects, kPinnedOnly);
   // A run takes a second, and attaching changes nothing in a miss.
-  if (settings.subjects.empty()) KeepIf(plan, [](const Subject* subject) { return !subject->attaches; });
+  KeepIf(plan, [](const Subject* subject) { return !subject->attaches; });
   return plan;
 }
 

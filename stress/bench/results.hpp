@@ -112,7 +112,6 @@ struct SequenceCase {
   std::string workload;
   std::string memory;
   std::size_t threads = 0;
-  std::size_t allocations = 0;  // Of all threads, in one run.
   std::vector<SequenceCost> subjects{};
 };
 

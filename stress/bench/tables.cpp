@@ -162,8 +162,8 @@ std::string MissTable(const std::vector<MissCost>& rows) {
 
 std::string FormatCase(const SequenceCase& one) {
   constexpr const char* kRow = "  {:<18}{:>10}{:>16}{:>15}{:>8}  {}\n";
-  std::string text = fmt::format("\n{}, {} memory, {} thread{}, {} allocations\n", one.workload, one.memory,
-                                 one.threads, one.threads == 1 ? "" : "s", one.allocations);
+  std::string text =
+      fmt::format("\n{}, {} memory, {} thread{}\n", one.workload, one.memory, one.threads, one.threads == 1 ? "" : "s");
   text += fmt::format(kRow, "", "ms", "peak requested", "peak reserved", "ratio", "of each run");
   for (const SequenceCost& row : one.subjects) {
     std::string ratios;

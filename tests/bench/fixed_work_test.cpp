@@ -138,9 +138,19 @@ TEST_CASE("The peak requested is what all threads held at one time", "[sequences
     while ((bytes == 100 && !second_began) || (bytes == 200 && !first_is_done)) std::this_thread::yield();
   });
   const SequenceCase result = MeasureSequence({"turns", "", {}, 2, write}, kDeviceOnly, {&subject}, 1);
-  CHECK(result.allocations == 6);
   CHECK(result.subjects.at(0).runs.at(0).peak_requested_bytes >= 202);
   CHECK(result.subjects.at(0).runs.at(0).peak_requested_bytes <= 204);
+}
+
+TEST_CASE("Subjects get the same requests, which differ from run to run", "[sequences]") {
+  std::vector<std::size_t> first;
+  std::vector<std::size_t> second;
+  const Subject one = Stub([&](std::size_t bytes) { first.push_back(bytes); });
+  const Subject other = Stub([&](std::size_t bytes) { second.push_back(bytes); });
+  MeasureSequence(SequenceNamed(kColdStart), kDeviceOnly, {&one, &other}, 2);
+  REQUIRE(first.size() == 4000);
+  CHECK(first == second);
+  CHECK_FALSE(std::equal(first.begin(), first.begin() + 2000, first.begin() + 2000));
 }
 
 TEST_CASE("Each run of a sequence has a new allocator, and leaves nothing behind", "[sequences]") {

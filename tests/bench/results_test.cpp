@@ -47,9 +47,9 @@ TEST_CASE("The table and the chart of peaks follow the runs", "[results]") {
   results.cases.push_back({"<pairs>", "device", "pairs", 16, 0.05, {{"heap", {}, 1000}, {"hardened", {}, 1250}}});
   CHECK_THROWS_WITH(DrawPeaksChart(results), ContainsSubstring("both a peak and a rate"));
 
-  results.sequences.push_back({"random", "device", 1, 9, {{"heap", {{7, 100, 900}, {5, 200, 400}, {1, 100, 110}}}}});
-  results.sequences.push_back({"growing", "device", 1, 9, {{"heap", {{3, 100, 101}}}}});
-  results.sequences.push_back({"cold-start", "pinned", 1, 9, {{"heap", {{3, 100, 3000}}}}});
+  results.sequences.push_back({"random", "device", 1, {{"heap", {{7, 100, 900}, {5, 200, 400}, {1, 100, 110}}}}});
+  results.sequences.push_back({"growing", "device", 1, {{"heap", {{3, 100, 101}}}}});
+  results.sequences.push_back({"cold-start", "pinned", 1, {{"heap", {{3, 100, 3000}}}}});
   results.pinned_miss.push_back({"heap", {{300, 0.5}}});
   results = ParseJson(FormatJson(results));
   CHECK_THAT(FormatSummary(results), ContainsSubstring("2.00 (5.00)   1.01 (3.00)  30.00 (3.00)") &&
