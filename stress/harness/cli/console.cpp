@@ -97,6 +97,17 @@ void PrintFootprints(const Run& run) {
   }
 }
 
+void PrintHeapUse(const Run& run) {
+  if (!run.common.heap) return;
+  const auto total = [&](Count count) {
+    std::uint64_t sum = 0;
+    for (const TrialResult& result : run.results) sum += result.outcome.counts[count];
+    return sum;
+  };
+  Say(fmt::format("\nThe heap recut {} blocks from others, mapped {} pages, and unmapped {} under load.", total(kRecut),
+                  total(kPagesMapped), total(kPagesUnmapped)));
+}
+
 }  // namespace
 
 void PrintCatalogue(const std::vector<subjects::Subject>& subjects) {
@@ -120,8 +131,10 @@ void PrintHeader(const Run& run) {
   const TrialSpec& spec = run.common;
   Say("Runtime " + run.runtime.description);
   Say(fmt::format("Allocator {}: {}", spec.subject->name, spec.subject->summary));
-  Say(fmt::format("{} x {} s on {}, rank {}; seed {}{}{}{}", run.planned, spec.seconds, run.rank.host, run.rank.number,
-                  spec.seed, spec.jitter ? "" : ", no jitter", spec.attach ? ", streams attached" : "",
+  Say(fmt::format("{} x {} s on {}, rank {}; seed {}{}{}{}{}{}", run.planned, spec.seconds, run.rank.host,
+                  run.rank.number, spec.seed, spec.heap ? ", on the heap" : "",
+                  spec.wait_in_stream ? ", waiting in streams" : "", spec.jitter ? "" : ", no jitter",
+                  spec.attach ? ", streams attached" : "",
                   spec.fault_rate > 0 ? fmt::format(", faults injected at {}", spec.fault_rate) : ""));
   if (run.runtime.devices == 1 && spec.runtime.devices == 0 && spec.subject->has_pinned) {
     Say("With one device no pinned block can change device; --devices 4 tests that on contexts.");
@@ -162,12 +175,13 @@ void PrintSummary(const Run& run) {
   }
   for (const auto& [scenario, reason] : run.skipped) Say(fmt::format("{:<17} skipped: {}", scenario, reason));
   PrintFootprints(run);
+  PrintHeapUse(run);
   const std::size_t clean = run.tally[Verdict::kClean];
   const std::size_t violated = run.tally[Verdict::kViolation];
   const bool simulated = run.runtime.kind == harness::RuntimeKind::kSimulated;
-  Say(fmt::format("\nResult: {}. Of {} trials, {} clean, {} with a violation, {} without a verdict.{}{}",
+  Say(fmt::format("\nResult: {}. Of {} trials, {} clean, {} with a violation, {} without a verdict.{}{}{}",
                   ToString(run.verdict()), run.planned, clean, violated, run.planned - clean - violated,
-                  run.interrupted ? " Stopped early by a signal." : "",
+                  run.common.heap ? " They ran on the heap." : "", run.interrupted ? " Stopped early by a signal." : "",
                   simulated ? " No GPU was tested: this was the simulator." : ""));
 }
 

@@ -33,6 +33,8 @@ std::optional<Flags> ReadFlags(int argc, const char* const* argv) {
   value("--seed", "N", flags.seed, "Seed of the first trial (default: random)");
   app.add_flag("--no-jitter", flags.no_jitter, "Do not pause around the allocator's CUDA calls");
   app.add_flag("--attach", flags.attach, "Attach every stream to the allocator");
+  app.add_flag("--heap", flags.heap, "Run on the allocator's heap instead of its bins, with more varied sizes");
+  app.add_flag("--wait-in-stream", flags.wait_in_stream, "Let a stream wait for another's memory instead of growing");
   value("--inject-faults", "RATE", flags.fault_rate, "Fail this share of the allocator's CUDA calls, from 0 to 1");
   value("--timeout", "S", flags.timeout, "Time without progress that makes a hang (default: 30)");
   value("--launcher", "COMMAND", flags.launcher, "Start each trial under this command, such as compute-sanitizer");

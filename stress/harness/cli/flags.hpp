@@ -17,6 +17,8 @@ struct Flags {
   std::string outcome_file;
   bool list = false;
   bool attach = false;
+  bool heap = false;
+  bool wait_in_stream = false;
   bool no_jitter = false;
   bool probe = false;
 };

@@ -145,6 +145,8 @@ std::string FormatReport(const Run& run) {
                  {"seconds", spec.seconds},
                  {"jitter", spec.jitter},
                  {"attach", spec.attach},
+                 {"heap", spec.heap},
+                 {"wait_in_stream", spec.wait_in_stream},
                  {"inject_faults", spec.fault_rate}}},
                {"summary", summary},
                {"skipped", skipped},

@@ -66,13 +66,27 @@ void ReadNumbers(const Flags& flags, Options& options) {
   }
 }
 
-std::vector<const Scenario*> ChooseScenarios(const std::vector<std::string>& names, const subjects::Subject& subject) {
+void CheckModes(const Flags& flags, const subjects::Subject& subject) {
+  const auto refuse = [&](const char* flag, const char* reason) {
+    throw UsageError(fmt::format("{} does not apply to {}, which {}", flag, subject.name, reason));
+  };
+  if (flags.attach && !subject.extended) refuse("--attach", "cannot attach streams");
+  if (flags.heap && !subject.has_heap) refuse("--heap", "has no heap");
+  if (flags.wait_in_stream && !subject.has_heap) refuse("--wait-in-stream", "has no such option");
+}
+
+std::vector<const Scenario*> ChooseScenarios(const std::vector<std::string>& names, const TrialSpec& spec) {
+  const subjects::Subject& subject = *spec.subject;
+  const auto lacks_heap = [&](const Scenario& scenario) { return scenario.needs == Needs::kHeap && !spec.heap; };
   std::vector<const Scenario*> chosen;
   for (const Scenario& scenario : AllScenarios()) {
-    if (names.empty() && !scenario.only_when_named && scenario.AppliesTo(subject)) chosen.push_back(&scenario);
+    if (names.empty() && !scenario.only_when_named && scenario.AppliesTo(subject) && !lacks_heap(scenario)) {
+      chosen.push_back(&scenario);
+    }
   }
   for (const std::string& name : names) {
     const Scenario& scenario = FindNamed("--scenario", name, AllScenarios(), [](const auto& it) { return it.name; });
+    if (lacks_heap(scenario)) throw UsageError(fmt::format("--scenario {} needs --heap", name));
     if (!scenario.AppliesTo(subject)) {
       throw UsageError(
           fmt::format("--scenario {} does not apply to {}, which lacks {}", name, subject.name,
@@ -101,16 +115,16 @@ Options ParseCommandLine(int argc, const char* const* argv, const std::vector<su
   if (!subject.unavailable.empty()) {
     throw UsageError(fmt::format("--allocator {} is unavailable: {}", subject.name, subject.unavailable));
   }
-  if (flags->attach && !subject.extended) {
-    throw UsageError(fmt::format("--attach does not apply to {}, which cannot attach streams", subject.name));
-  }
+  CheckModes(*flags, subject);
   if (flags->json && flags->json->empty()) throw UsageError("--json needs a file name");
 
   spec.subject = &subject;
   spec.attach = flags->attach;
+  spec.heap = flags->heap;
+  spec.wait_in_stream = flags->wait_in_stream;
   spec.jitter = !flags->no_jitter;
   ReadNumbers(*flags, options);
-  options.scenarios = ChooseScenarios(flags->scenarios, subject);
+  options.scenarios = ChooseScenarios(flags->scenarios, spec);
   options.json = flags->json.value_or("");
   std::istringstream launcher(flags->launcher);
   options.launcher.assign(std::istream_iterator<std::string>(launcher), {});
@@ -165,6 +179,8 @@ std::vector<std::string> ArgumentsFor(const TrialSpec& spec) {
   if (spec.fault_rate > 0) add("--inject-faults", spec.fault_rate);
   if (!spec.jitter) arguments.emplace_back("--no-jitter");
   if (spec.attach) arguments.emplace_back("--attach");
+  if (spec.heap) arguments.emplace_back("--heap");
+  if (spec.wait_in_stream) arguments.emplace_back("--wait-in-stream");
   return arguments;
 }
 

@@ -45,10 +45,10 @@ class Caller final : private harness::Interceptor {
     } catch (const std::exception& error) {
       failure = error.what();
     }
-    observed_ = injector_.End();
+    const bool injected = injector_.End().injected;
     activity_.Leave();
-    if (observed_.injected) Recover(lane);
-    if (failure && observed_.injected) throw Abandoned();
+    if (injected) Recover(lane);
+    if (failure && injected) throw Abandoned();
     if (failure) throw Violation({"cuda-error", std::string(operation) + " threw: " + *failure});
   }
 
@@ -124,7 +124,12 @@ class Caller final : private harness::Interceptor {
   }
 
   Word NewStamp(const Lane& lane) { return MakeStamp(PartyOn(lane), worker.random().Next()); }
-  std::size_t AnyCount() { return worker.random().UpToPowerOfTwo(5, 7); }
+  /// A buffer is stamped from end to end, so even on a heap few are large.
+  std::size_t AnyCount() {
+    Random& random = worker.random();
+    if (!worker.spec().heap || random.OneIn(2)) return random.UpToPowerOfTwo(5, 7);
+    return random.UpToPowerOfTwo(8, random.OneIn(8) ? 18 : 12);
+  }
 
   Worker& worker;
   Allocators& allocators;
@@ -148,21 +153,15 @@ class Caller final : private harness::Interceptor {
 
   // Only a buffer knows when it frees, so the tracker is just asked who had the block before.
   void Count(const void* data, std::size_t bytes, const Lane& lane) {
-    AllocationTracker& tracker = worker.epoch().trial().tracker();
     const auto address = reinterpret_cast<std::uintptr_t>(data);
-    const std::optional<Party> previous = tracker.Allocated(address, bytes, PartyOn(lane), 0);
-    tracker.Freeing(address, "left to a buffer", PartyOn(lane));
-    activity_.Add(kAllocations);
+    worker.Track(address, bytes, lane.stream, 0);
+    worker.epoch().trial().tracker().Freeing(address, "left to a buffer", PartyOn(lane));
     allocators.counted.fetch_add(1, std::memory_order_relaxed);
-    if (!previous || observed_.fresh_memory) return;
-    if (previous->stream != lane.stream.number) activity_.Add(kCrossStream);
-    if (previous->device != lane.stream.device) activity_.Add(kCrossDevice);
   }
 
   const Faults faults_;
   Activity& activity_ = worker.epoch().trial().activity(worker.thread());
-  FaultInjector injector_{worker.spec(), activity_, worker.random().Next()};
-  FaultInjector::Observed observed_;
+  FaultInjector injector_{worker.epoch().trial(), worker.thread(), worker.random().Next()};
   harness::ScopedInterceptor interception_{*this};
 };
 

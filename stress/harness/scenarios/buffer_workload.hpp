@@ -13,7 +13,7 @@ namespace stress::buffered {
 
 class BufferWorkload : public Workload {
  public:
-  [[nodiscard]] Plan PlanEpoch(std::uint64_t /*epoch*/) const override {
+  [[nodiscard]] Plan PlanEpoch(const TrialSpec& /*spec*/, std::uint64_t /*epoch*/) const override {
     Plan plan;
     plan.rounds = 24;
     return plan;
@@ -55,6 +55,8 @@ class BufferWorkload : public Workload {
     options.max_bin = 33;
     options.exact_above = std::size_t{1} << 30U;
     options.max_cached_bytes = caching_allocator::kNoLimit;
+    options.heap = worker.spec().heap;
+    options.wait_in_stream = worker.spec().wait_in_stream;
     allocators_.emplace(options);
     ForEachAttachment(worker, &caching_allocator::AllocatorBase::AttachStream);
     return *allocators_;

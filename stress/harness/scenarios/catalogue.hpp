@@ -20,6 +20,7 @@ namespace stress {
   X(StagingScenario)         \
   X(TypedBuffersScenario)    \
   X(SharedBuffersScenario)   \
+  X(SplitMergeScenario)      \
   X(SoakScenario)            \
   X(ContextsScenario)        \
   X(LargeScenario)

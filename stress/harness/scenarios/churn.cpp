@@ -9,7 +9,7 @@ namespace {
 
 class Churn final : public Workload {
  public:
-  [[nodiscard]] Plan PlanEpoch(std::uint64_t /*epoch*/) const override {
+  [[nodiscard]] Plan PlanEpoch(const TrialSpec& /*spec*/, std::uint64_t /*epoch*/) const override {
     Plan plan;
     plan.rounds = 32;
     return plan;
@@ -55,7 +55,7 @@ class Churn final : public Workload {
     std::vector<Block> survivors;  // Only a stream that was attached may die before its blocks.
     for (std::size_t left = 1 + worker.random().Below(3); left > 0; --left) {
       const Memory memory = worker.AnyMemory();
-      const auto block = worker.Allocate(memory, worker.random().UpToPowerOfTwo(8, 10), lane);
+      const auto block = worker.Allocate(memory, worker.AnySize(8, 10), lane);
       if (!block) continue;
       Use(worker, *block, lane);
       if (attach && worker.random().OneIn(2)) {

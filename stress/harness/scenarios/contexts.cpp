@@ -18,7 +18,7 @@ namespace {
 class Contexts final : public Workload {
  public:
   // A real context takes a third of a second to make, which is too long to repeat in epochs.
-  [[nodiscard]] Plan PlanEpoch(std::uint64_t /*epoch*/) const override {
+  [[nodiscard]] Plan PlanEpoch(const TrialSpec& /*spec*/, std::uint64_t /*epoch*/) const override {
     Plan plan;
     plan.rounds = Plan::kWholeTrial;
     plan.defers_blocks = true;  // Those of a green context's default stream, when freed under another context.
@@ -123,7 +123,7 @@ class Contexts final : public Workload {
     Lane lane = context.AnyLane(random);
     const Memory memory = worker.AnyMemory();
     SwitchToAllocate(worker, context, lane, memory);
-    const std::optional<Block> block = worker.Allocate(memory, random.UpToPowerOfTwo(8, 10), lane);
+    const std::optional<Block> block = worker.Allocate(memory, worker.AnySize(8, 10), lane);
     if (!block) return;
 
     worker.SetContext(context.handle());

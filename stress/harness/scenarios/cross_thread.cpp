@@ -12,7 +12,7 @@ class CrossThread final : public Workload {
     while (worker.NextRound()) {
       Lane& lane = worker.AnyLane();
       const Memory memory = worker.AnyMemory();
-      const auto mine = worker.Allocate(memory, random.UpToPowerOfTwo(8, 14), lane);
+      const auto mine = worker.Allocate(memory, worker.AnySize(8, 14), lane);
       if (mine) Fill(worker, *mine, lane);
       if (const auto theirs = exchange_.Swap(random.Next(), mine)) Consume(worker, *theirs);
       if (random.OneIn(4)) worker.SynchronizeAll();

@@ -7,7 +7,7 @@ namespace {
 
 class DeviceReuse final : public Workload {
  public:
-  [[nodiscard]] Plan PlanEpoch(std::uint64_t epoch) const override {
+  [[nodiscard]] Plan PlanEpoch(const TrialSpec& /*spec*/, std::uint64_t epoch) const override {
     Plan plan;
     plan.rounds = IsPlain(epoch) ? 512 : 128;
     return plan;
@@ -21,7 +21,7 @@ class DeviceReuse final : public Workload {
       if (IsPlain(epoch)) {
         Round(worker, home, 256, round);
       } else {
-        Round(worker, worker.AnyLaneOn(home.stream.device), worker.random().UpToPowerOfTwo(8, 21), round);
+        Round(worker, worker.AnyLaneOn(home.stream.device), worker.AnySize(8, 21), round);
       }
     }
   }

@@ -10,7 +10,7 @@ class PinnedAsync final : public Workload {
     Random& random = worker.random();
     while (worker.NextRound()) {
       Lane& lane = worker.AnyLane();
-      const std::size_t bytes = random.UpToPowerOfTwo(8, 11);
+      const std::size_t bytes = worker.AnySize(8, 11);
       // Back to back, so that the stream is offered the block that it has just freed.
       for (std::size_t left = 1 + random.Below(3); left > 0; --left) UseInStreamOrder(worker, lane, bytes);
       if (random.OneIn(3)) UseFromHost(worker, lane, bytes);

@@ -8,7 +8,7 @@ namespace {
 class PinnedMigration final : public Workload {
  public:
   // Short, because a cache full of finished blocks hides the one that is being freed.
-  [[nodiscard]] Plan PlanEpoch(std::uint64_t /*epoch*/) const override {
+  [[nodiscard]] Plan PlanEpoch(const TrialSpec& /*spec*/, std::uint64_t /*epoch*/) const override {
     Plan plan;
     plan.rounds = 16;
     return plan;
@@ -18,7 +18,7 @@ class PinnedMigration final : public Workload {
     Random& random = worker.random();
     while (worker.NextRound()) {
       Lane& lane = worker.AnyLane();
-      const std::size_t bytes = random.UpToPowerOfTwo(8, random.OneIn(4) ? 13 : 9);  // Mostly two bins, to collide.
+      const std::size_t bytes = worker.AnySize(8, random.OneIn(4) ? 13 : 9);  // Mostly two bins, to collide.
       if (const auto block = worker.Allocate(Memory::kPinned, bytes, lane)) {
         Use(worker, *block, lane);
         if (random.OneIn(4)) Download(worker, *block, lane);

@@ -43,7 +43,8 @@ class PixelEvent {
   /// An event caches about 90 MB on each stream. Sizes shrink to keep that within a small GPU, or the CPU's memory.
   static std::size_t Divisor(const TrialSpec& spec) {
     const auto crowd = static_cast<std::size_t>((std::max(spec.threads, spec.streams) + 7) / 8);
-    return crowd * (harness::CurrentRuntime().kind == harness::RuntimeKind::kSimulated ? 64 : 1);
+    if (harness::CurrentRuntime().kind != harness::RuntimeKind::kSimulated) return crowd;
+    return crowd * (spec.heap ? 4 : 64);  // A heap still gets blocks that span pages.
   }
 
   Lane& LaneFor(Worker& worker, pixel::Stream stream) {
@@ -85,7 +86,7 @@ class PixelEvent {
 
 class Pixel final : public Workload {
  public:
-  [[nodiscard]] Plan PlanEpoch(std::uint64_t /*epoch*/) const override {
+  [[nodiscard]] Plan PlanEpoch(const TrialSpec& /*spec*/, std::uint64_t /*epoch*/) const override {
     Plan plan;
     plan.rounds = 12;
     return plan;

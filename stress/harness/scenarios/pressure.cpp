@@ -9,12 +9,12 @@ namespace {
 
 class Pressure final : public Workload {
  public:
-  [[nodiscard]] Plan PlanEpoch(std::uint64_t epoch) const override {
+  [[nodiscard]] Plan PlanEpoch(const TrialSpec& spec, std::uint64_t epoch) const override {
     Plan plan;
     plan.rounds = 48;
     plan.config.max_bin = kTopBin;
-    plan.config.max_cached_bytes = CapOf(epoch);
-    if (IsLimited(epoch)) plan.memory_limit = kMemory;
+    plan.config.max_cached_bytes = CapOf(spec, epoch);
+    if (IsLimited(epoch)) plan.memory_limit = MemoryOf(spec);
     return plan;
   }
 
@@ -23,16 +23,17 @@ class Pressure final : public Workload {
     std::array<std::optional<Block>, 3> held;
     while (worker.NextRound()) {
       std::optional<Block>& block = held[random.Below(held.size())];
-      if (block) Retire(worker, *block);
+      if (block) CheckLateAndFree(worker, *block);
       Lane& lane = worker.AnyLane();
       const Memory memory = worker.AnyMemory();
-      block = worker.Allocate(memory, random.UpToPowerOfTwo(12, kTopBin + 1), lane);  // Some are too large to cache.
+      // Some are too large to cache.
+      block = worker.Allocate(memory, random.UpToPowerOfTwo(12, worker.spec().heap ? 23 : kTopBin + 1), lane);
       if (block) Fill(worker, *block, lane);
       if (random.OneIn(16)) Squeeze(worker);
       if (random.OneIn(4)) worker.SynchronizeAll();
     }
     for (const std::optional<Block>& block : held) {
-      if (block) Retire(worker, *block);
+      if (block) CheckLateAndFree(worker, *block);
     }
   }
 
@@ -40,7 +41,7 @@ class Pressure final : public Workload {
   void Finish(Worker& worker) override {
     if (!IsLimited(worker.epoch().number()) || worker.spec().fault_rate > 0) return;
     for (const Memory memory : worker.epoch().memories()) {
-      const auto block = worker.Allocate(memory, kMemory, worker.AnyLane());
+      const auto block = worker.Allocate(memory, MemoryOf(worker.spec()), worker.AnyLane());
       if (!block) {
         throw Violation({"contract", std::string("out of ") + ToString(memory) + " memory with every block freed"});
       }
@@ -50,21 +51,18 @@ class Pressure final : public Workload {
 
  private:
   static constexpr unsigned kTopBin = 16;
-  static constexpr std::size_t kMemory = 512 << 10;
 
+  /// A heap takes memory in pages, of 2 MiB at least.
+  static std::size_t MemoryOf(const TrialSpec& spec) { return spec.heap ? 16 << 20 : 512 << 10; }
   // In pairs, so that each kind meets both ways of ending an epoch.
   static bool IsLimited(std::uint64_t epoch) { return epoch % 4 == 1 || epoch % 4 == 2; }
-  static std::size_t CapOf(std::uint64_t epoch) { return IsLimited(epoch) ? kMemory : kMemory / 4; }
-
-  static void Retire(Worker& worker, const Block& block) {
-    Delay(worker, worker.LaneOf(block));
-    Verify(worker, block, worker.LaneOf(block));
-    worker.Free(block);
+  static std::size_t CapOf(const TrialSpec& spec, std::uint64_t epoch) {
+    return MemoryOf(spec) / (IsLimited(epoch) ? 1 : 4);
   }
 
   static void Squeeze(Worker& worker) {
     const Memory memory = worker.AnyMemory();
-    const std::size_t cap = CapOf(worker.epoch().number());
+    const std::size_t cap = CapOf(worker.spec(), worker.epoch().number());
     if (worker.random().OneIn(3)) {
       worker.FreeAllCached(memory);
     } else if (worker.spec().subject->extended && worker.random().OneIn(2)) {

@@ -11,7 +11,7 @@ class RecordStream final : public Workload {
     while (worker.NextRound()) {
       Lane& home = worker.AnyLane();
       const Memory memory = worker.AnyMemory();
-      if (const auto block = worker.Allocate(memory, random.UpToPowerOfTwo(8, 11), home)) {
+      if (const auto block = worker.Allocate(memory, worker.AnySize(8, 11), home)) {
         Fill(worker, *block, home);
         for (std::size_t left = random.Below(4); left > 0; --left) Share(worker, *block);
         Release(worker, *block);

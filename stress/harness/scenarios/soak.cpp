@@ -6,6 +6,8 @@
 #include <array>
 #include <chrono>
 #include <iterator>
+#include <map>
+#include <numeric>
 #include <optional>
 #include <vector>
 
@@ -17,6 +19,7 @@ namespace stress {
 namespace {
 
 constexpr std::size_t kDepth = 8;
+constexpr std::size_t kHeapBytesInFlight = std::size_t{64} << 20U;
 
 // As multiples of the blocks in flight. Up to the first a cache may warm up as slowly as it likes. Past the second it
 // is growing whatever its pace, and the trial ends before the machine's memory does.
@@ -30,16 +33,17 @@ enum class Calls : std::uint8_t { kPlain, kAllocateAsync, kFreeAsync, kRecordStr
 constexpr std::array kCallNames{"allocate and free", "HostAllocateAsync", "FreeAsync", "RecordStream"};
 
 /// One block at every step, always by the same calls. Each flow of an allocator has a bin to itself, so the blocks
-/// that it reserves serve no other.
+/// that it reserves serve no other, and go to an account of its own. On a heap they all share one account.
 struct Flow {
-  std::size_t number;
+  std::size_t account;
   Memory memory;
   bool attached;
   Calls calls;
   int first_thread;
   int threads;
-  std::size_t bytes;
+  std::size_t bytes;  // On a heap, the mean.
 
+  [[nodiscard]] std::size_t InFlight() const { return kDepth * static_cast<std::size_t>(threads); }
   [[nodiscard]] bool RunsOn(int thread) const { return thread >= first_thread && thread < first_thread + threads; }
 };
 
@@ -61,11 +65,38 @@ void AddFlows(const subjects::Subject& subject, Memory memory, int threads, std:
   add(/*attached=*/true, 0, 1);
 }
 
+/// Gives one allocator's flows one account and one size. However many they are, they then fill many pages.
+void ShareHeap(std::vector<Flow>::iterator first, std::vector<Flow>::iterator last) {
+  const std::size_t blocks = std::accumulate(first, last, std::size_t{0},
+                                             [](std::size_t sum, const Flow& flow) { return sum + flow.InFlight(); });
+  for (auto flow = first; flow != last; ++flow) {
+    flow->account = first->account;
+    flow->bytes = kHeapBytesInFlight / blocks;
+  }
+}
+
 std::vector<Flow> FlowsFor(const TrialSpec& spec) {
   std::vector<Flow> flows;
-  AddFlows(*spec.subject, Memory::kDevice, spec.threads, flows);
-  if (spec.subject->has_pinned) AddFlows(*spec.subject, Memory::kPinned, spec.threads, flows);
+  for (const Memory memory : {Memory::kDevice, Memory::kPinned}) {
+    if (memory == Memory::kPinned && !spec.subject->has_pinned) continue;
+    const auto first = static_cast<std::ptrdiff_t>(flows.size());
+    AddFlows(*spec.subject, memory, spec.threads, flows);
+    if (spec.heap) ShareHeap(flows.begin() + first, flows.end());
+  }
   return flows;
+}
+
+/// The footprint of each account, with nothing reserved yet.
+std::map<std::size_t, Footprint> AccountsOf(const std::vector<Flow>& flows) {
+  std::map<std::size_t, Footprint> accounts;
+  for (const Flow& flow : flows) {
+    const Footprint own{ToString(flow.memory), flow.attached ? "attached" : "plain",
+                        kCallNames.at(static_cast<std::size_t>(flow.calls)), flow.bytes, flow.InFlight()};
+    const auto [entry, is_new] = accounts.emplace(flow.account, own);
+    if (!is_new)
+      entry->second = {own.memory, "both", "all calls", own.block_bytes, entry->second.in_flight + own.in_flight};
+  }
+  return accounts;
 }
 
 /// A stream of one thread's own, and the flows onto it.
@@ -112,9 +143,10 @@ class TrailingStream {
 
  private:
   std::optional<Block> Allocate(const Flow& flow) {
-    const ReservationMeter::Charge charge(flow.number);
-    if (flow.calls == Calls::kAllocateAsync) return worker_.AllocatePinnedAsync(flow.bytes, lane_);
-    return worker_.Allocate(flow.memory, flow.bytes, flow.calls == Calls::kPlain ? lane_ : idle_);
+    const ReservationMeter::Charge charge(flow.account);
+    const std::size_t bytes = worker_.spec().heap ? (flow.bytes / 2) + worker_.random().Below(flow.bytes) : flow.bytes;
+    if (flow.calls == Calls::kAllocateAsync) return worker_.AllocatePinnedAsync(bytes, lane_);
+    return worker_.Allocate(flow.memory, bytes, flow.calls == Calls::kPlain ? lane_ : idle_);
   }
 
   void UseAndFree(const Flow& flow, const Block& block) {
@@ -153,7 +185,7 @@ std::chrono::microseconds BusyTime(std::chrono::steady_clock::duration time_to_q
 
 class Soak final : public Workload {
  public:
-  [[nodiscard]] Plan PlanEpoch(std::uint64_t /*epoch*/) const override {
+  [[nodiscard]] Plan PlanEpoch(const TrialSpec& /*spec*/, std::uint64_t /*epoch*/) const override {
     Plan plan;
     plan.rounds = Plan::kWholeTrial;
     return plan;
@@ -161,6 +193,7 @@ class Soak final : public Workload {
 
   void Run(Worker& worker) override {
     const std::vector<Flow> flows = FlowsFor(worker.spec());
+    const std::map<std::size_t, Footprint> accounts = AccountsOf(flows);
     const auto [first, second] = worker.BorrowLanes();
     std::vector<TrailingStream> streams{{worker, first, /*attached=*/false, flows}};
     if (worker.spec().subject->extended) streams.emplace_back(worker, second, /*attached=*/true, flows);
@@ -174,39 +207,35 @@ class Soak final : public Workload {
       busy_time = BusyTime(std::chrono::steady_clock::now() - start);
       if (!keeps_time) continue;
       meter_.Step();
-      StopAtCeiling(worker, flows);
+      StopAtCeiling(worker, accounts);
     }
     for (TrailingStream& stream : streams) stream.TearDown();
   }
 
   void Finish(Worker& worker) override {
-    const std::vector<Flow> flows = FlowsFor(worker.spec());
-    for (const Flow& flow : flows) worker.epoch().trial().AddFootprint(Measure(flow));
+    const std::map<std::size_t, Footprint> accounts = AccountsOf(FlowsFor(worker.spec()));
+    for (const auto& [account, load] : accounts) worker.epoch().trial().AddFootprint(Measure(account, load));
     // Blocks that met a fault may rightly pile up for a long time, to be released together.
     const std::size_t allowance = worker.spec().fault_rate > 0 ? kCeiling : kAllowance;
-    for (const Flow& flow : flows) CheckLevelledOff(flow, allowance);
+    for (const auto& [account, load] : accounts) CheckLevelledOff(account, load, allowance);
   }
 
  private:
-  Footprint Measure(const Flow& flow) {
-    return {ToString(flow.memory),
-            flow.attached ? "attached" : "plain",
-            kCallNames.at(static_cast<std::size_t>(flow.calls)),
-            flow.bytes,
-            kDepth * static_cast<std::size_t>(flow.threads),
-            meter_.PeakBytes(flow.number) / flow.bytes};
+  Footprint Measure(std::size_t account, Footprint load, std::uint64_t step = UINT64_MAX) {
+    load.reserved = meter_.PeakBytes(account, step) / load.block_bytes;
+    return load;
   }
 
-  void StopAtCeiling(Worker& worker, const std::vector<Flow>& flows) {
-    for (const Flow& flow : flows) {
-      if (Measure(flow).Ratio() > kCeiling) worker.epoch().trial().Stop();
+  void StopAtCeiling(Worker& worker, const std::map<std::size_t, Footprint>& accounts) {
+    for (const auto& [account, load] : accounts) {
+      if (Measure(account, load).Ratio() > kCeiling) worker.epoch().trial().Stop();
     }
   }
 
   // Even a cache that grows as the square root of time gains three tenths of its size in the second half.
-  void CheckLevelledOff(const Flow& flow, std::size_t allowance) {
-    const Footprint end = Measure(flow);
-    const std::size_t halfway = meter_.PeakBytes(flow.number, meter_.steps() / 2) / flow.bytes;
+  void CheckLevelledOff(std::size_t account, const Footprint& load, std::size_t allowance) {
+    const Footprint end = Measure(account, load);
+    const std::size_t halfway = Measure(account, load, meter_.steps() / 2).reserved;
     const bool rising = end.reserved - halfway > end.reserved / 10;
     if (end.reserved <= end.in_flight * (rising ? allowance : kCeiling)) return;
     throw Violation(

@@ -12,72 +12,128 @@ std::string ToString(const Party& party) {
   return fmt::format("thread {}, stream {}, device {}", party.thread, party.stream, party.device);
 }
 
-void AllocationTracker::Record::Append(const char* operation, const Party& party, std::uint64_t stamp) {
-  history[entries++ % kHistory] = {operation, party, Clock::now(), stamp};
+std::vector<AllocationTracker::Entry> AllocationTracker::Record::History() const {
+  std::vector<Entry> kept;
+  for (std::size_t i = entries - std::min(entries, kHistory); i < entries; ++i) kept.push_back(history[i % kHistory]);
+  return kept;
+}
+
+void AllocationTracker::Record::Inherit(const Record& earlier) {
+  const std::vector<Entry> own = History();
+  const std::vector<Entry> other = earlier.History();
+  std::vector<Entry> both;
+  std::merge(other.begin(), other.end(), own.begin(), own.end(), std::back_inserter(both),
+             [](const Entry& left, const Entry& right) { return left.time < right.time; });
+  entries = 0;
+  for (const Entry& entry : both) Append(entry);
 }
 
 AllocationTracker::Shard& AllocationTracker::ShardOf(std::uintptr_t address) {
   return shards_[(address * 0x9e3779b97f4a7c15) >> (64 - kShardBits)];
 }
 
-std::optional<Party> AllocationTracker::Allocated(std::uintptr_t address, std::size_t bytes, const Party& party,
-                                                  std::uint64_t stamp) {
+Reuse AllocationTracker::Allocated(std::uintptr_t address, std::size_t bytes, const Party& party, std::uint64_t stamp) {
   Shard& shard = ShardOf(address);
   std::unique_lock lock(shard.mutex);
   Record& record = shard.records[address];
-  const std::optional<Party> previous = record.entries > 0 ? std::optional(record.LastParty()) : std::nullopt;
+  const std::optional<Entry> last_here = record.used_bytes != 0 ? std::optional(record.Last()) : std::nullopt;
   const bool was_live = std::exchange(record.live_bytes, bytes) != 0;
   const bool known_extent = bytes <= record.extent;
-  record.Append("allocate", party, stamp);
+  record.used_bytes = bytes;
+  record.Append({address, "allocate", party, Clock::now(), stamp});
   lock.unlock();
 
   if (was_live) {
     Finding finding("overlap", "a block that is still live was handed out again");
-    finding.parties = {previous.value_or(party), party};
+    finding.parties = {last_here ? last_here->party : party, party};
     throw Violation(WithHistory(std::move(finding), address));
   }
-  if (!known_extent) ClaimExtent(address, bytes, party);
-  return previous;
+  return TakeOver(address, last_here, known_extent ? std::vector<Record>() : ClaimExtent(address, bytes, party));
 }
 
-void AllocationTracker::ClaimExtent(std::uintptr_t address, std::size_t bytes, const Party& party) {
+// Gives the records of the freed blocks whose latest use the new one overlaps, the latest first.
+std::vector<AllocationTracker::Record> AllocationTracker::ClaimExtent(std::uintptr_t address, std::size_t bytes,
+                                                                      const Party& party) {
   const std::scoped_lock lock(extents_mutex_);
   extents_.erase(address);
   if (extents_.size() >= kMaxExtents) {  // Bounds a long run on a driver that seldom repeats an address.
     for (auto extent = extents_.begin(); extent != extents_.end();) ShrinkToLive(extent++);
   }
 
-  auto next = extents_.lower_bound(address);
-  if (next != extents_.begin()) --next;
-  while (next != extents_.end() && next->first < address + bytes) {
-    const auto other = next++;
-    if (other->first + other->second <= address) continue;
-    const std::optional<Party> owner = ShrinkToLive(other);
-    if (!owner || other->first + other->second <= address) continue;
-    Finding finding("overlap", fmt::format("the {} bytes handed out at {:#x} overlap a live block of {} bytes", bytes,
-                                           address, other->second));
-    finding.parties = {*owner, party};
-    throw Violation(WithHistory(std::move(finding), other->first));
+  std::vector<Record> displaced;
+  for (auto next = FirstEndingAfter(address); next != extents_.end() && next->first < address + bytes;) {
+    const std::uintptr_t start = next->first;
+    const Record other = ShrinkToLive(next++);
+    if (other.live_bytes != 0 && start + other.extent > address) {
+      Finding finding("overlap", fmt::format("the {} bytes handed out at {:#x} overlap a live block of {} bytes", bytes,
+                                             address, other.extent));
+      finding.parties = {other.Last().party, party};
+      throw Violation(WithHistory(std::move(finding), start));
+    }
+    if (other.live_bytes == 0 && other.used_bytes != 0 && start + other.used_bytes > address)
+      displaced.push_back(other);
   }
+  std::sort(displaced.begin(), displaced.end(),
+            [](const Record& left, const Record& right) { return left.Last().time > right.Last().time; });
 
   extents_[address] = bytes;
   Shard& shard = ShardOf(address);
   const std::scoped_lock shard_lock(shard.mutex);
   shard.records[address].extent = bytes;
+  return displaced;
 }
 
-// Cuts an extent down to what is in use and gives its user, or forgets the block. The caller holds extents_mutex_.
-std::optional<Party> AllocationTracker::ShrinkToLive(Extents::iterator extent) {
+// The latest user is the likeliest to be still at work, so its history goes on in the new block's.
+Reuse AllocationTracker::TakeOver(std::uintptr_t address, const std::optional<Entry>& last_here,
+                                  const std::vector<Record>& displaced) {
+  Reuse reuse;
+  if (last_here) reuse.previous = last_here->party;
+  if (displaced.empty()) return reuse;
+
+  const Record& latest = displaced.front();
+  reuse.recut = !last_here || latest.Last().time > last_here->time;
+  if (reuse.recut) reuse.previous = latest.Last().party;
+  const auto inside = std::find_if(displaced.begin(), displaced.end(),
+                                   [&](const Record& record) { return record.Last().block > address; });
+  if (inside != displaced.end()) reuse.seam = inside->Last().block - address;
+
+  Shard& shard = ShardOf(address);
+  const std::scoped_lock lock(shard.mutex);
+  shard.records[address].Inherit(latest);
+  return reuse;
+}
+
+// The caller holds extents_mutex_.
+AllocationTracker::Extents::iterator AllocationTracker::FirstEndingAfter(std::uintptr_t address) {
+  const auto next = extents_.upper_bound(address);
+  if (next == extents_.begin()) return next;
+  const auto before = std::prev(next);
+  return before->first + before->second > address ? before : next;
+}
+
+// Cuts an extent down to what is in use, or forgets the block, and gives its record. The caller holds extents_mutex_.
+AllocationTracker::Record AllocationTracker::ShrinkToLive(Extents::iterator extent) {
   Shard& shard = ShardOf(extent->first);
   const std::scoped_lock lock(shard.mutex);
   Record& record = shard.records[extent->first];
-  if (record.live_bytes == 0) {
-    shard.records.erase(extent->first);
-    extents_.erase(extent);
-    return std::nullopt;
+  if (record.live_bytes != 0) {
+    record.extent = extent->second = std::min(record.extent, record.live_bytes);
+    return record;
   }
-  record.extent = extent->second = std::min(record.extent, record.live_bytes);
-  return record.LastParty();
+  const Record forgotten = record;
+  shard.records.erase(extent->first);
+  extents_.erase(extent);
+  return forgotten;
+}
+
+void AllocationTracker::Renewed(std::uintptr_t address, std::size_t bytes) {
+  const std::scoped_lock lock(extents_mutex_);
+  for (auto next = FirstEndingAfter(address); next != extents_.end() && next->first < address + bytes; ++next) {
+    Shard& shard = ShardOf(next->first);
+    const std::scoped_lock shard_lock(shard.mutex);
+    Record& record = shard.records[next->first];
+    if (record.live_bytes == 0) record.used_bytes = 0;
+  }
 }
 
 void AllocationTracker::Freeing(std::uintptr_t address, const char* operation, const Party& party) {
@@ -85,20 +141,19 @@ void AllocationTracker::Freeing(std::uintptr_t address, const char* operation, c
   const std::scoped_lock lock(shard.mutex);
   Record& record = shard.records[address];
   record.live_bytes = 0;
-  record.Append(operation, party);
+  record.Append({address, operation, party, Clock::now()});
 }
 
 void AllocationTracker::Note(std::uintptr_t address, const char* operation, const Party& party) {
   Shard& shard = ShardOf(address);
   const std::scoped_lock lock(shard.mutex);
-  shard.records[address].Append(operation, party);
+  shard.records[address].Append({address, operation, party, Clock::now()});
 }
 
 Finding AllocationTracker::Explain(Finding finding, std::uintptr_t address) {
   const std::scoped_lock lock(extents_mutex_);
-  if (const auto after = extents_.upper_bound(address); after != extents_.begin()) {
-    const auto [block, bytes] = *std::prev(after);
-    if (address < block + bytes) address = block;
+  if (const auto extent = FirstEndingAfter(address); extent != extents_.end()) {
+    address = std::min(address, extent->first);
   }
   return WithHistory(std::move(finding), address);
 }
@@ -111,15 +166,16 @@ Finding AllocationTracker::WithHistory(Finding finding, std::uintptr_t block) {
   if (found == shard.records.end()) return finding;
 
   const Record& record = found->second;
-  for (std::size_t i = record.entries - std::min(record.entries, kHistory); i < record.entries; ++i) {
-    const Entry& entry = record.history[i % kHistory];
+  for (const Entry& entry : record.History()) {
     const std::chrono::duration<double, std::milli> time = entry.time - start_;
     finding.history.push_back(fmt::format("{:.3f} ms: {} by {}", time.count(), entry.operation, ToString(entry.party)));
     if (entry.stamp != 0) finding.history.back() += fmt::format(", stamp {:#x}", entry.stamp);
+    if (entry.block != block) finding.history.back() += fmt::format(", as part of the block at {:#x}", entry.block);
   }
   // The latest user is often the other side of the race.
-  if (std::find(finding.parties.begin(), finding.parties.end(), record.LastParty()) == finding.parties.end()) {
-    finding.parties.push_back(record.LastParty());
+  const Party& latest = record.Last().party;
+  if (std::find(finding.parties.begin(), finding.parties.end(), latest) == finding.parties.end()) {
+    finding.parties.push_back(latest);
   }
   return finding;
 }

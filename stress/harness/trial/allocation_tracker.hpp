@@ -10,18 +10,27 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
+#include <vector>
 
 #include "stress/harness/trial/outcome.hpp"
 
 namespace stress {
 
+/// What is known of the earlier users of a new block's memory, since the driver gave that memory.
+struct Reuse {
+  std::optional<Party> previous;  // The latest user of any part of it.
+  bool recut = false;             // That user's block began at another address: a heap has split or merged it.
+  std::size_t seam = 0;           // The offset of the latest earlier block that began inside the new one; 0 if none.
+};
+
 /// A block seen before costs one lock, chosen by its address. One lock for all blocks would line the threads up and
 /// hide the races that they are there to find.
 class AllocationTracker {
  public:
-  /// Notes an allocation, after the allocator returns. Gives the block's previous user, if one is known. Throws a
-  /// Violation if the range overlaps a live one.
-  std::optional<Party> Allocated(std::uintptr_t address, std::size_t bytes, const Party& party, std::uint64_t stamp);
+  /// Notes an allocation, after the allocator returns. Throws a Violation if the range overlaps a live one.
+  Reuse Allocated(std::uintptr_t address, std::size_t bytes, const Party& party, std::uint64_t stamp);
+  /// Notes that the driver has just given this range. It repeats addresses too, which is no reuse by the allocator.
+  void Renewed(std::uintptr_t address, std::size_t bytes);
   /// Notes a free, before the allocator is called. `operation` must be a literal.
   void Freeing(std::uintptr_t address, const char* operation, const Party& party);
   void Note(std::uintptr_t address, const char* operation, const Party& party);
@@ -36,6 +45,7 @@ class AllocationTracker {
   static constexpr std::size_t kMaxExtents = 1 << 16;
 
   struct Entry {
+    std::uintptr_t block = 0;
     const char* operation = nullptr;
     Party party;
     Clock::time_point time;
@@ -44,12 +54,16 @@ class AllocationTracker {
 
   struct Record {
     std::size_t live_bytes = 0;
-    std::size_t extent = 0;  // This much is known to overlap no other record's extent.
+    std::size_t used_bytes = 0;  // By the latest user; 0 if the driver has given the memory anew since.
+    std::size_t extent = 0;      // This much is known to overlap no other record's extent.
     std::size_t entries = 0;
     std::array<Entry, kHistory> history;
 
-    void Append(const char* operation, const Party& party, std::uint64_t stamp = 0);
-    [[nodiscard]] const Party& LastParty() const { return history[(entries - 1) % kHistory].party; }
+    void Append(const Entry& entry) { history[entries++ % kHistory] = entry; }
+    void Inherit(const Record& earlier);
+    [[nodiscard]] const Entry& Last() const { return history[(entries - 1) % kHistory]; }
+    /// Oldest first.
+    [[nodiscard]] std::vector<Entry> History() const;
   };
 
   struct alignas(64) Shard {
@@ -60,8 +74,10 @@ class AllocationTracker {
   using Extents = std::map<std::uintptr_t, std::size_t>;
 
   Shard& ShardOf(std::uintptr_t address);
-  void ClaimExtent(std::uintptr_t address, std::size_t bytes, const Party& party);
-  std::optional<Party> ShrinkToLive(Extents::iterator extent);
+  std::vector<Record> ClaimExtent(std::uintptr_t address, std::size_t bytes, const Party& party);
+  Reuse TakeOver(std::uintptr_t address, const std::optional<Entry>& last_here, const std::vector<Record>& displaced);
+  Extents::iterator FirstEndingAfter(std::uintptr_t address);
+  Record ShrinkToLive(Extents::iterator extent);
   Finding WithHistory(Finding finding, std::uintptr_t block);
 
   const Clock::time_point start_ = Clock::now();

@@ -15,6 +15,7 @@ struct Block {
   subjects::Memory memory = subjects::Memory::kDevice;
   Stream stream;
   std::uint64_t stamp = 0;  // What its owner writes to it.
+  std::size_t seam = 0;     // The offset at which an earlier block began, if a heap has merged that into this; or 0.
 
   [[nodiscard]] std::uintptr_t address() const { return reinterpret_cast<std::uintptr_t>(data); }
 };

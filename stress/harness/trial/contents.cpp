@@ -10,12 +10,21 @@ constexpr std::size_t kWord = sizeof(std::uint64_t);
 constexpr std::chrono::microseconds kScratchTime{20};
 
 std::uint64_t* Head(const Block& block) { return static_cast<std::uint64_t*>(block.data); }
-std::size_t HeadBytes(const Block& block) { return std::min(block.bytes, kWindowBytes) / kWord * kWord; }
+std::size_t WindowBytes(std::size_t room) { return std::min(room, kWindowBytes) / kWord * kWord; }
+std::size_t HeadBytes(const Block& block) { return WindowBytes(block.bytes); }
 
-/// Visits the head of a block and, if it is large, the tail, which shows a block smaller than was asked for.
+/// Visits the places where an earlier user of the memory has its head: the block's own head, and its seam.
+template <typename Visit>
+void ForEachHead(const Block& block, const Visit& visit) {
+  visit(Head(block), HeadBytes(block));
+  const std::size_t seam_bytes = WindowBytes(block.bytes - block.seam);
+  if (block.seam != 0 && seam_bytes != 0) visit(Head(block) + (block.seam / kWord), seam_bytes);
+}
+
+/// Also visits the tail of a large block, which shows a block smaller than was asked for.
 template <typename Visit>
 void ForEachWindow(const Block& block, const Visit& visit) {
-  visit(Head(block), HeadBytes(block));
+  ForEachHead(block, visit);
   if (block.bytes >= 2 * kWindowBytes) visit(Head(block) + ((block.bytes - kWindowBytes) / kWord), kWindowBytes);
 }
 
@@ -67,9 +76,10 @@ void Verify(Worker& worker, const Block& block, Lane& lane) {
 }
 
 void UseAsScratch(Worker& worker, const Block& block, Lane& lane) {
-  Require(harness::StampHoldCheck(QueueOn(worker, lane), block.data, HeadBytes(block), block.stamp, kScratchTime,
-                                  lane.report),
-          "launching a kernel");
+  ForEachHead(block, [&](std::uint64_t* words, std::size_t bytes) {
+    Require(harness::StampHoldCheck(QueueOn(worker, lane), words, bytes, block.stamp, kScratchTime, lane.report),
+            "launching a kernel");
+  });
 }
 
 void Download(Worker& worker, const Block& block, Lane& lane) {
@@ -90,6 +100,12 @@ void Use(Worker& worker, const Block& block, Lane& lane) {
   Fill(worker, block, lane);
   Delay(worker, lane);
   Verify(worker, block, lane);
+}
+
+void CheckLateAndFree(Worker& worker, const Block& block) {
+  Delay(worker, worker.LaneOf(block));
+  Verify(worker, block, worker.LaneOf(block));
+  worker.Free(block);
 }
 
 void Order(Worker& worker, const Lane& first, Lane& waiter) {

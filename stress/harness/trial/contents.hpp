@@ -6,13 +6,13 @@
 
 namespace stress {
 
-/// Stamps both ends of a block: device memory in the lane's order, pinned memory from the CPU, at once.
+/// Stamps the ends and the seam of a block: device memory in the lane's order, pinned memory from the CPU, at once.
 void Fill(Worker& worker, const Block& block, Lane& lane);
 /// Checks a filled block in the lane's order. Pinned memory is also checked by the CPU, and goes through a real copy.
 void Verify(Worker& worker, const Block& block, Lane& lane);
 /// Checks a filled block with kernels alone, wherever it lies.
 void CheckInPlace(Worker& worker, const Block& block, Lane& lane);
-/// One kernel that stamps the block, stays busy for 20 microseconds and checks it.
+/// One kernel that stamps the block's head, stays busy for 20 microseconds and checks it, and another for its seam.
 void UseAsScratch(Worker& worker, const Block& block, Lane& lane);
 /// Copies the stamp from the device into a pinned block and checks it there, all in the lane's order.
 void Download(Worker& worker, const Block& block, Lane& lane);
@@ -20,6 +20,8 @@ void Download(Worker& worker, const Block& block, Lane& lane);
 void Delay(Worker& worker, Lane& lane);
 /// Fill, Delay, Verify.
 void Use(Worker& worker, const Block& block, Lane& lane);
+/// Delay and Verify on the block's own stream, then the free.
+void CheckLateAndFree(Worker& worker, const Block& block);
 /// Makes later work on `waiter` follow what is now queued on `first`. Both must be on one device.
 void Order(Worker& worker, const Lane& first, Lane& waiter);
 

@@ -88,7 +88,9 @@ void Epoch::RunWorkers(const Body& body) {
 void Epoch::Run() {
   const TrialSpec& spec = trial_.spec();
   const std::unique_ptr<Workload> workload = spec.scenario->make();
-  plan_ = workload->PlanEpoch(number_);
+  plan_ = workload->PlanEpoch(spec, number_);
+  plan_.config.heap = spec.heap;
+  plan_.config.wait_in_stream = spec.wait_in_stream;
   baseline_ = harness::OutstandingResources();
   if (plan_.memory_limit) {
     harness::LimitMemory((baseline_.device_bytes / static_cast<std::size_t>(testbed_.devices())) + *plan_.memory_limit,
@@ -129,6 +131,9 @@ void Epoch::AuditCounters(Worker& worker, Memory memory) {
   const bool flush = (plan_.rounds == Plan::kWholeTrial ? trial_.spec().seed : number_) % 2 == 1;
   if (flush) worker.FreeAllCached(memory, Faults::kNever);
 
+  // A heap also has memory that is in no block, and only its statistics tell how much.
+  const bool heap = plan_.config.heap;
+  const std::size_t heap_bytes = heap ? allocator(memory).Measure().reserved : 0;
   std::size_t cached = 0;
   for (const auto& [cache, usage] : allocator(memory).Counters()) {
     if (usage.live != 0) fail(fmt::format("counts {} live bytes with every block freed", usage.live));
@@ -145,8 +150,12 @@ void Epoch::AuditCounters(Worker& worker, Memory memory) {
   // A block that met an injected fault, or outlived its stream, may wait uncounted for the next flush. Anything less
   // than a block is the allocator's own, and need only be gone once it is destroyed.
   const bool may_defer = (plan_.defers_blocks || trial_.spec().fault_rate > 0 || trial_.spec().attach) && !flush;
-  if (reserved < cached || (reserved - cached >= kSmallestBlock && !may_defer)) {
+  const std::size_t most_uncached = may_defer || (heap && !flush) ? SIZE_MAX : kSmallestBlock - 1;
+  if (reserved < cached || reserved - cached > most_uncached) {
     fail(fmt::format("counts {} cached bytes but holds {} from the driver", cached, reserved));
+  }
+  if (heap && (reserved < heap_bytes || reserved - heap_bytes >= kSmallestBlock)) {
+    fail(fmt::format("counts {} reserved bytes but holds {} from the driver", heap_bytes, reserved));
   }
 }
 
@@ -157,14 +166,16 @@ void Epoch::DestroyAllocators() {
   trial_.activity(0).Leave();
 
   const harness::Resources now = harness::OutstandingResources();
+  // A heap's pages count as blocks.
   const std::size_t device_blocks = now.device_blocks - baseline_.device_blocks;
   const std::size_t pinned_blocks = now.pinned_blocks - baseline_.pinned_blocks;
   const std::size_t events = now.events - baseline_.events;
   const std::size_t streams = now.streams - baseline_.streams;
-  if (device_blocks + pinned_blocks + events + streams == 0) return;
-  throw Violation({"leak", fmt::format("the destroyed allocators left {} device blocks, {} pinned blocks, {} events "
-                                       "and {} streams",
-                                       device_blocks, pinned_blocks, events, streams)});
+  const std::size_t reservations = now.reservations - baseline_.reservations;
+  if (device_blocks + pinned_blocks + events + streams + reservations == 0) return;
+  throw Violation({"leak", fmt::format("the destroyed allocators left {} device blocks, {} pinned blocks, {} events, "
+                                       "{} streams and {} address ranges",
+                                       device_blocks, pinned_blocks, events, streams, reservations)});
 }
 
 }  // namespace stress

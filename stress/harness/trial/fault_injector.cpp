@@ -34,6 +34,12 @@ bool ReadsLastError(const harness::Call& call) {
   return call.name == "cudaGetLastError" || call.name == "cudaPeekAtLastError";
 }
 
+cudaError_t AnyErrorOf(const harness::Call& call, Random& random) {
+  // Rare, because the heap then falls back to plain segments, and may never map again.
+  if (PreparesPage(call) && random.OneIn(8)) return cudaErrorNotSupported;
+  return MayRunOutOfMemory(call) && random.OneIn(2) ? cudaErrorMemoryAllocation : cudaErrorUnknown;
+}
+
 }  // namespace
 
 cudaError_t FaultInjector::Before(const harness::Call& call) {
@@ -42,16 +48,20 @@ cudaError_t FaultInjector::Before(const harness::Call& call) {
   if (!may_fail_ || !random_.Chance(fault_rate_) || ReadsLastError(call)) return cudaSuccess;
   observed_.injected = true;
   activity_.Add(kFaults);
-  return GetsMemory(call) && random_.OneIn(2) ? cudaErrorMemoryAllocation : cudaErrorUnknown;
+  return AnyErrorOf(call, random_);
 }
 
 void FaultInjector::After(const harness::Call& call, cudaError_t result) {
+  if (result == cudaSuccess) NoteSuccess(call);
   if (!active_) return;
-  if (GetsMemory(call)) {
-    observed_.fresh_memory |= result == cudaSuccess;
-    observed_.out_of_memory |= result == cudaErrorMemoryAllocation;
-  }
+  observed_.out_of_memory |= result == cudaErrorMemoryAllocation && MayRunOutOfMemory(call);
   if (jitter_) MaybePause(kElsewhere, random_);
+}
+
+void FaultInjector::NoteSuccess(const harness::Call& call) {
+  if (GetsMemory(call)) tracker_.Renewed(reinterpret_cast<std::uintptr_t>(call.pointer), call.bytes);
+  if (MapsPage(call)) activity_.Add(kPagesMapped);
+  if (UnmapsPage(call) && may_fail_ && active_) activity_.Add(kPagesUnmapped);  // Not those of an epoch's end.
 }
 
 }  // namespace stress

@@ -5,24 +5,27 @@
 #include <utility>
 
 #include "stress/common/random.hpp"
-#include "stress/harness/trial/activity.hpp"
-#include "stress/harness/trial/outcome.hpp"
+#include "stress/harness/trial/epoch.hpp"
 #include "stress/runtime/interceptor.hpp"
 
 namespace stress {
 
-/// Serves one thread. It acts only between Begin and End, so the harness's own calls are left alone.
+/// Serves one thread. It pauses and fails only between Begin and End, so the harness's own calls are left alone.
+/// It also tells the trial of the memory that the thread gets from the driver.
 class FaultInjector final : public harness::Interceptor {
  public:
   /// What happened below the allocator during one call to it.
   struct Observed {
     bool injected = false;
     bool out_of_memory = false;
-    bool fresh_memory = false;
   };
 
-  FaultInjector(const TrialSpec& spec, Activity& activity, std::uint64_t seed)
-      : jitter_(spec.jitter), fault_rate_(spec.fault_rate), activity_(activity), random_(seed) {}
+  FaultInjector(Trial& trial, int thread, std::uint64_t seed)
+      : jitter_(trial.spec().jitter),
+        fault_rate_(trial.spec().fault_rate),
+        activity_(trial.activity(thread)),
+        tracker_(trial.tracker()),
+        random_(seed) {}
 
   void Begin(bool may_fail) {
     active_ = true;
@@ -37,9 +40,12 @@ class FaultInjector final : public harness::Interceptor {
   void After(const harness::Call& call, cudaError_t result) override;
 
  private:
+  void NoteSuccess(const harness::Call& call);
+
   const bool jitter_;
   const double fault_rate_;
   Activity& activity_;
+  AllocationTracker& tracker_;
   Random random_;
   bool active_ = false;
   bool may_fail_ = false;

@@ -29,6 +29,8 @@ struct TrialSpec {
   double fault_rate = 0;
   bool jitter = true;
   bool attach = false;
+  bool heap = false;
+  bool wait_in_stream = false;
 
   /// How much longer a trial may run while it has yet to see the reuse that makes it count.
   [[nodiscard]] double Overtime() const { return std::clamp(4 * seconds, 2.0, 10.0); }
@@ -67,15 +69,27 @@ class Violation : public std::runtime_error {
   Finding finding_;
 };
 
-enum Count : std::uint8_t { kAllocations, kFrees, kCrossStream, kCrossDevice, kOutOfMemory, kFaults, kEpochs };
+enum Count : std::uint8_t {
+  kAllocations,
+  kFrees,
+  kCrossStream,
+  kCrossDevice,
+  kOutOfMemory,
+  kFaults,
+  kEpochs,
+  kRecut,
+  kPagesMapped,
+  kPagesUnmapped
+};
 inline constexpr std::array kCountNames{
-    "allocations", "frees", "cross_stream_reuses", "cross_device_reuses", "out_of_memory", "injected_faults", "epochs"};
+    "allocations",     "frees",  "cross_stream_reuses", "cross_device_reuses", "out_of_memory",
+    "injected_faults", "epochs", "recut_reuses",        "pages_mapped",        "pages_unmapped"};
 using Counts = std::array<std::uint64_t, kCountNames.size()>;
 
 /// The most blocks that an allocator reserved for one kind of traffic, against those that the traffic keeps in flight.
 struct Footprint {
   std::string memory;   // "device" or "pinned".
-  std::string streams;  // "plain" or "attached".
+  std::string streams;  // "plain" or "attached", or "both" for a heap.
   std::string calls;    // How the blocks are allocated and freed.
   std::uint64_t block_bytes = 0;
   std::uint64_t in_flight = 0;

@@ -12,7 +12,7 @@
 
 namespace stress {
 
-/// Charges each driver allocation to an account until it is released. Time is counted in steps of the workload.
+/// Charges each driver allocation or page to an account until it is released. Time is counted in steps of the workload.
 /// It watches every thread, so it must be made and destroyed while no other thread calls CUDA.
 class ReservationMeter final : private harness::Interceptor {
  public:

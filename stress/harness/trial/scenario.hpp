@@ -14,7 +14,7 @@ class Workload {
  public:
   virtual ~Workload() = default;
 
-  [[nodiscard]] virtual Plan PlanEpoch(std::uint64_t /*epoch*/) const { return {}; }
+  [[nodiscard]] virtual Plan PlanEpoch(const TrialSpec& /*spec*/, std::uint64_t /*epoch*/) const { return {}; }
   /// Runs on one thread before the rest begin.
   virtual void Start(Worker& /*worker*/) {}
   /// Runs on every thread, for as long as Worker::NextRound allows.
@@ -23,7 +23,7 @@ class Workload {
   virtual void Finish(Worker& /*worker*/) {}
 };
 
-enum class Needs { kDeviceMemory, kPinnedMemory, kExtensions };
+enum class Needs { kDeviceMemory, kPinnedMemory, kExtensions, kHeap };
 
 struct Scenario {
   std::string_view name;
@@ -36,6 +36,7 @@ struct Scenario {
   bool makes_contexts = false;   // The runtime `contexts`, whose devices are contexts already, cannot run it.
 
   [[nodiscard]] bool AppliesTo(const subjects::Subject& subject) const {
+    if (needs == Needs::kHeap) return subject.has_heap;
     return needs == Needs::kDeviceMemory || (needs == Needs::kPinnedMemory ? subject.has_pinned : subject.extended);
   }
 };

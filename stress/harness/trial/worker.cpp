@@ -22,10 +22,17 @@ Worker::Worker(Epoch& epoch, int thread)
       thread_(thread),
       activity_(epoch.trial().activity(thread)),
       random_(SeedFor(spec().seed, epoch.number(), thread)),
-      injector_(spec(), activity_, random_.Next()),
+      injector_(epoch.trial(), thread, random_.Next()),
       lanes_(epoch.testbed().LanesOf(thread)) {
   this_worker = thread;
   SetDevice(LaneAt(static_cast<std::size_t>(thread)).stream.device);
+}
+
+std::size_t Worker::AnySize(std::size_t low, std::size_t high) {
+  constexpr std::size_t kHeapLow = 14;
+  constexpr std::size_t kHeapHigh = 23;  // Several pages.
+  return spec().heap && random_.OneIn(2) ? random_.UpToPowerOfTwo(kHeapLow, kHeapHigh)
+                                         : random_.UpToPowerOfTwo(low, high);
 }
 
 Lane& Worker::AnyLaneOn(int device) {
@@ -70,8 +77,8 @@ void Worker::Throw(Finding finding, std::uintptr_t block, const Stream& stream) 
 }
 
 template <typename Call>
-Worker::Result Worker::Invoke(const char* operation, std::uintptr_t block, const Stream& stream, Faults faults,
-                              const Call& call) {
+cudaError_t Worker::Invoke(const char* operation, std::uintptr_t block, const Stream& stream, Faults faults,
+                           const Call& call) {
   const harness::ContextHandle context = harness::CurrentContext();
   activity_.Enter({operation, block, stream.number, stream.device});
   injector_.Begin(faults == Faults::kAllowed);
@@ -92,32 +99,36 @@ Worker::Result Worker::Invoke(const char* operation, std::uintptr_t block, const
     Require(cudaSetDevice(device_), "selecting a device");
     SetContext(context);
   }
-  return {error, observed};
+  return error;
 }
 
 template <typename Call>
 std::optional<Block> Worker::Obtain(Memory memory, std::size_t bytes, const Stream& stream, const Call& call) {
   SetDevice(stream.device);
   void* data = this;  // Not null, so that a failure which leaves it alone shows.
-  const Result result = Invoke("allocate", 0, stream, Faults::kAllowed, [&] { return call(&data); });
-  if ((result.error == cudaSuccess) == (data == nullptr)) {
-    Throw({"contract", fmt::format("allocate returned {} and a pointer that is {}", cudaGetErrorName(result.error),
+  const cudaError_t error = Invoke("allocate", 0, stream, Faults::kAllowed, [&] { return call(&data); });
+  if ((error == cudaSuccess) == (data == nullptr)) {
+    Throw({"contract", fmt::format("allocate returned {} and a pointer that is {}", cudaGetErrorName(error),
                                    data == nullptr ? "null" : "not null")},
           0, stream);
   }
-  if (result.error != cudaSuccess) {
-    if (result.error == cudaErrorMemoryAllocation) activity_.Add(kOutOfMemory);
+  if (error != cudaSuccess) {
+    if (error == cudaErrorMemoryAllocation) activity_.Add(kOutOfMemory);
     return std::nullopt;
   }
 
-  const Block block{data, bytes, memory, stream, MakeStamp(PartyOn(stream), activity_.Get(kAllocations))};
-  activity_.Add(kAllocations);
-  const std::optional<Party> previous = tracker().Allocated(block.address(), bytes, PartyOn(stream), block.stamp);
-  if (previous && !result.observed.fresh_memory) {  // The driver repeats addresses too, which proves nothing.
-    if (previous->stream != stream.number) activity_.Add(kCrossStream);
-    if (previous->device != stream.device) activity_.Add(kCrossDevice);
-  }
+  Block block{data, bytes, memory, stream, MakeStamp(PartyOn(stream), activity_.Get(kAllocations))};
+  block.seam = Track(block.address(), bytes, stream, block.stamp).seam;
   return block;
+}
+
+Reuse Worker::Track(std::uintptr_t address, std::size_t bytes, const Stream& stream, std::uint64_t stamp) {
+  activity_.Add(kAllocations);
+  const Reuse reuse = tracker().Allocated(address, bytes, PartyOn(stream), stamp);
+  if (reuse.previous && reuse.previous->stream != stream.number) activity_.Add(kCrossStream);
+  if (reuse.previous && reuse.previous->device != stream.device) activity_.Add(kCrossDevice);
+  if (reuse.recut) activity_.Add(kRecut);
+  return reuse;
 }
 
 std::optional<Block> Worker::Allocate(Memory memory, std::size_t bytes, const Lane& lane) {
@@ -149,10 +160,10 @@ void Worker::FreeAsync(const Block& block, const Lane& lane) {
 
 bool Worker::RecordStream(const Block& block, std::size_t offset, const Lane& lane) {
   tracker().Note(block.address(), "RecordStream", PartyOn(lane.stream));
-  const Result result = Invoke("RecordStream", block.address(), lane.stream, Faults::kAllowed, [&] {
+  const cudaError_t error = Invoke("RecordStream", block.address(), lane.stream, Faults::kAllowed, [&] {
     return epoch_.allocator(block.memory).RecordStream(static_cast<char*>(block.data) + offset, lane.stream.handle);
   });
-  return result.error == cudaSuccess;
+  return error == cudaSuccess;
 }
 
 // Attaching and detaching are never failed: the scenario could not know whether its stream may be destroyed.

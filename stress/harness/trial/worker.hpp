@@ -30,6 +30,8 @@ class Worker {
   Epoch& epoch() { return epoch_; }
   Random& random() { return random_; }
   Memory AnyMemory() { return epoch_.memories()[random_.Below(epoch_.memories().size())]; }
+  /// Bytes that round up to 2^low to 2^high. On a heap, every other size is instead one of 8 KiB to 8 MiB.
+  std::size_t AnySize(std::size_t low, std::size_t high);
 
   /// Numbers beyond the last stream wrap round.
   Lane& LaneAt(std::size_t number) { return lanes_[number % lanes_.size()]; }
@@ -47,6 +49,9 @@ class Worker {
   // These give nothing when the driver is out of memory or a fault was injected. They make the lane's device current.
   std::optional<Block> Allocate(Memory memory, std::size_t bytes, const Lane& lane);
   std::optional<Block> AllocatePinnedAsync(std::size_t bytes, const Lane& lane);
+
+  /// Checks and counts an allocation. The calls above do so themselves.
+  Reuse Track(std::uintptr_t address, std::size_t bytes, const Stream& stream, std::uint64_t stamp);
 
   // These leave whichever device is current.
   void Free(const Block& block);
@@ -70,13 +75,9 @@ class Worker {
   [[noreturn]] void ThrowCorruption(const harness::Mismatch& mismatch);
 
  private:
-  struct Result {
-    cudaError_t error;
-    FaultInjector::Observed observed;
-  };
-
   template <typename Call>
-  Result Invoke(const char* operation, std::uintptr_t block, const Stream& stream, Faults faults, const Call& call);
+  cudaError_t Invoke(const char* operation, std::uintptr_t block, const Stream& stream, Faults faults,
+                     const Call& call);
   /// What a call to the allocator changed of the thread's device and context; empty if nothing.
   [[nodiscard]] std::string DescribeSwitch(harness::ContextHandle before) const;
   template <typename Call>
