@@ -9,22 +9,10 @@ namespace {
 
 namespace errors = CACHING_ALLOCATOR_NAMESPACE::detail::buffers;
 
-// Tensors are large and of many sizes, so classes are fine. As in PyTorch's own allocator, everything is cached until
-// memory runs out.
-CACHING_ALLOCATOR_NAMESPACE::Options TensorOptions() {
-  CACHING_ALLOCATOR_NAMESPACE::Options options;
-  options.bin_growth = 2;
-  options.min_bin = 9;
-  options.max_bin = 40;
-  options.fine_classes = true;
-  options.exact_above = std::size_t{64} << 20U;
-  options.max_cached_bytes = CACHING_ALLOCATOR_NAMESPACE::kNoLimit;
-  return options;
-}
-
 // Never destroyed: the interpreter frees tensors until the very end.
 CACHING_ALLOCATOR_NAMESPACE::CachingDeviceAllocator& TensorAllocator() {
-  static auto* const allocator = new CACHING_ALLOCATOR_NAMESPACE::CachingDeviceAllocator(TensorOptions());
+  static auto* const allocator =
+      new CACHING_ALLOCATOR_NAMESPACE::CachingDeviceAllocator(CACHING_ALLOCATOR_NAMESPACE::HeapOptions());
   return *allocator;
 }
 
@@ -58,7 +46,9 @@ void caching_allocator_torch_record_stream(void* pointer, cudaStream_t stream) {
 void caching_allocator_torch_empty_cache() { errors::Check(TensorAllocator().FreeAllCached(), "empty the cache"); }
 
 void caching_allocator_torch_usage(int device, std::size_t* live_bytes, std::size_t* cached_bytes) noexcept {
-  const CACHING_ALLOCATOR_NAMESPACE::TotalBytes bytes = TensorAllocator().cached_bytes[device];
-  *live_bytes = bytes.live;
-  *cached_bytes = bytes.free;
+  *live_bytes = *cached_bytes = 0;
+  PoolOf(TensorAllocator())->Tally(device, [&](int /*device*/, const auto& memory) {
+    *live_bytes += memory.live_bytes;
+    *cached_bytes += memory.CachedBytes() + memory.heap_free_bytes;
+  });
 }

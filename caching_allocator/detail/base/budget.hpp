@@ -19,9 +19,12 @@ class Budget {
 
   void SetLimit(std::size_t limit) { limit_.store(limit); }
 
+  // TryTake leaves this many bytes untaken.
+  void SetAside(std::size_t bytes) { set_aside_.store(bytes); }
+
   bool TryTake(std::size_t bytes) {
     std::size_t taken = taken_.load();
-    while (taken + bytes <= Limit()) {
+    while (taken + bytes + set_aside_.load() <= Limit()) {
       if (taken_.compare_exchange_weak(taken, taken + bytes)) return true;
     }
     return false;
@@ -34,6 +37,7 @@ class Budget {
  private:
   std::atomic<std::size_t> limit_;
   std::atomic<std::size_t> taken_{0};
+  std::atomic<std::size_t> set_aside_{0};
 };
 
 }  // namespace detail

@@ -25,6 +25,14 @@ inline std::size_t SaturatingPower(unsigned base, unsigned exponent) {
   return power;
 }
 
+// Of a value above zero.
+inline std::size_t HighestBit(std::size_t value) { return static_cast<std::size_t>(63 - __builtin_clzll(value)); }
+
+// The heap's blocks are aligned as cudaMalloc's are in practice, and as textures need.
+inline constexpr std::size_t kHeapAlignment = 512;
+// The heap rounds requests up to this size to a class, and cuts larger ones to size.
+inline constexpr std::size_t kLargestSmallBlock = std::size_t{512} << 10U;
+
 struct Size {
   std::size_t requested = 0;
   std::size_t bytes = 0;
@@ -42,14 +50,15 @@ class SizeClasses {
   // No classes: every request is exact and uncached.
   SizeClasses() = default;
 
-  explicit SizeClasses(const Options& options) {
+  explicit SizeClasses(const Options& given) : alignment_(given.heap ? kHeapAlignment : 1) {
+    const Options options = given.heap ? HeapClasses() : given;
     const std::size_t top = SaturatingPower(options.bin_growth, options.max_bin);
     const std::size_t last = std::min({top, options.exact_above, kLargestRequest});
     fixed_.push_back(SaturatingPower(options.bin_growth, options.min_bin));
     while (fixed_.back() < last) {
       const std::size_t next = NextClass(fixed_.back(), options);
       if (next == kNoLimit) break;
-      fixed_.push_back(std::min(next, top));
+      fixed_.push_back(Aligned(std::min(next, top)));
     }
     largest_fixed_ = std::min(fixed_.back(), options.exact_above);
     largest_cached_ = options.exact_above < top ? top : largest_fixed_;
@@ -69,19 +78,30 @@ class SizeClasses {
   }
 
   [[nodiscard]] Size Uncached(std::size_t requested) const {
-    return {requested, std::max<std::size_t>(requested, 1), UncachedBin()};
+    return {requested, Aligned(std::max<std::size_t>(requested, 1)), UncachedBin()};
   }
 
   [[nodiscard]] Size Classify(std::size_t requested) const {
     const std::size_t bytes = std::max<std::size_t>(requested, 1);
-    if (bytes > largest_fixed_) return {requested, bytes, bytes <= largest_cached_ ? ExactBin() : UncachedBin()};
+    if (bytes > largest_fixed_)
+      return {requested, Aligned(bytes), bytes <= largest_cached_ ? ExactBin() : UncachedBin()};
     std::size_t bin = first_candidate_[HighestBit(bytes)];
     while (fixed_[bin] < bytes) ++bin;
     return {requested, fixed_[bin], bin};
   }
 
  private:
-  static std::size_t HighestBit(std::size_t value) { return static_cast<std::size_t>(63 - __builtin_clzll(value)); }
+  static Options HeapClasses() {
+    Options classes;
+    classes.bin_growth = 2;
+    classes.min_bin = 9;
+    classes.max_bin = 48;
+    classes.fine_classes = true;
+    classes.exact_above = kLargestSmallBlock;
+    return classes;
+  }
+
+  [[nodiscard]] std::size_t Aligned(std::size_t bytes) const { return (bytes + alignment_ - 1) & ~(alignment_ - 1); }
 
   static std::size_t NextClass(std::size_t bytes, const Options& options) {
     if (!options.fine_classes) return bytes > kNoLimit / options.bin_growth ? kNoLimit : bytes * options.bin_growth;
@@ -89,6 +109,7 @@ class SizeClasses {
     return (bytes / step + 1) * step;
   }
 
+  std::size_t alignment_ = 1;
   std::vector<std::size_t> fixed_;
   std::size_t largest_fixed_ = 0;
   std::size_t largest_cached_ = 0;

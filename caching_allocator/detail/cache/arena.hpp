@@ -46,13 +46,8 @@ class Arena {
   Block* Steal(const Size& size, const StreamCache* own) {
     Block* block = central_.MayHave(size.bin) ? central_.StealSettled(size) : nullptr;
     if (block != nullptr) return block;
-    std::size_t visits = 0;
-    caches_.AnyIn(CacheRow::Stocking(size.bin), [&](StreamCache& cache) {
-      ++visits;
-      if (&cache != own && cache.MayHave(size.bin)) block = cache.StealSettled(size);
-      return block != nullptr;
-    });
-    CountVisits(visits);
+    AnyStreamCacheWith(size.bin,
+                       [&](StreamCache& cache) { return &cache != own && (block = cache.StealSettled(size)); });
     return block;
   }
 
@@ -61,11 +56,21 @@ class Arena {
     const auto oldest = [&size](const Bins& bins) { return bins.Oldest(size); };
     Block* block = own != nullptr ? own->TakePending(oldest) : nullptr;
     if (block != nullptr) return block;
-    caches_.AnyIn(CacheRow::Stocking(size.bin), [&](StreamCache& cache) {
-      if (cache.MayHave(size.bin)) block = cache.TakePending(oldest);
-      return block != nullptr;
-    });
+    AnyStreamCacheWith(size.bin, [&](StreamCache& cache) { return (block = cache.TakePending(oldest)); });
     return block != nullptr ? block : central_.TakePending(oldest);
+  }
+
+  // These two offer caches to the predicate until it accepts one.
+
+  template <typename Predicate>
+  void AnyStreamCacheWith(std::size_t bin, Predicate accepts) {
+    Search(CacheRow::Stocking(bin), [&](StreamCache& cache) { return cache.MayHave(bin) && accepts(cache); });
+  }
+
+  template <typename Predicate>
+  void AnyStockedCacheBut(const StreamCache* own, Predicate accepts) {
+    if (!accepts(central_))
+      Search(CacheRow::kLeasing, [&](StreamCache& cache) { return &cache != own && accepts(cache); });
   }
 
   // False when the cap is full.
@@ -108,7 +113,7 @@ class Arena {
     caches_.ForEachIn(CacheRow::kBound, [&](StreamCache& cache) {
       if (!cache.HasGoneQuiet()) return;
       BlockQueue settled;
-      cache.TakeAllSettled(settled);
+      cache.GiveUpSettled(0, Spare::kNothing, [&settled](Block& block) { settled.PushBack(block); });
       while (Block* block = settled.PopFront()) {
         if (!IsFullyFenced(*block) || !central_.Put(*block)) homeless.PushBack(*block);
       }
@@ -118,6 +123,16 @@ class Arena {
 
  private:
   static constexpr std::size_t kLeastSweepInterval = 32;
+
+  template <typename Predicate>
+  void Search(std::size_t row, Predicate accepts) {
+    std::size_t visits = 0;
+    caches_.AnyIn(row, [&](StreamCache& cache) {
+      ++visits;
+      return accepts(cache);
+    });
+    CountVisits(visits);
+  }
 
   void CountVisits(std::size_t caches) {
     if (caches >= kLeastSweepInterval) since_sweep_ += caches / kLeastSweepInterval;

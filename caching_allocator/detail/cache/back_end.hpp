@@ -1,69 +1,95 @@
-// Makes blocks from upstream's ranges, and gives them back once they are idle. No cache's mutex is held in any of it.
+// Makes blocks from upstream's ranges, and gives them back once they are idle.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <new>
+#include <utility>
 
-#include "../base/sanitizer.hpp"
 #include "../gpu/contexts.hpp"
-#include "../upstream/upstream.hpp"
+#include "../upstream/heaps.hpp"
 #include "arena.hpp"
 #include "block_map.hpp"
 #include "deferred_frees.hpp"
+#include "miss.hpp"
 #include "uses.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
-// A request that the stream's own cache could not serve.
-struct Miss {
-  Size size;
-  Arena* arena = nullptr;
-  Context* home = nullptr;     // Where a new block would be allocated. The caller has just named it, so it is alive.
-  StreamCache* own = nullptr;  // The stream's cache, if that is in this arena.
-};
-
-struct Refilled {
-  Block* block = nullptr;  // Claimed, and idle.
-  Source source = Source::kOtherStream;
-  cudaError_t error = cudaSuccess;
-  bool over_hard_limit = false;  // The error is ours, not the driver's.
-
-  [[nodiscard]] bool IsOutOfMemory() const { return error == cudaErrorMemoryAllocation; }
-  [[nodiscard]] bool IsDriverOutOfMemory() const { return IsOutOfMemory() && !over_hard_limit; }
-};
-
+// No cache's mutex is held in any of it, but for Reclaim.
 class BackEnd {
  public:
-  BackEnd(int device, Upstream& upstream, DeferredFrees& deferred, BlockMap& map, Contexts& contexts)
-      : device_(device), upstream_(upstream), deferred_(deferred), map_(map), contexts_(contexts) {}
+  // A block that has no memory yet. Its descriptor comes first, since a range cannot always be put back without a
+  // throw.
+  class Draft {
+   public:
+    Draft(BackEnd& back_end, const Miss& miss) : back_end_(back_end), miss_(miss) {}
+    Draft(const Draft&) = delete;
+    Draft& operator=(const Draft&) = delete;
+    ~Draft() {
+      if (block_ != nullptr) back_end_.map_.Recycle(*block_);
+    }
 
-  // May throw std::bad_alloc, and then holds nothing.
+    // May throw std::bad_alloc.
+    Block& Prepare() { return *(block_ != nullptr ? block_ : block_ = &back_end_.map_.NewDescriptor()); }
+
+    // Follows Prepare. If it throws std::bad_alloc, the memory is deferred.
+    Block& Complete(const Piece& piece) {
+      Block& block = *std::exchange(block_, nullptr);
+      block.address = piece.span.Pointer();
+      block.bytes = piece.span.bytes;
+      block.bin = static_cast<std::uint16_t>(miss_.size.bin);
+      block.home = piece.home;
+      block.arena = miss_.arena;
+      block.device = static_cast<std::int16_t>(back_end_.device_);
+      try {
+        back_end_.map_.Insert(block);
+      } catch (const std::bad_alloc&) {
+        back_end_.Defer(block);
+        throw;
+      }
+      return block;
+    }
+
+   private:
+    BackEnd& back_end_;
+    const Miss& miss_;
+    Block* block_ = nullptr;
+  };
+
+  // With `heaps`, blocks go back to them and not to the driver.
+  BackEnd(int device, Upstream& upstream, Heaps* heaps, DeferredFrees& deferred, BlockMap& map, Contexts& contexts)
+      : device_(device), upstream_(upstream), heaps_(heaps), deferred_(deferred), map_(map), contexts_(contexts) {}
+
+  // One driver allocation. May throw std::bad_alloc.
   Refilled Create(const Miss& miss) {
-    Block& block = map_.NewDescriptor();
+    Draft draft(*this, miss);
+    draft.Prepare();
     const Range range = upstream_.Allocate(*miss.home, miss.size.bytes);
-    if (range.error != cudaSuccess) {
-      map_.Recycle(block);
-      return {nullptr, Source::kDriver, range.error, range.over_hard_limit};
-    }
-    block.address = range.address;
-    block.bytes = miss.size.bytes;
-    block.bin = static_cast<std::uint16_t>(miss.size.bin);
-    block.home = miss.home;
-    block.arena = miss.arena;
-    block.device = static_cast<std::int16_t>(device_);
-    block.poisoned = false;
-    try {
-      map_.Insert(block);
-    } catch (const std::bad_alloc&) {
-      SucceededElseClear(Release(block));
-      throw;
-    }
-    return {&block, Source::kDriver};
+    if (range.error != cudaSuccess) return {nullptr, Source::kDriver, range.error, range.over_hard_limit};
+    return {&draft.Complete({miss.home, Span::Of(range.address, miss.size.bytes)}), Source::kDriver};
   }
 
-  // The one way back to the driver. No graph may have the block. If it fails, the block is deferred.
+  void Defer(Block& block) { deferred_.Push(block); }
+
+  // Gives a settled block back to the heap, if its fences show it idle. It makes no CUDA call.
+  void Reclaim(Block& block) { IsFullyFenced(block) ? void(FreeIdle(block)) : Defer(block); }
+
+  // For a block whose context has died. It never waits, so a heap's range that may be in use elsewhere is deferred.
+  cudaError_t Forget(Block& block) {
+    block.ForEachUse([](Use& use) {
+      if (use.IsOpen()) use.state = Use::State::kUnfenced;
+    });
+    bool busy = !HasVanished(block) && FindPendingUse(block) != nullptr;
+    contexts_.ForEach(
+        [&](Context& context) { busy = busy || (!context.IsKnownDead() && HasUnfencedWorkIn(context, block)); });
+    if (!busy) return FreeIdle(block);
+    Defer(block);
+    return cudaSuccess;
+  }
+
+  // Waits until the block is idle, and gives it back. No graph may have the block. If it fails, the block is deferred.
   cudaError_t Release(Block& block) {
     BlockQueue one;
     one.PushBack(block);
@@ -82,13 +108,15 @@ class BackEnd {
   }
 
  private:
+  // A heap's mapped pages are still there when their context has died, until we release them.
+  [[nodiscard]] bool HasVanished(const Block& block) const { return heaps_ == nullptr && block.home->IsKnownDead(); }
+
   // Waits for the blocks' fences, and then once for each context in which they may have work that no fence covers.
-  // Memory that has died needs no wait.
   cudaError_t WaitUntilIdle(const BlockQueue& blocks) {
     bool fenced = true;
     bool lost = false;
     blocks.ForEach([&](Block& block) {
-      if (block.home->IsKnownDead()) return;
+      if (HasVanished(block)) return;
       WaitForFences(block);
       fenced = fenced && IsFullyFenced(block);
       lost = lost || block.FindUse([](const Use& use) { return use.state == Use::State::kLost; }) != nullptr;
@@ -99,9 +127,9 @@ class BackEnd {
     return error;
   }
 
-  static cudaError_t DrainIfBusy(Context& context, const BlockQueue& blocks) {
+  cudaError_t DrainIfBusy(Context& context, const BlockQueue& blocks) const {
     bool busy = false;
-    bool only_own_blocks = true;
+    bool only_own_blocks = heaps_ == nullptr;  // Whether each goes to this context's cudaFree.
     blocks.ForEach([&](Block& block) {
       if (!HasUnfencedWorkIn(context, block)) return;
       busy = true;
@@ -115,8 +143,8 @@ class BackEnd {
   }
 
   // A graph may have been launched on any stream of the contexts that the block has been in.
-  static bool HasUnfencedWorkIn(const Context& context, Block& block) {
-    if (block.home->IsKnownDead()) return false;
+  bool HasUnfencedWorkIn(const Context& context, Block& block) const {
+    if (HasVanished(block)) return false;
     if (block.WasInGraph() && block.home == &context) return true;
     return block.FindUse([&](const Use& use) {
       if (use.cache == nullptr || use.state == Use::State::kLost) return use.NeedsDrain();
@@ -126,8 +154,7 @@ class BackEnd {
 
   cudaError_t FreeIdle(Block& block) {
     map_.Erase(block);  // First, since the driver may give the address to another thread at once.
-    if (block.poisoned) AllowHostAccess(block.address, block.bytes);
-    if (const cudaError_t error = upstream_.Free(*block.home, block.address, block.bytes); error != cudaSuccess) {
+    if (const cudaError_t error = GiveBack({block.home, block.GetSpan()}); error != cudaSuccess) {
       deferred_.Push(block);
       return error;
     }
@@ -136,8 +163,14 @@ class BackEnd {
     return cudaSuccess;
   }
 
+  cudaError_t GiveBack(const Piece& piece) {
+    if (heaps_ == nullptr) return upstream_.Free(*piece.home, piece.span);
+    return heaps_->Give(piece) ? cudaSuccess : cudaErrorMemoryAllocation;
+  }
+
   const int device_;
   Upstream& upstream_;
+  Heaps* const heaps_;
   DeferredFrees& deferred_;
   BlockMap& map_;
   Contexts& contexts_;

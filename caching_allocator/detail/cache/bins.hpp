@@ -49,6 +49,13 @@ class Bins {
   [[nodiscard]] bool MayHave(std::size_t bin) const { return bins_[bin].stocked.load(std::memory_order_relaxed); }
   [[nodiscard]] bool IsEmpty() const { return cached_bytes_ == 0; }
 
+  [[nodiscard]] std::size_t BytesFrom(std::size_t first_bin) const {
+    if (first_bin == 0) return cached_bytes_;
+    std::size_t bytes = 0;
+    for (std::size_t bin = first_bin; bin < bins_.size(); ++bin) bytes += bins_[bin].usage.idle_bytes;
+    return bytes;
+  }
+
   // --- The lease. It outlasts the block that it was taken for, so a warm cache never touches the shared cap.
 
   [[nodiscard]] bool HasLeaseFor(std::size_t bytes) const { return cached_bytes_ + bytes <= leased_bytes_; }
@@ -91,6 +98,13 @@ class Bins {
     if (--bin.usage.cached_blocks == 0) bin.stocked.store(false, std::memory_order_relaxed);
   }
 
+  // The block keeps its bin and its place.
+  void Shorten(Block& block, std::size_t bytes) {
+    bins_[block.bin].usage.idle_bytes -= block.bytes - bytes;
+    cached_bytes_ -= block.bytes - bytes;
+    block.bytes = bytes;
+  }
+
   [[nodiscard]] Block* Oldest(std::size_t bin) const { return bins_[bin].blocks.Front(); }
 
   [[nodiscard]] Block* Oldest(const Size& size) const {
@@ -115,10 +129,15 @@ class Bins {
     return oldest;
   }
 
-  // The visitor may remove the block that it is given.
+  // Either visitor may remove the block that it is given.
+  template <typename Visit>
+  void ForEachBlockIn(std::size_t bin, Visit visit) const {
+    bins_[bin].blocks.ForEach(visit);
+  }
+
   template <typename Visit>
   void ForEachBlock(Visit visit) const {
-    for (std::size_t bin = 0; bin < bins_.size() && !IsEmpty(); ++bin) bins_[bin].blocks.ForEach(visit);
+    for (std::size_t bin = 0; bin < bins_.size() && !IsEmpty(); ++bin) ForEachBlockIn(bin, visit);
   }
 
   // --- For stream caches only.

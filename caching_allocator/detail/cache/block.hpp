@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "../base/cache_line.hpp"
+#include "../base/span.hpp"
 #include "../gpu/context.hpp"
 #include "../gpu/fence.hpp"
 #include "../gpu/graph_reference.hpp"
@@ -87,7 +88,8 @@ struct alignas(kCacheLine) Block {
   std::atomic<std::int16_t> device{0};  // The domain's, for a free that has yet to claim the block.
   BlockState state = BlockState::kSpare;
   bool in_unknown_graph = false;  // Freed in a capture whose graph could not be given a reference.
-  bool poisoned = false;          // Filled at its last free.
+
+  [[nodiscard]] Span GetSpan() const { return Span::Of(address, bytes); }
 
   void Claim([[maybe_unused]] BlockState from) {
     assert(state == from);

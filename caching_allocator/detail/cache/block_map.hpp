@@ -76,16 +76,24 @@ class BlockMap {
   void Insert(Block& block) {
     const std::scoped_lock lock(mutex_);
     by_address_.ReserveOne();
-    Block* dead = std::exchange(in_order_[KeyOf(block.address)], &block);
-    if (dead != nullptr && dead->live.exchange(nullptr) != nullptr) displaced_.PushBack(*dead);
-    by_address_.Insert(KeyOf(block.address), &block);
+    List(block, in_order_[KeyOf(block.address)]);
   }
 
   void Erase(const Block& block) {
     const std::scoped_lock lock(mutex_);
-    if (by_address_.Find(KeyOf(block.address)) != &block) return;
-    by_address_.Erase(KeyOf(block.address));
-    in_order_.erase(KeyOf(block.address));
+    Unlist(block);
+  }
+
+  // For a block that is not live. One that has been displaced stays so.
+  void Move(Block& block, void* address) noexcept {
+    if (address == block.address) return;
+    const std::scoped_lock lock(mutex_);
+    InOrder::node_type entry = Unlist(block);
+    block.address = address;
+    if (!entry) return;
+    entry.key() = KeyOf(address);
+    entry.mapped() = nullptr;
+    List(block, in_order_.insert(std::move(entry)).position->second);
   }
 
   // For Validate: no other thread may be in the allocator.
@@ -96,9 +104,24 @@ class BlockMap {
   }
 
  private:
+  using InOrder = std::map<std::uint64_t, Block*>;
+
+  // `entry` is the address's in in_order_, and by_address_ has room.
+  void List(Block& block, Block*& entry) {
+    Block* dead = std::exchange(entry, &block);
+    if (dead != nullptr && dead->live.exchange(nullptr) != nullptr) displaced_.PushBack(*dead);
+    by_address_.Insert(KeyOf(block.address), &block);
+  }
+
+  InOrder::node_type Unlist(const Block& block) {
+    if (by_address_.Find(KeyOf(block.address)) != &block) return {};
+    by_address_.Erase(KeyOf(block.address));
+    return in_order_.extract(KeyOf(block.address));
+  }
+
   LookupTable<Block*> by_address_;  // Written under mutex_.
   std::mutex mutex_;
-  std::map<std::uint64_t, Block*> in_order_;  // Guarded by mutex_. For interior pointers.
+  InOrder in_order_;  // Guarded by mutex_. For interior pointers.
   // Guarded by mutex_. Allocated one by one: packed together, the CPU's prefetcher drags each thread's descriptors into
   // its neighbour's cache, which costs attached streams a sixth of their rate.
   std::list<Block> descriptors_;

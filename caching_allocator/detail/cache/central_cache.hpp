@@ -39,8 +39,7 @@ class CentralCache {
     return true;
   }
 
-  // A block with no pending fence. One that is pending shows that so is the rest of its queue, so the search costs by
-  // the streams that are waited for, however many blocks wait.
+  // A block with no pending fence.
   Block* StealSettled(const Size& size) {
     const std::scoped_lock lock(mutex_);
     auto entry = queues_.lower_bound({size.bin, kIdle, size.bytes, {}});
@@ -49,13 +48,22 @@ class CentralCache {
     for (entry = queues_.lower_bound({size.bin, kIdle + 1, 0, {}}); in_bin();) {
       if (!size.IsServedBy(entry->second->bytes)) {
         ++entry;
-      } else if (const Use* pending = FindPendingUse(*entry->second)) {
-        entry = PassOver(entry, *pending);
-      } else {
-        return &Remove(entry);
+      } else if (Block* block = RemoveOrPassOver(entry)) {
+        return block;
       }
     }
     return nullptr;
+  }
+
+  // As a stream cache's, but it has no allowance.
+  template <typename Consume>
+  bool GiveUpSettled(std::size_t first_bin, Spare /*spare*/, Consume consume) {
+    const std::scoped_lock lock(mutex_);
+    const std::size_t cached = queues_.size();
+    for (auto entry = queues_.lower_bound({first_bin, kIdle, 0, {}}); entry != queues_.end();) {
+      if (Block* block = RemoveOrPassOver(entry)) consume(*block);
+    }
+    return queues_.size() != cached;
   }
 
   // The block that `choose` picks from the bins, if any. It may be pending.
@@ -129,6 +137,15 @@ class CentralCache {
     auto entry = queues_.lower_bound(PlaceOf(block, FirstFence(block)));
     while (entry->second != &block) ++entry;
     return entry;
+  }
+
+  // Removes the block if it is settled, and moves on. One that is pending shows that so is the rest of its queue, so a
+  // search costs by the streams that are waited for, however many blocks wait.
+  Block* RemoveOrPassOver(Queues::iterator& entry) {
+    const Use* pending = FindPendingUse(*entry->second);
+    if (pending == nullptr) return &Remove(entry++);
+    entry = PassOver(entry, *pending);
+    return nullptr;
   }
 
   // Gives the next entry that may be settled. If the queue's own fence has finished, the block moves to another queue.

@@ -7,12 +7,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "../../options.hpp"
 #include "../../statistics.hpp"
 #include "arenas.hpp"
 #include "back_end.hpp"
+#include "heap_supply.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -24,6 +26,9 @@ struct DomainSetup {
   const SizeClasses& classes;
   BlockMap& map;
   Contexts& contexts;
+  DriverListener listener;
+
+  [[nodiscard]] bool HasHeap() const { return options.heap && !options.no_cache; }
 };
 
 class Domain {
@@ -34,8 +39,12 @@ class Domain {
         share_of_memory_(share_of_memory),
         setup_(setup),
         budget_(setup.classes.BinCount(), setup.options.evict_oldest),
-        upstream_(setup.kind, setup.options.max_total_bytes),
-        back_end_(device, upstream_, deferred_, setup.map, setup.contexts) {}
+        upstream_(setup.kind, setup.options.max_total_bytes, setup_.listener),
+        back_end_(device, upstream_, setup.HasHeap() ? &heaps_ : nullptr, deferred_, setup.map, setup.contexts) {
+    if (!setup.HasHeap()) return;
+    heap_.emplace(HeapSupply::Parts{heaps_, upstream_, back_end_, arenas_, budget_.cap}, setup.map,
+                  setup.classes.ExactBin());
+  }
 
   [[nodiscard]] int Device() const { return device_; }
 
@@ -44,60 +53,67 @@ class Domain {
     return arenas_.Of(setup_.kind.IsPortable() && context.IsPrimary() ? nullptr : &context);
   }
 
-  // --- Getting blocks. Both may throw std::bad_alloc, and then hold nothing.
+  // --- Getting blocks. Both may throw std::bad_alloc, and then hold nothing but a deferred block.
 
-  // From another cache or the driver.
+  // From another cache, the heap or the driver.
   Refilled Refill(const Miss& miss) {
-    Block* block = nullptr;
-    if (miss.size.bytes <= upstream_.HardLimit().Limit()) {
-      if (!ShouldGrow(miss)) block = Steal(miss);
-      if (block == nullptr && setup_.options.wait_for_pending) block = WaitForPending(miss);
-    }
-    return block != nullptr ? Refilled{block} : Create(miss);
+    Refilled found = miss.size.bytes <= upstream_.HardLimit().Limit() ? Find(miss) : Refilled{};
+    if (found.block == nullptr && found.error == cudaSuccess) found = Create(miss, /*last_resort=*/false);
+    FitUnderCap(0, MayWait::kNo);
+    return found;
   }
 
   // For when Refill is out of memory. What can never fit is refused with the cache left alone.
   Refilled Recover(Miss miss, Refilled failed) {
     if (miss.size.bytes > upstream_.HardLimit().Limit()) return failed;
     const std::size_t capacity = failed.over_hard_limit ? kNoLimit : upstream_.Measure(*miss.home).total;
-    if (miss.size.bytes > capacity) {
-      if (miss.size.requested > capacity) return failed;
-      miss = Unrounded(miss);
-      failed = CreateAfter(failed, miss);
-    }
-    return failed.IsOutOfMemory() ? FlushAndRetry(miss, failed) : failed;
+    if (miss.size.requested > capacity) return failed;
+    const bool is_too_large = miss.size.bytes > capacity;
+    if (is_too_large) miss = Unrounded(miss);
+    if (heap_ || is_too_large) failed = CreateAfter(failed, miss);
+    const Refilled recovered = failed.IsOutOfMemory() ? FlushAndRetry(miss, failed) : failed;
+    FitUnderCap(0, MayWait::kNo);
+    return recovered;
   }
 
   // --- Giving blocks up.
 
   // Takes a freed block whose uses have all ended, and that no stream cache would take. `error` is the free's so far.
   cudaError_t Retire(Block& block, cudaError_t error) {
-    if (block.home->IsKnownDead()) return FirstError(error, back_end_.Release(block));
+    if (block.home->IsKnownDead()) return FirstError(error, back_end_.Forget(block));
     if (error != cudaSuccess || !IsFullyFenced(block)) {
       deferred_.Push(block);
       return error;
     }
-    return block.bin != setup_.classes.UncachedBin() && TryCache(block) ? cudaSuccess : back_end_.Release(block);
+    if (block.bin != setup_.classes.UncachedBin() && TryCache(block)) return cudaSuccess;
+    error = back_end_.Release(block);
+    FitUnderCap(0, MayWait::kYes);
+    return error;
   }
 
   // For a claimed block that must not be reused. It never waits.
   void Defer(Block& block) { deferred_.Push(block); }
 
-  // Whether the cap can take `bytes` more, after recalling leases and, with evict_oldest, releasing old blocks.
+  // Whether the cap can take `bytes` more, after recalling leases, giving finished blocks back to the heap and,
+  // with evict_oldest, releasing old blocks.
   bool MakeRoom(std::size_t bytes) {
     if (bytes > budget_.cap.Limit()) return false;
     arenas_.RecallLeases();
+    if (heap_ && !budget_.cap.HasRoomFor(bytes)) heap_->ReclaimEverywhere();
     if (budget_.evicts && !budget_.cap.HasRoomFor(bytes)) {
       const std::scoped_lock lock(flush_mutex_);
       const std::size_t cap = budget_.cap.Limit();
       SucceededElseClear(ReleaseOldest(cap - std::min(bytes, cap)));
     }
+    FitUnderCap(bytes, MayWait::kYes);
     return budget_.cap.HasRoomFor(bytes);
   }
 
   cudaError_t Trim(std::size_t keep_bytes) {
     const std::scoped_lock lock(flush_mutex_);
-    return TrimLocked(keep_bytes);
+    cudaError_t error = ReleaseBlocks(keep_bytes);
+    if (heap_) KeepFirstError(error, heap_->Trim(keep_bytes));
+    return error;
   }
 
   void SetCap(std::size_t bytes) { budget_.cap.SetLimit(std::min(bytes, share_of_memory_)); }
@@ -107,7 +123,7 @@ class Domain {
     arenas_.RecallLeases();  // Takes each cache's mutex, and so waits out any lease being granted under the old cap.
     cudaError_t error = cudaSuccess;
     while (!budget_.cap.HasRoomFor(0)) error = FirstError(error, Trim(budget_.cap.Limit()));
-    return error;
+    return heap_ ? FirstError(error, heap_->Trim(budget_.cap.Limit())) : error;
   }
 
   // For the allocator's destructor, once no stream is attached.
@@ -115,6 +131,7 @@ class Domain {
     BlockQueue none;
     deferred_.TakeIf(deferred_.Count(), [](Block& block) { return ForgetUnknownGraph(block); }, none);
     CleanUpWithRetries([this] { return Trim(0); });
+    if (heap_) SucceededElseClear(heap_->CloseAll());
   }
 
   // --- Housekeeping. None of it waits for another thread's flush.
@@ -150,7 +167,10 @@ class Domain {
     BlockQueue dead;
     arenas_.TakeIf(is_dead, dead);
     if (lock) deferred_.TakeIf(deferred_.Count(), is_dead, dead);
-    return SucceededElseClear(back_end_.Release(dead)) && lock.owns_lock();
+    cudaError_t error = cudaSuccess;
+    while (Block* block = dead.PopFront()) KeepFirstError(error, back_end_.Forget(*block));
+    if (heap_) KeepFirstError(error, heap_->CloseDead());
+    return SucceededElseClear(error) && lock.owns_lock();
   }
 
   // --- Counters. Caches are read one at a time, so under load the sums are not of a single instant.
@@ -192,7 +212,7 @@ class Domain {
         bytes_in(BlockState::kStreamCached) + bytes_in(BlockState::kCentralCached) != tally.CachedBytes()) {
       return "the blocks' states disagree with the counters";
     }
-    const std::size_t all = tally.live_bytes + tally.CachedBytes() + tally.held_bytes;
+    const std::size_t all = tally.live_bytes + tally.CachedBytes() + tally.held_bytes + tally.heap_free_bytes;
     return all == tally.reserved_bytes && all == upstream_.HardLimit().Taken() ? nullptr : "reserved bytes are lost";
   }
 
@@ -205,10 +225,27 @@ class Domain {
     return false;
   }
 
+  // Without growing.
+  Refilled Find(const Miss& miss) {
+    Refilled found;
+    if (heap_) {
+      // The driver would notice a dead context, but a free range need not.
+      found.error = miss.home->Check();
+      if (miss.home->IsKnownDead()) found.error = cudaErrorContextIsDestroyed;
+      if (found.error != cudaSuccess) return found;
+      found = heap_->Find(miss);
+    } else if (!ShouldGrow(miss)) {
+      found.block = Steal(miss);
+    }
+    if (found.block == nullptr && setup_.options.wait_in_stream) found.block = WaitInStream(miss);
+    if (found.block == nullptr && setup_.options.wait_for_pending) found.block = WaitForPending(miss);
+    return found;
+  }
+
   [[nodiscard]] bool ShouldGrow(const Miss& miss) const {
-    if (miss.own == nullptr || miss.size.bytes > StealHistory::kLargestPrivateBlock) return false;
+    if (miss.OwnCache() == nullptr || miss.size.bytes > StealHistory::kLargestPrivateBlock) return false;
     if (setup_.options.wait_for_pending || !budget_.cap.HasRoomFor(miss.size.bytes)) return false;
-    return miss.own->WithBins([&miss](Bins& bins) { return bins.StealsOf(miss.size.bin).TryGrow(); });
+    return miss.OwnCache()->WithBins([&miss](Bins& bins) { return bins.StealsOf(miss.size.bin).TryGrow(); });
   }
 
   // Of a block with no pending fence. It is deferred unless that shows it idle, and its memory is alive.
@@ -219,28 +256,45 @@ class Domain {
   }
 
   Block* Steal(const Miss& miss) {
-    while (Block* block = miss.arena->Steal(miss.size, miss.own)) {
+    while (Block* block = miss.arena->Steal(miss.size, miss.OwnCache())) {
       if (TryReuse(*block, miss)) return block;
     }
     return nullptr;
   }
 
   Block* WaitForPending(const Miss& miss) {
-    Block* block = miss.arena->TakePending(miss.size, miss.own);
+    Block* block = miss.arena->TakePending(miss.size, miss.OwnCache());
     if (block == nullptr) return nullptr;
     WaitForFences(*block);
     return TryReuse(*block, miss) ? block : nullptr;
   }
 
-  Refilled Create(const Miss& miss) {
-    const Refilled created = back_end_.Create(miss);
+  Block* WaitInStream(const Miss& miss) {
+    if (!miss.AcceptsPending()) return nullptr;
+    Block* block = miss.arena->TakePending(miss.size, nullptr);
+    if (block == nullptr && heap_) block = heap_->CarveFromAnyStream(miss);
+    if (block == nullptr) return nullptr;
+    if (IsFullyFenced(*block) && IsMemoryAlive(*block, miss.home) && OrderAfterUses(*miss.use, *block)) {
+      CloseAllUses(*block);
+      return block;
+    }
+    deferred_.Push(*block);
+    return nullptr;
+  }
+
+  Refilled Create(const Miss& miss, bool last_resort) {
+    const Refilled created = heap_ ? heap_->Grow(miss, last_resort) : back_end_.Create(miss);
     if (created.block != nullptr) ++budget_.clock;
     return created;
   }
 
   Refilled CreateAfter(const Refilled& failed, const Miss& miss) {
-    SucceededElseClear(failed.error);
-    return Create(miss);
+    if (!failed.over_hard_limit) SucceededElseClear(failed.error);
+    return Create(miss, /*last_resort=*/true);
+  }
+
+  void FitUnderCap(std::size_t room, MayWait may_wait) {
+    if (heap_) SucceededElseClear(heap_->FitUnderCap(room, may_wait));
   }
 
   // For a request that fits the memory although its bin does not.
@@ -258,8 +312,8 @@ class Domain {
       if (!result.over_hard_limit) SucceededElseClear(result.error);
       ++out_of_memory_retries_;
       if (Block* block = WaitForPending(miss)) return {block};
-      SucceededElseClear(TrimLocked(result.over_hard_limit ? CachedBytesThatFit(miss) : 0));
-      result = Create(miss);
+      SucceededElseClear(ReleaseBlocks(result.over_hard_limit ? CachedBytesThatFit(miss, round) : 0));
+      result = Create(miss, /*last_resort=*/true);
       if (result.IsDriverOutOfMemory() && exact.size.bytes < miss.size.bytes) result = CreateAfter(result, exact);
       if (!result.IsOutOfMemory() || !CouldAnotherFlushHelp(exact, result)) break;
     }
@@ -273,10 +327,12 @@ class Domain {
     return cached >= miss.size.bytes || upstream_.Measure(*miss.home).free >= miss.size.bytes - cached;
   }
 
-  std::size_t CachedBytesThatFit(const Miss& miss) {
+  // In a heap, where the blocks lie matters too. So if their number of bytes was not enough, all must go.
+  std::size_t CachedBytesThatFit(const Miss& miss, int round) {
+    if (heap_ && round > 0) return 0;
     arenas_.RecallLeases();
     const std::size_t room = upstream_.HardLimit().Limit() - upstream_.HardLimit().Taken() + budget_.cap.Taken();
-    return room > miss.size.bytes ? room - miss.size.bytes : 0;
+    return SaturatingMinus(room, miss.size.bytes);
   }
 
   bool TryCache(Block& block) {
@@ -284,10 +340,11 @@ class Domain {
     return block.arena->PutInCentral(block) || (MakeRoom(block.bytes) && block.arena->PutInCentral(block));
   }
 
-  cudaError_t TrimLocked(std::size_t keep_bytes) {
+  cudaError_t ReleaseBlocks(std::size_t keep_bytes) {
     BlockQueue blocks;
     deferred_.TakeIf(deferred_.Count(), CanRelease, blocks);
     cudaError_t error = back_end_.Release(blocks);
+    if (heap_) heap_->ReclaimEverywhere();
     KeepFirstError(error, ReleaseOldest(keep_bytes));
     return error;
   }
@@ -298,9 +355,10 @@ class Domain {
     return error;
   }
 
-  [[nodiscard]] MemoryStatistics Counters() const {
+  MemoryStatistics Counters() {
     MemoryStatistics statistics;
     upstream_.AddCounters(statistics);
+    heaps_.AddCounters(statistics);
     statistics.held_bytes = deferred_.Bytes();
     statistics.out_of_memory_retries = out_of_memory_retries_;
     return statistics;
@@ -312,8 +370,10 @@ class Domain {
   CacheBudget budget_;
   Arenas arenas_{*this, budget_};
   Upstream upstream_;
+  Heaps heaps_{upstream_};
   DeferredFrees deferred_;
   BackEnd back_end_;
+  std::optional<HeapSupply> heap_;  // Empty with bins.
   // Held while freed blocks are in no cache on their way out, so that an allocation that is out of memory can wait for
   // them. Only the scavenger's mutex comes before it.
   std::mutex flush_mutex_;

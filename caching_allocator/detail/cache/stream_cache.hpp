@@ -11,6 +11,7 @@
 
 #include "../base/directory.hpp"
 #include "../gpu/timeline.hpp"
+#include "allowance.hpp"
 #include "bins.hpp"
 #include "block.hpp"
 
@@ -19,6 +20,9 @@ namespace detail {
 
 // Whether the memory's next user comes after the stream's queued work, as the GPU does and the CPU does not.
 enum class Reuse : std::uint8_t { kInStreamOrder, kWhenFinished };
+
+// What a cache keeps when it is asked for its settled blocks.
+enum class Spare : std::uint8_t { kNothing, kAllowance };
 
 struct PutResult {
   enum class Outcome : std::uint8_t { kCached, kOverCap, kNoFence };
@@ -96,15 +100,25 @@ class alignas(kCacheLine) StreamCache {
 
   // False if the fence cannot be waited for.
   bool Wait(const Use& use) {
-    {
-      const std::scoped_lock lock(mutex_);
-      if (Poll(use.fence) == Progress::kFinished) return true;
-      if (!use.fence->recorded) return false;
-    }
-    if (!SucceededElseClear(Timeline::Wait(*GetContext(), *use.fence))) return false;
+    if (!IfPending(use, [this](const Fence& fence) { return Timeline::Wait(*GetContext(), fence); })) return false;
     const std::scoped_lock lock(mutex_);
     timeline_.NoteFinished(*use.fence);
     return true;
+  }
+
+  // Makes the stream of `own`, an open use of this cache, wait for another's fence. False if it cannot.
+  bool WaitInStream(const Use& own, const Use& other) const {
+    return other.cache->IfPending(other, [&](const Fence& fence) { return timeline_.WaitInStream(own.stream, fence); });
+  }
+
+  // Gives an open use a fence after all that its stream has waited for. Whoever has the block next inherits those
+  // waits.
+  bool CoverWaits(Use& own) {
+    const std::scoped_lock lock(mutex_);
+    const Recording recording = NewFence(own);
+    ClearLastError(recording.error);
+    own.fence = recording.fence;
+    return own.fence != nullptr;
   }
 
   void Close(Use& use) {
@@ -129,12 +143,43 @@ class alignas(kCacheLine) StreamCache {
     return block;
   }
 
-  // A bin is in the order of its fences, so its first pending block ends the search.
-  void TakeAllSettled(BlockQueue& taken) {
+  // Gives `consume` the settled blocks of these bins, under the mutex. False if there was none.
+  template <typename Consume>
+  bool GiveUpSettled(std::size_t first_bin, Spare spare, Consume consume) {
     const std::scoped_lock lock(mutex_);
-    for (std::size_t bin = 0; bin < bins_.Count() && !bins_.IsEmpty(); ++bin) {
-      while (Block* block = RemoveIfSettled(bins_.Oldest(bin))) taken.PushBack(*block);
+    const std::size_t cached = bins_.BytesFrom(first_bin);
+    if (spare == Spare::kAllowance && allowance_.Covers(cached)) return false;
+    std::uint64_t pending =
+        UINT64_MAX;  // Bins are in the order of their fences, and none from this one on has finished.
+    for (std::size_t bin = first_bin; bin < bins_.Count() && !bins_.IsEmpty(); ++bin) {
+      for (Block* block = nullptr; (block = bins_.Oldest(bin)) != nullptr && block->owner.fence->sequence < pending;) {
+        RemoveIfSettled(block) != nullptr ? consume(*block) : void(pending = block->owner.fence->sequence);
+      }
     }
+    if (bins_.BytesFrom(first_bin) == cached) return false;
+    if (spare == Spare::kAllowance) allowance_.CountLoss();
+    return true;
+  }
+
+  // `carve` gets the bins, and a function to call for each block that it cuts into. Gives a use with the newest of
+  // those blocks' fences, or an idle one if there was none.
+  template <typename Carve>
+  Use InheritFences(Carve carve) {
+    const std::scoped_lock lock(mutex_);
+    Fence* newest = nullptr;
+    carve(bins_, [&](Block& block, bool is_used_up) {
+      if (newest == nullptr || newest->sequence < block.owner.fence->sequence) {
+        timeline_.Drop(newest);
+        newest = Timeline::Hold(block.owner.fence);
+      }
+      if (!is_used_up) return;
+      timeline_.Drop(block.owner.fence);
+      block.owner = {};
+    });
+    if (newest == nullptr) return {};
+    bins_.ReturnUnusedLease();
+    ++uses_;
+    return {this, nullptr, newest, detachments_, Use::State::kFenced};
   }
 
   // The block that `choose` picks from the bins, if any. It may be pending, and keeps its use.
@@ -225,6 +270,7 @@ class alignas(kCacheLine) StreamCache {
     if (!IsUnused() || !bins_.IsEmpty()) return 0;
     bins_.ReturnUnusedLease();
     for (std::size_t bin = 0; bin < bins_.Count(); ++bin) bins_.StealsOf(bin) = {};
+    allowance_ = {};
     LeaveRowsOfEmptyBins();
     listing_.Remove(CacheRow::kLeasing);
     listing_.Remove(CacheRow::kBound);
@@ -291,11 +337,26 @@ class alignas(kCacheLine) StreamCache {
       use.fence = Timeline::Hold(at_detach_);
       return {};
     }
-    const Recording recording = attached_ != nullptr ? timeline_.JoinOpen() : timeline_.Record(use.stream);
+    const Recording recording = NewFence(use);
     use.fence = recording.fence;
     if (use.fence != nullptr) use.state = Use::State::kFenced;
     if (timeline_.IsOpen(use.fence) && !reused_in_order) AddToBatch(block);
     return recording;
+  }
+
+  Recording NewFence(const Use& use) {
+    return attached_ != nullptr ? timeline_.JoinOpen() : timeline_.Record(use.stream);
+  }
+
+  // Runs `await` with no lock, unless the fence has finished. False if that fails, or if the fence cannot be recorded.
+  template <typename Await>
+  bool IfPending(const Use& use, Await await) {
+    {
+      const std::scoped_lock lock(mutex_);
+      if (Poll(use.fence) == Progress::kFinished) return true;
+      if (!use.fence->recorded) return false;
+    }
+    return SucceededElseClear(await(*use.fence));
   }
 
   void AddToBatch(const Block& block) {
@@ -369,6 +430,7 @@ class alignas(kCacheLine) StreamCache {
   Listing listing_;
   Timeline timeline_;
   Bins bins_;
+  Allowance allowance_;
 };
 
 }  // namespace detail

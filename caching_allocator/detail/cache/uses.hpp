@@ -51,6 +51,14 @@ inline void WaitForFences(Block& block) {
   });
 }
 
+// Makes an open use's stream follow every fence of the block, and gives that use a fence which stands for them all.
+inline bool OrderAfterUses(Use& own, Block& block) {
+  const auto is_unordered = [&own](const Use& use) {
+    return use.fence != nullptr && !own.cache->WaitInStream(own, use);
+  };
+  return block.FindUse(is_unordered) == nullptr && own.cache->CoverWaits(own);
+}
+
 // The owner's fence covers these, and without them the owner may reuse the block at once.
 [[gnu::noinline]] inline void DropUsesOfOwnStream(Block& block) {
   if (!block.foreign || !block.owner.IsOpen()) return;

@@ -6,6 +6,7 @@
 
 #include "../../options.hpp"
 #include "../cache/block_map.hpp"
+#include "../upstream/upstream.hpp"
 #include "log.hpp"
 #include "poison.hpp"
 #include "trace_file.hpp"
@@ -22,12 +23,17 @@ class Observers {
         kind_(kind),
         debug_(debug),
         trace_(options.trace_file.empty() ? nullptr : &TraceFile::For(options)),
-        always_active_(trace_ != nullptr || options.poison) {}
+        always_active_(trace_ != nullptr || options.poison),
+        poison_(kind) {}
 
   [[nodiscard]] bool AreActive() const { return *debug_ || always_active_; }
 
-  [[gnu::noinline]] void Allocated(Block& block) const noexcept {
-    if (const Damage damage = options_.poison ? PoisonFresh(block, kind_) : std::nullopt) {
+  [[nodiscard]] DriverListener Listener() {
+    return options_.poison ? DriverListener([this](Span span) { poison_.Forget(span); }) : nullptr;
+  }
+
+  [[gnu::noinline]] void Allocated(const Block& block) noexcept {
+    if (const Damage damage = options_.poison ? poison_.FillFresh(block) : std::nullopt) {
       Log(options_, "write after free: %s block %p of %zu bytes was changed at offset %zu", kind_.Name(), block.address,
           block.bytes, *damage);
     }
@@ -39,9 +45,9 @@ class Observers {
     Trace({"allocate failure", 0, bytes, KeyOf(stream), device, kind_.Name()});
   }
 
-  [[gnu::noinline]] void Freeing(Block& block) const noexcept {
+  [[gnu::noinline]] void Freeing(const Block& block) noexcept {
     Note("free", block);
-    if (options_.poison) PoisonFreed(block, kind_);
+    if (options_.poison) poison_.FillFreed(block);
   }
 
   // Leaves the blocks claimed, so it is for the destructor only.
@@ -74,6 +80,7 @@ class Observers {
   const bool* const debug_;
   TraceFile* const trace_;
   const bool always_active_;
+  Poison poison_;
 };
 
 }  // namespace detail

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
+#include <mutex>
 #include <new>
 #include <optional>
 #include <utility>
@@ -13,6 +14,7 @@
 #include "../base/sanitizer.hpp"
 #include "../cache/uses.hpp"
 #include "../gpu/fill.hpp"
+#include "../upstream/placement.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -26,12 +28,12 @@ inline Damage FindDamage(const unsigned char* bytes, std::size_t count) {
   return found != bytes + count ? Damage(static_cast<std::size_t>(found - bytes)) : std::nullopt;
 }
 
-inline cudaError_t FindDeviceDamage(const Block& block, cudaStream_t stream, Damage& damage) noexcept try {
+inline cudaError_t FindDeviceDamage(Span span, cudaStream_t stream, Damage& damage) noexcept try {
   constexpr std::size_t kChunk = std::size_t{1} << 20U;
-  std::vector<unsigned char> copy(std::min(block.bytes, kChunk));
-  for (std::size_t offset = 0; offset < block.bytes && !damage; offset += kChunk) {
-    const std::size_t count = std::min(block.bytes - offset, kChunk);
-    const char* source = static_cast<const char*>(block.address) + offset;
+  std::vector<unsigned char> copy(std::min(span.bytes, kChunk));
+  for (std::size_t offset = 0; offset < span.bytes && !damage; offset += kChunk) {
+    const std::size_t count = std::min(span.bytes - offset, kChunk);
+    const char* source = static_cast<const char*>(span.Pointer()) + offset;
     if (const cudaError_t error = CopyToHostAndWait(copy.data(), source, count, stream); error != cudaSuccess) {
       return error;
     }
@@ -40,23 +42,6 @@ inline cudaError_t FindDeviceDamage(const Block& block, cudaStream_t stream, Dam
   return cudaSuccess;
 } catch (const std::bad_alloc&) {
   return cudaErrorMemoryAllocation;
-}
-
-// Checks and refills a block that no stream is using. The fill has ended on return.
-inline Damage PoisonFresh(Block& block, MemoryKind kind) {
-  const bool check = std::exchange(block.poisoned, false);
-  Damage damage;
-  if (kind.IsOnHost()) {
-    AllowHostAccess(block.address, block.bytes);
-    if (check) damage = FindDamage(static_cast<const unsigned char*>(block.address), block.bytes);
-    std::memset(block.address, kFreshByte, block.bytes);
-  } else if (const ContextScope scope(*block.home); scope) {
-    SucceededElseClear(RunOnPrivateStream([&](cudaStream_t stream) {
-      const cudaError_t error = check ? FindDeviceDamage(block, stream, damage) : cudaSuccess;
-      return FirstError(error, FillInOrder(block.address, kFreshByte, block.bytes, stream));
-    }));
-  }
-  return damage;
 }
 
 // The CPU fills an idle pinned block itself, so that a write straight after the free is not painted over.
@@ -71,15 +56,87 @@ inline bool FillAfterWork(const Block& block, MemoryKind kind, StreamKey key) {
   return true;
 }
 
-// A block that other streams or a graph may still read is not filled.
-inline void PoisonFreed(Block& block, MemoryKind kind) {
-  if (!block.HasOneStream()) return;
-  StreamCache& cache = *block.owner.cache;
-  const ContextScope scope(*cache.GetContext());
-  if (!scope || !IsMemoryAlive(block, cache.GetContext())) return;
-  cache.IfStreamLives(block.owner, [&](StreamKey key) { block.poisoned = FillAfterWork(block, kind, key); });
-  if (kind.IsOnHost() && block.poisoned) ForbidHostAccess(block.address, block.bytes);
-}
+// It remembers addresses and not blocks, since the heap splits and merges those.
+class Poison {
+ public:
+  explicit Poison(MemoryKind kind) : kind_(kind) {}
+
+  // Checks and refills a block that no stream is using. The fill has ended on return.
+  Damage FillFresh(const Block& block) noexcept {
+    Damage damage;
+    if (kind_.IsOnHost()) {
+      damage = CheckFilledParts(
+          block, [](Span part) { return FindDamage(static_cast<const unsigned char*>(part.Pointer()), part.bytes); });
+      std::memset(block.address, kFreshByte, block.bytes);
+    } else if (const ContextScope scope(*block.home); scope) {
+      SucceededElseClear(RunOnPrivateStream([&](cudaStream_t stream) {
+        damage = CheckFilledParts(block, [stream](Span part) {
+          Damage found;
+          SucceededElseClear(FindDeviceDamage(part, stream, found));
+          return found;
+        });
+        return FillInOrder(block.address, kFreshByte, block.bytes, stream);
+      }));
+    }
+    Forget(block.GetSpan());
+    return damage;
+  }
+
+  // A block that other streams or a graph may still read is not filled.
+  void FillFreed(const Block& block) noexcept {
+    if (!block.HasOneStream()) return;
+    StreamCache& cache = *block.owner.cache;
+    const ContextScope scope(*cache.GetContext());
+    if (!scope || !IsMemoryAlive(block, cache.GetContext())) return;
+    bool filled = false;
+    cache.IfStreamLives(block.owner, [&](StreamKey key) { filled = FillAfterWork(block, kind_, key); });
+    if (filled) Remember(block.GetSpan());
+  }
+
+  void Forget(Span span) noexcept {
+    while (TakeFilledPart(span)) {
+    }
+  }
+
+ private:
+  template <typename Check>
+  Damage CheckFilledParts(const Block& block, Check check) {
+    while (const Span part = TakeFilledPart(block.GetSpan())) {
+      if (const Damage found = check(part)) {
+        Forget(block.GetSpan());
+        return part.start - block.GetSpan().start + *found;
+      }
+    }
+    return std::nullopt;
+  }
+
+  // With no host memory for the books, these two leave more unchecked.
+
+  void Remember(Span span) noexcept try {
+    const std::scoped_lock lock(mutex_);
+    filled_.Add(span);
+    if (kind_.IsOnHost()) ForbidHostAccess(span.Pointer(), span.bytes);
+  } catch (const std::bad_alloc&) {
+    return;
+  }
+
+  Span TakeFilledPart(Span span) noexcept {
+    const std::scoped_lock lock(mutex_);
+    const Span range = filled_.FirstOverlapping(span);
+    Span taken = range.Within(span);
+    try {
+      filled_.Remove(taken);
+    } catch (const std::bad_alloc&) {
+      filled_.Remove(taken = range);
+    }
+    if (kind_.IsOnHost()) AllowHostAccess(taken.Pointer(), taken.bytes);
+    return range.Within(span);
+  }
+
+  const MemoryKind kind_;
+  std::mutex mutex_;
+  Placement filled_;  // Guarded by mutex_. What was filled at its last free.
+};
 
 }  // namespace detail
 CACHING_ALLOCATOR_END_NAMESPACE

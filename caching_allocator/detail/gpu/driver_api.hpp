@@ -7,6 +7,7 @@
 #include <cuda_runtime_api.h>
 
 #include <atomic>
+#include <cstddef>
 
 #include "errors.hpp"
 
@@ -16,6 +17,30 @@ CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
 using ContextHandle = CUctx_st*;
+
+// Laid out as the driver's CUmemLocation, CUmemAllocationProp and CUmemAccessDesc.
+struct PageLocation {
+  static constexpr int kDevice = 1;
+  static constexpr int kHostNode = 3;
+  int type = 0;
+  int id = 0;
+};
+
+struct PageProperties {
+  int type = 1;  // Pinned: it never migrates.
+  int shareable_as = 0;
+  PageLocation location;
+  void* windows_attributes = nullptr;
+  unsigned char compression = 0;
+  unsigned char rdma_capable = 0;
+  unsigned short usage = 0;
+  unsigned reserved = 0;
+};
+
+struct PageAccess {
+  PageLocation location;
+  int flags = 3;  // Read and write.
+};
 
 inline cudaError_t LoadDriverApi();
 
@@ -67,6 +92,19 @@ inline DriverFunction<cudaStream_t, unsigned long long*> get_stream_id{"cuStream
 inline DriverFunction<cudaStreamCaptureMode*> exchange_capture_mode{"cuThreadExchangeStreamCaptureMode", 10010};
 inline DriverFunction<void*, int, unsigned long long> get_pointer_attribute{"cuPointerGetAttribute", 4000};
 
+using Word = unsigned long long;  // An address, a page's handle, or flags.
+inline DriverFunction<int*, int, int> get_device_attribute{"cuDeviceGetAttribute", 2000};
+inline DriverFunction<int*, int, int> can_access_peer{"cuDeviceCanAccessPeer", 4000};
+inline DriverFunction<Word*, std::size_t, std::size_t, Word, Word> reserve_addresses{"cuMemAddressReserve", 10020};
+inline DriverFunction<Word, std::size_t> free_addresses{"cuMemAddressFree", 10020};
+inline DriverFunction<std::size_t*, const PageProperties*, int> get_page_granularity{"cuMemGetAllocationGranularity",
+                                                                                     10020};
+inline DriverFunction<Word*, std::size_t, const PageProperties*, Word> create_page{"cuMemCreate", 10020};
+inline DriverFunction<Word> release_page{"cuMemRelease", 10020};
+inline DriverFunction<Word, std::size_t, std::size_t, Word, Word> map_page{"cuMemMap", 10020};
+inline DriverFunction<Word, std::size_t> unmap_page{"cuMemUnmap", 10020};
+inline DriverFunction<Word, std::size_t, const PageAccess*, std::size_t> set_page_access{"cuMemSetAccess", 10020};
+
 }  // namespace driver
 
 // Goes through cuGetProcAddress, since an old runtime's own look-up hides what came after that runtime.
@@ -84,6 +122,9 @@ inline cudaError_t LoadDriverApi() {
        driver::pop_context, driver::get_primary_state, driver::retain_primary, driver::release_primary,
        driver::get_stream_context, driver::get_stream_green_context, driver::is_stream_capturing, driver::get_stream_id,
        driver::exchange_capture_mode, driver::get_pointer_attribute);
+  load(driver::get_device_attribute, driver::can_access_peer, driver::reserve_addresses, driver::free_addresses,
+       driver::get_page_granularity, driver::create_page, driver::release_page, driver::map_page, driver::unmap_page,
+       driver::set_page_access);
   return error;
 }
 

@@ -23,6 +23,11 @@ class MemoryKind {
   // Whether a block serves any device, and so belongs to none.
   [[nodiscard]] bool IsPortable() const { return pinned_; }
 
+  // Whether the driver's mapped pages can have its flags.
+  [[nodiscard]] bool CanBeMapped() const { return (flags_ & cudaHostAllocWriteCombined) == 0; }
+  // Whether a block may lie in several mapped pages. cudaMemset refuses a range of several host pages.
+  [[nodiscard]] bool CanSpanPages() const { return !pinned_; }
+
   cudaError_t Allocate(void*& address, std::size_t bytes) const {
     return InRelaxedCaptureMode([&] {
       return pinned_ ? cudaHostAlloc(&address, bytes, flags_ | cudaHostAllocPortable) : cudaMalloc(&address, bytes);

@@ -113,6 +113,13 @@ class Timeline {
     return scope ? InRelaxedCaptureMode([&fence] { return cudaEventSynchronize(fence.event); }) : scope.Error();
   }
 
+  // `stream` is this timeline's, as the calling thread has just named it. It needs no lock either.
+  [[nodiscard]] cudaError_t WaitInStream(cudaStream_t stream, const Fence& fence) const {
+    if (green_ != 0 && IsDefaultStream(stream)) return cudaStreamWaitEvent(stream, fence.event, 0);
+    const ContextScope scope(*context_);
+    return scope ? cudaStreamWaitEvent(stream, fence.event, 0) : scope.WhyNot();
+  }
+
  private:
   // No other stream waits for a green context's default stream, and the context's handle may dangle by now.
   // So the stream is within reach only while that context is current, which also shows that its primary lives.

@@ -8,6 +8,7 @@
 #include "../../options.hpp"
 #include "../base/size_classes.hpp"
 #include "../gpu/memory_kind.hpp"
+#include "../gpu/page_mapper.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -21,6 +22,8 @@ inline const char* FindProblem(const Options& options, MemoryKind kind) {
   }
   const bool is_fraction = options.max_cached_fraction >= 0.0 && options.max_cached_fraction <= 1.0;
   if (!is_fraction) return "max_cached_fraction must be between 0 and 1";
+  if (options.heap && options.max_total_bytes < kLeastPage)
+    return "with the heap, max_total_bytes must be at least 2 MiB";
   if (!kind.IsOnHost() && options.pinned_flags != 0) return "pinned_flags apply to pinned memory only";
   constexpr unsigned kKnownFlags = cudaHostAllocPortable | cudaHostAllocMapped | cudaHostAllocWriteCombined;
   if ((options.pinned_flags & ~kKnownFlags) != 0) return "pinned_flags may hold only cudaHostAlloc's flags";

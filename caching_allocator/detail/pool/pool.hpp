@@ -190,14 +190,15 @@ class Pool {
       if (error != cudaSuccess) return error;
     }
     const Size size = classes_.Classify(request.bytes);
+    // Only an idle block can be checked and filled at once.
+    const Reuse reuse = options_.poison ? Reuse::kWhenFinished : request.reuse;
     StreamCache* cache = streams_.Find(stream.key);
     if (cache != nullptr && Serves(*cache, place, request.device)) {
-      // Only an idle block can be checked and filled at once.
-      block = cache->Take(stream.key, stream.handle, size, options_.poison ? Reuse::kWhenFinished : request.reuse);
+      block = cache->Take(stream.key, stream.handle, size, reuse);
       if (block != nullptr && IsMemoryAlive(*block, cache->GetContext())) return cudaSuccess;
       if (block != nullptr) Discard(*block);
     }
-    return ObtainAfterMiss(stream, place, request.device, size, block);
+    return ObtainAfterMiss(stream, place, request.device, {size, reuse}, block);
   }
 
   // Whether the memory in a stream's cache is where the caller wants it.
@@ -206,13 +207,12 @@ class Pool {
     return device == kNoDevice || device == cache.GetArena().GetDomain().Device();
   }
 
-  [[gnu::noinline]] cudaError_t ObtainAfterMiss(StreamIdentity& stream, const Location& place, int device,
-                                                const Size& size, Block*& block) {
+  [[gnu::noinline]] cudaError_t ObtainAfterMiss(StreamIdentity& stream, const Location& place, int device, Miss miss,
+                                                Block*& block) {
     ScopedUse use;
     if (const cudaError_t error = streams_.Open(stream, use.Get()); error != cudaSuccess) return error;
-    Miss miss{size};
     if (StreamCache* cache = use.Get().cache; cache != nullptr && Serves(*cache, place, device)) {
-      miss = {size, &cache->GetArena(), cache->GetContext(), cache};
+      miss = {miss.size, miss.reuse, &cache->GetArena(), cache->GetContext(), &use.Get()};
     } else if (const cudaError_t error = FindArena(kind_.IsPortable() ? stream.location : place, device, miss);
                error != cudaSuccess) {
       return error;
@@ -221,10 +221,10 @@ class Pool {
     if (refilled.error != cudaSuccess) return refilled.error;
 
     block = refilled.block;
-    block->requested = size.requested;
-    if (miss.own != nullptr) block->owner = use.HandOn();
+    block->requested = miss.size.requested;
+    if (miss.use != nullptr) block->owner = use.HandOn();
     CountLive(*block, refilled.source);
-    const cudaError_t error = miss.own != nullptr ? cudaSuccess : UseTracker::Lead(*block, use, stream);
+    const cudaError_t error = miss.use != nullptr ? cudaSuccess : UseTracker::Lead(*block, use, stream);
     if (error != cudaSuccess) Discard(*block);
     return error;
   }
@@ -276,11 +276,11 @@ class Pool {
   const MemoryKind kind_;
   const char* const problem_;
   const SizeClasses classes_;
-  const Observers observers_;
+  Observers observers_;
   ForkGuard fork_guard_;
   BlockMap map_;
   Contexts contexts_;
-  Domains domains_{{options_, kind_, classes_, map_, contexts_}};
+  Domains domains_{{options_, kind_, classes_, map_, contexts_, observers_.Listener()}};
   StreamRegistry streams_{contexts_, domains_};
   Attachments attachments_{contexts_, streams_};
   UseTracker uses_{streams_, attachments_, contexts_};

@@ -1,16 +1,20 @@
-// Ranges of addresses from the driver, one allocation each, under the hard limit. It knows nothing of streams.
+// Memory from the driver, as plain allocations or as mapped pages, under the hard limit. It knows nothing of streams.
 #pragma once
 
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <vector>
 
 #include "../../options.hpp"
 #include "../../statistics.hpp"
 #include "../base/budget.hpp"
 #include "../base/cache_line.hpp"
+#include "../base/span.hpp"
 #include "../gpu/context.hpp"
 #include "../gpu/memory_kind.hpp"
+#include "../gpu/page_mapper.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -21,29 +25,56 @@ struct Range {
   bool over_hard_limit = false;  // The error is ours, not the driver's.
 };
 
+// Hears of memory that has just come from the driver, or is about to go back. It may be empty.
+using DriverListener = std::function<void(Span)>;
+
 class alignas(kCacheLine) Upstream {
  public:
-  Upstream(MemoryKind kind, std::size_t max_total_bytes) : kind_(kind), hard_limit_(max_total_bytes) {}
+  Upstream(MemoryKind kind, std::size_t max_total_bytes, const DriverListener& listener)
+      : kind_(kind), listener_(listener), hard_limit_(max_total_bytes) {}
 
+  [[nodiscard]] MemoryKind Kind() const { return kind_; }
   [[nodiscard]] const Budget& HardLimit() const { return hard_limit_; }
 
   Range Allocate(Context& home, std::size_t bytes) {
-    if (!hard_limit_.TryTake(bytes)) return {nullptr, cudaErrorMemoryAllocation, true};
-    Range range;
-    range.error = AskDriver(home, bytes, range.address);
-    if (range.error != cudaSuccess) hard_limit_.Give(bytes);
-    return range;
+    return Obtain(bytes, [&](void*& address) {
+      const ContextScope scope(home);
+      if (!scope) return scope.WhyNot();
+      ++allocations_;
+      return kind_.Allocate(address, bytes);
+    });
   }
 
-  // The caller has seen every use of the range end.
-  cudaError_t Free(Context& home, void* address, std::size_t bytes) {
-    // A dead context has freed the memory already, and its address may by now be someone else's.
-    const ContextScope scope(home);
-    if (scope) ++frees_;
-    if (const cudaError_t error = scope ? kind_.Free(address) : scope.Error(); error != cudaSuccess) return error;
-    bytes_ -= bytes;
-    hard_limit_.Give(bytes);
-    return cudaSuccess;
+  // The pages are adjacent, and in order.
+  Range Map(const PageMapper& mapper, const std::vector<Span>& pages) {
+    const std::size_t bytes = pages.back().End() - pages.front().start;
+    return Obtain(bytes, [&](void*& address) {
+      address = pages.front().Pointer();
+      allocations_ += pages.size();
+      const cudaError_t error = mapper.Map(pages);
+      if (error == cudaSuccess) mapped_bytes_ += bytes;
+      return error;
+    });
+  }
+
+  // For these two, the caller has seen every use of the memory end.
+
+  cudaError_t Free(Context& home, Span span) {
+    return Release(span, [&] {
+      // A dead context has freed the memory already, and its address may by now be someone else's.
+      const ContextScope scope(home);
+      if (scope) ++frees_;
+      return scope ? kind_.Free(span.Pointer()) : scope.Error();
+    });
+  }
+
+  cudaError_t Unmap(Span page) {
+    return Release(page, [&] {
+      ++frees_;
+      const cudaError_t error = PageMapper::Unmap(page);
+      if (error == cudaSuccess) mapped_bytes_ -= page.bytes;
+      return error;
+    });
   }
 
   // Boundless if the driver will not say.
@@ -55,27 +86,43 @@ class alignas(kCacheLine) Upstream {
 
   void AddCounters(MemoryStatistics& statistics) const {
     statistics.reserved_bytes = bytes_;
+    statistics.mapped_bytes = mapped_bytes_;
     statistics.peak_reserved_bytes = peak_bytes_;
     statistics.driver_allocations = allocations_;
     statistics.driver_frees = frees_;
   }
 
  private:
-  cudaError_t AskDriver(Context& home, std::size_t bytes, void*& address) {
-    const ContextScope scope(home);
-    if (!scope) return scope.WhyNot();
-    ++allocations_;
-    if (const cudaError_t error = kind_.Allocate(address, bytes); error != cudaSuccess) return error;
+  template <typename AskDriver>
+  Range Obtain(std::size_t bytes, AskDriver ask_driver) {
+    if (!hard_limit_.TryTake(bytes)) return {nullptr, cudaErrorMemoryAllocation, true};
+    void* address = nullptr;
+    if (const cudaError_t error = ask_driver(address); error != cudaSuccess) {
+      hard_limit_.Give(bytes);
+      return {nullptr, error};
+    }
     const std::size_t reserved = bytes_ += bytes;
     std::size_t peak = peak_bytes_.load();
     while (peak < reserved && !peak_bytes_.compare_exchange_weak(peak, reserved)) {
     }
+    if (listener_) listener_(Span::Of(address, bytes));
+    return {address};
+  }
+
+  template <typename TellDriver>
+  cudaError_t Release(Span span, TellDriver tell_driver) {
+    if (listener_) listener_(span);
+    if (const cudaError_t error = tell_driver(); error != cudaSuccess) return error;
+    bytes_ -= span.bytes;
+    hard_limit_.Give(span.bytes);
     return cudaSuccess;
   }
 
   const MemoryKind kind_;
+  const DriverListener& listener_;
   Budget hard_limit_;  // Taken before a driver call, so it includes allocations that may yet fail.
   std::atomic<std::size_t> bytes_{0};
+  std::atomic<std::size_t> mapped_bytes_{0};
   std::atomic<std::size_t> peak_bytes_{0};
   std::atomic<std::uint64_t> allocations_{0};
   std::atomic<std::uint64_t> frees_{0};
