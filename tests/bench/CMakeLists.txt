@@ -8,6 +8,7 @@ target_link_libraries(bench-tests PRIVATE harness_bench harness_replay test_main
 target_compile_definitions(bench-tests PRIVATE BENCH_SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/samples/")
 add_test(NAME bench.units COMMAND bench-tests --runtime simulated)
 add_test(NAME bench.commands COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/commands_test.sh $<TARGET_FILE:allocator-bench>)
+add_test(NAME bench.replay COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/replay_command_test.sh $<TARGET_FILE:allocator-bench>)
 
 # allocator-bench again, with a baseline that is this release but for a default that turns its cache off.
 set(planted ${CMAKE_CURRENT_BINARY_DIR}/planted)
@@ -33,7 +34,7 @@ foreach(runtime IN ITEMS simulated cuda)
   add_test(NAME bench.round-trip.${runtime}
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/round_trip_test.sh $<TARGET_FILE:allocator-bench> ${runtime})
 endforeach()
-set_tests_properties(bench.units bench.commands bench.baseline bench.round-trip.simulated PROPERTIES
+set_tests_properties(bench.units bench.commands bench.replay bench.baseline bench.round-trip.simulated PROPERTIES
   LABELS simulated TIMEOUT 300)
 set_tests_properties(bench.round-trip.cuda PROPERTIES
   LABELS gpu TIMEOUT 300 RESOURCE_LOCK gpu SKIP_REGULAR_EXPRESSION "no usable GPU")

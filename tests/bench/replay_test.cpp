@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "stress/common/files.hpp"
+#include "stress/common/text.hpp"
 #include "stress/replay/bins.hpp"
 #include "stress/replay/comparison.hpp"
 #include "stress/runtime/runtime.hpp"
@@ -15,6 +16,8 @@ namespace replay {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
+
+constexpr std::size_t kMiB = std::size_t{1} << 20U;
 
 /// Builds a trace, with a second to each row.
 class TraceText {
@@ -41,6 +44,12 @@ class TraceText {
 Playback PlayOne(const Trace& trace, const std::string& subject, const std::string& bins, bool keep_threads = false) {
   return Compare(trace, {{subject}, {ParseBins(bins)}, keep_threads}).sections.at(0).playbacks.at(0);
 }
+
+/// The simulated GPU is this small for a scope.
+struct SmallGpu {
+  explicit SmallGpu(std::size_t bytes) { harness::LimitMemory(bytes, SIZE_MAX); }
+  ~SmallGpu() { harness::LimitMemory(SIZE_MAX, SIZE_MAX); }
+};
 
 TEST_CASE("A playback counts peaks, waste and hits", "[replay]") {
   TraceText text;
@@ -129,7 +138,10 @@ TEST_CASE("The recommendation depends on the trace", "[replay]") {
   }
   SECTION("the top bin reaches the largest request") {
     const Trace trace = text.Pair(std::size_t{3} << 30U).Pair(std::size_t{1} << 30U).Compile();
-    CHECK_THAT(Compare(trace, {}).code, ContainsSubstring("max_bin = 32") && ContainsSubstring("{8} << 30"));
+    std::vector<Config> bins = DefaultBins(trace.scripts.at(0).largest_request);
+    bins.erase(bins.begin());  // The heap, which would win.
+    CHECK_THAT(Compare(trace, {{}, bins, {}}).code,
+               ContainsSubstring("max_bin = 32") && ContainsSubstring("{8} << 30"));
   }
   SECTION("bins that release blocks lose, though they hold less") {
     const Trace trace = text.Pair(5000).Pair(9000).Compile();
@@ -137,14 +149,103 @@ TEST_CASE("The recommendation depends on the trace", "[replay]") {
                ContainsSubstring("max_bin = 14"));
   }
   SECTION("bins that run out of memory are passed over") {
-    harness::LimitMemory(100'000, SIZE_MAX);
+    const SmallGpu gpu(100'000);
     // One such block alone would be served at its exact size.
     const Trace trace = text.Add("allocate", 2, 40'000).Pair(40'000).Add("free", 2, 40'000).Compile();
     const Comparison comparison = Compare(trace, {});
-    harness::LimitMemory(SIZE_MAX, SIZE_MAX);
-    CHECK(comparison.sections.at(0).playbacks.at(0).failure == "out of memory");
+    CHECK(comparison.sections.at(0).playbacks.at(1).failure == "out of memory");
+    CHECK(DescribeShortage(comparison).empty());
     CHECK_THAT(comparison.code, ContainsSubstring("fine_classes = true"));
   }
+}
+
+TEST_CASE("A playback of the heap shows what is inside it", "[replay][heap]") {
+  // The middle block's place is too small for the last request, so it stays behind as a hole.
+  TraceText text;
+  text.Add("allocate", 1, 64 * kMiB).Add("allocate", 2, 64 * kMiB).Add("allocate", 3, 64 * kMiB);
+  text.Add("free", 2, 64 * kMiB).Add("allocate", 4, 40 * kMiB).Add("free", 1, 64 * kMiB);
+  const Trace trace = text.Compile();
+  const Comparison comparison = Compare(trace, {{}, {ParseBins("heap")}, GENERATE(false, true)});
+  const Playback& playback = comparison.sections.at(0).playbacks.at(0);
+  CHECK(playback.busiest.live == 192 * kMiB);
+  CHECK(playback.last.live == 104 * kMiB);
+  CHECK(playback.total.block_bytes == 232 * kMiB);
+  CHECK(playback.classes.at(64 * kMiB).allocations == 4);
+  CHECK(playback.total.misses == 3);
+  const Levels& last = playback.last;
+  CHECK(last.mapped == last.reserved);
+  CHECK(last.reserved == last.live + last.cached + last.heap_free);
+  CHECK(last.largest_free_range >= 24 * kMiB);
+  CHECK(last.largest_free_range <= last.heap_free);
+  CHECK(playback.timeline.back().heap_free >= last.heap_free);
+  CHECK(harness::OutstandingResources().device_bytes == 0);
+
+  const std::string page = DrawPage("", trace, comparison);
+  for (const auto& [name, level] : {std::pair{"mapped", &Levels::mapped},
+                                    {"free in heap", &Levels::heap_free},
+                                    {"largest free range", &Levels::largest_free_range}}) {
+    const std::string bytes = stress::FormatBytes(last.*level);
+    CHECK_THAT(FormatComparison(trace, comparison), ContainsSubstring(name) && ContainsSubstring(bytes));
+    CHECK_THAT(page,
+               ContainsSubstring(fmt::format("<th>{}</th>", name)) && ContainsSubstring("<td>" + bytes + "</td>") &&
+                   ContainsSubstring(fmt::format("{}, peak {}", name, stress::FormatBytes(playback.peak.*level))));
+  }
+}
+
+TEST_CASE("A buffer that grows wants the heap, not exact blocks", "[replay][heap]") {
+  // Beside these, which powers of two and fine classes round up, exact blocks are the best of the bins.
+  TraceText text;
+  for (int pointer = 2; pointer < 12; ++pointer) text.Add("allocate", pointer, 1025 * kMiB);
+  for (std::size_t bytes = 64 * kMiB; bytes <= 256 * kMiB; bytes += 32 * kMiB) text.Pair(bytes);
+  const Trace trace = text.Compile();
+  std::vector<Config> bins = DefaultBins(trace.scripts.at(0).largest_request);
+  bins.erase(bins.begin());
+  REQUIRE_THAT(Compare(trace, {{}, bins, {}}).code, ContainsSubstring("exact_above"));
+  CHECK(Compare(trace, {}).code ==
+        "caching_allocator::Options device_options = caching_allocator::HeapOptions();\n"
+        "caching_allocator::CachingDeviceAllocator device_allocator(device_options);\n");
+}
+
+TEST_CASE("Releases count against a heap that has a cap", "[replay][heap]") {
+  const Trace trace = TraceText().Pair(40 * kMiB).Pair(40 * kMiB).Compile();
+  const Section section = Compare(trace, {{}, {ParseBins("heap,cap=0"), ParseBins("2,8,30")}, {}}).sections.at(0);
+  CHECK(section.playbacks.at(0).releases > 0);
+  CHECK(section.playbacks.at(0).peak.reserved < section.playbacks.at(1).peak.reserved);
+  CHECK(section.recommended == 1);
+}
+
+TEST_CASE("No cap is recommended above the GPU's size", "[replay]") {
+  const SmallGpu gpu(100 * kMiB);
+  const Trace trace = TraceText().Pair(64 * kMiB).Compile();
+  CHECK_THAT(Compare(trace, {{}, {ParseBins(GENERATE("2,8,30", "2,8,30,cap=1G", "heap,cap=1G"))}, {}}).code,
+             ContainsSubstring("max_cached_bytes = std::size_t{100} << 20;"));
+}
+
+TEST_CASE("When nothing fits, the cause is named", "[replay]") {
+  const SmallGpu gpu(100 * kMiB);
+  const Trace trace = TraceText().Add("allocate", 2, 40 * kMiB).Add("allocate", 3, 40 * kMiB).Pair(10 * kMiB).Compile();
+  const std::vector<Config> coarse{ParseBins("2,8,30")};
+  CHECK_THAT(DescribeShortage(Compare(trace, {{subjects::kCub}, coarse, {}})),
+             ContainsSubstring("requests 90 MiB at its peak, and no setting fits that"));
+
+  const Trace larger = TraceText().Pair(101 * kMiB).Compile();
+  const Comparison comparison = Compare(larger, {});
+  CHECK(comparison.code.empty());
+  CHECK_THAT(FormatComparison(larger, comparison), ContainsSubstring("Nothing is recommended for device memory"));
+  CHECK_THAT(DescribeShortage(comparison),
+             ContainsSubstring("requests 101 MiB at its peak, and the GPU has only 100 MiB"));
+}
+
+TEST_CASE("Sizes are read in powers of 1024, or refused", "[replay]") {
+  for (const char* text : {"1572864", "1536K", "1536 kB", "1.5M", "1.50 MiB", "1572864B"}) {
+    CHECK(ParseSize(text) == 3 * kMiB / 2);
+  }
+  for (const char* text : {"", "G", "-1G", "1.5", "1,5G", "1.024G", "1e3", "8X", "8 G B", "16777216T", "nan"}) {
+    CHECK_THROWS_WITH(ParseSize(text), ContainsSubstring("is not a usable number"));
+  }
+  CHECK(FormatBins(ParseBins("heap,cap=2048M")) == "heap,cap=2G");
+  CHECK_THROWS_WITH(ParseBins("heap,fine"), ContainsSubstring("the heap's only setting"));
+  CHECK_THROWS_WITH(ParseBins("2,8,30,heap"), ContainsSubstring("or be heap"));
 }
 
 TEST_CASE("Text from a trace stays text in the page", "[replay]") {

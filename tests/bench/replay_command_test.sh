@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Usage: replay_command_test.sh ALLOCATOR_BENCH
+# What the replay says, and how it exits, when a trace is large for the GPU.
+set -euo pipefail
+
+bench=$1
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+# Replays one allocation of that many GiB, and expects that status and a line that matches.
+expect() {
+  local bytes=$(($1 << 30)) wanted=$2 pattern=$3 status=0
+  shift 3
+  printf '%s\n' Thread,Time,Action,Pointer,Size,Stream "1,1766707200,allocate,0x10,$bytes,0" \
+    "1,1766707202.5,free,0x10,$bytes,0" | "$bench" replay - "$@" >"$scratch/out" 2>&1 || status=$?
+  if [[ $status == "$wanted" ]] && grep -Eq -- "$pattern" "$scratch/out"; then return; fi
+  echo "FAILED: replay $*: status $status; wanted $wanted and: $pattern" >&2
+  cat "$scratch/out" >&2
+  exit 1
+}
+
+expect 3 0 '^2 rows over 2.50 s, replayed on a GPU of 64 GiB'
+expect 3 0 '^caching_allocator::Options device_options = caching_allocator::HeapOptions\(\);$'
+expect 40 0 'max_cached_bytes = std::size_t\{64\} << 30;' --bins 2,8,36,fine
+expect 70 2 '^allocator-bench: Device 0: every setting ran out of memory: .* 70 GiB .* only 64 GiB' \
+  --html "$scratch/page.html"
+grep -q 'out of memory' "$scratch/page.html"
