@@ -92,6 +92,7 @@ void Recommend(Memory memory, const std::vector<Config>& bins, Comparison& compa
   for (Section& section : comparison.sections) {
     if (section.script->memory == memory) sections.push_back(&section);
   }
+  const char* kind = memory == Memory::kDevice ? "device" : "pinned";
   std::optional<Score> best;
   for (std::size_t index = 0; index < bins.size() && !sections.empty(); ++index) {
     const std::optional<Score> score = ScoreOf(sections, index, bins[index]);
@@ -100,14 +101,18 @@ void Recommend(Memory memory, const std::vector<Config>& bins, Comparison& compa
   if (!best) {
     if (sections.empty() || sections.front()->playbacks.front().subject != subjects::kHardened) return;
     comparison.remarks.push_back(
-        fmt::format("Nothing is recommended for {} memory: hardened ran out of it with each setting.",
-                    memory == Memory::kDevice ? "device" : "pinned"));
+        fmt::format("Nothing is recommended for {} memory: hardened ran out of it with each setting.", kind));
     return;
   }
   for (Section* section : sections) section->recommended = best->bins;
 
   const Config config =
       WithCap(bins[best->bins], best->most_reserved, memory == Memory::kDevice ? comparison.gpu_bytes : SIZE_MAX);
+  if (config.exact_above != SIZE_MAX) {
+    comparison.remarks.push_back(fmt::format(
+        "Use exact_above for {} memory only if its large buffers keep their sizes. If they may grow, use the heap.",
+        kind));
+  }
   comparison.code += (comparison.code.empty() ? "" : "\n") + FormatAsCode(config, memory);
 }
 

@@ -28,7 +28,7 @@ struct Comparison {
   std::size_t gpu_bytes = 0;
   std::vector<Section> sections;
   std::string code;                  // The recommended settings. Empty if hardened finished no playback.
-  std::vector<std::string> remarks;  // Why a kind of memory has no recommendation, though hardened played it.
+  std::vector<std::string> remarks;  // Cautions about them, or why there are none.
 };
 
 /// The result points into `trace`.

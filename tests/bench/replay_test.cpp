@@ -10,6 +10,7 @@
 #include "stress/common/text.hpp"
 #include "stress/replay/bins.hpp"
 #include "stress/replay/comparison.hpp"
+#include "stress/runtime/mapping.hpp"
 #include "stress/runtime/runtime.hpp"
 
 namespace replay {
@@ -200,10 +201,33 @@ TEST_CASE("A buffer that grows wants the heap, not exact blocks", "[replay][heap
   const Trace trace = text.Compile();
   std::vector<Config> bins = DefaultBins(trace.scripts.at(0).largest_request);
   bins.erase(bins.begin());
-  REQUIRE_THAT(Compare(trace, {{}, bins, {}}).code, ContainsSubstring("exact_above"));
+  REQUIRE_THAT(FormatComparison(trace, Compare(trace, {{}, bins, {}})),
+               ContainsSubstring("device_options.exact_above") && ContainsSubstring("If they may grow, use the heap"));
   CHECK(Compare(trace, {}).code ==
         "caching_allocator::Options device_options = caching_allocator::HeapOptions();\n"
         "caching_allocator::CachingDeviceAllocator device_allocator(device_options);\n");
+}
+
+TEST_CASE("Releases do not count against a heap that has no cap", "[replay][heap]") {
+  // Live blocks part the holes, so their pages must be given back and others taken for the last request.
+  TraceText text;
+  for (int pointer = 2; pointer < 34; ++pointer) text.Add("allocate", pointer, 64 * kMiB);
+  for (int pointer = 2; pointer < 34; pointer += 2) text.Add("free", pointer, 64 * kMiB);
+  const Trace trace = text.Pair(1024 * kMiB).Compile();
+  const Section section = Compare(trace, {}).sections.at(0);
+  CHECK(section.playbacks.at(0).releases > 0);
+  CHECK(section.playbacks.at(3).releases == 0);
+  CHECK(section.recommended == 0);
+}
+
+TEST_CASE("A heap of plain segments is measured too", "[replay][heap]") {
+  const Trace trace = TraceText().Pair(64 * kMiB).Pair(40 * kMiB).Compile();
+  harness::LimitMapping(harness::MappingSupport::kNone);
+  const Playback playback = PlayOne(trace, subjects::kHardened, "heap");
+  harness::LimitMapping(harness::MappingSupport::kFull);
+  CHECK(playback.peak.mapped == 0);
+  CHECK(playback.busiest.reserved >= 64 * kMiB);
+  CHECK(playback.total.HitRate() == 0.5);
 }
 
 TEST_CASE("Releases count against a heap that has a cap", "[replay][heap]") {
