@@ -38,6 +38,17 @@ TEST_CASE("each flaw gives its finding", "[checks]") {
       {"leaks-pinned", "--scenario device-reuse", "leak", "2 pinned blocks"},
       {"leaks-event", "--scenario device-reuse", "leak", "2 events"},
       {"misuses-event", "--scenario device-reuse", "misuse", "destroyed event"},
+      {"merges-busy", "--heap --scenario device-reuse --devices 1", "corruption", "changed while in use"},
+      {"merges-busy", "--heap --scenario pinned-migration", "corruption", "changed while in use"},
+      {"merges-busy", "--heap --scenario split-merge --devices 1", "corruption", "changed while in use"},
+      {"short-blocks", "--heap --scenario pixel --devices 1", "overlap", "overlap a live block"},
+      {"ignores-record-stream", "--heap --scenario record-stream", "corruption", "changed while in use"},
+      {"pinned-in-stream-order", "--heap --scenario split-merge", "corruption", "changed while in use"},
+      {"gives-up-when-full", "--heap --scenario pressure", "contract", "out of device memory with every block freed"},
+      {"overcounts-reserved", "--heap --scenario device-reuse", "accounting", "reserved bytes but holds"},
+      {"undercounts-reserved", "--heap --scenario device-reuse", "accounting", "reserved bytes but holds"},
+      {"ignores-flush", "--heap --scenario device-reuse", "accounting", "allocator counts"},
+      {"leaks-addresses", "--heap --scenario device-reuse", "leak", "2 address ranges"},
   }));
   const Result result = Faulty(flaw, flags);
   INFO(flaw << "\n" << result.output);

@@ -1,4 +1,5 @@
 // allocator-stress with allocators that each have one flaw, to show that every check can fail.
+#include <cuda.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -12,6 +13,7 @@
 
 #include "stress/harness/cli/program.hpp"
 #include "stress/runtime/contexts.hpp"
+#include "stress/runtime/driver_entry_points.hpp"
 
 namespace {
 
@@ -20,6 +22,7 @@ using subjects::Config;
 using subjects::Memory;
 
 constexpr std::size_t kSlabBytes = 1 << 23;
+constexpr std::size_t kSmallestMerger = 1 << 18;
 
 cudaError_t Give(void** pointer, void* block, cudaError_t result = cudaSuccess) {
   *pointer = block;
@@ -41,6 +44,7 @@ class Flawed final : public Allocator {
     cudaEvent_t event = nullptr;
     if (Has("leaks-device")) cudaMalloc(&block, 1);
     if (Has("leaks-pinned")) cudaHostAlloc(&block, 1, 0);
+    if (Has("leaks-addresses")) ReserveAddresses();
     if (Has("leaks-event") || Has("misuses-event")) cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
     if (Has("misuses-event") && cudaEventDestroy(event) == cudaSuccess) cudaEventRecord(event, nullptr);
     if (Has("leaks-host")) host_leak_ = std::malloc(1);
@@ -58,6 +62,7 @@ class Flawed final : public Allocator {
     if (Has("gives-up-when-full") && !FitsWithoutFlush(bytes)) return Give(pointer, nullptr, cudaErrorMemoryAllocation);
     if (Has("pinned-in-stream-order") && pinned_) return sound_->AllocateAsync(pointer, bytes, stream);
     if (Has("ignores-streams")) return AllocateUnordered(pointer, bytes);
+    if (Has("merges-busy") && bytes >= kSmallestMerger) return AllocateAroundLast(pointer, bytes, stream);
     return sound_->Allocate(pointer, bytes, stream);
   }
 
@@ -73,6 +78,7 @@ class Flawed final : public Allocator {
     if (Has("binds-when-none") && harness::CurrentContext() == nullptr) BindPrimary();
     if (Has("changes-device")) cudaSetDevice(3);
     if (Has("ignores-streams")) return FreeUnordered(pointer);
+    if (Has("merges-busy") && KeepForMerger(pointer)) return cudaSuccess;
     return slab_ != nullptr ? cudaSuccess : sound_->Free(device, pointer);
   }
 
@@ -96,7 +102,10 @@ class Flawed final : public Allocator {
     ReleaseQuarantine(stream);
     return Has("ignores-attach") ? cudaSuccess : sound_->DetachStream(stream);
   }
-  cudaError_t FreeAllCached() override { return Has("ignores-flush") ? cudaSuccess : sound_->FreeAllCached(); }
+  cudaError_t FreeAllCached() override {
+    ReleaseMergers();
+    return Has("ignores-flush") ? cudaSuccess : sound_->FreeAllCached();
+  }
   cudaError_t SetMaxCachedBytes(std::size_t bytes) override {
     return Has("ignores-cap") ? cudaSuccess : sound_->SetMaxCachedBytes(bytes);
   }
@@ -113,13 +122,23 @@ class Flawed final : public Allocator {
 
   subjects::Footprint Measure() override {
     if (Has("statistics-bind-primary")) BindPrimary();
-    return sound_->Measure();
+    ReleaseMergers();  // Or an epoch that happens to go well would fail the audit.
+    subjects::Footprint footprint = sound_->Measure();
+    if (Has("overcounts-reserved")) ++footprint.reserved;
+    if (Has("undercounts-reserved")) footprint.reserved /= 2;
+    return footprint;
   }
 
  private:
   static void BindPrimary() {
     int device = 0;
     if (cudaGetDevice(&device) == cudaSuccess) cudaSetDevice(device);
+  }
+
+  static void ReserveAddresses() {
+    CUdeviceptr start = 0;
+    void* reserve = harness::FindDriverEntryPoint("cuMemAddressReserve", CUDA_VERSION);
+    reinterpret_cast<decltype(&cuMemAddressReserve)>(reserve)(&start, kSlabBytes, 0, 0, 0);
   }
 
   [[nodiscard]] bool Has(const char* flaw) const { return flaw_ == flaw; }
@@ -159,6 +178,26 @@ class Flawed final : public Allocator {
   void ReleaseUnordered() {
     for (const auto& [bin, block] : std::exchange(idle_, {})) sound_->Free(bin.first, block);
     sound_->FreeAllCached();
+  }
+
+  // A heap that merges a freed range with the space before it, and does not wait for its stream. The earlier block then
+  // begins far from either end of the new one, and no two blocks have the same address.
+  cudaError_t AllocateAroundLast(void** pointer, std::size_t bytes, cudaStream_t stream) {
+    const std::scoped_lock lock(mutex_);
+    if (range_ == nullptr && sound_->Allocate(&range_, 2 * kSlabBytes, nullptr) == cudaSuccess) room_ = kSlabBytes;
+    if (merger_ != nullptr || room_ == 0 || bytes > kSlabBytes) return sound_->Allocate(pointer, bytes, stream);
+    room_ -= kSmallestMerger / 32;
+    merger_ = static_cast<char*>(range_) + room_;
+    return Give(pointer, merger_);
+  }
+  bool KeepForMerger(void* pointer) {
+    const std::scoped_lock lock(mutex_);
+    if (pointer != merger_) return false;
+    merger_ = nullptr;
+    return true;
+  }
+  void ReleaseMergers() {
+    if (range_ != nullptr) sound_->Free(0, std::exchange(range_, nullptr));
   }
 
   // An attached stream's blocks queue up before they can be reused. The queue grows for ever, or as the square root of
@@ -206,7 +245,10 @@ class Flawed final : public Allocator {
   std::atomic<std::size_t> carved_{0};
   int unguarded_ = 0;
   void* volatile host_leak_ = nullptr;
-  std::mutex mutex_;  // Guards the maps.
+  std::mutex mutex_;  // Guards all that follows.
+  void* range_ = nullptr;
+  std::size_t room_ = 0;    // Before the latest block of range_.
+  void* merger_ = nullptr;  // That block, while it is live.
   std::map<cudaStream_t, Queue> quarantines_;
   std::multimap<Bin, void*> idle_;
   std::map<void*, Bin> bins_;

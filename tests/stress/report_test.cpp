@@ -37,6 +37,20 @@ TEST_CASE("a reader of format 1 can read today's report", "[report]") {
   CHECK(Text(report.at("runtime").at("kind")) == "simulated");
 }
 
+TEST_CASE("the result, the report and the rerun say whether the heap was used", "[report]") {
+  const bool heap = GENERATE(false, true);
+  const Result result =
+      Stress(std::string("--scenario churn --threads 2 --seconds 0.01 ") + (heap ? "--heap" : "--wait-in-stream"));
+  INFO(result.output);
+  const Json report = result.Report();
+  const Json& trial = report.at("trials").at(0);
+  CHECK(report.at("settings").at("heap").get<bool>() == heap);
+  CHECK(report.at("settings").at("wait_in_stream").get<bool>() == !heap);
+  CHECK((trial.at("counts").at("pages_mapped").get<int>() > 0) == heap);
+  CHECK((result.output.find("verdict. They ran on the heap.") != std::string::npos) == heap);
+  CHECK_THAT(Text(trial.at("rerun")), ContainsSubstring(heap ? " --heap" : " --wait-in-stream"));
+}
+
 TEST_CASE("a finding tells who, where and how to see it again", "[report]") {
   const Result result = Stress(kRacyRun + " --seed 42");
   INFO(result.output);

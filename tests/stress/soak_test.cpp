@@ -39,6 +39,14 @@ TEST_CASE("a cache that runs away ends the soak early", "[soak]") {
   CHECK(WorstRatio(result) < 65);
 }
 
+TEST_CASE("a heap grows if one of the flows that share it does", "[soak]") {
+  const Result result = Faulty("never-reuses", kShortSoak + " --threads 1 --heap");
+  INFO(result.output);
+  REQUIRE(result.status == 1);
+  CHECK(Text(result.Finding().at("kind")) == "growth");
+  CHECK_THAT(Text(result.Finding().at("message")), ContainsSubstring("on both streams, by all calls"));
+}
+
 TEST_CASE("a cache that has levelled off is clean, even a large one", "[soak]") {
   const Result result = Faulty("warms-up-large", kShortSoak + " --threads 1");
   INFO(result.output);

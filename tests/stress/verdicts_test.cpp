@@ -41,6 +41,16 @@ TEST_CASE("hardened is clean in every scenario", "[hardened]") {
   CHECK((Total(result, "injected_faults") > 0) == (mode.find("faults") != std::string::npos));
 }
 
+TEST_CASE("the heap is clean in every scenario, and is really exercised", "[hardened]") {
+  const std::string mode = GENERATE("--attach", "--wait-in-stream --inject-faults 0.03");
+  CAPTURE(mode);
+  const Result result = Stress("--heap --threads 4 --seconds 0.15 --jobs 2 " + mode);
+  RequireAllClean(result);
+  CHECK(result.Count("planned") >= 13);
+  for (const char* count : {"recut_reuses", "pages_mapped", "pages_unmapped"}) CHECK(Total(result, count) > 0);
+  CHECK((Total(result, "injected_faults") > 0) == (mode.find("faults") != std::string::npos));
+}
+
 TEST_CASE("on a GPU, contexts runs on the runtime cuda and is skipped on the runtime contexts", "[hardened]") {
   const Result some = Stress("--scenario device-reuse,contexts --threads 2 --seconds 0.1");
   INFO(some.output);

@@ -128,7 +128,7 @@ class Caller final : private harness::Interceptor {
   std::size_t AnyCount() {
     Random& random = worker.random();
     if (!worker.spec().heap || random.OneIn(2)) return random.UpToPowerOfTwo(5, 7);
-    return random.UpToPowerOfTwo(8, random.OneIn(8) ? 18 : 12);
+    return random.UpToPowerOfTwo(8, random.OneIn(8) ? 17 : 11);
   }
 
   Worker& worker;

@@ -24,6 +24,7 @@ class BufferWorkload : public Workload {
     while (worker.NextRound()) {
       try {
         Round(caller);
+        if (worker.spec().heap) Crowd(caller);
       } catch (const Abandoned&) {
         continue;
       }
@@ -63,6 +64,17 @@ class BufferWorkload : public Workload {
   }
 
  private:
+  /// A heap takes freed buffers back from their streams only when it is short of room, which a large one makes it.
+  static void Crowd(Caller& caller) {
+    Lane& lane = caller.worker.AnyLane();
+    auto large = caller.New<DeviceWords>(caller.worker.random().UpToPowerOfTwo(16, 19), lane);
+    const Word stamp = caller.NewStamp(lane);
+    Caller::StampOn(lane, large.data(), kWindowBytes, stamp);
+    Delay(caller.worker, lane);
+    Caller::CheckOn(lane, large.data(), kWindowBytes, stamp);
+    caller.Drop(large);
+  }
+
   template <typename Method>
   void ForEachAttachment(Worker& worker, Method method) {
     if (!worker.spec().attach) return;
