@@ -58,7 +58,9 @@ void NoteDriverInput(Call& call, Argument argument) {
   if constexpr (std::is_same_v<Argument, CUdeviceptr>) NoteInput(call, reinterpret_cast<const void*>(argument));
   if constexpr (std::is_same_v<Argument, std::size_t>) call.bytes = call.bytes != 0 ? call.bytes : argument;
   if constexpr (std::is_same_v<Argument, const CUmemAllocationProp*>) {
-    if (argument != nullptr) call.flags = argument->location.type;
+    if (argument == nullptr) return;
+    call.flags = argument->location.type;
+    call.location = argument->location.id;
   }
 }
 

@@ -17,6 +17,7 @@ struct Call {
   const void* pointer = nullptr;  // Or a context. For an allocation or a new event, set only in After.
   std::size_t bytes = 0;
   unsigned flags = 0;
+  int location = 0;  // The device or NUMA node of cuMemCreate.
 };
 
 /// Runs on the calling thread, with no lock of the harness held. Its own CUDA calls are not intercepted.

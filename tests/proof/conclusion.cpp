@@ -1,4 +1,5 @@
 // What must hold after any script, whatever failed in it and however its threads interleaved.
+#include <algorithm>
 #include <chrono>
 #include <thread>
 #include <utility>
@@ -15,6 +16,8 @@ struct Totals {
   std::size_t reserved = 0;
   std::size_t cached = 0;
   std::size_t held = 0;
+  std::size_t mapped = 0;
+  std::size_t heap_free = 0;
 };
 
 Totals Reported(const caching_allocator::Statistics& statistics) {
@@ -26,18 +29,23 @@ Totals Reported(const caching_allocator::Statistics& statistics) {
     totals.reserved += memory.reserved_bytes;
     totals.cached += memory.CachedBytes();
     totals.held += memory.held_bytes;
+    totals.mapped += memory.mapped_bytes;
+    totals.heap_free += memory.heap_free_bytes;
   }
   return totals;
 }
 
-Totals Observed(const InvariantChecker& checker) {
+Totals Observed(const InvariantChecker& checker, bool heap) {
   Totals totals;
-  for (const auto& [pointer, block] : checker.Blocks()) {
-    if (block.bytes < kSmall) continue;  // Not a block: the allocator frees one byte to wait for a device.
-    totals.reserved += block.bytes;
-    if (!block.requested) continue;
-    totals.requested += *block.requested;
-    totals.live += block.bytes;
+  for (const auto& [start, extent] : checker.Map().Extents()) {
+    if (extent.range.bytes == 1) continue;  // Not a block: the allocator frees one byte to wait for a device.
+    totals.reserved += extent.range.bytes;
+    totals.mapped += extent.mapped ? extent.range.bytes : 0;
+  }
+  for (const auto& [pointer, block] : checker.Map().Blocks()) {
+    totals.requested += block.range.bytes;
+    // Where a block of the heap ends cannot be seen, so there this is only the least that it can be.
+    totals.live += heap ? block.range.bytes : checker.Map().ExtentAt(pointer)->range.bytes;
     ++totals.live_blocks;
   }
   return totals;
@@ -93,44 +101,67 @@ void Fixture::TakeEverythingOnOffer() {
   if (!IsPinned()) takers.push_back(NewStream(far_device));
   takers.insert(takers.end(), streams_.begin(), streams_.end() - static_cast<std::ptrdiff_t>(takers.size()));
   may_run_out_ = true;
+  const std::set<std::size_t> sizes = SizesOnOffer();
   for (const cudaStream_t stream : takers) {
-    for (const std::size_t bytes : {kSmall, kLarge}) {
-      const std::size_t misses = checker_.DriverAllocations();
-      while (HasFreedBlock(bytes, work_.DeviceOf(stream)) && checker_.DriverAllocations() == misses) {
-        if (Allocate(stream, bytes) == nullptr) break;
-      }
-    }
+    for (const std::size_t bytes : sizes) TakeWhatIsOnOffer(stream, bytes);
   }
   may_run_out_ = false;
 }
 
-bool Fixture::HasFreedBlock(std::size_t bytes, int device) const {
-  for (const auto& [pointer, block] : checker_.Blocks()) {
-    if (!block.requested && block.bytes == bytes && (block.pinned || block.device == device)) return true;
+// The heap may cut any size from any range, so the sizes that matter are those of the ranges that are still in use.
+std::set<std::size_t> Fixture::SizesOnOffer() const {
+  if (!options_.heap) return {kSmall, kLarge};
+  std::set<std::size_t> sizes;
+  for (const Range& range : checker_.Map().FreedButUsedBy(work_.Unfinished())) sizes.insert(range.bytes);
+  return sizes;
+}
+
+void Fixture::TakeWhatIsOnOffer(cudaStream_t stream, std::size_t bytes) {
+  constexpr int kMostBlocks = 16;  // A page holds thousands of the smallest.
+  const std::size_t misses = checker_.DriverRequests();
+  for (int taken = 0; (taken < kMostBlocks || !options_.heap) && checker_.DriverRequests() == misses; ++taken) {
+    if (!HasFreedBlock(bytes, work_.DeviceOf(stream)) || AllocateOnOwnDevice(stream, bytes, false) == nullptr) break;
   }
-  return false;
+}
+
+bool Fixture::HasFreedBlock(std::size_t bytes, int device) const {
+  const MemoryMap& map = checker_.Map();
+  const auto is_within_reach = [&](const MemoryMap::Extent& extent) {
+    return extent.pinned || extent.device == device;
+  };
+  if (options_.heap) {
+    const std::vector<Range> busy = map.FreedButUsedBy(work_.Unfinished());
+    return std::any_of(busy.begin(), busy.end(), [&](const Range& range) {
+      return range.bytes >= bytes && is_within_reach(map.ExtentsUnder(range).front());
+    });
+  }
+  return std::any_of(map.Extents().begin(), map.Extents().end(), [&](const auto& entry) {
+    const MemoryMap::Extent& extent = entry.second;
+    return extent.range.bytes == bytes && !map.IsAnyHeld(extent.range) && is_within_reach(extent);
+  });
 }
 
 void Fixture::CheckCounters() {
   const Totals reported = Reported(GetStatistics());
-  const Totals observed = Observed(checker_);
+  const Totals observed = Observed(checker_, options_.heap);
   if (const char* problem = subjects::Validate(*allocator_)) checker_.Note(problem);
-  if (reported.live != observed.live || reported.live_blocks != observed.live_blocks ||
-      reported.requested != observed.requested) {
+  const bool live_is_right = options_.heap ? reported.live >= observed.live : reported.live == observed.live;
+  if (!live_is_right || reported.live_blocks != observed.live_blocks || reported.requested != observed.requested) {
     checker_.Note("the live counters differ from what callers hold");
   }
-  if (reported.reserved != observed.reserved) checker_.Note("reserved bytes differ from what the driver has given");
-  if (reported.live + reported.cached + reported.held != reported.reserved) {
-    checker_.Note("live, cached and held bytes do not add up to reserved bytes");
+  // A segment that a reset has freed stays on the books for as long as a block in it is deferred.
+  const bool counts_dead_segment = options_.heap && was_reset_ && reported.held != 0;
+  if (counts_dead_segment ? reported.reserved < observed.reserved : reported.reserved != observed.reserved) {
+    checker_.Note("reserved bytes differ from what the driver has given");
+  }
+  if (reported.mapped != observed.mapped) checker_.Note("mapped bytes differ from what the driver has mapped");
+  if (reported.live + reported.cached + reported.held + reported.heap_free != reported.reserved) {
+    checker_.Note("live, cached, deferred and free bytes do not add up to reserved bytes");
   }
 }
 
 void Fixture::FreeLiveBlocks() {
-  std::vector<void*> live;
-  for (const auto& [pointer, block] : checker_.Blocks()) {
-    if (block.requested) live.push_back(const_cast<void*>(pointer));
-  }
-  for (void* const block : live) Free(block);
+  while (!checker_.Map().Blocks().empty()) Free(checker_.Map().Blocks().begin()->first);
 }
 
 void Fixture::DropGraph() {
@@ -140,27 +171,41 @@ void Fixture::DropGraph() {
   // The driver tells the allocator on a thread of its own, some time later. It never does if a fault lost the notice.
   using std::chrono::steady_clock;
   const auto deadline = steady_clock::now() + std::chrono::milliseconds(checker_.HasMeddled() ? 200 : 20'000);
-  for (Trim(0); Observed(checker_).reserved != 0 && steady_clock::now() < deadline; Trim(0)) std::this_thread::yield();
+  for (Trim(0); Observed(checker_, options_.heap).reserved != 0 && steady_clock::now() < deadline; Trim(0))
+    std::this_thread::yield();
 }
 
 // A share of the hard limit or of the cap that a failure had kept would make one of these fall short.
 void Fixture::CheckNothingIsLost() {
   Trim(0);
-  const std::size_t kept = Observed(checker_).reserved;
+  const std::size_t kept = Observed(checker_, options_.heap).reserved;
   // After a fault the allocator may not know which graph uses a block, and then keeps it until its own end.
   if (kept != 0 && (graph_ == nullptr || !checker_.HasMeddled())) checker_.Note("a flush left idle blocks behind");
   const cudaStream_t stream = NewStream(0);
   may_run_out_ = false;
-  LeaveIdle(stream, options_.max_total_bytes - kept);
+  CheckWholeLimitIsAvailable(stream, options_.max_total_bytes - kept);
   SetCap(kSmall);
   LeaveIdle(stream);
-  if (CheckCap() != kSmall) checker_.Note("a block that fitted the cap was not cached");
+  if (CheckCap() != kSmall * unit_) checker_.Note("a block that fitted the cap was not cached");
   CheckCounters();
+}
+
+// Filling the heap's limit would take dozens of pages, so there the driver refuses, and it is enough that it was asked.
+void Fixture::CheckWholeLimitIsAvailable(cudaStream_t stream, std::size_t bytes) {
+  if (!options_.heap) return Free(AllocateOnOwnDevice(stream, bytes, false));
+  const harness::ScopedValue excused(may_run_out_, true);
+  const std::size_t requests = checker_.DriverRequests();
+  checker_.LimitMemory(0, IsPinned());
+  Free(AllocateOnOwnDevice(stream, bytes, false));
+  checker_.LimitMemory(SIZE_MAX, IsPinned());
+  if (checker_.DriverRequests() == requests) checker_.Note("a share of the hard limit was lost");
 }
 
 void Fixture::CheckForLeaks() {
   const harness::Resources now = harness::OutstandingResources();
-  if (!checker_.Blocks().empty()) checker_.Note("memory leaked");
+  if (!checker_.Map().Extents().empty()) checker_.Note("memory leaked");
+  if (now.page_handles > resources_before_.page_handles) checker_.Note("pages leaked");
+  if (now.reservations > resources_before_.reservations) checker_.Note("reserved addresses leaked");
   if (now.events > resources_before_.events) checker_.Note("events leaked");
   if (now.streams > resources_before_.streams) checker_.Note("streams leaked");
 }

@@ -5,7 +5,9 @@
 #include <string_view>
 
 #include "stress/runtime/contexts.hpp"
+#include "stress/runtime/mapping.hpp"
 #include "stress/runtime/work.hpp"
+#include "tests/proof/effort.hpp"
 #include "tests/proof/fixture.hpp"
 #include "tests/support/runtime.hpp"
 
@@ -16,8 +18,8 @@ using harness::ContextKind;
 
 class Walk final : public harness::Interceptor {
  public:
-  Walk(Memory memory, ContextKind kind, std::size_t failing_call)
-      : kind_(kind), failing_call_(failing_call), allocator_(subjects::MakeHardened(memory, FixtureOptions())) {}
+  Walk(Memory memory, const Options& options, ContextKind kind, std::size_t failing_call)
+      : kind_(kind), failing_call_(failing_call), allocator_(subjects::MakeHardened(memory, options)) {}
 
   // False once the call to fail lies beyond the walk's end.
   bool Run() {
@@ -95,13 +97,19 @@ TEST_CASE("Other contexts are safe to use, whichever CUDA call fails", "[context
   test::SkipUnlessSimulated();  // It makes hundreds of contexts.
   const Memory memory = GENERATE(Memory::kDevice, Memory::kPinned);
   const ContextKind kind = GENERATE(ContextKind::kGreen, ContextKind::kCreated);
-  Walk(memory, kind, SIZE_MAX).Run();
+  const Source source = GENERATE(Source::kBins, Source::kPages, Source::kSegments);
+  if (source != Source::kBins && Effort() == 0) return;
+  if (source == Source::kSegments) harness::LimitMapping(harness::MappingSupport::kNone);
+  Options options = FixtureOptions();
+  options.heap = source != Source::kBins;
+  if (options.heap) options.max_cached_bytes = options.max_total_bytes = 64 * kPageBytes;
+  Walk(memory, options, kind, SIZE_MAX).Run();
   std::size_t failing_call = 0;
   for (bool struck = true; struck; ++failing_call) {
     INFO("call " << failing_call << " fails");
-    struck = Walk(memory, kind, failing_call).Run();
+    struck = Walk(memory, options, kind, failing_call).Run();
     const harness::Resources left = harness::OutstandingResources();
-    REQUIRE(left.device_blocks + left.pinned_blocks + left.events + left.streams == 0);
+    REQUIRE(left.device_blocks + left.pinned_blocks + left.events + left.streams + left.reservations == 0);
   }
   CHECK(failing_call > 100);
 }

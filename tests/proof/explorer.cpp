@@ -11,7 +11,7 @@ namespace {
 bool IsVisibleToOthers(const harness::Call& call) {
   const auto starts_with = [&call](std::string_view start) { return call.name.substr(0, start.size()) == start; };
   return starts_with("cudaEvent") || ObtainsMemory(call) || ReleasesMemory(call) ||
-         call.name.find("Synchronize") != std::string_view::npos;
+         call.name == "cudaStreamWaitEvent" || call.name.find("Synchronize") != std::string_view::npos;
 }
 
 }  // namespace

@@ -62,7 +62,8 @@ Cases Allocations() {
        GetXOnB},
       {"allocate: on another device", IdleOnA,
        [](Fixture& f) {
-         f.Expect((f.AllocateOn(f.far_device, f.far) == f.x) == f.IsPinned(), "pinned memory to move");
+         const bool moves = f.IsPinned() && f.GetVariant().source != Source::kPages;  // Pages keep to their NUMA node.
+         f.Expect((f.AllocateOn(f.far_device, f.far) == f.x) == moves, "pinned memory to move");
        }},
       {"allocate: for a stream of another device", IdleOnA, [](Fixture& f) { f.Use(f.AllocateOn(0, f.far), f.far); }},
       {"allocate: legacy stream", PendingOnA, [](Fixture& f) { f.Allocate(cudaStreamLegacy); }},
@@ -82,11 +83,52 @@ Cases Allocations() {
       {"allocate: the miss that sweeps quiet caches", SweepIsDue, MissOnFar},
       {"allocate: the miss that releases deferred frees", DeferredFreesAreMany,
        [](Fixture& f) {
+         const std::size_t requests = f.DriverRequests();
          MissOnFar(f);
-         f.Expect(!f.Exists(f.x), "the queued block to be released");
+         // The heap gets the block back, and then asks the driver for nothing but the byte of a drain.
+         const bool is_back = f.GetVariant().IsHeap() ? f.DriverRequests() <= requests + 1 : !f.Exists(f.x);
+         f.Expect(is_back, "the queued block to be released");
        },
        RoomForDeferredFrees},
       {"allocate: checking a poisoned block", IdleOnA, GetXOnB, Poison},
+  };
+}
+
+Cases WaitsInStream() {
+  static constexpr auto kWaitForX = [](Fixture& f) { f.Expect(f.AllocateAsync(f.b) == f.x, "the pending block"); };
+  static constexpr auto kXGoesToB = [](Fixture& f) {
+    PendingOnA(f);
+    f.x = f.AllocateAsync(f.b);
+  };
+  return {
+      {"wait in stream: another stream's pending block", PendingOnA, kWaitForX, WaitInStream},
+      {"wait in stream: not for the CPU", PendingOnA,
+       [](Fixture& f) { f.Expect((f.Allocate(f.b) == f.x) != f.IsPinned(), "a hit for device memory only"); },
+       WaitInStream},
+      {"wait in stream: a block that several streams use",
+       [](Fixture& f) {
+         UseOnThreeStreams(f);
+         FreeX(f);
+       },
+       kWaitForX, WaitInStream},
+      {"wait in stream: on the legacy stream", PendingOnA, [](Fixture& f) { f.AllocateAsync(cudaStreamLegacy); },
+       WaitInStream},
+      {"wait in stream: on another device", PendingOnA, [](Fixture& f) { f.AllocateAsync(f.far); }, WaitInStream},
+      {"wait in stream: a third stream follows the first",
+       [](Fixture& f) {
+         kXGoesToB(f);
+         FreeX(f);
+         f.far = f.NewStream(0);
+       },
+       [](Fixture& f) { f.Expect(f.AllocateAsync(f.far) == f.x, "the pending block"); }, WaitInStream},
+      {"wait in stream: FreeAsync on a stream that has not waited", kXGoesToB,
+       [](Fixture& f) { f.FreeAsync(f.x, cudaStreamLegacy); }, WaitInStream},
+      {"wait in stream: in a capture",
+       [](Fixture& f) {
+         PendingOnA(f);
+         f.BeginCapture(f.b);
+       },
+       [](Fixture& f) { f.Use(f.AllocateAsync(f.b), f.b); }, WaitInStream},
   };
 }
 
@@ -281,8 +323,11 @@ Cases Housekeeping() {
          f.x = f.Allocate(f.far);
          f.ResetDevice(f.far_device);
        },
-       [](Fixture& f) { f.Expect(f.Allocate(f.a) == f.x, "the address to be used again"); }, nullptr,
-       Kind::kResetsDevice},
+       [](Fixture& f) {
+         // A page keeps its address until the allocator has noticed the reset.
+         f.Expect(f.Allocate(f.a) == f.x || f.GetVariant().source == Source::kPages, "the address to be used again");
+       },
+       nullptr, Kind::kResetsDevice},
       {"reset: FreeAllCached", kResetHome, Flush, nullptr, Kind::kResetsDevice},
   };
 }
@@ -291,7 +336,8 @@ Cases Housekeeping() {
 
 Cases FaultCases() {
   Cases all;
-  for (const Cases& group : {Allocations(), Shortages(), Frees(), Captures(), Attachments(), Housekeeping()}) {
+  for (const Cases& group : {Allocations(), WaitsInStream(), Shortages(), Frees(), Captures(), Attachments(),
+                             Housekeeping(), HeapFaultCases()}) {
     all.insert(all.end(), group.begin(), group.end());
   }
   return all;

@@ -15,8 +15,11 @@ struct FaultCase {
   void (*operate)(Fixture&);  // Only this meets faults.
   void (*configure)(Options&) = nullptr;
   Kind kind = Kind::kOrdinary;
+  Suits suits = Suits::kAny;
 };
 
+std::vector<FaultCase> HeapFaultCases();
+/// Those and the rest.
 std::vector<FaultCase> FaultCases();
 
 }  // namespace proof

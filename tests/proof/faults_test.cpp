@@ -1,4 +1,4 @@
-// Runs each case once to list what it asks of CUDA and of the heap, and then once more for each item, failing that one.
+// Runs each case once to list what it asks of CUDA and of the host, and then once more for each item, failing that one.
 #include "tests/proof/fault_cases.hpp"
 
 #include <algorithm>
@@ -6,6 +6,7 @@
 #include <chrono>
 #include <iostream>
 #include <random>
+#include <utility>
 
 #include "tests/proof/effort.hpp"
 #include "tests/support/runtime.hpp"
@@ -19,7 +20,7 @@ struct Fault {
   std::size_t position = SIZE_MAX;  // Among the operation's CUDA calls and host allocations.
   std::string_view request;
   cudaError_t error = cudaErrorUnknown;
-  bool lasting = false;  // Later requests of its kind, CUDA's or the heap's, fail too.
+  bool lasting = false;  // Later requests of its kind, CUDA's or the host's, fail too.
 
   [[nodiscard]] std::string Describe() const {
     const std::string how = request == kHostAllocation ? "throws" : std::string("gives ") + cudaGetErrorName(error);
@@ -54,7 +55,9 @@ class FaultInjector final : public Probe {
   [[nodiscard]] bool IsIndispensable(std::string_view request) const {
     return request == "cuCtxPopCurrent" || request == "cuDevicePrimaryCtxRelease" ||
            request == "cuThreadExchangeStreamCaptureMode" || request == "cudaUserObjectRelease" ||
-           request == "cudaStreamDestroy" || (request == "cuStreamIsCapturing" && during_capture_);
+           request == "cudaStreamDestroy" || request == "cuMemRelease" || request == "cuMemAddressFree" ||
+           (request == "cuMemUnmap" && fault_.request != request && IsVirtualMemoryCall({fault_.request})) ||
+           (request == "cuStreamIsCapturing" && during_capture_);
   }
 
   const Fault fault_;
@@ -79,6 +82,8 @@ std::vector<Fault> FaultsFor(const FaultCase& one, const std::vector<std::string
     const std::string_view request = requests[position];
     faults.push_back({position, request});
     if (ObtainsMemory({request})) faults.push_back({position, request, cudaErrorMemoryAllocation});
+    // What an old driver says. The heap goes on with segments, beside any pages that it has.
+    if (request == "cuMemCreate") faults.push_back({position, request, cudaErrorNotSupported});
     // A destructor has no later chance to release what it could not.
     const bool can_last = one.kind != FaultCase::Kind::kDestroysAllocator || request == kHostAllocation;
     if (can_last) faults.push_back({position, request, cudaErrorUnknown, true});
@@ -102,11 +107,12 @@ class Ration {
     if (timed_ || Effort() == 0) std::shuffle(faults.begin(), faults.end(), random_);
   }
 
-  [[nodiscard]] bool Allows(const Fault& fault, std::size_t index) const {
+  [[nodiscard]] bool Allows(const Fault& fault, std::size_t index, const Variant& variant) const {
     constexpr std::size_t kSample = 2;
     if (timed_) return index == 0 || std::chrono::steady_clock::now() < deadline_;
-    // The sanitizer is what finds host memory that an exception has leaked.
-    return Effort() > 0 || index < kSample || (fault.request == kHostAllocation && !fault.lasting);
+    // The sanitizer is what finds host memory that an exception has leaked. The heap allocates much more of it.
+    const bool may_leak = fault.request == kHostAllocation && !fault.lasting && (!variant.IsHeap() || index % 3 == 0);
+    return Effort() > 0 || index < kSample || may_leak;
   }
 
  private:
@@ -151,38 +157,57 @@ class Ballast {
   std::vector<void*> pinned_blocks_;
 };
 
-template <typename Visit>
-void ForEachCase(Visit visit) {
-  const Ballast ballast;
-  RunWithoutFaults(FaultCases().front(), kVariants.front());  // A process's first use also looks the driver up.
+using Trial = std::pair<FaultCase, Variant>;
+
+// Catch2's seed sets the turns that pick the heap's variants.
+std::vector<Trial> Trials(std::vector<Variant> (*heap_variants)(Suits, std::size_t turn)) {
+  std::vector<Trial> trials;
+  std::size_t turn = Catch::getSeed();
   for (const FaultCase& one : FaultCases()) {
     // Thousands of resets would take a GPU many minutes.
     if (one.kind == FaultCase::Kind::kResetsDevice && !test::IsSimulated()) continue;
-    for (const Variant& variant : kVariants) {
-      INFO(one.name << " (" << variant.name << ")");
-      visit(one, variant);
-    }
+    for (const Variant& variant : BinVariants(one.suits)) trials.emplace_back(one, variant);
+    for (const Variant& variant : heap_variants(one.suits, turn++)) trials.emplace_back(one, variant);
+  }
+  return trials;
+}
+
+template <typename Visit>
+void ForEach(const std::vector<Trial>& trials, Visit visit) {
+  const Ballast ballast;
+  // A process's first use also looks the driver up.
+  for (const Variant& variant : {kVariants.front(), HeapVariants().front()})
+    RunWithoutFaults(FaultCases().front(), variant);
+  for (const auto& [one, variant] : trials) {
+    INFO(one.name << " (" << variant.Name() << ")");
+    visit(one, variant);
   }
 }
 
 TEST_CASE("Every operation keeps the invariants in every state", "[states]") {
   std::size_t requests = 0;
-  ForEachCase([&](const FaultCase& one, const Variant& variant) { requests += RunWithoutFaults(one, variant).size(); });
+  const auto heap_variants = [](Suits suits, std::size_t turn) {
+    const bool has_time = Effort() > (test::IsSimulated() ? 0 : 1);
+    return has_time ? HeapVariants(suits) : std::vector{OneHeapVariant(suits, turn)};
+  };
+  ForEach(Trials(heap_variants),
+          [&](const FaultCase& one, const Variant& variant) { requests += RunWithoutFaults(one, variant).size(); });
   CHECK(requests > 0);
 }
 
 TEST_CASE("Every operation keeps the invariants when any CUDA call or host allocation fails", "[faults]") {
-  Ration ration(FaultCases().size() * kVariants.size());
+  const std::vector<Trial> trials = Trials(SampleOfHeapVariants);
+  Ration ration(trials.size());
   Tally cuda;
   Tally host;
-  ForEachCase([&](const FaultCase& one, const Variant& variant) {
+  ForEach(trials, [&](const FaultCase& one, const Variant& variant) {
     std::vector<Fault> faults = FaultsFor(one, RunWithoutFaults(one, variant));
     ration.StartCase(faults);
     for (std::size_t index = 0; index < faults.size(); ++index) {
       const Fault& fault = faults[index];
       Tally& tally = fault.request == kHostAllocation ? host : cuda;
       ++tally.all;
-      if (!ration.Allows(fault, index)) continue;
+      if (!ration.Allows(fault, index, variant)) continue;
       INFO(fault.Describe());
       FaultInjector injector(fault);
       Report(RunCase(one, variant, injector));

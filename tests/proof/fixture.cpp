@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "stress/runtime/contexts.hpp"
+#include "stress/runtime/mapping.hpp"
 
 namespace proof {
 namespace {
@@ -39,26 +40,43 @@ Options FixtureOptions() {
   return options;
 }
 
-// No script gives the allocator cause to log.
-Options Fixture::LoggingTo(Fixture* fixture, Options options) {
-  options.log = [fixture](const char* /*line*/) {
+std::size_t Fixture::LimitBytes(std::size_t units) const {
+  return variant_.IsHeap() ? (units * variant_.unit + kPageBytes - 1) / kPageBytes * kPageBytes : units;
+}
+
+Options Fixture::Adapt(Options options) {
+  options.heap = variant_.IsHeap();
+  options.max_cached_bytes *= unit_;
+  options.max_total_bytes = LimitBytes(options.max_total_bytes);
+  // No script gives the allocator cause to log.
+  options.log = [this](const char* /*line*/) {
     const Backstage backstage;
-    fixture->checker_.Note("the allocator raised a false alarm");
+    checker_.Note("the allocator raised a false alarm");
   };
   return options;
 }
 
+// Poison touches every byte, so its blocks stay small.
 Fixture::Fixture(const Variant& variant, const Options& options)
-    : Fixture(variant, subjects::MakeHardened(variant.memory, LoggingTo(this, options))) {
-  options_ = options;
+    : variant_(variant),
+      unit_(options.poison ? 1 : variant.unit),
+      options_(Adapt(options)),
+      allocator_(subjects::MakeHardened(variant.memory, options_)) {
+  using harness::MappingSupport;
+  harness::LimitMapping(variant.source == Source::kSegments ? MappingSupport::kNone : MappingSupport::kFull);
+  MakeStreams();
 }
 
 Fixture::Fixture(const Variant& variant, std::unique_ptr<subjects::Allocator> allocator)
     : variant_(variant), allocator_(std::move(allocator)) {
+  MakeStreams();
+}
+
+void Fixture::MakeStreams() {
   a = NewStream(0);
   b = NewStream(0);
   far = NewStream(far_device);
-  if (!variant.attached) return;
+  if (!variant_.attached) return;
   for (const cudaStream_t stream : streams_) Attach(stream);
 }
 
@@ -112,22 +130,27 @@ void* Fixture::AllocateOnOwnDevice(cudaStream_t stream, std::size_t bytes, bool 
   });
 }
 
-void* Fixture::Allocate(cudaStream_t stream, std::size_t bytes) { return AllocateOnOwnDevice(stream, bytes, false); }
+void* Fixture::Allocate(cudaStream_t stream, std::size_t units) {
+  return AllocateOnOwnDevice(stream, units * unit_, false);
+}
 
-void* Fixture::AllocateAsync(cudaStream_t stream) { return AllocateOnOwnDevice(stream, kSmall, true); }
+void* Fixture::AllocateAsync(cudaStream_t stream, std::size_t units) {
+  return AllocateOnOwnDevice(stream, units * unit_, true);
+}
 
 void* Fixture::AllocateOn(int device, cudaStream_t stream) {
   const Backstage backstage;
   BeginStep("AllocateOn", nullptr, stream);
-  return Obtain(device, kSmall, IsPinned() ? nullptr : stream,
-                [&](void** block) { return allocator_->AllocateOn(device, block, kSmall, stream); });
+  const std::size_t bytes = kSmall * unit_;
+  return Obtain(device, bytes, IsPinned() ? nullptr : stream,
+                [&](void** block) { return allocator_->AllocateOn(device, block, bytes, stream); });
 }
 
 void Fixture::Free(void* block) {
   if (block == nullptr) return;
   const Backstage backstage;
   BeginStep("Free", block);
-  const int device = checker_.Blocks().at(block).device;
+  const int device = checker_.Map().Blocks().at(block).device;
   checker_.Freeing(block);
   Call("a free", [&] { return allocator_->Free(device, block); });
 }
@@ -162,17 +185,17 @@ void Fixture::Detach(cudaStream_t stream) {
   Call("DetachStream", [&] { return allocator_->DetachStream(stream); });
 }
 
-void Fixture::Trim(std::size_t keep_bytes) {
+void Fixture::Trim(std::size_t keep_units) {
   const Backstage backstage;
   BeginStep("Trim");
-  Call("a flush", [&] { return keep_bytes == 0 ? allocator_->FreeAllCached() : allocator_->Trim(keep_bytes); });
+  Call("a flush", [&] { return keep_units == 0 ? allocator_->FreeAllCached() : allocator_->Trim(keep_units * unit_); });
 }
 
-void Fixture::SetCap(std::size_t bytes) {
+void Fixture::SetCap(std::size_t units) {
   const Backstage backstage;
   BeginStep("SetCap");
-  options_.max_cached_bytes = bytes;
-  Call("SetMaxCachedBytes", [&] { return allocator_->SetMaxCachedBytes(bytes); });
+  options_.max_cached_bytes = units * unit_;
+  Call("SetMaxCachedBytes", [&] { return allocator_->SetMaxCachedBytes(units * unit_); });
 }
 
 caching_allocator::Statistics Fixture::GetStatistics() {
@@ -227,14 +250,14 @@ void* Fixture::Use(void* block, cudaStream_t stream) {
   return block;
 }
 
-void* Fixture::LeavePending(cudaStream_t stream, std::size_t bytes) {
-  void* const block = Use(Allocate(stream, bytes), stream);
+void* Fixture::LeavePending(cudaStream_t stream, std::size_t units) {
+  void* const block = Use(Allocate(stream, units), stream);
   Free(block);
   return block;
 }
 
-void* Fixture::LeaveIdle(cudaStream_t stream, std::size_t bytes) {
-  void* const block = Allocate(stream, bytes);
+void* Fixture::LeaveIdle(cudaStream_t stream, std::size_t units) {
+  void* const block = Allocate(stream, units);
   Free(block);
   return block;
 }
@@ -280,17 +303,19 @@ void Fixture::ResetDevice(int device) {
   const OnDevice on_device(device);
   Must(cudaDeviceReset());
   checker_.DeviceWasReset(device);
+  was_reset_ = true;
 }
 
-void Fixture::LimitDriverMemory(std::size_t bytes) {
-  checker_.LimitMemory(bytes, IsPinned());
+void Fixture::LimitDriverMemory(std::size_t units) {
+  checker_.LimitMemory(LimitBytes(units), IsPinned());
   may_run_out_ = true;
 }
 
 void Fixture::Expect(bool condition, const char* what) {
   const Backstage backstage;
   const bool exact = harness::CurrentRuntime().kind == harness::RuntimeKind::kSimulated && !checker_.HasMeddled();
-  if (exact && !condition) checker_.Note(std::string("expected ") + what);
+  const bool is_whole = !options_.heap || unit_ == kPageUnit;
+  if (exact && is_whole && !condition) checker_.Note(std::string("expected ") + what);
 }
 
 }  // namespace proof

@@ -1,55 +1,44 @@
 // One allocator, a few streams and a checker. A test's script is a series of a fixture's steps, each of them checked.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "stress/runtime/runtime.hpp"
 #include "stress/subjects/hardened.hpp"
 #include "tests/proof/invariant_checker.hpp"
+#include "tests/proof/variants.hpp"
 
 namespace proof {
 
 using caching_allocator::Options;
-using subjects::Memory;
 
-inline constexpr std::size_t kSmall = 512;      // The smallest bin.
-inline constexpr std::size_t kLarge = 1024;     // The top bin.
-inline constexpr std::size_t kUncached = 1536;  // Above it.
-
-struct Variant {
-  Memory memory;
-  bool attached;
-  const char* name;
-};
-inline constexpr std::array<Variant, 4> kVariants = {{{Memory::kDevice, false, "device"},
-                                                      {Memory::kDevice, true, "device, attached"},
-                                                      {Memory::kPinned, false, "pinned"},
-                                                      {Memory::kPinned, true, "pinned, attached"}}};
-
-/// The bins above, with a cap and a hard limit that a script reaches only on purpose.
+/// Bins from kSmall to kLarge, with a cap and a hard limit that a script reaches only on purpose.
 Options FixtureOptions();
 
 /// Steps may come from any thread, but from one at a time. A step that is given a null block does nothing, so a script
 /// can go on after an allocation has failed. Any failure is a problem unless a meddler or a memory limit caused it.
+/// Sizes, those in the options too, are in the variant's units. On the heap, limits are rounded up to whole pages.
 class Fixture {
  public:
   Fixture(const Variant& variant, const Options& options);
   /// With another allocator, which has only the steps that CUB has.
   Fixture(const Variant& variant, std::unique_ptr<subjects::Allocator> allocator);
+  /// After an exception, the allocator's destructor would otherwise wait for ever.
+  ~Fixture() { work_.FinishAll(); }
   Fixture(const Fixture&) = delete;
   Fixture& operator=(const Fixture&) = delete;
 
   // --- The allocator's operations.
 
   /// With the stream's device current.
-  void* Allocate(cudaStream_t stream, std::size_t bytes = kSmall);
-  void* AllocateAsync(cudaStream_t stream);
+  void* Allocate(cudaStream_t stream, std::size_t units = kSmall);
+  void* AllocateAsync(cudaStream_t stream, std::size_t units = kSmall);
   /// With the current device left as it is.
   void* AllocateOn(int device, cudaStream_t stream);
   void Free(void* block);
@@ -58,8 +47,8 @@ class Fixture {
   void Attach(cudaStream_t stream);
   /// Does nothing unless the stream is attached.
   void Detach(cudaStream_t stream);
-  void Trim(std::size_t keep_bytes);
-  void SetCap(std::size_t bytes);
+  void Trim(std::size_t keep_units);
+  void SetCap(std::size_t units);
   caching_allocator::Statistics GetStatistics();
   void DestroyAllocator();
 
@@ -71,8 +60,8 @@ class Fixture {
   /// Queues a job that uses the block or, on a capturing stream, makes the graph use it. Returns the block.
   void* Use(void* block, cudaStream_t stream);
   /// Allocates, uses and frees a block, which is then cached but pending.
-  void* LeavePending(cudaStream_t stream, std::size_t bytes = kSmall);
-  void* LeaveIdle(cudaStream_t stream, std::size_t bytes = kSmall);
+  void* LeavePending(cudaStream_t stream, std::size_t units = kSmall);
+  void* LeaveIdle(cudaStream_t stream, std::size_t units = kSmall);
   void Order(cudaStream_t later, cudaStream_t earlier);
   void Synchronize(cudaStream_t stream);
   /// In global mode, and once at most. The graph lives until the fixture concludes.
@@ -80,15 +69,19 @@ class Fixture {
   void EndCapture();
   void ResetDevice(int device);
   /// From now on an allocation may fail for lack of memory.
-  void LimitDriverMemory(std::size_t bytes);
-  /// Shows that the script reached the state that it is about. Holds only on the simulator, and without faults.
+  void LimitDriverMemory(std::size_t units);
+  /// Shows that the script reached the state that it is about. Holds only on the simulator, without faults, and
+  /// where kSmall is a whole driver allocation or page.
   void Expect(bool condition, const char* what);
 
   void SetMeddler(Probe* meddler) { checker_.SetMeddler(meddler); }
   [[nodiscard]] bool IsCapturing() const { return capturing_ != nullptr; }
   [[nodiscard]] bool IsCapturing(cudaStream_t stream) const { return IsCapturing() && stream == capturing_; }
   [[nodiscard]] bool IsAttached(cudaStream_t stream) { return attachments_[stream] != 0; }
-  [[nodiscard]] bool Exists(void* block) const { return checker_.Blocks().count(block) != 0; }
+  [[nodiscard]] bool Exists(void* block) const { return !checker_.Map().ExtentsUnder(Range::Of(block, 1)).empty(); }
+  [[nodiscard]] bool IsHeld(void* block) const { return checker_.Map().Blocks().count(block) != 0; }
+  [[nodiscard]] std::size_t DriverRequests() const { return checker_.DriverRequests(); }
+  [[nodiscard]] std::size_t DriverReleases() const { return checker_.DriverReleases(); }
   [[nodiscard]] const Variant& GetVariant() const { return variant_; }
   [[nodiscard]] std::size_t Queries() const { return checker_.Queries(); }
   [[nodiscard]] bool IsPinned() const { return variant_.memory == Memory::kPinned; }
@@ -111,7 +104,9 @@ class Fixture {
   // fixture.cpp
   /// Lets another thread go first, and adds a line to the log.
   void BeginStep(const char* what, const void* block = nullptr, cudaStream_t stream = nullptr);
-  static Options LoggingTo(Fixture* fixture, Options options);
+  Options Adapt(Options options);
+  [[nodiscard]] std::size_t LimitBytes(std::size_t units) const;
+  void MakeStreams();
   cudaError_t Call(const char* name, const std::function<cudaError_t()>& call);
   /// `ordered_by` is the stream in whose order the block is valid, or null if it must be idle.
   void* Obtain(int device, std::size_t bytes, cudaStream_t ordered_by,
@@ -121,7 +116,10 @@ class Fixture {
   // conclusion.cpp
   std::size_t CheckCap();
   void TakeEverythingOnOffer();
+  void TakeWhatIsOnOffer(cudaStream_t stream, std::size_t bytes);
   [[nodiscard]] bool HasFreedBlock(std::size_t bytes, int device) const;
+  [[nodiscard]] std::set<std::size_t> SizesOnOffer() const;
+  void CheckWholeLimitIsAvailable(cudaStream_t stream, std::size_t bytes);
   void CheckCounters();
   void FreeLiveBlocks();
   void DropGraph();
@@ -129,13 +127,15 @@ class Fixture {
   void CheckForLeaks();
 
   const Variant variant_;
+  const std::size_t unit_ = 1;
   const harness::Resources resources_before_ = harness::OutstandingResources();
   PendingWork work_;
   InvariantChecker checker_{work_};
+  Options options_ = FixtureOptions();  // In bytes. Follows SetCap.
   std::unique_ptr<subjects::Allocator> allocator_;
   const bool is_product_ = subjects::IsHardened(*allocator_);
-  Options options_ = FixtureOptions();  // Follows SetCap.
   bool may_run_out_ = false;
+  bool was_reset_ = false;
   std::vector<cudaStream_t> streams_;  // Created and not destroyed.
   std::map<cudaStream_t, int> attachments_;
   cudaStream_t capturing_ = nullptr;

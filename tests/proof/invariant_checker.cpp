@@ -1,15 +1,20 @@
 #include "tests/proof/invariant_checker.hpp"
 
 #include <algorithm>
-#include <iterator>
 #include <utility>
 
+#include "stress/runtime/driver_types.hpp"
 #include "stress/runtime/runtime.hpp"
 
 namespace proof {
 namespace {
 
 thread_local std::vector<const void*> held_mutexes;
+thread_local MemoryMap::Extent new_page;  // Created by this thread, and about to be mapped.
+
+bool IsForHost(const harness::Call& call) {
+  return call.name == "cudaHostAlloc" || (call.name == "cuMemCreate" && call.flags != CU_MEM_LOCATION_TYPE_DEVICE);
+}
 
 }  // namespace
 
@@ -19,27 +24,44 @@ void InvariantChecker::LimitMemory(std::size_t bytes, bool pinned) {
 }
 
 void InvariantChecker::Allocated(void* pointer, std::size_t bytes, int device, Jobs ordered_after) {
-  const auto found = blocks_.find(pointer);
-  if (found == blocks_.end()) GiveUp("a block was handed out that the driver has taken back, or never gave");
-  Block& block = found->second;
-  log_.Add(block.device == 0 ? "  gives, from the first device" : "  gives, from the second device", pointer);
-  if (block.requested) Note("a block was handed out while another caller held it");
-  if ((block.users & work_.Unfinished() & ~ordered_after) != 0) Note(kOfferedInUse);
-  if (block.bytes < bytes) Note("a block was smaller than the request");
-  if (!block.pinned && block.device != device) Note("a block was on the wrong device");
-  block.requested = bytes;
+  const Range range = Range::Of(pointer, bytes);
+  const std::vector<MemoryMap::Extent> extents = map_.ExtentsUnder(range);
+  if (extents.empty()) GiveUp("a block was handed out that the driver has taken back, or never gave");
+  log_.Add(extents.front().device == 0 ? "  gives, from the first device" : "  gives, from the second device", pointer);
+  if (map_.IsAnyHeld(range)) Note("a block was handed out while another caller held it");
+  if ((map_.UsersOf(range) & work_.Unfinished() & ~ordered_after) != 0) Note(kOfferedInUse);
+  if (extents.back().range.End() < range.End()) Note("a block was smaller than the request");
+  for (const MemoryMap::Extent& extent : extents) {
+    if (!extent.mapped && extents.size() > 1) Note("a block reached beyond its driver allocation");
+    if (!extent.accessible) Note("a block was in a page that no device had access to");
+    if (!extent.pinned && extent.device != device) Note("a block was on the wrong device");
+  }
+  map_.Hold(pointer, {range, extents.front().device});
+}
+
+void InvariantChecker::Releasing(const harness::Call& call) {
+  const MemoryMap::Extent* extent = map_.ExtentAt(call.pointer);
+  if (extent == nullptr) GiveUp("memory was released twice, or after its device was reset");
+  // CUDA says only that a release may wait, so the block's own must not be what ends its work. Unmapping never waits.
+  if ((map_.UsersOf(extent->range) & work_.Unfinished()) != 0) {
+    Note(extent->mapped ? "a page was unmapped while work could still use it"
+                        : "a block was released while work could still use it");
+  }
+  if (!extent->mapped) work_.WaitForDevice(extent->device);
 }
 
 void InvariantChecker::Released(const void* pointer) {
-  const auto block = blocks_.extract(pointer);
+  const MemoryMap::Extent& extent = *map_.ExtentAt(pointer);
   log_.Add("  releases", pointer);
-  if (block.mapped().requested) GiveUp("a block was released while a caller held it");
+  if (map_.IsAnyHeld(extent.range)) GiveUp("a block was released while a caller held it");
+  map_.Remove(extent);
+  ++driver_releases_;
 }
 
-void InvariantChecker::DeviceWasReset(int device) {
-  for (auto entry = blocks_.begin(); entry != blocks_.end();) {
-    entry = entry->second.device == device ? blocks_.erase(entry) : std::next(entry);
-  }
+void InvariantChecker::Obtained(const harness::Call& call) {
+  const Range range = Range::Of(call.pointer, call.bytes);
+  if (call.name != "cuMemCreate") return map_.Add({range, CurrentDevice(), IsForHost(call)});
+  new_page = {range, call.location, IsForHost(call), /*mapped=*/true, /*accessible=*/false};
 }
 
 void InvariantChecker::CallReturned() {
@@ -60,9 +82,10 @@ void InvariantChecker::CountAction() {
 }
 
 bool InvariantChecker::IsOutOfMemory(const harness::Call& call) const {
-  if (limit_ == SIZE_MAX || call.name != (limit_is_pinned_ ? "cudaHostAlloc" : "cudaMalloc")) return false;
+  if (limit_ == SIZE_MAX || !ObtainsMemory(call) || IsForHost(call) != limit_is_pinned_) return false;
   std::size_t bytes = call.bytes;
-  for (const auto& [pointer, block] : blocks_) bytes += block.pinned == limit_is_pinned_ ? block.bytes : 0;
+  for (const auto& [start, extent] : map_.Extents())
+    bytes += extent.pinned == limit_is_pinned_ ? extent.range.bytes : 0;
   return bytes > limit_;
 }
 
@@ -87,12 +110,10 @@ cudaError_t InvariantChecker::Before(const harness::Call& call) {
   } else if (call.name == "cudaDeviceSynchronize") {
     work_.WaitForDevice(CurrentDevice());
   } else if (ReleasesMemory(call)) {
-    const auto found = blocks_.find(call.pointer);
-    if (found == blocks_.end()) GiveUp("memory was released twice, or after its device was reset");
-    // CUDA says only that a release may wait, so the block's own must not be what ends its work.
-    if ((found->second.users & work_.Unfinished()) != 0) Note("a block was released while work could still use it");
-    work_.WaitForDevice(found->second.device);
-  } else if (!ObtainsMemory(call)) {
+    Releasing(call);
+  } else if (ObtainsMemory(call)) {
+    ++driver_requests_;
+  } else if (!IsVirtualMemoryCall(call)) {
     return cudaSuccess;
   }
   held_in_slow_calls_.insert(held_mutexes.begin(), held_mutexes.end());
@@ -105,10 +126,14 @@ void InvariantChecker::After(const harness::Call& call, cudaError_t result) {
   if (result != cudaSuccess) return;
   if (call.name == "cudaStreamCreateWithFlags") work_.Add(call.stream, CurrentDevice());
   if (call.name == "cudaEventRecord") work_.NoteRecord(call.event, call.stream);
+  if (call.name == "cudaStreamWaitEvent") work_.NoteWait(call.stream, call.event);
   if (ReleasesMemory(call)) Released(call.pointer);
-  if (!ObtainsMemory(call)) return;
-  blocks_[call.pointer] = {call.bytes, CurrentDevice(), call.name == "cudaHostAlloc", std::nullopt};
-  ++driver_allocations_;
+  if (ObtainsMemory(call)) Obtained(call);
+  if (call.name == "cuMemMap") {
+    new_page.range = Range::Of(call.pointer, call.bytes);
+    map_.Add(new_page);
+  }
+  if (call.name == "cuMemSetAccess") map_.GrantAccess(Range::Of(call.pointer, call.bytes));
 }
 
 void InvariantChecker::BeforeLock(const void* mutex) {

@@ -1,16 +1,16 @@
-// Knows who holds each block and which jobs still use it, and notes each breach of the allocators' invariants.
+// Knows who holds each range and which jobs still use it, and notes each breach of the allocators' invariants.
 // It sees only what any program could: CUDA calls, mutexes and results.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <map>
-#include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "tests/proof/event_log.hpp"
+#include "tests/proof/memory_map.hpp"
 #include "tests/proof/pending_work.hpp"
 #include "tests/proof/probe.hpp"
 
@@ -24,15 +24,6 @@ inline constexpr const char* kSlowUnderLock = "a driver allocation, release or w
 
 class InvariantChecker final : public Probe {
  public:
-  /// A block as the driver gave it.
-  struct Block {
-    std::size_t bytes = 0;
-    int device = 0;
-    bool pinned = false;
-    std::optional<std::size_t> requested;  // While a caller holds it.
-    Jobs users = 0;
-  };
-
   explicit InvariantChecker(PendingWork& work) : work_(work) {}
 
   /// The meddler, which may fail or delay what it sees, comes first. Null for none.
@@ -44,16 +35,18 @@ class InvariantChecker final : public Probe {
 
   /// `ordered_after` are the jobs that the new owner is sure to follow.
   void Allocated(void* pointer, std::size_t bytes, int device, Jobs ordered_after);
-  void Used(void* pointer, Jobs job) { blocks_.at(pointer).users |= job; }
-  void Freeing(void* pointer) { blocks_.at(pointer).requested.reset(); }
-  void DeviceWasReset(int device);
+  void Used(void* pointer, Jobs job) { map_.NoteUse(pointer, job); }
+  void Freeing(void* pointer) { map_.LetGo(pointer); }
+  void DeviceWasReset(int device) { map_.ResetDevice(device); }
   void CallReturned();
 
   /// The mutexes that are taken while this is on count as caches'. Reading an allocator's counters takes them all.
   void LearnCacheMutexes(bool on) { learning_ = on; }
 
-  [[nodiscard]] const std::map<const void*, Block>& Blocks() const { return blocks_; }
-  [[nodiscard]] std::size_t DriverAllocations() const { return driver_allocations_; }
+  [[nodiscard]] const MemoryMap& Map() const { return map_; }
+  /// Those that failed count too.
+  [[nodiscard]] std::size_t DriverRequests() const { return driver_requests_; }
+  [[nodiscard]] std::size_t DriverReleases() const { return driver_releases_; }
   [[nodiscard]] std::size_t Queries() const { return queries_; }
   [[nodiscard]] bool HasMeddled() const { return meddled_; }
   [[nodiscard]] bool IsMeddling() const { return meddled_ && meddler_ != nullptr; }
@@ -70,15 +63,18 @@ class InvariantChecker final : public Probe {
  private:
   void CountAction();
   [[nodiscard]] bool IsOutOfMemory(const harness::Call& call) const;
+  void Releasing(const harness::Call& call);
   void Released(const void* pointer);
+  void Obtained(const harness::Call& call);
 
   PendingWork& work_;
   Probe* meddler_ = nullptr;
   bool meddled_ = false;
   std::size_t limit_ = SIZE_MAX;
   bool limit_is_pinned_ = false;
-  std::map<const void*, Block> blocks_;
-  std::size_t driver_allocations_ = 0;
+  MemoryMap map_;
+  std::size_t driver_requests_ = 0;
+  std::size_t driver_releases_ = 0;
   std::size_t queries_ = 0;
   std::size_t actions_ = 0;
   bool learning_ = false;

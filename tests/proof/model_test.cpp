@@ -230,7 +230,8 @@ TEST_CASE("Random calls give CUB's bins, hits, misses and byte counts", "[model]
   std::uint32_t seed = Catch::getSeed();
   for (const Variant& variant : kVariants) {
     for (const subjects::Config& config : configs) {
-      INFO(variant.name << ", growth " << config.bin_growth << ", bins " << config.min_bin << " to " << config.max_bin);
+      INFO(variant.Name() << ", growth " << config.bin_growth << ", bins " << config.min_bin << " to "
+                          << config.max_bin);
       Twins twins(variant, config, ++seed);
       // Until both outcomes have been compared, however the dice fall.
       for (int step = 0; step < steps || twins.hits == 0 || twins.misses == 0; ++step) {

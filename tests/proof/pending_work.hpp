@@ -35,6 +35,7 @@ class PendingWork {
   /// Makes the future work of `later` wait for the present work of `earlier`.
   void Order(cudaStream_t later, cudaStream_t earlier);
   void NoteRecord(cudaEvent_t event, cudaStream_t stream) { before_event_[event] = Extend(stream, 0); }
+  void NoteWait(cudaStream_t stream, cudaEvent_t event) { Extend(stream, before_event_[event]); }
 
   [[nodiscard]] Jobs Unfinished() const { return unfinished_; }
   /// The jobs that the stream's next work comes after.

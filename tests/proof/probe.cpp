@@ -55,11 +55,16 @@ void GiveUp(std::string_view why) {
   std::abort();
 }
 
-bool ObtainsMemory(const harness::Call& call) { return call.name == "cudaMalloc" || call.name == "cudaHostAlloc"; }
+bool ObtainsMemory(const harness::Call& call) {
+  return call.name == "cudaMalloc" || call.name == "cudaHostAlloc" || call.name == "cuMemCreate";
+}
 
 bool ReleasesMemory(const harness::Call& call) {
-  return call.pointer != nullptr && (call.name == "cudaFree" || call.name == "cudaFreeHost");
+  return call.pointer != nullptr &&
+         (call.name == "cudaFree" || call.name == "cudaFreeHost" || call.name == "cuMemUnmap");
 }
+
+bool IsVirtualMemoryCall(const harness::Call& call) { return call.name.substr(0, 5) == "cuMem"; }
 
 // The linker routes the program's calls here. Unlike a replacement of operator new, that leaves the sanitizers' own
 // behind it. _Znwm is the plain operator, and the longer name the aligned one.

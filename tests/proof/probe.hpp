@@ -45,5 +45,6 @@ class Onstage {
 
 bool ObtainsMemory(const harness::Call& call);
 bool ReleasesMemory(const harness::Call& call);
+bool IsVirtualMemoryCall(const harness::Call& call);
 
 }  // namespace proof

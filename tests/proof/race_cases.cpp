@@ -7,6 +7,7 @@ namespace {
 
 void AllocateOnA(Fixture& f) { f.Allocate(f.a); }
 void AllocateOnB(Fixture& f) { f.Allocate(f.b); }
+void AsyncOnB(Fixture& f) { f.AllocateAsync(f.b); }
 void AllocateOnFar(Fixture& f) { f.Allocate(f.far); }
 void MustAllocateOnLegacy(Fixture& f) { f.Expect(f.Allocate(cudaStreamLegacy) != nullptr, "room for the block"); }
 void CycleOnA(Fixture& f) { f.LeavePending(f.a); }
@@ -74,6 +75,10 @@ std::vector<RaceCase> Pairs() {
        PendingOnA,
        {AllocateOnB, CycleOnA},
        [](Options& o) { o.wait_for_pending = true; }},
+      {"waiting in stream against reusing the block", PendingOnA, {AsyncOnB, CycleOnA}, WaitInStream},
+      {"waiting in stream against free", ReuseOnA, {AsyncOnB, FreeX}, WaitInStream},
+      {"waiting in stream against flush", PendingOnA, {AsyncOnB, Flush}, WaitInStream},
+      {"waiting in stream against detach", PendingOnAttachedA, {AsyncOnB, DestroyA}, WaitInStream},
       {"statistics against free", ReuseOnA, {FreeX, [](Fixture& f) { f.GetStatistics(); }}},
       {"detach against allocate", PendingOnAttachedA, {DestroyA, AllocateOnB}},
       {"detach against flush", PendingOnAttachedA, {DestroyA, Flush}},
@@ -147,6 +152,7 @@ RaceCase FreeAgainstFlush() { return {"free against flush", ReuseOnA, {FreeX, Fl
 std::vector<RaceCase> RaceCases() {
   std::vector<RaceCase> all = Pairs();
   for (const RaceCase& triple : Triples()) all.push_back(triple);
+  for (const RaceCase& race : HeapRaceCases()) all.push_back(race);
   return all;
 }
 

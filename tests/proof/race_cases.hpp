@@ -12,6 +12,7 @@ struct RaceCase {
   void (*prepare)(Fixture&);
   std::vector<void (*)(Fixture&)> threads;
   void (*configure)(Options&) = nullptr;
+  Suits suits = Suits::kAny;
 };
 
 /// A free on a busy stream against an allocation on another stream: the race in CUB.
@@ -19,7 +20,8 @@ RaceCase FreeAgainstAllocate();
 /// The same against another device, where a pinned block needs a new event.
 RaceCase FreeAgainstMigration();
 RaceCase FreeAgainstFlush();
-/// These three and the rest.
+std::vector<RaceCase> HeapRaceCases();
+/// All those and the rest.
 std::vector<RaceCase> RaceCases();
 
 }  // namespace proof

@@ -1,6 +1,7 @@
 // Seeded random scripts, with and without random faults, reach the combinations of states that no case was written for.
 #include <algorithm>
 #include <catch2/catch_get_random_seed.hpp>
+#include <catch2/generators/catch_generators.hpp>
 #include <random>
 
 #include "tests/proof/effort.hpp"
@@ -55,6 +56,7 @@ class RandomCaller {
   };
 
   std::size_t Below(std::size_t limit) { return dice_() % limit; }
+  std::size_t AnySize(bool odd) { return odd ? kSmall / 4 + Below(kUncached - kSmall / 4) : kSmall; }
   [[nodiscard]] int DeviceOf(cudaStream_t stream) const {
     return stream == streams_[2] || stream == streams_[3] ? 1 : 0;
   }
@@ -63,11 +65,11 @@ class RandomCaller {
     const std::size_t roll = Below(10);
     void* block = nullptr;
     if (roll < 3) {
-      block = s_.AllocateAsync(stream);
+      block = s_.AllocateAsync(stream, AnySize(roll == 0));
     } else if (roll < 4 && !IsDefault(stream)) {
       block = s_.AllocateOn(static_cast<int>(Below(2)), stream);
     } else {
-      block = s_.Allocate(stream, roll < 8 ? kSmall : kSmall + Below(kUncached - kSmall));
+      block = s_.Allocate(stream, AnySize(roll >= 8));
     }
     if (block == nullptr) return;
     held_.push_back({block, {stream}, Below(2) == 0});
@@ -139,7 +141,7 @@ class RandomCaller {
     s_.ResetDevice(device);
     streams_[first] = s_.NewStream(device);
     streams_[first + 1] = s_.NewStream(device);
-    const auto is_gone = [this](const Held& held) { return !s_.Exists(held.block); };
+    const auto is_gone = [this](const Held& held) { return !s_.IsHeld(held.block); };
     held_.erase(std::remove_if(held_.begin(), held_.end(), is_gone), held_.end());
     // The default handles now name new streams, which surviving blocks were not allocated or recorded on.
     if (device != 0) return;
@@ -155,10 +157,10 @@ class RandomCaller {
 
 // Each step has a seed of its own, so that it does much the same when others are left out.
 struct Script {
-  explicit Script(std::uint32_t seed) {
+  Script(std::uint32_t seed, const std::vector<Variant>& variants) {
     std::mt19937 random(seed);
     const auto one_in = [&random](unsigned odds) { return random() % odds == 0; };
-    variant = kVariants[random() % kVariants.size()];
+    variant = variants[random() % variants.size()];
     if (one_in(2)) options.max_cached_bytes = random() % 6 * kSmall;
     if (one_in(4)) options.exact_above = kSmall;
     options.evict_oldest = one_in(2);
@@ -168,6 +170,7 @@ struct Script {
     short_of_memory = one_in(4);
     faults = one_in(2);
     for (std::uint32_t& step : steps) step = static_cast<std::uint32_t>(random());
+    options.wait_in_stream = one_in(3);
   }
 
   // Empty if nothing went wrong.
@@ -205,14 +208,16 @@ struct Script {
 
 TEST_CASE("Random scripts keep the invariants", "[random]") {
   test::SkipUnlessSimulated();
-  std::uint32_t scripts = 40;
+  const bool heap = GENERATE(false, true);
+  const std::vector<Variant> variants = heap ? HeapVariants() : BinVariants();
+  std::uint32_t scripts = heap ? 20 : 40;
   for (int effort = 0; effort < Effort(); ++effort) scripts *= 10;
   for (std::uint32_t index = 0; index < scripts; ++index) {
     const std::uint32_t seed = Catch::getSeed() + index;
-    Script script(seed);
+    Script script(seed, variants);
     const bool passed = script.StoryOfFailure().empty();
     if (!passed) script.Shrink();
-    INFO("--rng-seed " << seed << " (" << script.variant.name << (script.options.poison ? ", poison)" : ")"));
+    INFO("--rng-seed " << seed << " (" << script.variant.Name() << (script.options.poison ? ", poison)" : ")"));
     INFO((passed ? "" : script.StoryOfFailure()));
     CHECK(passed);
   }

@@ -1,5 +1,6 @@
 // Every order in which the threads of each race case can take turns, up to a bound on preemptions.
 #include <algorithm>
+#include <catch2/catch_get_random_seed.hpp>
 #include <iostream>
 #include <map>
 #include <optional>
@@ -53,10 +54,11 @@ std::vector<Bound> BoundsFor(const RaceCase& race) {
   return {{preemptions, false}, {preemptions - 1, true}};
 }
 
-std::size_t CheckAllSchedules(const RaceCase& race, const std::vector<Bound>& bounds) {
+std::size_t CheckAllSchedules(const RaceCase& race, const std::vector<Variant>& variants,
+                              const std::vector<Bound>& bounds) {
   std::size_t schedules = 0;
-  for (const Variant& variant : kVariants) {
-    INFO(race.name << " (" << variant.name << ")");
+  for (const Variant& variant : variants) {
+    INFO(race.name << " (" << variant.Name() << ")");
     for (const Bound& bound : bounds) {
       const Findings findings = Explore(race, variant, bound);
       for (const auto& [problem, schedule] : findings.problems) FAIL_CHECK(schedule << problem);
@@ -70,8 +72,11 @@ std::size_t CheckAllSchedules(const RaceCase& race, const std::vector<Bound>& bo
 TEST_CASE("No schedule at all breaks a free that races an allocation, a migration or a flush", "[schedules]") {
   test::SkipUnlessSimulated();
   std::size_t schedules = 0;
+  std::size_t turn = Catch::getSeed();
   for (const RaceCase& race : {FreeAgainstAllocate(), FreeAgainstMigration(), FreeAgainstFlush()}) {
-    schedules += CheckAllSchedules(race, {{kUnbounded, /*at_locks=*/Effort() > 0}});
+    schedules += CheckAllSchedules(race, BinVariants(), {{kUnbounded, /*at_locks=*/Effort() > 0}});
+    // The heap takes so many more locks that their orders are beyond counting.
+    schedules += CheckAllSchedules(race, SampleOfHeapVariants(race.suits, turn++), {{kUnbounded, /*at_locks=*/false}});
   }
   std::cout << "Ran all " << schedules << " schedules of the three core races\n";
 }
@@ -79,7 +84,11 @@ TEST_CASE("No schedule at all breaks a free that races an allocation, a migratio
 TEST_CASE("No schedule within the preemption bound breaks an invariant", "[schedules]") {
   test::SkipUnlessSimulated();
   std::size_t schedules = 0;
-  for (const RaceCase& race : RaceCases()) schedules += CheckAllSchedules(race, BoundsFor(race));
+  std::size_t turn = Catch::getSeed();
+  for (const RaceCase& race : RaceCases()) {
+    schedules += CheckAllSchedules(race, BinVariants(race.suits), BoundsFor(race));
+    schedules += CheckAllSchedules(race, SampleOfHeapVariants(race.suits, turn++), BoundsFor(race));
+  }
   std::cout << "Ran " << schedules << " schedules of " << RaceCases().size() << " races at effort " << Effort() << '\n';
 }
 
@@ -114,7 +123,7 @@ TEST_CASE("One preemption exposes an unlock before the record", "[explorer]") {
   test::SkipUnlessSimulated();
   const auto finds = [](const subjects::Subject& subject, const RaceCase& race, Memory memory, int preemptions,
                         std::string_view problem) {
-    const Findings findings = Explore(race, {memory, false, ""}, {preemptions, false}, &subject);
+    const Findings findings = Explore(race, {memory, false}, {preemptions, false}, &subject);
     return std::any_of(findings.problems.begin(), findings.problems.end(),
                        [problem](const auto& found) { return found.first == problem; });
   };

@@ -33,7 +33,7 @@ int CountMissesBeforeSweep(const Variant& variant) {
 
 void SweepIsDue(Fixture& f) {
   static std::map<std::string, int> misses_by_variant;
-  int& misses = misses_by_variant[f.GetVariant().name];
+  int& misses = misses_by_variant[f.GetVariant().Name()];
   if (misses == 0) misses = CountMissesBeforeSweep(f.GetVariant());
   f.Expect(misses + 1 < kMostMisses, "a sweep that queries the events of quiet caches");
   LeaveQuietCaches(f);
@@ -42,7 +42,7 @@ void SweepIsDue(Fixture& f) {
 
 void DeferredFreesAreMany(Fixture& f) {
   f.Attach(f.a);
-  f.x = f.Allocate(f.a, kLongQueueBytes);
+  f.x = f.Allocate(f.a, kLongQueueBytes / f.GetVariant().unit);
   f.DestroyStream(f.a);
   FreeX(f);
   f.far = f.NewStream(0);

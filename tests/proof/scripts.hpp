@@ -33,6 +33,7 @@ void DeferredFreesAreMany(Fixture& f);
 void RoomForDeferredFrees(Options& options);
 
 inline void Poison(Options& options) { options.poison = true; }
+inline void WaitInStream(Options& options) { options.wait_in_stream = true; }
 inline void CapOfOneBlock(Options& options) { options.max_cached_bytes = kSmall; }
 
 inline void EvictOverOneBlock(Options& options) {

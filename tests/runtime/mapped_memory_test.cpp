@@ -301,7 +301,7 @@ TEST_CASE("An interceptor sees the range of each mapping call, and can fail it",
     void After(const harness::Call& call, cudaError_t /*result*/) override { calls[call.name] = call; }
     std::map<std::string_view, harness::Call> calls;
   } watcher;
-  const CUmemLocation location = EitherKind();
+  const CUmemLocation location = GENERATE(false, true) ? HostNear() : Gpu(harness::CurrentRuntime().devices - 1);
   std::optional<Addresses> addresses;
   const harness::ScopedInterceptor scope(watcher);  // Ends first, so that the page can go.
   addresses.emplace(4);
@@ -314,6 +314,7 @@ TEST_CASE("An interceptor sees the range of each mapping call, and can fail it",
   CHECK(watcher.calls["cuMemAddressReserve"].pointer == addresses->At(0));
   CHECK(watcher.calls["cuMemAddressReserve"].bytes == 4 * kPage);
   CHECK(watcher.calls["cuMemCreate"].flags == location.type);
+  CHECK(watcher.calls["cuMemCreate"].location == location.id);
   CHECK(watcher.calls["cuMemCreate"].pointer == watcher.calls["cuMemRelease"].pointer);
   for (const char* name : {"cuMemMap", "cuMemSetAccess", "cuMemUnmap"}) {
     INFO(name);

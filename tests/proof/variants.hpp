@@ -1,0 +1,82 @@
+// The kinds of allocator that a script is run on.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "stress/subjects/subject.hpp"
+#include "tests/proof/effort.hpp"
+
+namespace proof {
+
+using subjects::Memory;
+
+// Scripts give sizes in units. With bins a unit is a byte.
+inline constexpr std::size_t kSmall = 512;      // The smallest bin.
+inline constexpr std::size_t kLarge = 1024;     // The top bin.
+inline constexpr std::size_t kUncached = 1536;  // Above it.
+
+inline constexpr std::size_t kPageBytes = std::size_t{2} << 20U;
+/// On the heap, kSmall is then a whole page.
+inline constexpr std::size_t kPageUnit = kPageBytes / kSmall;
+/// Or it is the largest size that the heap rounds to a class, and kLarge is cut to size. They share pages.
+inline constexpr std::size_t kClassUnit = kPageUnit / 4;
+
+/// Where blocks come from: bins, a heap of mapped pages, or a heap on a driver that cannot map.
+enum class Source { kBins, kPages, kSegments };
+
+struct Variant {
+  Memory memory = Memory::kDevice;
+  bool attached = false;
+  Source source = Source::kBins;
+  std::size_t unit = 1;
+
+  [[nodiscard]] bool IsHeap() const { return source != Source::kBins; }
+  [[nodiscard]] std::string Name() const {
+    std::string name = std::string(memory == Memory::kPinned ? "pinned" : "device") + (attached ? ", attached" : "");
+    if (!IsHeap()) return name;
+    return name + (source == Source::kPages ? ", pages" : ", segments") + ", unit " + std::to_string(unit);
+  }
+};
+
+inline constexpr std::array<Variant, 4> kVariants = {
+    {{Memory::kDevice, false}, {Memory::kDevice, true}, {Memory::kPinned, false}, {Memory::kPinned, true}}};
+
+/// Which variants a case is written for.
+enum class Suits { kAny, kHeapOfPageUnits };
+
+inline std::vector<Variant> BinVariants(Suits suits = Suits::kAny) {
+  return suits == Suits::kAny ? std::vector(kVariants.begin(), kVariants.end()) : std::vector<Variant>();
+}
+
+inline std::vector<Variant> HeapVariants(Suits suits = Suits::kAny) {
+  std::vector<Variant> variants;
+  for (const std::size_t unit : {kPageUnit, kClassUnit}) {
+    for (const Source source : {Source::kPages, Source::kSegments}) {
+      for (const Variant& plain : kVariants) variants.push_back({plain.memory, plain.attached, source, unit});
+    }
+    if (suits == Suits::kHeapOfPageUnits) break;
+  }
+  return variants;
+}
+
+/// Each `turn` gives the next.
+inline Variant OneHeapVariant(Suits suits, std::size_t turn) {
+  const std::vector<Variant> all = HeapVariants(suits);
+  return all[turn % all.size()];
+}
+
+/// The heap has too many variants to try every fault and schedule on each, so below effort 2 a case gets a few, which
+/// change with the `turn`. At effort 0 only the heap's own cases get one.
+inline std::vector<Variant> SampleOfHeapVariants(Suits suits, std::size_t turn) {
+  constexpr std::size_t kStride = 5;  // So that one sample mixes kinds of memory, attachment and sources.
+  if (Effort() >= 2) return HeapVariants(suits);
+  const std::size_t count = Effort() == 1 ? 3 : suits != Suits::kAny;
+  std::vector<Variant> sample;
+  while (sample.size() < count) sample.push_back(OneHeapVariant(suits, turn + sample.size() * kStride));
+  return sample;
+}
+
+}  // namespace proof
