@@ -149,9 +149,8 @@ void Fixture::CheckCounters() {
   if (!live_is_right || reported.live_blocks != observed.live_blocks || reported.requested != observed.requested) {
     checker_.Note("the live counters differ from what callers hold");
   }
-  // A segment that a reset has freed stays on the books for as long as a block in it is deferred.
-  const bool counts_dead_segment = options_.heap && was_reset_ && reported.held != 0;
-  if (counts_dead_segment ? reported.reserved < observed.reserved : reported.reserved != observed.reserved) {
+  // A segment that a reset has freed may stay on the books until the next flush, if a block in it was still busy.
+  if (options_.heap && reset_since_flush_ ? reported.reserved < observed.reserved : reported.reserved != observed.reserved) {
     checker_.Note("reserved bytes differ from what the driver has given");
   }
   if (reported.mapped != observed.mapped) checker_.Note("mapped bytes differ from what the driver has mapped");
@@ -178,6 +177,7 @@ void Fixture::DropGraph() {
 // A share of the hard limit or of the cap that a failure had kept would make one of these fall short.
 void Fixture::CheckNothingIsLost() {
   Trim(0);
+  reset_since_flush_ = false;
   const std::size_t kept = Observed(checker_, options_.heap).reserved;
   // After a fault the allocator may not know which graph uses a block, and then keeps it until its own end.
   if (kept != 0 && (graph_ == nullptr || !checker_.HasMeddled())) checker_.Note("a flush left idle blocks behind");

@@ -303,7 +303,7 @@ void Fixture::ResetDevice(int device) {
   const OnDevice on_device(device);
   Must(cudaDeviceReset());
   checker_.DeviceWasReset(device);
-  was_reset_ = true;
+  reset_since_flush_ = true;
 }
 
 void Fixture::LimitDriverMemory(std::size_t units) {

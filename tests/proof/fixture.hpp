@@ -135,7 +135,7 @@ class Fixture {
   std::unique_ptr<subjects::Allocator> allocator_;
   const bool is_product_ = subjects::IsHardened(*allocator_);
   bool may_run_out_ = false;
-  bool was_reset_ = false;
+  bool reset_since_flush_ = false;
   std::vector<cudaStream_t> streams_;  // Created and not destroyed.
   std::map<cudaStream_t, int> attachments_;
   cudaStream_t capturing_ = nullptr;
