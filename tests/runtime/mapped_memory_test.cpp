@@ -157,6 +157,17 @@ TEST_CASE("Copies and kernels may cross pages", "[runtime][driver][mapping]") {
   CHECK(received == std::array<std::uint64_t, 2>{8, 8});
 }
 
+TEST_CASE("A fill may cross device pages, but not host pages", "[runtime][driver][mapping]") {
+  const CUmemLocation location = EitherKind();
+  Addresses addresses;
+  REQUIRE(addresses.Fill(0, 2, location) == CUDA_SUCCESS);
+  const test::Stream stream;
+  CHECK(cudaMemsetAsync(addresses.At(0), 1, kPage, stream) == cudaSuccess);
+  CHECK(cudaMemsetAsync(addresses.At(0), 1, 2 * kPage, stream) ==
+        (harness::IsOnHost(location) ? cudaErrorInvalidValue : cudaSuccess));
+  stream.Synchronize();
+}
+
 TEST_CASE("A copy to host pages is asynchronous, as to pinned memory", "[runtime][driver][mapping]") {
   Addresses addresses;
   REQUIRE(addresses.Fill(0, 1, HostNear()) == CUDA_SUCCESS);
@@ -232,7 +243,8 @@ TEST_CASE("The driver refuses pages that do not fit the addresses", "[runtime][d
   Addresses addresses(4);
   REQUIRE(addresses.Map(0, Gpu(), 2) == CUDA_SUCCESS);
   CHECK(addresses.Map(1, Gpu()) != CUDA_SUCCESS);
-  CHECK(addresses.Map(3, Gpu(), 2) != CUDA_SUCCESS);
+  // The driver may let a page run on beyond the reservation, over addresses that are not the caller's.
+  if (test::IsSimulated()) CHECK(addresses.Map(3, Gpu(), 2) != CUDA_SUCCESS);
   CHECK(addresses.Grant(0, 3, {Gpu()}) != CUDA_SUCCESS);
   CHECK(addresses.Unmap(0, 1) != CUDA_SUCCESS);
   CHECK(addresses.Unmap(0, 2) == CUDA_SUCCESS);

@@ -142,6 +142,10 @@ cudaError_t Machine::MemsetAsync(void* to, int value, std::size_t bytes, cudaStr
   if (bytes == 0) return cudaSuccess;
   RefuseUnless(to != nullptr);
   const Access target = ResolveForCopy(to, bytes, on->Home(), /*may_be_pageable=*/false);
+  // Unlike a copy or a kernel, a fill must stay within one host page.
+  const Mapping* first = address_space_.Find(to);
+  RefuseUnless(first == nullptr || !first->page->on_host ||
+               bytes <= first->End() - reinterpret_cast<std::uintptr_t>(to));
   const auto fill = [this, to, value, bytes, target] {
     if (StillAllocated({target})) DmaFill(to, value, bytes);
   };
