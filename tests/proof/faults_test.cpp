@@ -76,7 +76,8 @@ Problems RunCase(const FaultCase& one, const Variant& variant, FaultInjector& in
   return fixture.Conclude();
 }
 
-std::vector<Fault> FaultsFor(const FaultCase& one, const std::vector<std::string_view>& requests) {
+std::vector<Fault> FaultsFor(const FaultCase& one, const Variant& variant,
+                             const std::vector<std::string_view>& requests) {
   std::vector<Fault> faults;
   for (std::size_t position = 0; position < requests.size(); ++position) {
     const std::string_view request = requests[position];
@@ -84,8 +85,9 @@ std::vector<Fault> FaultsFor(const FaultCase& one, const std::vector<std::string
     if (ObtainsMemory({request})) faults.push_back({position, request, cudaErrorMemoryAllocation});
     // What an old driver says. The heap goes on with segments, beside any pages that it has.
     if (request == "cuMemCreate") faults.push_back({position, request, cudaErrorNotSupported});
-    // A destructor has no later chance to release what it could not.
-    const bool can_last = one.kind != FaultCase::Kind::kDestroysAllocator || request == kHostAllocation;
+    // A destructor has no later chance to release what it could not, and a heap's books need host memory to the end.
+    const bool can_last =
+        one.kind != FaultCase::Kind::kDestroysAllocator || (request == kHostAllocation && !variant.IsHeap());
     if (can_last) faults.push_back({position, request, cudaErrorUnknown, true});
   }
   return faults;
@@ -201,7 +203,7 @@ TEST_CASE("Every operation keeps the invariants when any CUDA call or host alloc
   Tally cuda;
   Tally host;
   ForEach(trials, [&](const FaultCase& one, const Variant& variant) {
-    std::vector<Fault> faults = FaultsFor(one, RunWithoutFaults(one, variant));
+    std::vector<Fault> faults = FaultsFor(one, variant, RunWithoutFaults(one, variant));
     ration.StartCase(faults);
     for (std::size_t index = 0; index < faults.size(); ++index) {
       const Fault& fault = faults[index];
