@@ -170,7 +170,7 @@ Finding AllocationTracker::WithHistory(Finding finding, std::uintptr_t block) {
     const std::chrono::duration<double, std::milli> time = entry.time - start_;
     finding.history.push_back(fmt::format("{:.3f} ms: {} by {}", time.count(), entry.operation, ToString(entry.party)));
     if (entry.stamp != 0) finding.history.back() += fmt::format(", stamp {:#x}", entry.stamp);
-    if (entry.block != block) finding.history.back() += fmt::format(", as part of the block at {:#x}", entry.block);
+    if (entry.block != block) finding.history.back() += fmt::format(", on the earlier block at {:#x}", entry.block);
   }
   // The latest user is often the other side of the race.
   const Party& latest = record.Last().party;
