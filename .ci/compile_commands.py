@@ -12,10 +12,15 @@ class Compilation:
     sources: list[Path]
     command: list[str]
     folder: Path
+    file: Path  # The source, or the unity file.
+
+
+def is_unity(file: Path) -> bool:
+    return file.parent.name == "Unity"
 
 
 def sources_of(file: Path) -> list[Path]:
-    if file.parent.name != "Unity":
+    if not is_unity(file):
         return [file.resolve()]
     return [Path(name).resolve() for name in re.findall(r'#include "(.+)"', file.read_text())]
 
@@ -24,7 +29,8 @@ def read_compilations(build: Path) -> list[Compilation]:
     database = build / "compile_commands.json"
     if not database.is_file():
         raise SystemExit(f"{build} has no compile_commands.json; configure it with CMake first")
+    entries = [(Path(entry["file"]), entry) for entry in json.loads(database.read_text())]
     return [
-        Compilation(sources_of(Path(entry["file"])), shlex.split(entry["command"]), Path(entry["directory"]))
-        for entry in json.loads(database.read_text())
+        Compilation(sources_of(file), shlex.split(entry["command"]), Path(entry["directory"]), file)
+        for file, entry in entries
     ]
