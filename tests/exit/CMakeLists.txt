@@ -4,14 +4,19 @@ target_link_libraries(exit-client PRIVATE caching_allocator harness_runtime)
 set_target_properties(exit-client PROPERTIES ENABLE_EXPORTS ON BUILD_RPATH_USE_ORIGIN ON)
 
 # Each library has its own copy of the allocators' code, and makes its CUDA calls through the program's harness.
+# The code is compiled once, and the linker gives each copy its name.
+add_library(exit_holder OBJECT holder.cpp)
+target_compile_definitions(exit_holder PRIVATE USE_ALLOCATORS=UseInLibrary)
+target_compile_options(exit_holder PRIVATE -O0)
+target_link_libraries(exit_holder PUBLIC caching_allocator CUDA::cudart_static)
+set_target_properties(exit_holder PROPERTIES
+  POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden EXPORT_COMPILE_COMMANDS OFF)
 foreach(library IN ITEMS First Second)
-  add_library(exit${library} SHARED holder.cpp)
-  target_compile_definitions(exit${library} PRIVATE USE_ALLOCATORS=UseIn${library}Library)
-  target_compile_options(exit${library} PRIVATE -O0)
-  target_link_libraries(exit${library} PRIVATE caching_allocator CUDA::cudart_static)
-  target_link_options(exit${library} PRIVATE $<TARGET_PROPERTY:harness_runtime,INTERFACE_LINK_OPTIONS>)
-  set_target_properties(exit${library} PROPERTIES
-    CXX_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY} EXPORT_COMPILE_COMMANDS OFF)
+  add_library(exit${library} SHARED)
+  target_link_libraries(exit${library} PRIVATE exit_holder)
+  target_link_options(exit${library} PRIVATE LINKER:--defsym=UseIn${library}Library=UseInLibrary
+                      $<TARGET_PROPERTY:harness_runtime,INTERFACE_LINK_OPTIONS>)
+  set_target_properties(exit${library} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
   target_link_libraries(exit-client PRIVATE exit${library})
 endforeach()
 

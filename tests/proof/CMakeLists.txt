@@ -13,7 +13,10 @@ target_link_options(proof_tests INTERFACE
   "LINKER:--wrap=pthread_mutex_lock,--wrap=pthread_mutex_trylock,--wrap=pthread_mutex_unlock"
   "LINKER:--wrap=_Znwm,--wrap=_ZnwmSt11align_val_t")
 
-add_executable(allocator-proof ${PROJECT_SOURCE_DIR}/stress/subjects/hardened.cpp)  # As a mutant does.
+add_executable(allocator-proof)
+if(NOT CACHING_ALLOCATOR_SANITIZER)  # It links as a mutant does, which is worth a second compilation in one build.
+  target_sources(allocator-proof PRIVATE ${PROJECT_SOURCE_DIR}/stress/subjects/hardened.cpp)
+endif()
 target_link_libraries(allocator-proof PRIVATE proof_tests)
 if(CACHING_ALLOCATOR_SANITIZER STREQUAL "thread")
   add_runtime_tests(allocator-proof "[schedules],[explorer]")  # In the rest, no two threads ever overlap.

@@ -9,7 +9,7 @@ add_executable(stress-tests checks_test.cpp command_line_test.cpp invocation.cpp
                soak_test.cpp verdicts_test.cpp)
 target_link_libraries(stress-tests PRIVATE Catch2::Catch2WithMain nlohmann_json::nlohmann_json)
 target_include_directories(stress-tests PRIVATE ${PROJECT_SOURCE_DIR})
-target_compile_options(stress-tests PRIVATE -O0 -U_FORTIFY_SOURCE)  # It only waits for other processes.
+target_compile_options(stress-tests PRIVATE -O0 -U_FORTIFY_SOURCE -fno-sanitize=all)  # It only waits for other processes.
 target_compile_definitions(stress-tests PRIVATE
   STRESS_PROGRAM="$<TARGET_FILE:allocator-stress>" FAULTY_PROGRAM="$<TARGET_FILE:allocator-stress-faulty>"
   SAMPLE_REPORT="${CMAKE_CURRENT_SOURCE_DIR}/report_v1.json" SANITIZER="${CACHING_ALLOCATOR_SANITIZER}")
