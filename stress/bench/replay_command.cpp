@@ -23,13 +23,33 @@ replay::Trace CompileFile(const std::string& path) try {
   throw std::runtime_error(path + ": " + error.what());
 }
 
+std::size_t ParseGpuMemory(const std::string& text) try {
+  const std::size_t bytes = replay::ParseSize(text);
+  if (bytes >= std::size_t{1} << 20U && bytes <= std::size_t{1} << 40U) return bytes;
+  throw std::runtime_error(fmt::format("{} bytes is not from 1M to 1T", bytes));
+} catch (const std::runtime_error& error) {
+  throw std::runtime_error(fmt::format("--gpu-memory: {}; give a size with its unit, such as 24G", error.what()));
+}
+
+void StartRuntime(const Settings& settings) {
+  using harness::RuntimeKind;
+  if (!settings.gpu_memory) return static_cast<void>(harness::StartRuntime({settings.runtime, 1}));
+  const std::size_t bytes = ParseGpuMemory(*settings.gpu_memory);
+  const bool real = settings.runtime == RuntimeKind::kCuda || settings.runtime == RuntimeKind::kContexts;
+  if (real || harness::StartRuntime({settings.runtime, 1}).kind != RuntimeKind::kSimulated) {
+    throw std::runtime_error(
+        "--gpu-memory sizes the simulated GPU, not a real one: leave it out, or use --runtime simulated");
+  }
+  harness::SimulateDeviceMemory(bytes);
+}
+
 }  // namespace
 
 void ReplayCommand(const Settings& settings) {
   replay::ComparisonPlan plan{settings.subjects, {}, settings.keep_threads};
   for (const std::string& text : settings.bins) plan.bins.push_back(replay::ParseBins(text));
   if (!settings.html.empty()) stress::CheckWritable(settings.html);
-  harness::StartRuntime({settings.runtime, 1});
+  StartRuntime(settings);
 
   const replay::Trace trace = CompileFile(settings.input);
   for (const std::string& note : trace.notes) fmt::print(stderr, "allocator-bench: note: {}\n", note);
@@ -41,7 +61,8 @@ void ReplayCommand(const Settings& settings) {
   }
   if (const std::string shortage = DescribeShortage(comparison); !shortage.empty()) {
     std::fflush(stdout);  // So that the cause comes last when both streams go to one file.
-    throw std::runtime_error(shortage);
+    const bool simulated = harness::CurrentRuntime().kind == harness::RuntimeKind::kSimulated;
+    throw std::runtime_error(shortage + (simulated ? " (--gpu-memory sets the simulated GPU's size)" : ""));
   }
 }
 

@@ -138,9 +138,15 @@ void AddReplay(CLI::App& app, Settings& settings) {
             subjects::kDriver},
            "Allocators (default: hardened, with cub for device memory and single-lock for pinned)");
   replay
-      .add_option("--bins", settings.bins, "GROWTH,MIN_BIN,MAX_BIN[,fine][,exact=BYTES][,cap=BYTES]; may be repeated")
+      .add_option("--bins", settings.bins,
+                  "heap[,cap=BYTES] or GROWTH,MIN_BIN,MAX_BIN[,fine][,exact=BYTES][,cap=BYTES]; may be repeated")
       ->type_name("BINS")
       ->allow_extra_args(false);
+  replay
+      .add_option_function<std::string>(
+          "--gpu-memory", [&settings](const std::string& size) { settings.gpu_memory = size; },
+          "The simulated GPU's size, such as 24G, in powers of 1024 (default: 64G)")
+      ->type_name("SIZE");
   replay
       .add_option_function<std::string>(
           "--threads", [&settings](const std::string& mode) { settings.keep_threads = mode == "keep"; },

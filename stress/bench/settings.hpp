@@ -37,6 +37,7 @@ struct Settings {
   std::vector<std::size_t> streams{10, 100, 1000, 10'000};
 
   std::vector<std::string> bins;
+  std::optional<std::string> gpu_memory;
   std::optional<bool> keep_threads;
   std::size_t recorded_threads = 4;
 

@@ -116,6 +116,11 @@ void LimitMemory(std::size_t device_bytes, std::size_t pinned_bytes) {
 
 void LimitMapping(MappingSupport support) { TheLedger().LimitMapping(support); }
 
+void SimulateDeviceMemory(std::size_t bytes) {
+  const InsideScope inside;
+  SimulatorWith({}).SetDeviceBytes(bytes);
+}
+
 void SimulateNumaNode(int device, int node) {
   const InsideScope inside;
   SimulatorWith({device}).SetNumaNode(device, node);

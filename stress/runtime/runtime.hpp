@@ -61,6 +61,10 @@ Resources OutstandingResources();
 /// just as the driver would. SIZE_MAX lifts a limit.
 void LimitMemory(std::size_t device_bytes, std::size_t pinned_bytes);
 
+/// Gives each simulated GPU this much memory, instead of 64 GiB. Call it before any is allocated. Throws
+/// EnvironmentError on another back end.
+void SimulateDeviceMemory(std::size_t bytes);
+
 /// Misuse that the simulator saw since the last call: whatever crashes the real driver, and work on released memory.
 std::vector<std::string> TakeViolations();
 

@@ -25,3 +25,11 @@ expect 40 0 'max_cached_bytes = std::size_t\{64\} << 30;' --bins 2,8,36,fine
 expect 70 2 '^allocator-bench: Device 0: every setting ran out of memory: .* 70 GiB .* only 64 GiB' \
   --html "$scratch/page.html"
 grep -q 'out of memory' "$scratch/page.html"
+
+expect 70 0 'on a GPU of 80 GiB' --gpu-memory 80G
+expect 3 0 'max_cached_bytes = std::size_t\{4608\} << 20;' --gpu-memory '4.5 GiB' --bins 2,8,32
+expect 3 2 'the GPU has only 2 GiB \(--gpu-memory' --gpu-memory 2g
+expect 3 2 '--gpu-memory: 24 bytes is not from 1M to 1T; give a size with its unit' --gpu-memory 24
+expect 3 2 '--gpu-memory: .* is not from 1M to 1T' --gpu-memory 2T
+for size in lots '' -8G; do expect 3 2 "--gpu-memory: '$size' is not a usable number" --gpu-memory "$size"; done
+for runtime in cuda contexts; do expect 3 2 'not a real one' --gpu-memory 8G --runtime $runtime; done

@@ -51,7 +51,7 @@ Block* Heap::NewBlock(std::size_t capacity, bool pinned) {
 }
 
 bool Heap::Charge(int device, bool pinned, std::size_t bytes) {
-  if (bytes > kDeviceBytes - Used(device, pinned)) return false;
+  if (bytes > (pinned ? kDefaultBytes : device_bytes_) - Used(device, pinned)) return false;
   Used(device, pinned) += bytes;
   return true;
 }

@@ -26,7 +26,7 @@ struct Block {
 /// Released blocks stay mapped, so a stray access is reported and does not crash, and are the first to be reused.
 class Heap {
  public:
-  static constexpr std::size_t kDeviceBytes = std::size_t{64} << 30U;  // Each device's, and the pinned total too.
+  static constexpr std::size_t kDefaultBytes = std::size_t{64} << 30U;  // Each device's, and the pinned total too.
 
   explicit Heap(int devices) : used_(static_cast<std::size_t>(devices) + 1) {}
   ~Heap();
@@ -39,7 +39,9 @@ class Heap {
   void ReleaseAll(const Context& context);
   /// The block, live or released, whose capacity covers the address. Blocks never move or vanish.
   Block* Find(const void* pointer);
-  std::size_t FreeBytes(int device) { return kDeviceBytes - Used(device, false); }
+  std::size_t FreeBytes(int device) { return device_bytes_ - Used(device, false); }
+  [[nodiscard]] std::size_t DeviceBytes() const { return device_bytes_; }
+  void SetDeviceBytes(std::size_t bytes) { device_bytes_ = bytes; }
 
   /// Counts bytes against the capacity. False, with nothing counted, if they do not fit.
   bool Charge(int device, bool pinned, std::size_t bytes);
@@ -52,6 +54,7 @@ class Heap {
   Block* NewBlock(std::size_t capacity, bool pinned);
   std::byte* Map(std::size_t bytes);
 
+  std::size_t device_bytes_ = kDefaultBytes;
   std::vector<std::size_t> used_;  // By device, then pinned.
   std::map<const void*, Block, std::greater<>> blocks_;
   std::map<std::pair<bool, std::size_t>, std::vector<Block*>> released_;  // By pinned and capacity.

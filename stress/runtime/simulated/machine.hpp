@@ -39,6 +39,7 @@ class Machine {
   /// Holds the stream until the returned queue is abandoned.
   QueuePtr CloseGate(cudaStream_t stream);
 
+  void SetDeviceBytes(std::size_t bytes) { heap_.SetDeviceBytes(bytes); }
   void SetNumaNode(int device, int node);
   void SetPeerAccess(int device, int owner, bool capable);
   std::optional<MappedPage> PageAt(const void* address);

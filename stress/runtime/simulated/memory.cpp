@@ -6,7 +6,7 @@ namespace harness::simulated {
 cudaError_t Machine::MemGetInfo(std::size_t* free, std::size_t* total) {
   RequireHealthy(Current());
   if (free != nullptr) *free = heap_.FreeBytes(Current().device);
-  if (total != nullptr) *total = Heap::kDeviceBytes;
+  if (total != nullptr) *total = heap_.DeviceBytes();
   return cudaSuccess;
 }
 

@@ -158,6 +158,11 @@ void Simulator::StartLag(std::uint64_t seed) {
   scheduler_.StartLag(seed);
 }
 
+void Simulator::SetDeviceBytes(std::size_t bytes) {
+  const Scheduler::Session session(scheduler_);
+  machine_.SetDeviceBytes(bytes);
+}
+
 void Simulator::SetNumaNode(int device, int node) {
   const Scheduler::Session session(scheduler_);
   machine_.SetNumaNode(device, node);

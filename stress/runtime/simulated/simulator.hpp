@@ -35,6 +35,7 @@ class Simulator final : public Backend, public std::enable_shared_from_this<Simu
   CUresult DestroyContext(CUcontext context) override;
 
   void StartLag(std::uint64_t seed);
+  void SetDeviceBytes(std::size_t bytes);
   void SetNumaNode(int device, int node);
   void SetPeerAccess(int device, int owner, bool capable);
   std::optional<MappedPage> PageAt(const void* address);
