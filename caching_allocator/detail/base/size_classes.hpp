@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <vector>
 
 #include "../../options.hpp"
@@ -28,19 +29,22 @@ inline std::size_t SaturatingPower(unsigned base, unsigned exponent) {
 // Of a value above zero.
 inline std::size_t HighestBit(std::size_t value) { return static_cast<std::size_t>(63 - __builtin_clzll(value)); }
 
-// The heap's blocks are aligned as cudaMalloc's are in practice, and as textures need.
-inline constexpr std::size_t kHeapAlignment = 512;
 // The heap rounds requests up to this size to a class, and cuts larger ones to size.
 inline constexpr std::size_t kLargestSmallBlock = std::size_t{512} << 10U;
+
+// Small blocks have a heap of their own. Strewn among large ones, they would keep those from merging.
+enum class Zone : std::uint8_t { kSmall, kLarge };
+
+inline Zone ZoneOf(std::size_t bytes) { return bytes <= kLargestSmallBlock ? Zone::kSmall : Zone::kLarge; }
 
 struct Size {
   std::size_t requested = 0;
   std::size_t bytes = 0;
   std::size_t bin = 0;
+  std::size_t slack = 0;  // How much larger a block may be. In a fixed class all blocks are equal.
 
-  // In a fixed class all blocks are equal. Exact blocks share one bin.
   [[nodiscard]] bool IsServedBy(std::size_t block_bytes) const {
-    return block_bytes >= bytes && block_bytes - bytes <= bytes / 8;
+    return block_bytes >= bytes && block_bytes - bytes <= slack;
   }
 };
 
@@ -50,11 +54,13 @@ class SizeClasses {
   // No classes: every request is exact and uncached.
   SizeClasses() = default;
 
-  explicit SizeClasses(const Options& given) : alignment_(given.heap ? kHeapAlignment : 1) {
+  // `heap_alignment` is a power of two.
+  SizeClasses(const Options& given, std::size_t heap_alignment)
+      : alignment_(given.heap ? heap_alignment : 1), slack_bits_(given.heap ? 5 : 3) {
     const Options options = given.heap ? HeapClasses() : given;
     const std::size_t top = SaturatingPower(options.bin_growth, options.max_bin);
     const std::size_t last = std::min({top, options.exact_above, kLargestRequest});
-    fixed_.push_back(SaturatingPower(options.bin_growth, options.min_bin));
+    fixed_.push_back(Aligned(SaturatingPower(options.bin_growth, options.min_bin)));
     while (fixed_.back() < last) {
       const std::size_t next = NextClass(fixed_.back(), options);
       if (next == kNoLimit) break;
@@ -84,7 +90,7 @@ class SizeClasses {
   [[nodiscard]] Size Classify(std::size_t requested) const {
     const std::size_t bytes = std::max<std::size_t>(requested, 1);
     if (bytes > largest_fixed_)
-      return {requested, Aligned(bytes), bytes <= largest_cached_ ? ExactBin() : UncachedBin()};
+      return {requested, Aligned(bytes), bytes <= largest_cached_ ? ExactBin() : UncachedBin(), bytes >> slack_bits_};
     std::size_t bin = first_candidate_[HighestBit(bytes)];
     while (fixed_[bin] < bytes) ++bin;
     return {requested, fixed_[bin], bin};
@@ -94,7 +100,7 @@ class SizeClasses {
   static Options HeapClasses() {
     Options classes;
     classes.bin_growth = 2;
-    classes.min_bin = 9;
+    classes.min_bin = 8;
     classes.max_bin = 48;
     classes.fine_classes = true;
     classes.exact_above = kLargestSmallBlock;
@@ -110,6 +116,8 @@ class SizeClasses {
   }
 
   std::size_t alignment_ = 1;
+  unsigned slack_bits_ =
+      3;  // An exact block may be an eighth too large, or a 32nd where the heap can cut a better one.
   std::vector<std::size_t> fixed_;
   std::size_t largest_fixed_ = 0;
   std::size_t largest_cached_ = 0;

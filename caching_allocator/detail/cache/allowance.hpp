@@ -10,15 +10,16 @@ CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
 // A heap that always took its blocks back would stay too small for a stream's sizes ever to be cached together. So each
-// loss earns the cache a little room, and a stream that repeats itself soon stops missing.
+// loss earns the cache some room, and a stream that repeats itself soon stops missing.
 class Allowance {
  public:
-  [[nodiscard]] bool Covers(std::size_t cached_bytes) const { return cached_bytes <= bytes_; }
-  void CountLoss() { bytes_ = std::min(bytes_ + kBytesPerLoss, kMostBytes); }
+  [[nodiscard]] std::size_t Bytes() const { return bytes_; }
+  void CountLoss() { bytes_ = std::min(bytes_ + (bytes_ < kQuicklyEarned ? 128 * kKiB : 4 * kKiB), kMost); }
 
  private:
-  static constexpr std::size_t kBytesPerLoss = std::size_t{4} << 10U;
-  static constexpr std::size_t kMostBytes = std::size_t{16} << 20U;
+  static constexpr std::size_t kKiB = 1024;
+  static constexpr std::size_t kQuicklyEarned = 2 * kKiB * kKiB;
+  static constexpr std::size_t kMost = 16 * kKiB * kKiB;
 
   std::size_t bytes_ = 0;
 };

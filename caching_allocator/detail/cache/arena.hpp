@@ -40,6 +40,8 @@ class Arena {
     unbound_.push_back(&unbound);
   }
 
+  [[nodiscard]] std::size_t BoundCaches() const { return bound_; }
+
   // --- Finding blocks.
 
   // A settled block from any cache but `own`, which may be null.
@@ -113,7 +115,10 @@ class Arena {
     caches_.ForEachIn(CacheRow::kBound, [&](StreamCache& cache) {
       if (!cache.HasGoneQuiet()) return;
       BlockQueue settled;
-      cache.GiveUpSettled(0, Spare::kNothing, [&settled](Block& block) { settled.PushBack(block); });
+      cache.GiveUpSettled(0, Spare::kNothing, [&settled](Block& block) {
+        settled.PushBack(block);
+        return false;
+      });
       while (Block* block = settled.PopFront()) {
         if (!IsFullyFenced(*block) || !central_.Put(*block)) homeless.PushBack(*block);
       }

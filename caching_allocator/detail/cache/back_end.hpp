@@ -41,6 +41,7 @@ class BackEnd {
       block.bytes = piece.span.bytes;
       block.bin = static_cast<std::uint16_t>(miss_.size.bin);
       block.home = piece.home;
+      block.zone = piece.zone;
       block.arena = miss_.arena;
       block.device = static_cast<std::int16_t>(back_end_.device_);
       try {
@@ -74,7 +75,12 @@ class BackEnd {
   void Defer(Block& block) { deferred_.Push(block); }
 
   // Gives a settled block back to the heap, if its fences show it idle. It makes no CUDA call.
-  void Reclaim(Block& block) { IsFullyFenced(block) ? void(FreeIdle(block)) : Defer(block); }
+  // Returns the size of the free range that the block has become part of.
+  std::size_t Reclaim(Block& block) {
+    const std::size_t merged = IsFullyFenced(block) ? GiveToHeap(block) : 0;
+    merged != 0 ? Recycle(block) : Defer(block);
+    return merged;
+  }
 
   // For a block whose context has died. It never waits, so a heap's range that may be in use elsewhere is deferred.
   cudaError_t Forget(Block& block) {
@@ -129,17 +135,18 @@ class BackEnd {
 
   cudaError_t DrainIfBusy(Context& context, const BlockQueue& blocks) const {
     bool busy = false;
-    bool only_own_blocks = heaps_ == nullptr;  // Whether each goes to this context's cudaFree.
+    bool only_own_blocks = true;
     blocks.ForEach([&](Block& block) {
       if (!HasUnfencedWorkIn(context, block)) return;
       busy = true;
       only_own_blocks = only_own_blocks && block.home == &context;
     });
     const cudaError_t error = busy ? context.Drain() : cudaSuccess;
-    if (error != cudaErrorMemoryAllocation || !only_own_blocks) return error;
+    if (error != cudaErrorMemoryAllocation || (heaps_ == nullptr && !only_own_blocks)) return error;
     // Not even the drain's one byte is left. Freeing a block of the context is the very call that it would have made.
+    // A heap makes no such call, and would otherwise stay full for good.
     ClearLastError(error);
-    return cudaSuccess;
+    return heaps_ != nullptr ? context.Synchronize() : cudaSuccess;
   }
 
   // A graph may have been launched on any stream of the contexts that the block has been in.
@@ -153,19 +160,28 @@ class BackEnd {
   }
 
   cudaError_t FreeIdle(Block& block) {
-    map_.Erase(block);  // First, since the driver may give the address to another thread at once.
-    if (const cudaError_t error = GiveBack({block.home, block.GetSpan()}); error != cudaSuccess) {
-      deferred_.Push(block);
-      return error;
-    }
-    CloseAllUses(block);
-    map_.Recycle(block);
-    return cudaSuccess;
+    const cudaError_t error = heaps_ == nullptr        ? GiveToDriver(block)
+                              : GiveToHeap(block) != 0 ? cudaSuccess
+                                                       : cudaErrorMemoryAllocation;
+    error == cudaSuccess ? Recycle(block) : Defer(block);
+    return error;
   }
 
-  cudaError_t GiveBack(const Piece& piece) {
-    if (heaps_ == nullptr) return upstream_.Free(*piece.home, piece.span);
-    return heaps_->Give(piece) ? cudaSuccess : cudaErrorMemoryAllocation;
+  // Both unlist the block first, since its address may go to another thread at once.
+
+  cudaError_t GiveToDriver(Block& block) {
+    map_.Erase(block);
+    return upstream_.Free(*block.home, block.GetSpan());
+  }
+
+  std::size_t GiveToHeap(Block& block) {
+    map_.Erase(block);
+    return heaps_->Give({block.home, block.GetSpan(), block.zone});
+  }
+
+  void Recycle(Block& block) {
+    CloseAllUses(block);
+    map_.Recycle(block);
   }
 
   const int device_;

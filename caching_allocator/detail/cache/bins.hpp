@@ -48,13 +48,8 @@ class Bins {
   // Lets other streams pass over this cache without taking its lock.
   [[nodiscard]] bool MayHave(std::size_t bin) const { return bins_[bin].stocked.load(std::memory_order_relaxed); }
   [[nodiscard]] bool IsEmpty() const { return cached_bytes_ == 0; }
-
-  [[nodiscard]] std::size_t BytesFrom(std::size_t first_bin) const {
-    if (first_bin == 0) return cached_bytes_;
-    std::size_t bytes = 0;
-    for (std::size_t bin = first_bin; bin < bins_.size(); ++bin) bytes += bins_[bin].usage.idle_bytes;
-    return bytes;
-  }
+  [[nodiscard]] std::size_t CachedBytes() const { return cached_bytes_; }
+  [[nodiscard]] std::size_t BytesIn(std::size_t bin) const { return bins_[bin].usage.idle_bytes; }
 
   // --- The lease. It outlasts the block that it was taken for, so a warm cache never touches the shared cap.
 

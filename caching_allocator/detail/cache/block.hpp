@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "../base/cache_line.hpp"
+#include "../base/size_classes.hpp"
 #include "../base/span.hpp"
 #include "../gpu/context.hpp"
 #include "../gpu/fence.hpp"
@@ -69,7 +70,8 @@ enum class BlockState : std::uint8_t {
 using Age = std::pair<std::uint64_t, std::uint64_t>;
 
 // One range of memory. Its state says who may touch the fields.
-struct alignas(kCacheLine) Block {
+// CPUs fetch cache lines in pairs, so it has a pair to itself.
+struct alignas(2 * kCacheLine) Block {
   // The address while the block is live, else null. A free claims the block by swapping this, so of two frees only one
   // succeeds, and a descriptor that has been recycled for another address is left alone.
   std::atomic<void*> live{nullptr};
@@ -88,6 +90,7 @@ struct alignas(kCacheLine) Block {
   std::atomic<std::int16_t> device{0};  // The domain's, for a free that has yet to claim the block.
   BlockState state = BlockState::kSpare;
   bool in_unknown_graph = false;  // Freed in a capture whose graph could not be given a reference.
+  Zone zone = Zone::kLarge;       // Which of its home's heaps it is cut from, if any.
 
   [[nodiscard]] Span GetSpan() const { return Span::Of(address, bytes); }
 

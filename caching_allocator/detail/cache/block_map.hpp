@@ -9,6 +9,7 @@
 #include <mutex>
 #include <utility>
 
+#include "../base/brief_mutex.hpp"
 #include "../base/lookup_table.hpp"
 #include "block.hpp"
 
@@ -120,7 +121,7 @@ class BlockMap {
   }
 
   LookupTable<Block*> by_address_;  // Written under mutex_.
-  std::mutex mutex_;
+  BriefMutex mutex_;
   InOrder in_order_;  // Guarded by mutex_. For interior pointers.
   // Guarded by mutex_. Allocated one by one: packed together, the CPU's prefetcher drags each thread's descriptors into
   // its neighbour's cache, which costs attached streams a sixth of their rate.

@@ -31,17 +31,21 @@ class Carver {
       if (!lent.empty()) cut = heaps_.TakeWith(home, lent, bytes);
       if (!cut) return;
       bins.ForEachBlockIn(bin_, [&](Block& block) {
-        if (block.home == &home && block.GetSpan().Within(cut)) CutOut(bins, block, cut, inherit);
+        if (IsLent(block, home) && block.GetSpan().Within(cut)) CutOut(bins, block, cut, inherit);
       });
     });
     return cut;
   }
 
  private:
+  static bool IsLent(const Block& block, const Context& home) {
+    return block.home == &home && block.zone == Zone::kLarge;
+  }
+
   [[nodiscard]] LentSpans SpansIn(const Bins& bins, const Context& home) const {
     LentSpans spans;
     bins.ForEachBlockIn(bin_, [&](const Block& block) {
-      if (block.home == &home) spans.push_back(block.GetSpan());
+      if (IsLent(block, home)) spans.push_back(block.GetSpan());
     });
     std::sort(spans.begin(), spans.end(), [](Span first, Span second) { return first.start < second.start; });
     return spans;

@@ -57,13 +57,11 @@ class CentralCache {
 
   // As a stream cache's, but it has no allowance.
   template <typename Consume>
-  bool GiveUpSettled(std::size_t first_bin, Spare /*spare*/, Consume consume) {
+  void GiveUpSettled(std::size_t lowest_bin, Spare /*spare*/, Consume consume) {
     const std::scoped_lock lock(mutex_);
-    const std::size_t cached = queues_.size();
-    for (auto entry = queues_.lower_bound({first_bin, kIdle, 0, {}}); entry != queues_.end();) {
-      if (Block* block = RemoveOrPassOver(entry)) consume(*block);
+    for (auto entry = queues_.lower_bound({lowest_bin, kIdle, 0, {}}); entry != queues_.end();) {
+      if (Block* block = RemoveOrPassOver(entry); block != nullptr && consume(*block)) return;
     }
-    return queues_.size() != cached;
   }
 
   // The block that `choose` picks from the bins, if any. It may be pending.

@@ -341,10 +341,10 @@ class Domain {
   }
 
   cudaError_t ReleaseBlocks(std::size_t keep_bytes) {
+    if (heap_) heap_->ReclaimEverywhere();  // First, since it may defer some.
     BlockQueue blocks;
     deferred_.TakeIf(deferred_.Count(), CanRelease, blocks);
     cudaError_t error = back_end_.Release(blocks);
-    if (heap_) heap_->ReclaimEverywhere();
     KeepFirstError(error, ReleaseOldest(keep_bytes));
     return error;
   }

@@ -1,6 +1,7 @@
 // The heap's side of a domain's policy: where a miss looks before the heap grows, and which idle pages are kept.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <utility>
 
@@ -31,18 +32,20 @@ class HeapSupply {
 
   // --- Getting blocks.
 
-  // Without growing. The stream's finished large blocks go back first, so that they merge before anything is split.
+  // Without growing. The further it has to look, the more it disturbs what the caches have.
   Refilled Find(const Miss& miss) {
     BackEnd::Draft draft(parts_.back_end, miss);
     StreamCache* own = miss.OwnCache();
-    if (own != nullptr && own->MayHave(large_bin_)) own->GiveUpSettled(large_bin_, Spare::kAllowance, Reclaimer());
-    Refilled found = FindAtHand(miss, draft);
-    const auto reclaim_and_fit = [&](auto& cache) {
-      if (cache.GiveUpSettled(0, Spare::kAllowance, Reclaimer())) found = {TakeIdle(miss, draft)};
+    if (IsTimeToMerge(miss)) Reclaim(*own, large_bin_, Spare::kAllowance, kNoLimit);
+    Refilled found{TakeIdle(miss, draft)};
+    if (found.block == nullptr) found = CarveOwn(miss, draft);
+    const auto reclaim_until_fit = [&](auto& cache) {
+      while (found.block == nullptr && Reclaim(cache, 0, Spare::kAllowance, miss.size.bytes))
+        found.block = TakeIdle(miss, draft);
       return found.block != nullptr;
     };
-    if (found.block != nullptr || (own != nullptr && reclaim_and_fit(*own))) return found;
-    miss.arena->AnyStockedCacheBut(own, reclaim_and_fit);
+    if (found.block == nullptr && (own == nullptr || !reclaim_until_fit(*own)))
+      miss.arena->AnyStockedCacheBut(own, reclaim_until_fit);
     return found;
   }
 
@@ -50,6 +53,7 @@ class HeapSupply {
   Block* CarveFromAnyStream(const Miss& miss) {
     BackEnd::Draft draft(parts_.back_end, miss);
     Block* block = nullptr;
+    if (miss.size.bin != large_bin_) return block;
     miss.arena->AnyStreamCacheWith(large_bin_, [&](StreamCache& cache) { return (block = Carve(cache, miss, draft)); });
     return block;
   }
@@ -58,12 +62,12 @@ class HeapSupply {
     BackEnd::Draft draft(parts_.back_end, miss);
     if (last_resort) ReclaimEverywhere();
     for (;;) {
-      const Need need{miss.size.bytes,
-                      miss.AcceptsPending() ? carver_.SpansIn(*miss.OwnCache(), *miss.home) : LentSpans{}, last_resort};
+      const Need need{miss.size.bytes, MayCarveOwn(miss) ? carver_.SpansIn(*miss.OwnCache(), *miss.home) : LentSpans{},
+                      last_resort};
       draft.Prepare();
       const Growth growth = sizer_.Grow(*miss.home, need);
       if (growth.error != cudaSuccess) return {nullptr, Source::kDriver, growth.error, growth.over_hard_limit};
-      Block* block = growth.piece.span ? KeepIfAlive(growth.piece, miss, draft) : FindAtHand(miss, draft).block;
+      Block* block = growth.piece.span ? KeepIfAlive(growth.piece, miss, draft) : CarveOwn(miss, draft).block;
       if (block != nullptr) return {block, Source::kDriver};
     }
   }
@@ -73,7 +77,7 @@ class HeapSupply {
   // Every cache's finished blocks go back to the heap.
   void ReclaimEverywhere() noexcept {
     parts_.arenas.ForEachCache(CacheRow::kLeasing,
-                               [this](auto& cache) { cache.GiveUpSettled(0, Spare::kNothing, Reclaimer()); });
+                               [this](auto& cache) { Reclaim(cache, 0, Spare::kNothing, kNoLimit); });
   }
 
   // Idle pages count against the cap, but yield to cached blocks. This leaves room for `bytes` more of those.
@@ -102,18 +106,34 @@ class HeapSupply {
   }
 
  private:
-  // It runs under a cache's mutex, so that a block is always in sight of an allocation that is out of memory.
-  struct Reclaim {
-    BackEnd& back_end;
-    void operator()(Block& block) const { back_end.Reclaim(block); }
-  };
+  // Large blocks should merge before anything is split: left until nothing fits, they make the heap a fifth larger.
+  // But asking after them costs a query, so all the streams together may keep a small share of the heap unasked.
+  [[nodiscard]] bool IsTimeToMerge(const Miss& miss) const {
+    StreamCache* own = miss.OwnCache();
+    if (miss.size.bin != large_bin_ || own == nullptr || !own->MayHave(large_bin_)) return false;
+    const std::size_t share =
+        parts_.upstream.HardLimit().Taken() / 64 / std::max<std::size_t>(miss.arena->BoundCaches(), 1);
+    return own->WithBins([this](const Bins& bins) { return bins.BytesIn(large_bin_); }) > share;
+  }
 
-  [[nodiscard]] Reclaim Reclaimer() const { return {parts_.back_end}; }
+  // Gives finished blocks back to the heap, until that has made a free range of this size. False if it has not.
+  // They move under the cache's mutex, so that each is always in sight of an allocation that is out of memory.
+  template <typename Cache>
+  bool Reclaim(Cache& cache, std::size_t lowest_bin, Spare spare, std::size_t bytes) {
+    bool made = false;
+    cache.GiveUpSettled(lowest_bin, spare, [&](Block& block) {
+      const bool in_zone = block.zone == ZoneOf(bytes);
+      return made = parts_.back_end.Reclaim(block) >= bytes && in_zone;
+    });
+    return made;
+  }
 
-  // A free range, or else the stream's own pending blocks.
-  Refilled FindAtHand(const Miss& miss, BackEnd::Draft& draft) {
-    if (Block* block = TakeIdle(miss, draft)) return {block};
-    Block* block = miss.AcceptsPending() ? Carve(*miss.OwnCache(), miss, draft) : nullptr;
+  [[nodiscard]] bool MayCarveOwn(const Miss& miss) const {
+    return miss.AcceptsPending() && miss.size.bin == large_bin_;
+  }
+
+  Refilled CarveOwn(const Miss& miss, BackEnd::Draft& draft) {
+    Block* block = MayCarveOwn(miss) ? Carve(*miss.OwnCache(), miss, draft) : nullptr;
     if (block == nullptr) return {};
     miss.use->fence = std::exchange(block->owner.fence, nullptr);
     CloseAllUses(*block);

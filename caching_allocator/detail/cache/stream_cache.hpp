@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "../base/brief_mutex.hpp"
 #include "../base/directory.hpp"
 #include "../gpu/timeline.hpp"
 #include "allowance.hpp"
@@ -143,22 +144,28 @@ class alignas(kCacheLine) StreamCache {
     return block;
   }
 
-  // Gives `consume` the settled blocks of these bins, under the mutex. False if there was none.
+  // Gives `consume` the settled blocks of that bin and above, under the mutex, until it says that it has enough. Large
+  // bins come first, and in each the block that has waited longest. So what stays is what the stream is most likely to
+  // ask for again.
   template <typename Consume>
-  bool GiveUpSettled(std::size_t first_bin, Spare spare, Consume consume) {
+  void GiveUpSettled(std::size_t lowest_bin, Spare spare, Consume consume) {
     const std::scoped_lock lock(mutex_);
-    const std::size_t cached = bins_.BytesFrom(first_bin);
-    if (spare == Spare::kAllowance && allowance_.Covers(cached)) return false;
+    const std::size_t keep = spare == Spare::kAllowance ? allowance_.Bytes() : 0;
+    const std::size_t cached = bins_.CachedBytes();
     std::uint64_t pending =
         UINT64_MAX;  // Bins are in the order of their fences, and none from this one on has finished.
-    for (std::size_t bin = first_bin; bin < bins_.Count() && !bins_.IsEmpty(); ++bin) {
-      for (Block* block = nullptr; (block = bins_.Oldest(bin)) != nullptr && block->owner.fence->sequence < pending;) {
-        RemoveIfSettled(block) != nullptr ? consume(*block) : void(pending = block->owner.fence->sequence);
+    bool enough = false;
+    for (std::size_t end = bins_.Count(); end > lowest_bin && !enough && bins_.CachedBytes() > keep;) {
+      Block* block = bins_.Oldest(end - 1);
+      if (block == nullptr || block->owner.fence->sequence >= pending) {
+        --end;
+      } else if (RemoveIfSettled(block) == nullptr) {
+        pending = block->owner.fence->sequence;
+      } else {
+        enough = consume(*block);
       }
     }
-    if (bins_.BytesFrom(first_bin) == cached) return false;
-    if (spare == Spare::kAllowance) allowance_.CountLoss();
-    return true;
+    if (spare == Spare::kAllowance && bins_.CachedBytes() < cached) allowance_.CountLoss();
   }
 
   // `carve` gets the bins, and a function to call for each block that it cuts into. Gives a use with the newest of
@@ -419,7 +426,7 @@ class alignas(kCacheLine) StreamCache {
   Arena& arena_;
   std::atomic<Context*> context_{nullptr};  // Written under mutex_.
 
-  alignas(kCacheLine) std::mutex mutex_;  // Guards every field below.
+  alignas(kCacheLine) BriefMutex mutex_;  // Guards every field below.
   StreamKey key_ = 0;
   std::size_t uses_ = 0;           // Uses that name this cache, apart from those of its own blocks.
   std::uint8_t quiet_sweeps_ = 0;  // Since a use last began.

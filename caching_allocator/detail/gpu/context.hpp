@@ -68,6 +68,8 @@ class Context {
 
   // Waits for all the context's work, and its green contexts'. A dead context has none.
   cudaError_t Drain();
+  // The same with no need for memory, but it fails, and ruins the capture, if any stream of the context is capturing.
+  cudaError_t Synchronize();
 
   // For the allocator's destructor.
   void ReleaseResources();
@@ -141,6 +143,11 @@ inline cudaError_t Context::Drain() {
   if (error != cudaErrorMemoryAllocation) return error;
   ClearLastError(error);
   return FreeOneByte(MemoryKind::Pinned(), pinned_byte_);
+}
+
+inline cudaError_t Context::Synchronize() {
+  const ContextScope scope(*this);
+  return scope ? InRelaxedCaptureMode(cudaDeviceSynchronize) : scope.Error();
 }
 
 inline void Context::ReleaseResources() {

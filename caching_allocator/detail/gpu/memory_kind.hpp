@@ -23,6 +23,8 @@ class MemoryKind {
   // Whether a block serves any device, and so belongs to none.
   [[nodiscard]] bool IsPortable() const { return pinned_; }
 
+  // CUDA promises 256 bytes. But cudaMalloc gives 512 in practice, and textures need that.
+  [[nodiscard]] std::size_t HeapAlignment() const { return pinned_ ? 256 : 512; }
   // Whether the driver's mapped pages can have its flags.
   [[nodiscard]] bool CanBeMapped() const { return (flags_ & cudaHostAllocWriteCombined) == 0; }
   // Whether a block may lie in several mapped pages. cudaMemset refuses a range of several host pages.

@@ -138,7 +138,8 @@ class Pool {
       : options_(std::move(options)),
         kind_(kind),
         problem_(FindProblem(options_, kind)),
-        classes_(problem_ == nullptr && !options_.no_cache ? SizeClasses(options_) : SizeClasses()),
+        classes_(problem_ == nullptr && !options_.no_cache ? SizeClasses(options_, kind.HeapAlignment())
+                                                           : SizeClasses()),
         observers_(options_, kind, debug) {}
 
   ~Pool() {

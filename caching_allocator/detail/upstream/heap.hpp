@@ -84,7 +84,8 @@ class Heap {
     return CutFrom(best, bytes);
   }
 
-  void Give(Span span) { free_.Add(span); }
+  // Gives the free range that the span becomes part of.
+  Span Give(Span span) { return free_.Add(span); }
 
   // --- Growing.
 

@@ -39,7 +39,7 @@ class HeapSizer {
   // May throw std::bad_alloc, and then has taken nothing.
   Growth Grow(Context& home, const Need& need) {
     Heaps::Handle heap;
-    if (const cudaError_t error = heaps_.Open(home, heap); error != cudaSuccess) return {{}, error};
+    if (const cudaError_t error = heaps_.Open(home, ZoneOf(need.bytes), heap); error != cudaSuccess) return {{}, error};
     if (!need.last_resort) {
       const Turns::Turn turn = turns_.Share();
       return GrowBy(*heap, need, /*may_map=*/true);
@@ -47,8 +47,10 @@ class HeapSizer {
     const auto alone = turns_.Alone();
     const Growth growth = GrowBy(*heap, need, /*may_map=*/true);
     // A mapped page comes from one NUMA node, but cudaHostAlloc may use any.
-    const bool node_is_full = growth.error == cudaErrorMemoryAllocation && !growth.over_hard_limit;
-    return node_is_full && upstream_.Kind().IsOnHost() ? GrowBy(*heap, need, /*may_map=*/false) : growth;
+    if (growth.error != cudaErrorMemoryAllocation || growth.over_hard_limit || !upstream_.Kind().IsOnHost())
+      return growth;
+    ClearLastError(growth.error);
+    return GrowBy(*heap, need, /*may_map=*/false);
   }
 
   // Releases idle pages until at most `keep_bytes` of them remain.
@@ -87,8 +89,9 @@ class HeapSizer {
   }
 
   Growth GrowBy(ContextHeap& heap, const Need& need, bool may_map) {
+    const Reach reach = need.last_resort ? Reach::kAny : Reach::kAvoidGrowth;
     Heaps::Lock lock = heaps_.Enter();
-    if (const Piece piece = heaps_.Take(lock, heap, need.bytes, need.last_resort); piece.span) return {piece};
+    if (const Piece piece = heaps_.Take(lock, heap, need.bytes, reach); piece.span) return {piece};
     const Plan plan = MakePlan(lock, heap, need, may_map && heap.can_map);
     if (plan.spans.empty()) return {};
     std::vector<Heap::Transit> pages = heap.books.ClaimNew(plan.spans, plan.kind);
@@ -102,13 +105,14 @@ class HeapSizer {
 
     lock.lock();
     for (Heap::Transit& page : pages) range.error == cudaSuccess ? heap.books.Keep(page) : heap.books.Drop(page);
-    if (range.error == cudaSuccess) return {heaps_.Take(lock, heap, need.bytes, need.last_resort)};
+    policy_.NoteReserved(upstream_.HardLimit().Taken());
+    if (range.error == cudaSuccess) return {heaps_.Take(lock, heap, need.bytes, reach)};
     if (!maps || !MeansCannotMap(range.error)) return {{}, range.error, range.over_hard_limit};
     heap.can_map = false;
     return {};
   }
 
-  [[nodiscard]] Plan MakePlan(const Heaps::Lock& lock, const ContextHeap& heap, const Need& need, bool maps) const {
+  [[nodiscard]] Plan MakePlan(const Heaps::Lock& lock, const ContextHeap& heap, const Need& need, bool maps) {
     Plan plan;
     if (maps) plan.kind = upstream_.Kind().CanSpanPages() ? PageKind::kJoined : PageKind::kWalled;
     const Site site = heap.books.FindSite(
@@ -117,22 +121,24 @@ class HeapSizer {
     Span window{0, WalledBytes(heap, need, plan.kind)};
     if (plan.kind != PageKind::kSegment) {
       if (site.missing == 0) return plan;
-      window = site.Window(std::min(Step(site.missing, need), site.gap.bytes));
+      window = site.Window(std::min(Step(heap, site.missing, need), site.gap.bytes));
       plan.neighbours = site.neighbours;
     }
-    plan.spans = policy_.Pages(window, plan.kind);
-    const std::size_t target = need.last_resort ? 0 : policy_.Target(heaps_.PeakUsed(lock, need.bytes));
+    plan.spans = policy_.Pages(window, plan.kind, upstream_.HardLimit().Taken());
+    const std::size_t target =
+        need.last_resort ? 0 : policy_.Target(heaps_.PeakUsed(lock, need.bytes), heaps_.Takes(lock));
     plan.excess = SaturatingMinus(upstream_.HardLimit().Taken() + window.bytes, target);
     return plan;
   }
 
-  [[nodiscard]] std::size_t Step(std::size_t missing, const Need& need) const {
-    return need.last_resort ? RoundUp(missing, kLeastPage) : policy_.Step(missing, upstream_.HardLimit().Taken());
+  [[nodiscard]] std::size_t Step(const ContextHeap& heap, std::size_t missing, const Need& need) const {
+    return need.last_resort ? RoundUp(missing, kLeastPage)
+                            : policy_.Step(missing, heap.zone, heap.books.Bytes(), upstream_.HardLimit().Taken());
   }
 
   [[nodiscard]] std::size_t WalledBytes(const ContextHeap& heap, const Need& need, PageKind kind) const {
     const std::size_t largest_free = need.last_resort ? 0 : heap.books.Free().Largest();
-    return Step(GrowthPolicy::Headroom(need.bytes, largest_free, kind), need);
+    return Step(heap, GrowthPolicy::Headroom(need.bytes, largest_free, kind), need);
   }
 
   // This is how a page moves: it is released here, and a new one is mapped where it is needed.

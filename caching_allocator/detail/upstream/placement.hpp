@@ -24,8 +24,8 @@ typename Container::node_type NewNode() {
 
 // A method that throws std::bad_alloc has changed nothing.
 class Placement {
-  using ByStart = std::map<std::uintptr_t, std::size_t>;
   using BySize = std::set<std::pair<std::size_t, std::uintptr_t>>;
+  using ByStart = std::map<std::uintptr_t, BySize::const_iterator>;
 
  public:
   using Wall = std::set<std::uintptr_t>::node_type;
@@ -50,25 +50,30 @@ class Placement {
 
   void LowerWall(std::uintptr_t address) { walls_.erase(address); }
 
-  // The span overlaps no range. With a record it cannot throw.
-  void Add(Span span, Record record = {}) {
-    const Span below = JoinedBelow(span.start);
-    const Span above = JoinedAbove(span.End());
-    if (below) record = Extract(below);
-    if (above) record = Extract(above);
-    Insert({span.start - below.bytes, below.bytes + span.bytes + above.bytes},
-           record.by_start ? std::move(record) : NewRecord());
+  // The span overlaps no range. Gives the range that it becomes part of. With a record it cannot throw.
+  Span Add(Span span, Record record = {}) {
+    const auto above = by_start_.lower_bound(span.start);
+    const auto below = above != by_start_.begin() ? std::prev(above) : by_start_.end();
+    const bool joins_below = below != by_start_.end() && SpanOf(below).End() == span.start && !HasWall(span.start);
+    const bool joins_above = above != by_start_.end() && above->first == span.End() && !HasWall(span.End());
+    const Span merged =
+        Span::Between(joins_below ? below->first : span.start, joins_above ? SpanOf(above).End() : span.End());
+    const auto next = joins_above ? std::next(above) : above;
+    if (joins_below) record = Extract(below);
+    if (joins_above) record = Extract(above);
+    Insert(next, merged, record.by_start ? std::move(record) : NewRecord());
+    return merged;
   }
 
   // Removes whatever is free of the span. It can throw only if that leaves both ends of a range.
   void Remove(Span span) {
-    while (const Span range = FirstOverlapping(span)) {
-      const Span below = range.Below(span);
-      const Span above = range.Above(span);
+    for (auto range = FirstEndingAfter(span.start); range != by_start_.end() && SpanOf(range).Within(span);) {
+      const Span below = SpanOf(range).Below(span);
+      const Span above = SpanOf(range).Above(span);
       Record second = below && above ? NewRecord() : Record{};
-      Record first = Extract(range);
-      if (below) Insert(below, std::exchange(first, std::move(second)));
-      if (above) Insert(above, std::move(first));
+      Record first = Extract(range++);
+      if (below) Insert(range, below, std::exchange(first, std::move(second)));
+      if (above) Insert(range, above, std::move(first));
     }
   }
 
@@ -97,8 +102,7 @@ class Placement {
   }
 
   [[nodiscard]] Span FirstOverlapping(Span span) const {
-    auto range = by_start_.upper_bound(span.start);
-    if (range != by_start_.begin() && SpanOf(std::prev(range)).End() > span.start) --range;
+    const auto range = FirstEndingAfter(span.start);
     return range != by_start_.end() && SpanOf(range).Within(span) ? SpanOf(range) : Span{};
   }
 
@@ -127,22 +131,28 @@ class Placement {
   }
 
  private:
-  static Span SpanOf(ByStart::const_iterator range) { return {range->first, range->second}; }
+  static Span SpanOf(ByStart::const_iterator range) { return {range->first, range->second->first}; }
 
   [[nodiscard]] bool HasWall(std::uintptr_t address) const { return walls_.count(address) != 0; }
 
-  Record Extract(Span range) {
-    bytes_ -= range.bytes;
-    return {by_start_.extract(range.start), by_size_.extract({range.bytes, range.start})};
+  [[nodiscard]] ByStart::const_iterator FirstEndingAfter(std::uintptr_t address) const {
+    const auto next = by_start_.upper_bound(address);
+    return next != by_start_.begin() && SpanOf(std::prev(next)).End() > address ? std::prev(next) : next;
   }
 
-  void Insert(Span range, Record record) {
+  Record Extract(ByStart::const_iterator range) {
+    const auto by_size = range->second;
+    bytes_ -= by_size->first;
+    return {by_start_.extract(range), by_size_.extract(by_size)};
+  }
+
+  // `next` is the range above it.
+  void Insert(ByStart::const_iterator next, Span range, Record record) {
     bytes_ += range.bytes;
-    record.by_start.key() = range.start;
-    record.by_start.mapped() = range.bytes;
     record.by_size.value() = {range.bytes, range.start};
-    by_start_.insert(std::move(record.by_start));
-    by_size_.insert(std::move(record.by_size));
+    record.by_start.key() = range.start;
+    record.by_start.mapped() = by_size_.insert(std::move(record.by_size)).position;
+    by_start_.insert(next, std::move(record.by_start));
   }
 
   ByStart by_start_;
