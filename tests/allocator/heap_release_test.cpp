@@ -1,0 +1,184 @@
+// When the heap gives pages back: for a trim, the cap and the hard limit, out of memory, and after a context's end.
+#include "stress/runtime/contexts.hpp"
+#include "tests/allocator/heap_fixtures.hpp"
+
+namespace allocator_test {
+namespace {
+
+std::size_t DriverBytes() {
+  const harness::Resources held = harness::OutstandingResources();
+  return held.device_bytes + held.pinned_bytes;
+}
+
+Options HeapWith(std::size_t Options::* limit, std::size_t bytes) {
+  Options options = HeapOptions();
+  options.*limit = bytes;
+  return options;
+}
+
+}  // namespace
+
+TEST_CASE("Giving pages back waits for their own events, and for no other work", "[heap]") {
+  const bool by_cap = GENERATE(false, true);
+  const Cache cache(EACH_KIND, by_cap ? HeapWith(&Options::max_cached_bytes, 0) : HeapOptions());
+  const Stream owner;
+  const Stream unrelated;
+  void* block = cache.Allocate(4 * kMiB, owner);
+  const auto give_back = [&] {
+    const cudaError_t error = cache.TryFree(block);
+    return error != cudaSuccess || by_cap ? error : cache->Trim(0);
+  };
+  if (GENERATE(false, true)) {
+    Gate gate(owner);
+    CHECK(runtime_test::WaitsFor(gate, give_back));
+  } else {
+    Gate gate(unrelated);
+    CHECK(runtime_test::SucceedsBehind(gate, give_back));
+  }
+  CHECK(cache.Statistics().reserved_bytes == 0);
+}
+
+TEST_CASE("A range that no event covers is unmapped only after a wait for its device", "[heap]") {
+  const Cache cache(EACH_KIND, HeapOptions());
+  const Stream stream;
+  void* block = cache.Allocate(4 * kMiB, stream);
+  Gate gate(stream);
+  {
+    const Calls calls(Calls::Failing("cudaEventRecord", cudaErrorUnknown));
+    REQUIRE(cache.TryFree(block) == cudaErrorUnknown);
+    static_cast<void>(cudaGetLastError());
+  }
+  std::optional<MemoryLimit> no_byte_for_a_drain;
+  if (GENERATE(false, true)) no_byte_for_a_drain.emplace(0);
+  CHECK(runtime_test::WaitsFor(gate, [&] { return cache->Trim(0); }));
+  CHECK(cache.Statistics().reserved_bytes == 0);
+}
+
+TEST_CASE("A trim keeps what it is asked to, and the pages of live blocks", "[heap]") {
+  const Mapping mapping(WITH_AND_WITHOUT_MAPPING);
+  const Cache cache(EACH_KIND, HeapOptions());
+  const Stream stream;
+  void* live = cache.Allocate(kKiB, stream);
+  FreeAll(cache, AllocateMany(cache, 4, 16 * kMiB, stream));
+  REQUIRE_CUDA(cache->Trim(40 * kMiB));
+  CHECK(cache.Statistics().reserved_bytes == (2 + 32) * kMiB);
+  REQUIRE_CUDA(cache->FreeAllCached());
+  const caching_allocator::MemoryStatistics statistics = cache.Statistics();
+  CHECK(statistics.reserved_bytes == 2 * kMiB);
+  CHECK(statistics.heap_free_bytes == 2 * kMiB - kKiB);
+  CHECK(statistics.largest_free_range == 2 * kMiB - kKiB);
+  cache.Free(live);
+}
+
+TEST_CASE("The cap bounds cached blocks and idle pages together, and a free within it does not wait", "[heap]") {
+  const Cache cache(EACH_KIND, HeapOptions());
+  const Stream stream;
+  const Stream other;
+  void* live = cache.Allocate(16 * kMiB, stream);
+  FreeAll(cache, AllocateMany(cache, 4, 16 * kMiB, other));
+  other.Synchronize();
+  REQUIRE_CUDA(cache->SetMaxCachedBytes(16 * kMiB));
+  CHECK(cache.Statistics().reserved_bytes == 32 * kMiB);
+  Gate gate(stream);
+  CHECK(runtime_test::SucceedsBehind(gate, [&] { return cache.TryFree(live); }));
+  CHECK(cache.Statistics().reserved_bytes == 16 * kMiB);
+}
+
+TEST_CASE("The hard limit is what the driver is asked for, and nearly all of it can be used", "[heap]") {
+  const Mapping mapping(WITH_AND_WITHOUT_MAPPING);
+  const Cache cache(Kind::kDevice, HeapWith(&Options::max_total_bytes, 512 * kMiB));
+  const std::size_t before = DriverBytes();
+  std::vector<void*> blocks;
+  for (void* block = nullptr; cache.TryAllocate(&block, kMiB + 1, nullptr) == cudaSuccess;) blocks.push_back(block);
+  CHECK(DriverBytes() - before <= 512 * kMiB);
+  CHECK(blocks.size() >= (mapping.Works() ? 510U : 420U));
+  CHECK(cudaGetLastError() == cudaSuccess);
+  FreeAll(cache, blocks);
+  CHECK(CachingDeviceAllocator(HeapWith(&Options::max_total_bytes, kMiB)).ConfigurationError() != nullptr);
+}
+
+TEST_CASE("Before it is out of memory, the heap has used every idle page and every cached block", "[heap]") {
+  constexpr std::size_t kAll = 128 * kMiB;
+  const Mapping mapping(WITH_AND_WITHOUT_MAPPING);
+  const bool by_driver = GENERATE(false, true);
+  const Cache cache(EACH_KIND, by_driver ? HeapOptions() : HeapWith(&Options::max_total_bytes, kAll));
+  const Stream stream;
+  const Stream other;
+  std::optional<MemoryLimit> limit;
+  if (by_driver) limit.emplace(kAll);
+  std::vector<void*> live;
+  std::vector<void*> freed;
+  for (int pair = 0; pair < 4; ++pair) {
+    live.push_back(cache.Allocate(kAll / 8, stream));
+    freed.push_back(cache.Allocate(kAll / 8, other));
+  }
+  Gate gate(other);
+  FreeAll(cache, freed);
+  CHECK(runtime_test::WaitsFor(gate, [&] { return cache.TryAllocate(&live.emplace_back(), kAll / 2, stream); }));
+  void* refused = nullptr;
+  CHECK(cache.TryAllocate(&refused, 1, stream) == cudaErrorMemoryAllocation);
+  static_cast<void>(cudaGetLastError());
+  FreeAll(cache, live);
+}
+
+TEST_CASE("Mapped pages are released when their context ends", "[heap]") {
+  const bool is_created = GENERATE(false, true);
+  if (is_created && !harness::SupportsContexts(harness::ContextKind::kCreated)) SKIP("no created contexts here");
+  const Cache cache(EACH_KIND, HeapOptions());
+  const harness::Resources before = harness::OutstandingResources();
+  const auto use = [&] {
+    cache.Allocate(kKiB, nullptr);
+    cache.Cycle(4 * kMiB, nullptr);
+    REQUIRE(harness::OutstandingResources().mappings > before.mappings);
+  };
+  if (is_created) {
+    const harness::OwnedContext context(harness::ContextKind::kCreated);
+    const harness::ScopedContext current(context);
+    use();
+  } else {
+    use();
+    REQUIRE_CUDA(cudaDeviceReset());
+  }
+  CHECK(cache.Statistics().reserved_bytes == 0);
+  CHECK(harness::OutstandingResources().mappings == before.mappings);
+  CHECK(harness::OutstandingResources().reservations == before.reservations);
+  void* fresh = cache.Allocate(kKiB, nullptr);
+  REQUIRE_CUDA(cudaMemsetAsync(fresh, 0, kKiB, nullptr));
+  cache.Free(fresh);
+}
+
+TEST_CASE("A reset unmaps no page that another GPU is still using", "[heap]") {
+  test::SkipUnlessSimulated();  // On one GPU, a reset waits for the other contexts' gates.
+  const Cache cache(Kind::kPinned, HeapOptions());
+  const Stream user(0);
+  void* block = nullptr;
+  {
+    const OnDevice home(1);
+    block = cache.Allocate(kMiB, nullptr);
+  }
+  Gate gate(user);
+  REQUIRE_CUDA(harness::Stamp(user, block, kMiB, 7));
+  REQUIRE_CUDA(cache->RecordStream(block, user));
+  if (GENERATE(false, true)) cache.Free(block);
+  {
+    const OnDevice home(1);
+    REQUIRE_CUDA(cudaDeviceReset());
+  }
+  CHECK(cache.Statistics().held_bytes == kMiB);
+  CHECK(runtime_test::WaitsFor(gate, [&] { return cache->Trim(0); }));
+  CHECK(cache.Statistics().reserved_bytes == 0);
+}
+
+TEST_CASE("The destructor gives back pages and addresses", "[heap]") {
+  const harness::Resources before = harness::OutstandingResources();
+  const Stream stream;
+  {
+    const Cache cache(EACH_KIND, HeapOptions());
+    if (GENERATE(false, true)) REQUIRE_CUDA(cache->AttachStream(stream));
+    cache.Cycle(40 * kMiB, stream);
+  }
+  CHECK(harness::OutstandingResources().mappings == before.mappings);
+  CHECK(harness::OutstandingResources().reservations == before.reservations);
+}
+
+}  // namespace allocator_test
