@@ -40,11 +40,11 @@ CUmemAllocationProp PageOn(const CUmemLocation& location) {
 class Addresses {
  public:
   explicit Addresses(std::size_t pages = 4) : bytes_(pages * kPage) {
-    REQUIRE(Cu().reserve(&start_, bytes_, 0, 0, 0) == CUDA_SUCCESS);
+    REQUIRE(cu_.reserve(&start_, bytes_, 0, 0, 0) == CUDA_SUCCESS);
   }
   ~Addresses() {
-    for (const auto& [first, count] : mapped_) Cu().unmap(Address(first), count * kPage);
-    Cu().free_addresses(start_, bytes_);
+    for (const auto& [first, count] : mapped_) cu_.unmap(Address(first), count * kPage);
+    cu_.free_addresses(start_, bytes_);
   }
   Addresses(const Addresses&) = delete;
   Addresses& operator=(const Addresses&) = delete;
@@ -56,18 +56,18 @@ class Addresses {
   CUresult Map(std::size_t first, const CUmemLocation& location, std::size_t count = 1) {
     const CUmemAllocationProp properties = PageOn(location);
     CUmemGenericAllocationHandle handle = 0;
-    CUresult result = Cu().create_page(&handle, count * kPage, &properties, 0);
+    CUresult result = cu_.create_page(&handle, count * kPage, &properties, 0);
     if (result != CUDA_SUCCESS) return result;
-    result = Cu().map(Address(first), count * kPage, 0, handle, 0);
+    result = cu_.map(Address(first), count * kPage, 0, handle, 0);
     if (result == CUDA_SUCCESS) mapped_[first] = count;
-    const CUresult released = Cu().release_page(handle);
+    const CUresult released = cu_.release_page(handle);
     return result != CUDA_SUCCESS ? result : released;
   }
 
   [[nodiscard]] CUresult Grant(std::size_t first, std::size_t count, const Locations& locations) const {
     std::vector<CUmemAccessDesc> grants;
     for (const CUmemLocation& location : locations) grants.push_back({location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
-    return Cu().set_access(Address(first), count * kPage, grants.data(), grants.size());
+    return cu_.set_access(Address(first), count * kPage, grants.data(), grants.size());
   }
 
   // Separate pages that the first device, and their own location, can use.
@@ -80,12 +80,13 @@ class Addresses {
   }
 
   CUresult Unmap(std::size_t first, std::size_t count = 1) {
-    const CUresult result = Cu().unmap(Address(first), count * kPage);
+    const CUresult result = cu_.unmap(Address(first), count * kPage);
     if (result == CUDA_SUCCESS) mapped_.erase(mapped_.lower_bound(first), mapped_.lower_bound(first + count));
     return result;
   }
 
  private:
+  const DriverFunctions& cu_ = Cu();
   CUdeviceptr start_ = 0;
   std::size_t bytes_;
   std::map<std::size_t, std::size_t> mapped_;
