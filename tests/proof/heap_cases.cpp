@@ -8,8 +8,8 @@ namespace proof {
 namespace {
 
 constexpr std::size_t kPage = kSmall;
-constexpr std::size_t kHalf = kPage / 2;   // Cut to size.
-constexpr std::size_t kTiny = kPage / 16;  // Rounded to a class.
+constexpr std::size_t kHalf = kPage / 2;     // Cut to size.
+constexpr std::size_t kQuarter = kPage / 4;  // Rounded to a class.
 
 bool HasPages(Fixture& f) { return f.GetVariant().source == Source::kPages; }
 
@@ -49,11 +49,14 @@ void HalvesPendingOnAAndB(Fixture& f) {
   f.Free(f.y);
 }
 
-// One page, filled by blocks of several sizes that two streams have finished with.
-void PageScatteredOverCaches(Fixture& f) {
-  void* const blocks[] = {f.Allocate(f.a, kHalf), f.Allocate(f.b, kTiny), f.Allocate(f.b, 2 * kTiny)};
+// One page, filled by blocks that two streams have finished with.
+void Scatter(Fixture& f, std::size_t units) {
+  std::vector<void*> blocks;
+  while (blocks.size() < kPage / units) blocks.push_back(f.Allocate(blocks.size() % 2 == 0 ? f.a : f.b, units));
   for (void* const block : blocks) f.Free(block);
 }
+
+void PageScatteredOverCaches(Fixture& f) { Scatter(f, kHalf); }
 
 // Four pages: pending, live, idle (x) and live (y).
 void IdlePageBetweenLiveOnes(Fixture& f) {
@@ -86,8 +89,8 @@ std::vector<FaultCase> Carving() {
   return {
       {"heap: split an idle block", IdlePageOnA, [](Fixture& f) { AllocateWithoutGrowth(f, f.b, kHalf); }},
       {"heap: split an own pending block", PendingPageOnA, [](Fixture& f) { AllocateWithoutGrowth(f, f.a, kHalf); }},
-      {"heap: cut a small block from an own pending one", PendingPageOnA,
-       [](Fixture& f) { AllocateWithoutGrowth(f, f.a, kTiny); }},
+      {"heap: a small block, with an own large one pending", PendingPageOnA,
+       [](Fixture& f) { f.AllocateAsync(f.a, kQuarter); }},
       {"heap: part of an own pending block, for the CPU", PendingPageOnA, [](Fixture& f) { f.Allocate(f.a, kHalf); }},
       {"heap: part of another stream's pending block", PendingPageOnA, HalfOnB},
       {"heap: merge own pending blocks", PendingHalvesOnA, [](Fixture& f) { AllocateWithoutGrowth(f, f.a, kPage); }},
@@ -112,6 +115,8 @@ std::vector<FaultCase> Sizing() {
   return {
       {"heap: take back other caches' finished blocks", PageScatteredOverCaches,
        [](Fixture& f) { AllocateWithoutGrowth(f, cudaStreamLegacy, kPage); }},
+      {"heap: take back small blocks of another class", [](Fixture& f) { Scatter(f, kQuarter); },
+       [](Fixture& f) { AllocateWithoutGrowth(f, cudaStreamLegacy, kQuarter / 2); }},
       {"heap: take back a finished block beside a pending one",
        [](Fixture& f) {
          TwoHalvesOnA(f);

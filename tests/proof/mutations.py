@@ -17,11 +17,22 @@ BACK_END = "detail/cache/back_end.hpp"
 CONTEXT = "detail/gpu/context.hpp"
 DOMAIN = "detail/cache/domain.hpp"
 ERRORS = "detail/gpu/errors.hpp"
+HEAP_SUPPLY = "detail/cache/heap_supply.hpp"
 STREAM_CACHE = "detail/cache/stream_cache.hpp"
 STREAM_HANDLE = "detail/gpu/stream_handle.hpp"
 TIMELINE = "detail/gpu/timeline.hpp"
 USE_TRACKER = "detail/pool/use_tracker.hpp"
+USES = "detail/cache/uses.hpp"
 LOCK = "const std::scoped_lock lock(mutex_);"
+
+
+def give_up_pending(name: str, fault: str, spare: str) -> Mutation:
+    """A stream cache takes pending blocks for finished ones, when it is asked for its blocks in that way."""
+    fence = "block->owner.fence"
+    return edit(name, fault, STREAM_CACHE, "RemoveIfSettled(block) == nullptr",
+                f"[&] {{ if (spare == Spare::{spare}) {{ Poll({fence}); timeline_.NoteFinished(*{fence}); }}"
+                "return RemoveIfSettled(block) == nullptr; }()")
+
 
 LOCKING = [
     Mutation("unlock-before-record", "A freed block is on offer while its event is being recorded", [
@@ -38,12 +49,12 @@ LOCKING = [
          "detail/cache/central_cache.hpp", f"{LOCK} auto entry = queues_.lower_bound({{size",
          "auto entry = queues_.lower_bound({size"),
     edit("flush-without-lock", "An allocation gives up while another thread is still releasing memory", DOMAIN,
-         "const std::scoped_lock lock(flush_mutex_); return TrimLocked(", "return TrimLocked("),
+         "const std::scoped_lock lock(flush_mutex_); cudaError_t error = ReleaseBlocks(",
+         "cudaError_t error = ReleaseBlocks("),
     edit("stale-cache-is-trusted", "A cache that went to another stream before it was locked is used", STREAM_CACHE,
          "if (key != key_) return nullptr;", ""),
     edit("wait-under-lock", "A cache's mutex is held while waiting for an event", STREAM_CACHE,
-         "Timeline::Wait(*GetContext(), *use.fence)",
-         f"[&] {{ {LOCK} return Timeline::Wait(*GetContext(), *use.fence); }}()"),
+         "return Timeline::Wait(*GetContext(), fence);", f"{LOCK} return Timeline::Wait(*GetContext(), fence);"),
 ]
 
 STREAMS = [
@@ -58,10 +69,7 @@ STREAMS = [
     edit("ignore-record-stream", "RecordStream is forgotten", USE_TRACKER, "recorded.push_back(use.HandOn());", ""),
     edit("free-async-forgets-last-user", "FreeAsync hands on a block that its previous owner still uses", USE_TRACKER,
          "block.owner.fence != nullptr &&", "false &&"),
-    edit("sweep-takes-pending", "A quiet cache gives up blocks that are still in use", STREAM_CACHE,
-         "while (Block* block = RemoveIfSettled(bins_.Oldest(bin))) taken.PushBack(*block);",
-         "while (Block* block = bins_.Oldest(bin)) { Poll(block->owner.fence); bins_.Remove(*block);"
-         "bins_.ReturnUnusedLease(); timeline_.Drop(block->owner.fence); block->owner = {}; taken.PushBack(*block); }"),
+    give_up_pending("sweep-takes-pending", "A quiet cache gives up blocks that are still in use", "kNothing"),
     edit("no-wait-for-pending", "A pending block is handed out without the wait", DOMAIN, "WaitForFences(*block);", ""),
 ]
 
@@ -91,11 +99,11 @@ FAILURES = [
     edit("last-error-left-behind", "A failure that was worked around stays in cudaGetLastError", ERRORS,
          "(void)cudaGetLastError();", "{}"),
     edit("leak-on-bad-alloc", "A new block leaks when the host is out of memory", BACK_END,
-         "SucceededElseClear(Release(block));", ""),
+         "back_end_.Defer(block); throw;", "throw;"),
     edit("failure-keeps-budget", "A failed driver allocation keeps its share of the hard limit",
-         "detail/upstream/upstream.hpp", "if (range.error != cudaSuccess) hard_limit_.Give(bytes);", ""),
+         "detail/upstream/upstream.hpp", "hard_limit_.Give(bytes);", ""),
     edit("failed-release-is-forgotten", "A block leaks when its release fails", BACK_END,
-         "deferred_.Push(block); return error; } CloseAllUses", "return error; } CloseAllUses"),
+         "error == cudaSuccess ? Recycle(block) : Defer(block);", "if (error == cudaSuccess) Recycle(block);"),
 ]
 
 ONLY_IDLE_MEMORY_LEAVES = [
@@ -138,4 +146,32 @@ ACCOUNTING = [
          "return false; arenas_.RecallLeases();", "return false;"),
 ]
 
-MUTATIONS = LOCKING + STREAMS + ATTACHED_STREAMS + FAILURES + ONLY_IDLE_MEMORY_LEAVES + CONTEXTS + GRAPHS + ACCOUNTING
+HEAP = [
+    give_up_pending("merge-busy-range", "A miss merges a block that is still in use into the heap", "kAllowance"),
+    edit("unmap-busy-range", "A flush gives a block to the heap, and unmaps it, without waiting for it", BACK_END,
+         "if (HasVanished(block)) return;", "if (heaps_ != nullptr || HasVanished(block)) return;"),
+    edit("unmap-partly-free-page", "A page counts as idle although only its start is free", "detail/upstream/heap.hpp",
+         "page->second.span.End() > range.End()", "page->second.span.start >= range.End()"),
+    edit("carve-from-another-stream", "A stream gets part of another stream's pending block", HEAP_SUPPLY,
+         "found = CarveOwn(miss, draft);",
+         "found = CarveOwn(miss, draft); if (found.block == nullptr && (found.block = CarveFromAnyStream(miss)))"
+         "CloseAllUses(*found.block);"),
+    edit("carve-for-the-cpu", "HostAllocate gets part of its stream's pending block", "detail/cache/miss.hpp",
+         "&& reuse == Reuse::kInStreamOrder", ""),
+    edit("carved-block-loses-fence", "A block that is cut from pending ones counts as idle", HEAP_SUPPLY,
+         "miss.use->fence = std::exchange(block->owner.fence, nullptr);", ""),
+    edit("merged-block-takes-oldest-fence", "A merged block counts as idle once its first part is", STREAM_CACHE,
+         "newest->sequence < block.owner.fence->sequence", "newest->sequence > block.owner.fence->sequence"),
+]
+
+WAIT_IN_STREAM = [
+    edit("no-wait-in-stream", "A stream gets another's pending block, and is not made to wait", USES,
+         "use.fence != nullptr && !own.cache->WaitInStream(own, use)", "false"),
+    edit("wait-for-owner-only", "A stream waits for a block's last owner, but not for its other users", USES,
+         "block.FindUse(is_unordered) == nullptr", "!is_unordered(block.owner)"),
+    edit("wait-is-not-handed-on", "A block forgets the work that its stream was made to wait for", USES,
+         "&& own.cache->CoverWaits(own)", ""),
+]
+
+MUTATIONS = (LOCKING + STREAMS + ATTACHED_STREAMS + FAILURES + ONLY_IDLE_MEMORY_LEAVES + CONTEXTS + GRAPHS
+             + HEAP + WAIT_IN_STREAM + ACCOUNTING)
