@@ -107,7 +107,7 @@ class AllocatorBase {
 
   /// Releases the blocks that have been cached longest until at most `keep_bytes` remain on each device.
   /// Across streams that order is approximate: see docs/tuning.md.
-  /// Blocks until they are idle and, as cudaFree does, until their device is.
+  /// Blocks until they are idle and, with bins, until their device is. The heap's idle pages count as cached.
   cudaError_t Trim(std::size_t keep_bytes) noexcept { return pool_->Trim(keep_bytes); }
 
   cudaError_t FreeAllCached() noexcept { return Trim(0); }

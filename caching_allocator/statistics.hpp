@@ -64,6 +64,7 @@ struct MemoryStatistics : Usage {
   // These are zero without Options::heap.
   std::size_t mapped_bytes = 0;        ///< Of reserved_bytes, those in mapped pages. The rest are in plain segments.
   std::size_t heap_free_bytes = 0;     ///< Of reserved_bytes, those that are in no block.
+  std::size_t idle_page_bytes = 0;     ///< Of heap_free_bytes, those in pages with no block, which Trim can give back.
   std::size_t largest_free_range = 0;  ///< The longest run of heap_free_bytes.
 };
 

@@ -51,7 +51,8 @@ inline std::string MemoryTable(const MemoryStatistics& memory) {
                      std::to_string(memory.out_of_memory_retries) + '\n';
   if (memory.mapped_bytes != 0 || memory.heap_free_bytes != 0) {
     text += "heap: mapped " + FormatBytes(memory.mapped_bytes) + ", free " + FormatBytes(memory.heap_free_bytes) +
-            ", largest free range " + FormatBytes(memory.largest_free_range) + '\n';
+            " (in idle pages " + FormatBytes(memory.idle_page_bytes) + "), largest free range " +
+            FormatBytes(memory.largest_free_range) + '\n';
   }
   text += TableRow({"class", "requested", "live", "pending", "idle", "own hits", "other hits", "misses"});
   for (const ClassStatistics& size_class : memory.classes) text += UsageRow(ClassLabel(size_class), size_class);

@@ -62,11 +62,14 @@ TEST_CASE("A trim keeps what it is asked to, and the pages of live blocks", "[he
   FreeAll(cache, AllocateMany(cache, 4, 16 * kMiB, stream));
   REQUIRE_CUDA(cache->Trim(40 * kMiB));
   CHECK(cache.Statistics().reserved_bytes == (2 + 32) * kMiB);
+  CHECK(cache.Statistics().idle_page_bytes == 32 * kMiB);
   REQUIRE_CUDA(cache->FreeAllCached());
   const caching_allocator::MemoryStatistics statistics = cache.Statistics();
   CHECK(statistics.reserved_bytes == 2 * kMiB);
   CHECK(statistics.heap_free_bytes == 2 * kMiB - kKiB);
   CHECK(statistics.largest_free_range == 2 * kMiB - kKiB);
+  CHECK_THAT(ToString(cache->GetStatistics()),
+             Catch::Matchers::ContainsSubstring("free 1.999 MiB (in idle pages 0 B)"));
   cache.Free(live);
 }
 

@@ -49,6 +49,6 @@ void caching_allocator_torch_usage(int device, std::size_t* live_bytes, std::siz
   *live_bytes = *cached_bytes = 0;
   PoolOf(TensorAllocator())->Tally(device, [&](int /*device*/, const auto& memory) {
     *live_bytes += memory.live_bytes;
-    *cached_bytes += memory.CachedBytes() + memory.heap_free_bytes;
+    *cached_bytes += memory.CachedBytes() + memory.idle_page_bytes;
   });
 }

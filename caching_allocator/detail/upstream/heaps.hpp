@@ -87,6 +87,7 @@ class Heaps {
     const Lock lock(mutex_);
     for (const Handle& heap : heaps_) {
       statistics.heap_free_bytes += heap->books.Free().Bytes();
+      statistics.idle_page_bytes += heap->books.IdlePageBytes();
       statistics.largest_free_range = std::max(statistics.largest_free_range, heap->books.Free().Largest());
     }
   }
