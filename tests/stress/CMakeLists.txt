@@ -9,7 +9,8 @@ add_executable(stress-tests checks_test.cpp command_line_test.cpp invocation.cpp
                soak_test.cpp verdicts_test.cpp)
 target_link_libraries(stress-tests PRIVATE Catch2::Catch2WithMain nlohmann_json::nlohmann_json)
 target_include_directories(stress-tests PRIVATE ${PROJECT_SOURCE_DIR})
-target_compile_options(stress-tests PRIVATE -O0 -U_FORTIFY_SOURCE -fno-sanitize=all)  # It only waits for other processes.
+# It only waits for other processes.
+target_compile_options(stress-tests PRIVATE -O0 -U_FORTIFY_SOURCE -fno-sanitize=all)
 target_compile_definitions(stress-tests PRIVATE
   STRESS_PROGRAM="$<TARGET_FILE:allocator-stress>" FAULTY_PROGRAM="$<TARGET_FILE:allocator-stress-faulty>"
   SAMPLE_REPORT="${CMAKE_CURRENT_SOURCE_DIR}/report_v1.json" SANITIZER="${CACHING_ALLOCATOR_SANITIZER}")
@@ -30,6 +31,9 @@ endif()
 foreach(group IN ITEMS races references checks soak process command-line report)
   add_stress_test(${group} ${group} simulated)
 endforeach()
+add_test(NAME stress.large.heap
+         COMMAND allocator-stress --runtime simulated --scenario large --threads 1 --seconds 0.1 --heap)
+set_tests_properties(stress.large.heap PROPERTIES LABELS simulated)
 foreach(group IN ITEMS races hardened)
   add_stress_test(${group}.gpu ${group} gpu)
   set_tests_properties(stress.${group}.gpu PROPERTIES
