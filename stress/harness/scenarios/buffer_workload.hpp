@@ -64,10 +64,10 @@ class BufferWorkload : public Workload {
   }
 
  private:
-  /// A heap takes freed buffers back from their streams only when it is short of room, which a large one makes it.
+  /// A heap takes freed buffers back from their streams only when it is short of room, which bulky ones make it.
   static void Crowd(Caller& caller) {
     Lane& lane = caller.worker.AnyLane();
-    auto large = caller.New<DeviceWords>(caller.worker.random().UpToPowerOfTwo(16, 19), lane);
+    auto large = caller.New<DeviceWords>(caller.worker.random().UpToPowerOfTwo(15, 18), lane);
     const Word stamp = caller.NewStamp(lane);
     Caller::StampOn(lane, large.data(), kWindowBytes, stamp);
     Delay(caller.worker, lane);
