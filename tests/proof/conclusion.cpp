@@ -150,7 +150,8 @@ void Fixture::CheckCounters() {
     checker_.Note("the live counters differ from what callers hold");
   }
   // A segment that a reset has freed may stay on the books until the next flush, if a block in it was still busy.
-  if (options_.heap && reset_since_flush_ ? reported.reserved < observed.reserved : reported.reserved != observed.reserved) {
+  const bool may_count_more = options_.heap && reset_since_flush_;
+  if (may_count_more ? reported.reserved < observed.reserved : reported.reserved != observed.reserved) {
     checker_.Note("reserved bytes differ from what the driver has given");
   }
   if (reported.mapped != observed.mapped) checker_.Note("mapped bytes differ from what the driver has mapped");
