@@ -1,4 +1,7 @@
 // When the heap gives pages back: for a trim, the cap and the hard limit, out of memory, and after a context's end.
+#include <optional>
+#include <random>
+
 #include "stress/runtime/contexts.hpp"
 #include "tests/allocator/heap_fixtures.hpp"
 
@@ -122,6 +125,84 @@ TEST_CASE("Before it is out of memory, the heap has used every idle page and eve
   CHECK(cache.TryAllocate(&refused, 1, stream) == cudaErrorMemoryAllocation);
   static_cast<void>(cudaGetLastError());
   FreeAll(cache, live);
+}
+
+TEST_CASE("Idle pages on both sides of a gap pay for the page that fills it", "[heap]") {
+  const Cache cache(Kind::kDevice, HeapWith(&Options::max_total_bytes, 128 * kMiB));
+  std::vector<void*> large = AllocateMany(cache, 64, 2 * kMiB, nullptr);
+  std::sort(large.begin(), large.end());
+  cache.Free(std::exchange(large[32], nullptr));
+  REQUIRE_CUDA(cache->FreeAllCached());
+  void* small = cache.Allocate(kKiB, nullptr);
+  FreeAll(cache, large);
+  cache.Cycle(80 * kMiB, nullptr);
+  cache.Free(small);
+}
+
+TEST_CASE("A far smaller block is not cut from a huge pinned page, which it would keep", "[heap]") {
+  const Mapping mapping(WITH_AND_WITHOUT_MAPPING);
+  const Cache cache(Kind::kPinned, HeapOptions());
+  const Stream stream;
+  cache.Cycle(80 * kMiB, stream);
+  stream.Synchronize();
+  void* block = cache.Allocate(GENERATE(kKiB, kMiB), stream);
+  REQUIRE_CUDA(cache->FreeAllCached());
+  CHECK(cache.Statistics().reserved_bytes <= 16 * kMiB);
+  cache.Free(block);
+}
+
+TEST_CASE("Under a cap, cached blocks do not keep a heap that is otherwise empty", "[heap]") {
+  const Cache cache(Kind::kDevice, HeapWith(&Options::max_cached_bytes, 8 * kMiB));
+  const Stream stream;
+  std::vector<void*> blocks = AllocateMany(cache, 1024, 256 * kKiB, stream);
+  std::shuffle(blocks.begin(), blocks.end(), std::mt19937(GENERATE(1U, 2U)));
+  for (void* block : blocks) {
+    stream.Synchronize();
+    cache.Free(block);
+  }
+  CHECK(cache.Statistics().reserved_bytes <= 32 * kMiB);
+}
+
+TEST_CASE("A request that can never fit leaves the heap alone, and maps nothing", "[heap]") {
+  const bool by_limit = GENERATE(false, true);
+  const Cache cache(Kind::kDevice, by_limit ? HeapWith(&Options::max_total_bytes, 512 * kMiB) : HeapOptions());
+  FreeAll(cache, AllocateMany(cache, 64, 512 * kKiB, nullptr));
+  REQUIRE_CUDA(cudaDeviceSynchronize());
+  REQUIRE_CUDA(cache->Trim(caching_allocator::kNoLimit));
+  std::size_t free = 0;
+  std::size_t total = 0;
+  REQUIRE_CUDA(cudaMemGetInfo(&free, &total));
+  Calls calls;
+  void* block = nullptr;
+  CHECK(cache.TryAllocate(&block, by_limit ? 600 * kMiB : total + kMiB, nullptr) == cudaErrorMemoryAllocation);
+  CHECK(calls.counts["cuMemCreate"] + calls.counts["cuMemUnmap"] == 0);
+}
+
+TEST_CASE("A request for more than is free does not take the rest of the GPU on its way to failing", "[heap]") {
+  const Cache cache(Kind::kDevice, HeapOptions());
+  void* live = cache.Allocate(64 * kMiB, nullptr);
+  std::size_t free = 0;
+  std::size_t total = 0;
+  REQUIRE_CUDA(cudaMemGetInfo(&free, &total));
+  Calls calls;
+  void* block = nullptr;
+  CHECK(cache.TryAllocate(&block, total - 32 * kMiB, nullptr) == cudaErrorMemoryAllocation);
+  CHECK(calls.counts["cuMemCreate"] == 0);
+  CHECK(cudaGetLastError() == cudaErrorMemoryAllocation);
+  cache.Free(live);
+}
+
+TEST_CASE("A segment's headroom gives way to the hard limit, so a request that fits does not wait", "[heap]") {
+  const Mapping mapping(harness::MappingSupport::kNone);
+  const Cache cache(Kind::kDevice, HeapWith(&Options::max_total_bytes, 128 * kMiB));
+  const Stream stream;
+  const Stream unrelated;
+  cache.Cycle(40 * kMiB, stream);
+  stream.Synchronize();
+  Gate gate(unrelated);
+  void* block = nullptr;
+  CHECK(runtime_test::SucceedsBehind(gate, [&] { return cache.TryAllocate(&block, 66 * kMiB, stream); }));
+  cache.Free(block);
 }
 
 TEST_CASE("Mapped pages are released when their context ends", "[heap]") {

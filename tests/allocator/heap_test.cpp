@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <optional>
 
+#include "stress/runtime/contexts.hpp"
 #include "tests/allocator/heap_fixtures.hpp"
 
 namespace allocator_test {
@@ -302,6 +303,43 @@ TEST_CASE("A thread that is stuck making a page holds up no other allocation", "
   REQUIRE(beside != nullptr);
   CHECK_FALSE(own.Overlaps({beside, 4 * kMiB}));
   cache.Free(beside);
+}
+
+TEST_CASE("With wait_for_pending, the heap takes an idle block that an allowance keeps before it waits", "[heap]") {
+  Options options = HeapOptions();
+  options.wait_for_pending = true;
+  const Cache cache(Kind::kPinned, options);
+  const Stream busy;
+  const Stream idle;
+  std::vector<void*> blocks = AllocateMany(cache, 31, 64 * kKiB, busy);
+  cache.Cycle(64 * kKiB, idle);
+  idle.Synchronize();
+  // The page is full, so the idle stream loses its block, and earns room to keep it this time.
+  REQUIRE_CUDA(cache->FreeAsync(cache.Allocate(64 * kKiB, busy), idle));
+  REQUIRE_CUDA(cudaDeviceSynchronize());
+  Gate gate(busy);
+  cache.Free(blocks.back());
+  CHECK(runtime_test::SucceedsBehind(gate, [&] { return cache.TryAllocate(&blocks.back(), 64 * kKiB, busy); }));
+  FreeAll(cache, blocks);
+}
+
+TEST_CASE("If the driver will not say whether another GPU's pinned pages live, they are passed over", "[heap]") {
+  test::SkipUnlessSimulated();  // Devices 0 and 2 share a node.
+  const Cache cache(Kind::kPinned, HeapOptions());
+  const Stream own(0);
+  const Stream other(2);
+  Prime(cache, kKiB, other);
+  REQUIRE_CUDA(cache->Trim(caching_allocator::kNoLimit));
+  const void* doubtful = [] {
+    const OnDevice device(2);
+    return harness::CurrentContext();
+  }();
+  const Calls calls([doubtful](const harness::Call& call) {
+    return call.name == "cuCtxGetId" && call.pointer == doubtful ? cudaErrorUnknown : cudaSuccess;
+  });
+  cache.Cycle(kKiB, own);
+  CHECK(cache.Statistics().driver_allocations == 2);
+  CHECK(cache.Statistics().held_bytes == 0);
 }
 
 }  // namespace allocator_test

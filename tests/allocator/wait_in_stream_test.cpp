@@ -70,4 +70,19 @@ TEST_CASE("Pending memory is not taken for the CPU, for a capture, or when the w
   CHECK(BecomesEmpty(*cache));
 }
 
+// A reset of the second device would end its fence, which stands for the first one's work.
+TEST_CASE("A stream does not take memory that is pending in another context", "[in-stream]") {
+  test::SkipUnlessDevices(2);
+  const Cache cache(Kind::kPinned, WaitingInStream(GENERATE(false, true)));
+  const Stream first(0);
+  const Stream second(1);
+  const bool is_recorded = GENERATE(false, true);
+  void* block = cache.Allocate(2 * kMiB, is_recorded ? second : first);
+  Gate gate(first);
+  if (is_recorded) REQUIRE_CUDA(cache->RecordStream(block, first));
+  cache.Free(block);
+  CHECK(cache.CycleInOrder(2 * kMiB, second) != block);
+  CHECK(cache.Statistics().held_bytes == 0);
+}
+
 }  // namespace allocator_test

@@ -89,8 +89,10 @@ class SizeClasses {
 
   [[nodiscard]] Size Classify(std::size_t requested) const {
     const std::size_t bytes = std::max<std::size_t>(requested, 1);
-    if (bytes > largest_fixed_)
-      return {requested, Aligned(bytes), bytes <= largest_cached_ ? ExactBin() : UncachedBin(), bytes >> slack_bits_};
+    if (bytes > largest_fixed_) {
+      return bytes > largest_cached_ ? Uncached(requested)
+                                     : Size{requested, Aligned(bytes), ExactBin(), bytes >> slack_bits_};
+    }
     std::size_t bin = first_candidate_[HighestBit(bytes)];
     while (fixed_[bin] < bytes) ++bin;
     return {requested, fixed_[bin], bin};
@@ -116,8 +118,8 @@ class SizeClasses {
   }
 
   std::size_t alignment_ = 1;
-  unsigned slack_bits_ =
-      3;  // An exact block may be an eighth too large, or a 32nd where the heap can cut a better one.
+  // An exact block may be an eighth too large, or a 32nd where the heap can cut a better one.
+  unsigned slack_bits_ = 3;
   std::vector<std::size_t> fixed_;
   std::size_t largest_fixed_ = 0;
   std::size_t largest_cached_ = 0;

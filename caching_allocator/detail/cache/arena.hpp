@@ -57,9 +57,15 @@ class Arena {
   Block* TakePending(const Size& size, StreamCache* own) {
     const auto oldest = [&size](const Bins& bins) { return bins.Oldest(size); };
     Block* block = own != nullptr ? own->TakePending(oldest) : nullptr;
-    if (block != nullptr) return block;
-    AnyStreamCacheWith(size.bin, [&](StreamCache& cache) { return (block = cache.TakePending(oldest)); });
-    return block != nullptr ? block : central_.TakePending(oldest);
+    return block != nullptr ? block : TakeFromAnyCache(size.bin, oldest);
+  }
+
+  // As TakePending, but no stream of another context has used the block.
+  Block* TakePendingIn(const Context& context, const Size& size) {
+    return TakeFromAnyCache(size.bin, [&](const Bins& bins) {
+      Block* block = bins.Oldest(size);
+      return block != nullptr && IsFencedOnlyIn(context, *block) ? block : nullptr;
+    });
   }
 
   // These two offer caches to the predicate until it accepts one.
@@ -69,10 +75,11 @@ class Arena {
     Search(CacheRow::Stocking(bin), [&](StreamCache& cache) { return cache.MayHave(bin) && accepts(cache); });
   }
 
+  // The caller's own stream comes first. It may be null.
   template <typename Predicate>
-  void AnyStockedCacheBut(const StreamCache* own, Predicate accepts) {
-    if (!accepts(central_))
-      Search(CacheRow::kLeasing, [&](StreamCache& cache) { return &cache != own && accepts(cache); });
+  void AnyStockedCache(StreamCache* own, Predicate accepts) {
+    if ((own != nullptr && accepts(*own)) || accepts(central_)) return;
+    Search(CacheRow::kLeasing, [&](StreamCache& cache) { return &cache != own && accepts(cache); });
   }
 
   // False when the cap is full.
@@ -128,6 +135,13 @@ class Arena {
 
  private:
   static constexpr std::size_t kLeastSweepInterval = 32;
+
+  template <typename Choose>
+  Block* TakeFromAnyCache(std::size_t bin, Choose choose) {
+    Block* block = nullptr;
+    AnyStreamCacheWith(bin, [&](StreamCache& cache) { return (block = cache.TakePending(choose)); });
+    return block != nullptr ? block : central_.TakePending(choose);
+  }
 
   template <typename Predicate>
   void Search(std::size_t row, Predicate accepts) {

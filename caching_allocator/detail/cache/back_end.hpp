@@ -34,7 +34,7 @@ class BackEnd {
     // May throw std::bad_alloc.
     Block& Prepare() { return *(block_ != nullptr ? block_ : block_ = &back_end_.map_.NewDescriptor()); }
 
-    // Follows Prepare. If it throws std::bad_alloc, the memory is deferred.
+    // Follows Prepare. If it throws std::bad_alloc, the memory is given back, or deferred if it is pending.
     Block& Complete(const Piece& piece) {
       Block& block = *std::exchange(block_, nullptr);
       block.address = piece.span.Pointer();
@@ -47,7 +47,7 @@ class BackEnd {
       try {
         back_end_.map_.Insert(block);
       } catch (const std::bad_alloc&) {
-        back_end_.Defer(block);
+        block.owner.fence != nullptr ? back_end_.Defer(block) : ClearLastError(back_end_.FreeIdle(block));
         throw;
       }
       return block;
@@ -160,12 +160,12 @@ class BackEnd {
   }
 
   cudaError_t FreeIdle(Block& block) {
-    const cudaError_t error = heaps_ == nullptr        ? GiveToDriver(block)
-                              : GiveToHeap(block) != 0 ? cudaSuccess
-                                                       : cudaErrorMemoryAllocation;
+    const cudaError_t error = heaps_ != nullptr ? OutOfMemoryIf(GiveToHeap(block) == 0) : GiveToDriver(block);
     error == cudaSuccess ? Recycle(block) : Defer(block);
     return error;
   }
+
+  static cudaError_t OutOfMemoryIf(bool failed) { return failed ? cudaErrorMemoryAllocation : cudaSuccess; }
 
   // Both unlist the block first, since its address may go to another thread at once.
 

@@ -101,6 +101,7 @@ class Bins {
   }
 
   [[nodiscard]] Block* Oldest(std::size_t bin) const { return bins_[bin].blocks.Front(); }
+  [[nodiscard]] Block* Newest(std::size_t bin) const { return bins_[bin].blocks.Back(); }
 
   [[nodiscard]] Block* Oldest(const Size& size) const {
     Block* block = Oldest(size.bin);
@@ -109,7 +110,7 @@ class Bins {
   }
 
   [[nodiscard]] Block* Newest(const Size& size) const {
-    Block* block = bins_[size.bin].blocks.Back();
+    Block* block = Newest(size.bin);
     while (block != nullptr && !size.IsServedBy(block->bytes)) block = block->previous;
     return block;
   }
@@ -124,15 +125,10 @@ class Bins {
     return oldest;
   }
 
-  // Either visitor may remove the block that it is given.
-  template <typename Visit>
-  void ForEachBlockIn(std::size_t bin, Visit visit) const {
-    bins_[bin].blocks.ForEach(visit);
-  }
-
+  // The visitor may remove the block that it is given.
   template <typename Visit>
   void ForEachBlock(Visit visit) const {
-    for (std::size_t bin = 0; bin < bins_.size() && !IsEmpty(); ++bin) ForEachBlockIn(bin, visit);
+    for (std::size_t bin = 0; bin < bins_.size() && !IsEmpty(); ++bin) bins_[bin].blocks.ForEach(visit);
   }
 
   // --- For stream caches only.

@@ -4,10 +4,11 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <utility>
 
 #include "../upstream/heaps.hpp"
 #include "block_map.hpp"
-#include "stream_cache.hpp"
+#include "uses.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -30,23 +31,29 @@ class Carver {
       const LentSpans lent = SpansIn(bins, home);
       if (!lent.empty()) cut = heaps_.TakeWith(home, lent, bytes);
       if (!cut) return;
-      bins.ForEachBlockIn(bin_, [&](Block& block) {
-        if (IsLent(block, home) && block.GetSpan().Within(cut)) CutOut(bins, block, cut, inherit);
+      ForEachLent(bins, home, [&](Block& block) {
+        if (block.GetSpan().Within(cut)) CutOut(bins, block, cut, inherit);
       });
     });
     return cut;
   }
 
  private:
-  static bool IsLent(const Block& block, const Context& home) {
-    return block.home == &home && block.zone == Zone::kLarge;
+  // Only the newest are lent, so that a miss costs no more however far the stream lags. The visitor may remove its
+  // block.
+  template <typename Visit>
+  void ForEachLent(const Bins& bins, const Context& home, Visit visit) const {
+    constexpr std::size_t kMostBlocks = 256;
+    Block* next = bins.Newest(bin_);
+    for (std::size_t seen = 0; next != nullptr && seen < kMostBlocks; ++seen) {
+      Block& block = *std::exchange(next, next->previous);
+      if (block.home == &home && block.zone == Zone::kLarge && IsFencedOnlyIn(home, block)) visit(block);
+    }
   }
 
   [[nodiscard]] LentSpans SpansIn(const Bins& bins, const Context& home) const {
     LentSpans spans;
-    bins.ForEachBlockIn(bin_, [&](const Block& block) {
-      if (IsLent(block, home)) spans.push_back(block.GetSpan());
-    });
+    ForEachLent(bins, home, [&spans](const Block& block) { spans.push_back(block.GetSpan()); });
     std::sort(spans.begin(), spans.end(), [](Span first, Span second) { return first.start < second.start; });
     return spans;
   }

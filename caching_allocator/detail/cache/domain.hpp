@@ -1,19 +1,20 @@
 // The memory that one cap, one hard limit and one set of statistics cover: one device's, or all pinned memory.
-// It decides where a block comes from at a miss, and when cached blocks go back to the driver.
+// It decides when memory is taken from the driver, and when cached blocks go back to it.
 #pragma once
 
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <mutex>
-#include <optional>
 #include <vector>
 
 #include "../../options.hpp"
 #include "../../statistics.hpp"
 #include "arenas.hpp"
 #include "back_end.hpp"
+#include "block_finder.hpp"
 #include "heap_supply.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
@@ -40,11 +41,9 @@ class Domain {
         setup_(setup),
         budget_(setup.classes.BinCount(), setup.options.evict_oldest),
         upstream_(setup.kind, setup.options.max_total_bytes, setup_.listener),
-        back_end_(device, upstream_, setup.HasHeap() ? &heaps_ : nullptr, deferred_, setup.map, setup.contexts) {
-    if (!setup.HasHeap()) return;
-    heap_.emplace(HeapSupply::Parts{heaps_, upstream_, back_end_, arenas_, budget_.cap}, setup.map,
-                  setup.classes.ExactBin());
-  }
+        back_end_(device, upstream_, setup.HasHeap() ? &heaps_ : nullptr, deferred_, setup.map, setup.contexts),
+        heap_(MakeHeapSupply()),
+        finder_(setup.options, budget_.cap, back_end_, heap_.get()) {}
 
   [[nodiscard]] int Device() const { return device_; }
 
@@ -57,7 +56,9 @@ class Domain {
 
   // From another cache, the heap or the driver.
   Refilled Refill(const Miss& miss) {
-    Refilled found = miss.size.bytes <= upstream_.HardLimit().Limit() ? Find(miss) : Refilled{};
+    if (miss.size.bytes > upstream_.HardLimit().Limit())
+      return {nullptr, Source::kDriver, cudaErrorMemoryAllocation, true};
+    Refilled found = finder_.Find(miss);
     if (found.block == nullptr && found.error == cudaSuccess) found = Create(miss, /*last_resort=*/false);
     FitUnderCap(0, MayWait::kNo);
     return found;
@@ -99,7 +100,7 @@ class Domain {
   bool MakeRoom(std::size_t bytes) {
     if (bytes > budget_.cap.Limit()) return false;
     arenas_.RecallLeases();
-    if (heap_ && !budget_.cap.HasRoomFor(bytes)) heap_->ReclaimEverywhere();
+    if (heap_ && (!budget_.cap.HasRoomFor(bytes) || heap_->IsSparse())) heap_->ReclaimEverywhere();
     if (budget_.evicts && !budget_.cap.HasRoomFor(bytes)) {
       const std::scoped_lock lock(flush_mutex_);
       const std::size_t cap = budget_.cap.Limit();
@@ -225,61 +226,10 @@ class Domain {
     return false;
   }
 
-  // Without growing.
-  Refilled Find(const Miss& miss) {
-    Refilled found;
-    if (heap_) {
-      // The driver would notice a dead context, but a free range need not.
-      found.error = miss.home->Check();
-      if (miss.home->IsKnownDead()) found.error = cudaErrorContextIsDestroyed;
-      if (found.error != cudaSuccess) return found;
-      found = heap_->Find(miss);
-    } else if (!ShouldGrow(miss)) {
-      found.block = Steal(miss);
-    }
-    if (found.block == nullptr && setup_.options.wait_in_stream) found.block = WaitInStream(miss);
-    if (found.block == nullptr && setup_.options.wait_for_pending) found.block = WaitForPending(miss);
-    return found;
-  }
-
-  [[nodiscard]] bool ShouldGrow(const Miss& miss) const {
-    if (miss.OwnCache() == nullptr || miss.size.bytes > StealHistory::kLargestPrivateBlock) return false;
-    if (setup_.options.wait_for_pending || !budget_.cap.HasRoomFor(miss.size.bytes)) return false;
-    return miss.OwnCache()->WithBins([&miss](Bins& bins) { return bins.StealsOf(miss.size.bin).TryGrow(); });
-  }
-
-  // Of a block with no pending fence. It is deferred unless that shows it idle, and its memory is alive.
-  bool TryReuse(Block& block, const Miss& miss) {
-    const bool usable = IsFullyFenced(block) && IsMemoryAlive(block, miss.home);
-    usable ? CloseAllUses(block) : deferred_.Push(block);
-    return usable;
-  }
-
-  Block* Steal(const Miss& miss) {
-    while (Block* block = miss.arena->Steal(miss.size, miss.OwnCache())) {
-      if (TryReuse(*block, miss)) return block;
-    }
-    return nullptr;
-  }
-
-  Block* WaitForPending(const Miss& miss) {
-    Block* block = miss.arena->TakePending(miss.size, miss.OwnCache());
-    if (block == nullptr) return nullptr;
-    WaitForFences(*block);
-    return TryReuse(*block, miss) ? block : nullptr;
-  }
-
-  Block* WaitInStream(const Miss& miss) {
-    if (!miss.AcceptsPending()) return nullptr;
-    Block* block = miss.arena->TakePending(miss.size, nullptr);
-    if (block == nullptr && heap_) block = heap_->CarveFromAnyStream(miss);
-    if (block == nullptr) return nullptr;
-    if (IsFullyFenced(*block) && IsMemoryAlive(*block, miss.home) && OrderAfterUses(*miss.use, *block)) {
-      CloseAllUses(*block);
-      return block;
-    }
-    deferred_.Push(*block);
-    return nullptr;
+  std::unique_ptr<HeapSupply> MakeHeapSupply() {
+    if (!setup_.HasHeap()) return nullptr;
+    const HeapSupply::Parts parts{heaps_, upstream_, back_end_, arenas_, budget_.cap};
+    return std::make_unique<HeapSupply>(parts, setup_.map, setup_.classes.ExactBin());
   }
 
   Refilled Create(const Miss& miss, bool last_resort) {
@@ -311,7 +261,7 @@ class Domain {
     for (int round = 0; round < kMostRounds; ++round) {
       if (!result.over_hard_limit) SucceededElseClear(result.error);
       ++out_of_memory_retries_;
-      if (Block* block = WaitForPending(miss)) return {block};
+      if (Block* block = finder_.WaitForPending(miss)) return {block};
       SucceededElseClear(ReleaseBlocks(result.over_hard_limit ? CachedBytesThatFit(miss, round) : 0));
       result = Create(miss, /*last_resort=*/true);
       if (result.IsDriverOutOfMemory() && exact.size.bytes < miss.size.bytes) result = CreateAfter(result, exact);
@@ -323,6 +273,9 @@ class Domain {
   bool CouldAnotherFlushHelp(const Miss& miss, const Refilled& failed) {
     arenas_.RecallLeases();
     const std::size_t cached = budget_.cap.Taken();
+    // Another thread may just have reclaimed what was cached.
+    if (const MemoryStatistics now = Counters(); now.idle_page_bytes != 0 || now.largest_free_range >= miss.size.bytes)
+      return true;
     if (cached == 0 || failed.over_hard_limit) return cached != 0;
     return cached >= miss.size.bytes || upstream_.Measure(*miss.home).free >= miss.size.bytes - cached;
   }
@@ -373,7 +326,8 @@ class Domain {
   Heaps heaps_{upstream_};
   DeferredFrees deferred_;
   BackEnd back_end_;
-  std::optional<HeapSupply> heap_;  // Empty with bins.
+  const std::unique_ptr<HeapSupply> heap_;  // Null with bins.
+  BlockFinder finder_;
   // Held while freed blocks are in no cache on their way out, so that an allocation that is out of memory can wait for
   // them. Only the scavenger's mutex comes before it.
   std::mutex flush_mutex_;

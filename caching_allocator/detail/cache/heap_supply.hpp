@@ -34,40 +34,38 @@ class HeapSupply {
 
   // Without growing. The further it has to look, the more it disturbs what the caches have.
   Refilled Find(const Miss& miss) {
-    BackEnd::Draft draft(parts_.back_end, miss);
-    StreamCache* own = miss.OwnCache();
-    if (IsTimeToMerge(miss)) Reclaim(*own, large_bin_, Spare::kAllowance, kNoLimit);
-    Refilled found{TakeIdle(miss, draft)};
-    if (found.block == nullptr) found = CarveOwn(miss, draft);
-    const auto reclaim_until_fit = [&](auto& cache) {
-      while (found.block == nullptr && Reclaim(cache, 0, Spare::kAllowance, miss.size.bytes))
-        found.block = TakeIdle(miss, draft);
-      return found.block != nullptr;
-    };
-    if (found.block == nullptr && (own == nullptr || !reclaim_until_fit(*own)))
-      miss.arena->AnyStockedCacheBut(own, reclaim_until_fit);
-    return found;
+    // The driver would notice a dead context, but a free range would not.
+    const cudaError_t error = miss.home->Check();
+    if (error != cudaSuccess || miss.home->IsKnownDead()) {
+      return {nullptr, Source::kDriver, FirstError(error, cudaErrorContextIsDestroyed)};
+    }
+    Search search(parts_.back_end, miss);
+    if (IsTimeToMerge(miss)) ReclaimAll(*miss.OwnCache(), large_bin_, Spare::kAllowance);
+    if (Block* block = TakeIdle(search)) return {block};
+    if (Block* block = CarveOwn(search)) return {block, Source::kSameStream};
+    Block* block = nullptr;
+    miss.arena->AnyStockedCache(miss.OwnCache(), [&](auto& cache) { return (block = ReclaimUntilFit(cache, search)); });
+    return {block};
   }
 
-  // The block is still pending on the other stream.
+  // The block is still pending on the other stream, which is of the same context.
   Block* CarveFromAnyStream(const Miss& miss) {
-    BackEnd::Draft draft(parts_.back_end, miss);
+    if (miss.size.bin != large_bin_) return nullptr;
+    Search search(parts_.back_end, miss);
     Block* block = nullptr;
-    if (miss.size.bin != large_bin_) return block;
-    miss.arena->AnyStreamCacheWith(large_bin_, [&](StreamCache& cache) { return (block = Carve(cache, miss, draft)); });
+    miss.arena->AnyStreamCacheWith(large_bin_, [&](StreamCache& cache) { return (block = Carve(cache, search)); });
     return block;
   }
 
   Refilled Grow(const Miss& miss, bool last_resort) {
-    BackEnd::Draft draft(parts_.back_end, miss);
+    Search search(parts_.back_end, miss);
     if (last_resort) ReclaimEverywhere();
     for (;;) {
-      const Need need{miss.size.bytes, MayCarveOwn(miss) ? carver_.SpansIn(*miss.OwnCache(), *miss.home) : LentSpans{},
-                      last_resort};
-      draft.Prepare();
-      const Growth growth = sizer_.Grow(*miss.home, need);
+      LentSpans lent = MayCarveOwn(miss) ? carver_.SpansIn(*miss.OwnCache(), *miss.home) : LentSpans{};
+      search.draft.Prepare();
+      const Growth growth = sizer_.Grow(*miss.home, {miss.size.bytes, std::move(lent), search.sharing, last_resort});
       if (growth.error != cudaSuccess) return {nullptr, Source::kDriver, growth.error, growth.over_hard_limit};
-      Block* block = growth.piece.span ? KeepIfAlive(growth.piece, miss, draft) : CarveOwn(miss, draft).block;
+      Block* block = growth.piece.span ? KeepIfAlive(growth.piece, search) : CarveOwn(search);
       if (block != nullptr) return {block, Source::kDriver};
     }
   }
@@ -76,15 +74,22 @@ class HeapSupply {
 
   // Every cache's finished blocks go back to the heap.
   void ReclaimEverywhere() noexcept {
-    parts_.arenas.ForEachCache(CacheRow::kLeasing,
-                               [this](auto& cache) { Reclaim(cache, 0, Spare::kNothing, kNoLimit); });
+    parts_.arenas.ForEachCache(CacheRow::kLeasing, [this](auto& cache) { ReclaimAll(cache, 0, Spare::kNothing); });
+  }
+
+  // Whether the heap is mostly free, by more than the cap. Cached blocks may then be all that keeps its pages.
+  [[nodiscard]] bool IsSparse() const noexcept {
+    const std::size_t free = parts_.heaps.FreeBytes();
+    const std::size_t in_blocks = SaturatingMinus(parts_.upstream.HardLimit().Taken(), free);
+    return SaturatingMinus(free, in_blocks) > parts_.cap.Limit();
   }
 
   // Idle pages count against the cap, but yield to cached blocks. This leaves room for `bytes` more of those.
   cudaError_t FitUnderCap(std::size_t bytes, MayWait may_wait) noexcept {
-    Budget& cap = parts_.cap;
-    if (cap.Limit() == kNoLimit) return cudaSuccess;
-    return KeepIdlePages(SaturatingMinus(cap.Limit(), cap.Taken() + bytes), may_wait);
+    if (parts_.cap.Limit() == kNoLimit) return cudaSuccess;
+    const cudaError_t error = sizer_.Shrink(RoomUnderCap(bytes), may_wait);
+    SetCapAside(bytes);
+    return error;
   }
 
   // Leaves at most `keep_bytes` in cached blocks and idle pages together.
@@ -92,7 +97,8 @@ class HeapSupply {
     parts_.arenas.RecallLeases();
     const std::size_t reserved = parts_.upstream.HardLimit().Taken();
     cudaError_t error = CloseDead();
-    KeepFirstError(error, KeepIdlePages(SaturatingMinus(keep_bytes, parts_.cap.Taken()), MayWait::kYes));
+    KeepFirstError(error, sizer_.Shrink(SaturatingMinus(keep_bytes, parts_.cap.Taken()), MayWait::kYes));
+    SetCapAside(0);
     if (parts_.upstream.HardLimit().Taken() < reserved) sizer_.ForgetHistory();
     return error;
   }
@@ -106,64 +112,88 @@ class HeapSupply {
   }
 
  private:
+  struct Search {
+    Search(BackEnd& back_end, const Miss& its_miss) : miss(its_miss), draft(back_end, its_miss) {}
+    const Miss& miss;
+    BackEnd::Draft draft;
+    Sharing sharing = Sharing::kSameNode;
+  };
+
   // Large blocks should merge before anything is split: left until nothing fits, they make the heap a fifth larger.
   // But asking after them costs a query, so all the streams together may keep a small share of the heap unasked.
   [[nodiscard]] bool IsTimeToMerge(const Miss& miss) const {
     StreamCache* own = miss.OwnCache();
     if (miss.size.bin != large_bin_ || own == nullptr || !own->MayHave(large_bin_)) return false;
-    const std::size_t share =
-        parts_.upstream.HardLimit().Taken() / 64 / std::max<std::size_t>(miss.arena->BoundCaches(), 1);
+    const std::size_t unasked = parts_.upstream.HardLimit().Taken() / 64;
+    const std::size_t share = unasked / std::max<std::size_t>(miss.arena->BoundCaches(), 1);
     return own->WithBins([this](const Bins& bins) { return bins.BytesIn(large_bin_); }) > share;
   }
 
-  // Gives finished blocks back to the heap, until that has made a free range of this size. False if it has not.
-  // They move under the cache's mutex, so that each is always in sight of an allocation that is out of memory.
+  // Blocks are reclaimed under their cache's mutex, so each is always in sight of an allocation that is out of memory.
   template <typename Cache>
-  bool Reclaim(Cache& cache, std::size_t lowest_bin, Spare spare, std::size_t bytes) {
-    bool made = false;
-    cache.GiveUpSettled(lowest_bin, spare, [&](Block& block) {
-      const bool in_zone = block.zone == ZoneOf(bytes);
-      return made = parts_.back_end.Reclaim(block) >= bytes && in_zone;
+  void ReclaimAll(Cache& cache, std::size_t lowest_bin, Spare spare) {
+    cache.GiveUpSettled(lowest_bin, spare, [this](Block& block) {
+      parts_.back_end.Reclaim(block);
+      return false;
     });
-    return made;
+  }
+
+  template <typename Cache>
+  Block* ReclaimUntilFit(Cache& cache, Search& search) {
+    const std::size_t bytes = search.miss.size.bytes;
+    for (;;) {
+      bool fits = false;
+      cache.GiveUpSettled(0, Spare::kAllowance, [&](Block& block) {
+        const Zone zone = block.zone;
+        fits = parts_.back_end.Reclaim(block) >= bytes && zone == ZoneOf(bytes);
+        return fits;
+      });
+      if (!fits) return nullptr;
+      if (Block* block = TakeIdle(search)) return block;  // Unless another thread has been quicker.
+    }
+  }
+
+  Block* TakeIdle(Search& search) {
+    search.draft.Prepare();
+    const Piece piece = parts_.heaps.Take(*search.miss.home, search.miss.size.bytes, search.sharing);
+    return piece.span ? KeepIfAlive(piece, search) : nullptr;
+  }
+
+  // Another context's pinned memory may have died with it. If the driver will not say, it is not risked either.
+  Block* KeepIfAlive(const Piece& piece, Search& search) {
+    Block& block = search.draft.Complete(piece);
+    if (IsMemoryAlive(block, search.miss.home)) return &block;
+    parts_.back_end.Reclaim(block);
+    search.sharing = Sharing::kNone;
+    return nullptr;
   }
 
   [[nodiscard]] bool MayCarveOwn(const Miss& miss) const {
     return miss.AcceptsPending() && miss.size.bin == large_bin_;
   }
 
-  Refilled CarveOwn(const Miss& miss, BackEnd::Draft& draft) {
-    Block* block = MayCarveOwn(miss) ? Carve(*miss.OwnCache(), miss, draft) : nullptr;
-    if (block == nullptr) return {};
-    miss.use->fence = std::exchange(block->owner.fence, nullptr);
+  Block* CarveOwn(Search& search) {
+    Block* block = MayCarveOwn(search.miss) ? Carve(*search.miss.OwnCache(), search) : nullptr;
+    if (block == nullptr) return nullptr;
+    search.miss.use->fence = std::exchange(block->owner.fence, nullptr);
     CloseAllUses(*block);
-    return {block, Source::kSameStream};
+    return block;
   }
 
-  Block* TakeIdle(const Miss& miss, BackEnd::Draft& draft) {
-    draft.Prepare();
-    const Piece piece = parts_.heaps.Take(*miss.home, miss.size.bytes);
-    return piece.span ? KeepIfAlive(piece, miss, draft) : nullptr;
+  Block* Carve(StreamCache& cache, Search& search) {
+    Context* home = search.miss.home;
+    const Span span = carver_.Carve(cache, *home, search.miss.size.bytes, search.draft.Prepare().owner);
+    return span ? &search.draft.Complete({home, span}) : nullptr;
   }
 
-  // Another context's pinned memory may have died with it. If the driver will not say, the range is not risked either.
-  Block* KeepIfAlive(const Piece& piece, const Miss& miss, BackEnd::Draft& draft) {
-    Block& block = draft.Complete(piece);
-    if (IsMemoryAlive(block, miss.home)) return &block;
-    parts_.back_end.Defer(block);
-    return nullptr;
+  [[nodiscard]] std::size_t RoomUnderCap(std::size_t less) const {
+    return SaturatingMinus(parts_.cap.Limit(), parts_.cap.Taken() + less);
   }
 
-  Block* Carve(StreamCache& cache, const Miss& miss, BackEnd::Draft& draft) {
-    Use& use = draft.Prepare().owner;
-    const Span span = carver_.Carve(cache, *miss.home, miss.size.bytes, use);
-    return span ? &draft.Complete({miss.home, span}) : nullptr;
-  }
-
-  cudaError_t KeepIdlePages(std::size_t keep_bytes, MayWait may_wait) noexcept {
-    const cudaError_t error = sizer_.Shrink(keep_bytes, may_wait);
-    parts_.cap.SetAside(parts_.cap.Limit() != kNoLimit ? parts_.heaps.IdlePageBytes() : 0);
-    return error;
+  // A free that needs what is set aside takes the slow path, which reclaims blocks and releases idle pages.
+  void SetCapAside(std::size_t spare_bytes) noexcept {
+    if (parts_.cap.Limit() == kNoLimit) return parts_.cap.SetAside(0);
+    parts_.cap.SetAside(IsSparse() ? RoomUnderCap(spare_bytes) : parts_.heaps.IdlePageBytes());
   }
 
   const Parts parts_;

@@ -152,8 +152,8 @@ class alignas(kCacheLine) StreamCache {
     const std::scoped_lock lock(mutex_);
     const std::size_t keep = spare == Spare::kAllowance ? allowance_.Bytes() : 0;
     const std::size_t cached = bins_.CachedBytes();
-    std::uint64_t pending =
-        UINT64_MAX;  // Bins are in the order of their fences, and none from this one on has finished.
+    // No fence from this one on has finished, and each bin is in the order of its fences.
+    std::uint64_t pending = UINT64_MAX;
     bool enough = false;
     for (std::size_t end = bins_.Count(); end > lowest_bin && !enough && bins_.CachedBytes() > keep;) {
       Block* block = bins_.Oldest(end - 1);

@@ -35,6 +35,11 @@ inline bool IsFullyFenced(Block& block) {
   return !block.WasInGraph() && block.FindUse([](const Use& use) { return use.NeedsDrain(); }) == nullptr;
 }
 
+inline bool IsFencedOnlyIn(const Context& context, Block& block) {
+  return block.FindUse([&](const Use& use) { return use.fence != nullptr && use.cache->GetContext() != &context; }) ==
+         nullptr;
+}
+
 // Polls the fences in turn. Gives the first use whose fence is pending, or null. A stranded use becomes unfenced.
 inline Use* FindPendingUse(Block& block) {
   return block.FindUse([&block](Use& use) {

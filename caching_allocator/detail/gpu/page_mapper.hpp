@@ -45,11 +45,20 @@ class PageMapper {
   // The device or the NUMA node that has the pages.
   [[nodiscard]] int Place() const { return properties_.location.id; }
 
-  static cudaError_t Reserve(std::size_t bytes, Span& addresses) {
-    unsigned long long start = 0;
-    const cudaError_t error = driver::reserve_addresses(&start, bytes, kLeastPage, 0, 0);
-    if (error == cudaSuccess) addresses = {start, bytes};
-    return error;
+  // The process may be short of addresses: it has many allocators, a sanitizer or a limit. So this takes fewer than
+  // are wanted, rather than more than an eighth of what is left.
+  static cudaError_t Reserve(std::size_t wanted, Span& addresses) {
+    constexpr std::size_t kUnit = std::size_t{1} << 30U;
+    std::size_t bytes = RoundUp(wanted, kUnit);
+    Span trial;
+    cudaError_t error = ReserveExactly(8 * bytes, trial);
+    while (error == cudaErrorMemoryAllocation && bytes > kUnit) {
+      bytes = RoundUp(bytes / 2, kUnit);
+      error = ReserveExactly(8 * bytes, trial);
+    }
+    if (error != cudaSuccess) return error;
+    Unreserve(trial);
+    return ReserveExactly(bytes, addresses);
   }
 
   static void Unreserve(Span addresses) {
@@ -77,6 +86,13 @@ class PageMapper {
   static constexpr int kCanMapAttribute = 102;  // CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
   static constexpr int kRdmaAttribute = 110;    // CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED
   static constexpr int kNodeAttribute = 134;    // CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID
+
+  static cudaError_t ReserveExactly(std::size_t bytes, Span& addresses) {
+    unsigned long long start = 0;
+    const cudaError_t error = driver::reserve_addresses(&start, bytes, kLeastPage, 0, 0);
+    if (error == cudaSuccess) addresses = {start, bytes};
+    return error;
+  }
 
   static void UnmapWithRetries(Span page) {
     CleanUpWithRetries([page] { return driver::unmap_page(page.start, page.bytes); });

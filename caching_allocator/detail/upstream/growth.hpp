@@ -27,7 +27,7 @@ class GrowthPolicy {
   // A walled page that is just too small is of no use. So where free ranges show that requests are rising, the next has
   // room for them to rise further. A segment gets more, since it cannot be released without a wait.
   [[nodiscard]] static std::size_t Headroom(std::size_t bytes, std::size_t largest_free, PageKind kind) {
-    if (largest_free < bytes / 2) return bytes;
+    if (kind == PageKind::kJoined || largest_free < bytes / 2 || largest_free >= bytes) return bytes;
     const std::size_t power = std::size_t{1} << HighestBit(bytes);
     return RoundUp(bytes, kind == PageKind::kSegment ? power : power / 4);
   }

@@ -73,7 +73,10 @@ class Heap {
 
   // --- Ranges. The takers give an empty span if nothing fits.
 
-  Span Take(std::size_t bytes) { return CutFrom(free_.BestFit(bytes), bytes); }
+  Span Take(std::size_t bytes) {
+    const Span range = free_.BestFit(bytes);
+    return WouldKeepHugePage(range, bytes) ? Span{} : CutFrom(range, bytes);
+  }
 
   // The span overlaps one or more of the lent ones, and never lies in the middle of one.
   Span TakeWith(const LentSpans& lent, std::size_t bytes) {
@@ -169,6 +172,13 @@ class Heap {
   }
 
  private:
+  // A walled page is as large as the request that it was made for. A far smaller block would keep all of it.
+  [[nodiscard]] bool WouldKeepHugePage(Span range, std::size_t bytes) const {
+    if (range.bytes <= std::max(32 * kLeastPage, 8 * bytes)) return false;
+    const auto page = pages_.find(range.start);
+    return page != pages_.end() && page->second.kind != PageKind::kJoined && page->second.span.bytes == range.bytes;
+  }
+
   // What remains stays beside a gap if it can, where growth can add to it.
   Span CutFrom(Span range, std::size_t bytes) {
     if (!range) return {};

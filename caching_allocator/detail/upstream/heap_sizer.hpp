@@ -21,12 +21,14 @@ enum class MayWait : std::uint8_t { kNo, kYes };
 struct Need {
   std::size_t bytes = 0;
   LentSpans lent;
-  // Memory has run out: use any node, release every idle page, and ask for no more than is missing.
+  Sharing sharing = Sharing::kSameNode;
+  // Memory has run out: use any node and zone, release every idle page, and ask for no more than is missing.
   bool last_resort = false;
 };
 
 struct Growth {
-  Piece piece;  // Empty with no error if the caller should look again, among its lent spans too.
+  // Empty with no error if the caller should try its lent spans, and then ask again.
+  Piece piece;
   cudaError_t error = cudaSuccess;
   bool over_hard_limit = false;
 };
@@ -40,17 +42,10 @@ class HeapSizer {
   Growth Grow(Context& home, const Need& need) {
     Heaps::Handle heap;
     if (const cudaError_t error = heaps_.Open(home, ZoneOf(need.bytes), heap); error != cudaSuccess) return {{}, error};
-    if (!need.last_resort) {
-      const Turns::Turn turn = turns_.Share();
-      return GrowBy(*heap, need, /*may_map=*/true);
-    }
-    const auto alone = turns_.Alone();
-    const Growth growth = GrowBy(*heap, need, /*may_map=*/true);
-    // A mapped page comes from one NUMA node, but cudaHostAlloc may use any.
-    if (growth.error != cudaErrorMemoryAllocation || growth.over_hard_limit || !upstream_.Kind().IsOnHost())
-      return growth;
-    ClearLastError(growth.error);
-    return GrowBy(*heap, need, /*may_map=*/false);
+    if (need.bytes > heaps_.Capacity()) return {{}, cudaErrorMemoryAllocation};
+    if (need.last_resort) return GrowAsLastResort(*heap, need);
+    const Turns::Turn turn = turns_.Share();
+    return GrowOnce(*heap, need, /*may_map=*/true);
   }
 
   // Releases idle pages until at most `keep_bytes` of them remain.
@@ -79,73 +74,93 @@ class HeapSizer {
  private:
   struct Plan {
     PageKind kind = PageKind::kSegment;
-    std::vector<Span> spans;  // Of the new pages. Empty if the lent spans will do as they are.
-    Span neighbours;          // Their idle pages must stay.
-    std::size_t excess = 0;   // The bytes of idle pages to release first.
+    Span window;      // Empty if the lent spans will do as they are. A segment's has no address yet.
+    Span neighbours;  // Their idle pages must stay.
   };
 
   static bool CanRelease(const Page& page, MayWait may_wait) {
     return may_wait == MayWait::kYes || page.kind != PageKind::kSegment;
   }
 
-  Growth GrowBy(ContextHeap& heap, const Need& need, bool may_map) {
-    const Reach reach = need.last_resort ? Reach::kAny : Reach::kAvoidGrowth;
+  Growth GrowAsLastResort(ContextHeap& heap, Need need) {
+    if (need.sharing != Sharing::kNone) need.sharing = Sharing::kAnyNode;
+    const auto alone = turns_.Alone();
+    Growth growth = GrowOnce(heap, need, /*may_map=*/true);
+    // The neighbours that were spared may be larger than the request needs.
+    if (growth.error == cudaErrorMemoryAllocation && heaps_.IdlePageBytes() != 0) {
+      if (!growth.over_hard_limit) ClearLastError(growth.error);
+      SucceededElseClear(Release(kNoLimit, [](const Context&, const Page&) { return true; }));
+      growth = GrowOnce(heap, need, /*may_map=*/true);
+    }
+    if (growth.error != cudaErrorMemoryAllocation || growth.over_hard_limit) return growth;
+    // A plain allocation has the last word. cudaHostAlloc, for one, may use any NUMA node.
+    ClearLastError(growth.error);
+    return GrowOnce(heap, need, /*may_map=*/false);
+  }
+
+  Growth GrowOnce(ContextHeap& heap, const Need& need, bool may_map) {
+    const Mixing mixing = need.last_resort ? Mixing::kAlways : Mixing::kLargeAmongSmall;
     Heaps::Lock lock = heaps_.Enter();
-    if (const Piece piece = heaps_.Take(lock, heap, need.bytes, reach); piece.span) return {piece};
-    const Plan plan = MakePlan(lock, heap, need, may_map && heap.can_map);
-    if (plan.spans.empty()) return {};
-    std::vector<Heap::Transit> pages = heap.books.ClaimNew(plan.spans, plan.kind);
+    if (const Piece piece = heaps_.Take(lock, heap, need.bytes, need.sharing, mixing); piece.span) return {piece};
+    const Plan plan = may_map && heap.can_map ? PlanPages(heap, need) : PlanSegment(heap, need);
+    if (!plan.window) return {};
+    const std::size_t excess = Excess(lock, plan, need);
+    const std::vector<Span> spans = policy_.Pages(plan.window, plan.kind, upstream_.HardLimit().Taken());
+    std::vector<Heap::Transit> pages = heap.books.ClaimNew(spans, plan.kind);
     lock.unlock();
 
-    MakeUpFor(plan, need.last_resort ? MayWait::kYes : MayWait::kNo);
+    MakeUpFor(plan, excess, need.last_resort ? MayWait::kYes : MayWait::kNo);
     const bool maps = plan.kind != PageKind::kSegment;
     const Range range =
-        maps ? upstream_.Map(heap.mapper, plan.spans) : upstream_.Allocate(heap.home, plan.spans[0].bytes);
-    if (!maps) pages[0].page.span = Span::Of(range.address, plan.spans[0].bytes);
+        maps ? upstream_.Map(heap.home, heap.mapper, spans) : upstream_.Allocate(heap.home, plan.window.bytes);
+    if (!maps) pages[0].page.span = Span::Of(range.address, plan.window.bytes);
 
     lock.lock();
     for (Heap::Transit& page : pages) range.error == cudaSuccess ? heap.books.Keep(page) : heap.books.Drop(page);
     policy_.NoteReserved(upstream_.HardLimit().Taken());
-    if (range.error == cudaSuccess) return {heaps_.Take(lock, heap, need.bytes, reach)};
+    if (range.error == cudaSuccess) return {heaps_.Take(lock, heap, need.bytes, need.sharing, mixing)};
     if (!maps || !MeansCannotMap(range.error)) return {{}, range.error, range.over_hard_limit};
     heap.can_map = false;
     return {};
   }
 
-  [[nodiscard]] Plan MakePlan(const Heaps::Lock& lock, const ContextHeap& heap, const Need& need, bool maps) {
-    Plan plan;
-    if (maps) plan.kind = upstream_.Kind().CanSpanPages() ? PageKind::kJoined : PageKind::kWalled;
-    const Site site = heap.books.FindSite(
-        plan.kind == PageKind::kJoined ? need.bytes : WalledBytes(heap, need, plan.kind), need.lent, plan.kind);
-    if (!site.gap) plan.kind = PageKind::kSegment;
-    Span window{0, WalledBytes(heap, need, plan.kind)};
-    if (plan.kind != PageKind::kSegment) {
-      if (site.missing == 0) return plan;
-      window = site.Window(std::min(Step(heap, site.missing, need), site.gap.bytes));
-      plan.neighbours = site.neighbours;
-    }
-    plan.spans = policy_.Pages(window, plan.kind, upstream_.HardLimit().Taken());
-    const std::size_t target =
-        need.last_resort ? 0 : policy_.Target(heaps_.PeakUsed(lock, need.bytes), heaps_.Takes(lock));
-    plan.excess = SaturatingMinus(upstream_.HardLimit().Taken() + window.bytes, target);
-    return plan;
+  // --- Planning, under the heaps' mutex.
+
+  [[nodiscard]] Plan PlanPages(const ContextHeap& heap, const Need& need) const {
+    const PageKind kind = upstream_.Kind().CanSpanPages() ? PageKind::kJoined : PageKind::kWalled;
+    const Site site = heap.books.FindSite(need.bytes, need.lent, kind);
+    if (!site.gap) return PlanSegment(heap, need);
+    if (site.missing == 0) return {kind, {}, {}};
+    return {kind, site.Window(std::min(Step(heap, need, site.missing, kind), site.gap.bytes)), site.neighbours};
   }
 
-  [[nodiscard]] std::size_t Step(const ContextHeap& heap, std::size_t missing, const Need& need) const {
-    return need.last_resort ? RoundUp(missing, kLeastPage)
-                            : policy_.Step(missing, heap.zone, heap.books.Bytes(), upstream_.HardLimit().Taken());
+  [[nodiscard]] Plan PlanSegment(const ContextHeap& heap, const Need& need) const {
+    return {PageKind::kSegment, {0, Step(heap, need, need.bytes, PageKind::kSegment)}, {}};
   }
 
-  [[nodiscard]] std::size_t WalledBytes(const ContextHeap& heap, const Need& need, PageKind kind) const {
-    const std::size_t largest_free = need.last_resort ? 0 : heap.books.Free().Largest();
-    return Step(heap, GrowthPolicy::Headroom(need.bytes, largest_free, kind), need);
+  // More than is missing is asked for only while the hard limit has room for it.
+  [[nodiscard]] std::size_t Step(const ContextHeap& heap, const Need& need, std::size_t missing, PageKind kind) const {
+    const Budget& limit = upstream_.HardLimit();
+    const std::size_t room = need.last_resort ? 0 : RoundDown(limit.Limit() - limit.Taken(), kLeastPage);
+    const std::size_t roomy = GrowthPolicy::Headroom(missing, heap.books.Free().Largest(), kind);
+    return std::clamp(room, RoundUp(missing, kLeastPage),
+                      policy_.Step(roomy, heap.zone, heap.books.Bytes(), limit.Taken()));
   }
+
+  // The bytes of idle pages that should go first.
+  std::size_t Excess(const Heaps::Lock& lock, const Plan& plan, const Need& need) {
+    if (need.last_resort) return kNoLimit;
+    const std::size_t target = policy_.Target(heaps_.PeakUsed(lock, need.bytes), heaps_.Takes(lock));
+    return SaturatingMinus(upstream_.HardLimit().Taken() + plan.window.bytes, target);
+  }
+
+  // --- Releasing.
 
   // This is how a page moves: it is released here, and a new one is mapped where it is needed.
-  void MakeUpFor(const Plan& plan, MayWait may_wait) noexcept {
-    SucceededElseClear(Release(plan.excess, [&](const Context&, const Page& page) {
+  void MakeUpFor(const Plan& plan, std::size_t bytes, MayWait may_wait) noexcept {
+    SucceededElseClear(Release(bytes, [&](const Context&, const Page& page) {
       const bool moves = CanRelease(page, may_wait) && !page.span.Within(plan.neighbours);
-      if (moves) policy_.NoteMove(page.span.bytes);
+      if (moves) policy_.NoteMove(page.span.bytes);  // The first page that is accepted is released.
       return moves;
     }));
   }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -25,12 +26,11 @@ struct Piece {
   Zone zone = Zone::kLarge;
 };
 
-// How far a request may look beyond its own heap.
-enum class Reach : std::uint8_t {
-  kNear,         // Pinned memory of the same NUMA node, and the other zone where pages cannot move cheaply.
-  kAvoidGrowth,  // Also the small blocks' zone, where a large block does little harm.
-  kAny,          // Whatever may serve it.
-};
+// Which other contexts' pinned memory a request may have.
+enum class Sharing : std::uint8_t { kNone, kSameNode, kAnyNode };
+
+// When a request may have memory of the other zone.
+enum class Mixing : std::uint8_t { kNever, kLargeAmongSmall, kAlways };
 
 // Mapped pages would outlive their context, but are given up with it, as cudaMalloc's memory is.
 struct ContextHeap {
@@ -54,10 +54,10 @@ class Heaps {
 
   explicit Heaps(const Upstream& upstream) : upstream_(upstream) {}
 
-  Piece Take(const Context& home, std::size_t bytes) {
+  Piece Take(const Context& home, std::size_t bytes, Sharing sharing) {
     const Lock lock(mutex_);
     const Handle* own = Find(home, ZoneOf(bytes));
-    return own != nullptr ? Take(lock, **own, bytes, Reach::kNear) : Piece{};
+    return own != nullptr ? Take(lock, **own, bytes, sharing, Mixing::kNever) : Piece{};
   }
 
   // The spans are of that context's large zone. See Heap::TakeWith.
@@ -74,6 +74,13 @@ class Heaps {
     return (*Find(*piece.home, piece.zone))->books.Give(piece.span).bytes;
   } catch (const std::bad_alloc&) {
     return 0;
+  }
+
+  [[nodiscard]] std::size_t FreeBytes() noexcept {
+    const Lock lock(mutex_);
+    std::size_t bytes = 0;
+    for (const Handle& heap : heaps_) bytes += heap->books.Free().Bytes();
+    return bytes;
   }
 
   [[nodiscard]] std::size_t IdlePageBytes() noexcept {
@@ -96,9 +103,11 @@ class Heaps {
 
   // Makes the heap if need be.
   cudaError_t Open(Context& home, Zone zone, Handle& heap) {
-    if ((heap = FindLocking(home, zone))) return cudaSuccess;
+    heap = FindLocking(home, zone);
+    if (heap) return cudaSuccess;
     const std::scoped_lock opening(opening_mutex_);
-    if ((heap = FindLocking(home, zone))) return cudaSuccess;
+    heap = FindLocking(home, zone);
+    if (heap) return cudaSuccess;
     heap = std::make_shared<ContextHeap>(home, zone);
     if (const cudaError_t error = ReserveAddresses(*heap); error != cudaSuccess) return error;
     try {
@@ -111,6 +120,9 @@ class Heaps {
     }
     return cudaSuccess;
   }
+
+  // The size of the whole memory, once a heap has been opened.
+  [[nodiscard]] std::size_t Capacity() const { return capacity_; }
 
   // Closes each heap that has no page left, and whose context the predicate accepts.
   template <typename Predicate>
@@ -131,10 +143,12 @@ class Heaps {
   [[nodiscard]] Lock Enter() { return Lock(mutex_); }
   [[nodiscard]] const std::vector<Handle>& All(const Lock& /*held*/) const { return heaps_; }
 
-  Piece Take(const Lock& held, ContextHeap& own, std::size_t bytes, Reach reach) noexcept {
+  Piece Take(const Lock& held, ContextHeap& own, std::size_t bytes, Sharing sharing, Mixing mixing) noexcept {
     Piece piece{&own.home, own.books.Take(bytes), own.zone};
     for (auto other = heaps_.begin(); !piece.span && other != heaps_.end(); ++other) {
-      if (MayBorrow(own, **other, reach)) piece = {&(*other)->home, (*other)->books.Take(bytes), (*other)->zone};
+      ContextHeap& heap = **other;
+      if (&heap == &own || !MayShare(own, heap, sharing) || !MayMix(own.zone, heap.zone, mixing)) continue;
+      piece = {&heap.home, heap.books.Take(bytes), heap.zone};
     }
     if (piece.span) CountTake(held);
     return piece;
@@ -168,30 +182,26 @@ class Heaps {
     return heap != nullptr ? *heap : nullptr;
   }
 
-  [[nodiscard]] bool MayBorrow(const ContextHeap& own, const ContextHeap& other, Reach reach) const {
-    const MemoryKind kind = upstream_.Kind();
-    // As between the blocks of an arena: only primaries share, and only pinned memory.
-    const bool is_shared =
-        &own.home == &other.home || (kind.IsPortable() && own.home.IsPrimary() && other.home.IsPrimary());
-    if (&own == &other || !is_shared || other.home.IsKnownDead()) return false;
-    if (reach == Reach::kAny) return true;
-    if (own.mapper.Place() != other.mapper.Place()) return false;
-    return !own.can_map || !kind.CanSpanPages() || (reach == Reach::kAvoidGrowth && other.zone == Zone::kSmall);
+  // As between the blocks of an arena: only primaries share, and only pinned memory.
+  [[nodiscard]] bool MayShare(const ContextHeap& own, const ContextHeap& other, Sharing sharing) const {
+    if (&own.home == &other.home) return true;
+    if (!upstream_.Kind().IsPortable() || !own.home.IsPrimary() || !other.home.IsPrimary()) return false;
+    if (sharing == Sharing::kNone || other.home.IsKnownDead()) return false;
+    return sharing == Sharing::kAnyNode || own.mapper.Place() == other.mapper.Place();
   }
 
-  // Addresses cost nothing, and plenty of them leave room for pages to move. A heap that gets none uses segments.
+  static bool MayMix(Zone own, Zone other, Mixing mixing) {
+    return own == other || mixing == Mixing::kAlways || (mixing == Mixing::kLargeAmongSmall && other == Zone::kSmall);
+  }
+
+  // Pages spread from the middle, so each half must be able to hold the whole memory. With no addresses, a heap uses
+  // segments.
   cudaError_t ReserveAddresses(ContextHeap& heap) {
-    constexpr std::size_t kGiB = std::size_t{1} << 30U;
+    constexpr std::size_t kMost = std::size_t{512} << 30U;
+    if (capacity_ == 0) capacity_ = upstream_.Measure(heap.home).total;
+    const std::size_t memory = std::min({capacity_.load(), upstream_.HardLimit().Limit(), kMost});
     cudaError_t error = heap.mapper.Open(upstream_.Kind(), heap.home.Device());
-    if (error == cudaSuccess) {
-      if (capacity_ == 0) capacity_ = upstream_.Measure(heap.home).total;
-      const std::size_t most = std::min({capacity_, upstream_.HardLimit().Limit(), 256 * kGiB});
-      std::size_t bytes = RoundUp(4 * most, kGiB);
-      // A sanitizer, or a limit on the process, may leave fewer.
-      do {
-        error = PageMapper::Reserve(bytes, heap.addresses);
-      } while (error == cudaErrorMemoryAllocation && (bytes = RoundDown(bytes / 2, kGiB)) != 0);
-    }
+    if (error == cudaSuccess) error = PageMapper::Reserve(2 * memory, heap.addresses);
     heap.can_map = error == cudaSuccess;
     return MeansCannotMap(error) || error == cudaErrorMemoryAllocation ? cudaSuccess : error;
   }
@@ -201,8 +211,8 @@ class Heaps {
   }
 
   const Upstream& upstream_;
-  std::mutex opening_mutex_;  // Comes before mutex_.
-  std::size_t capacity_ = 0;  // Guarded by opening_mutex_. Of the whole memory, once it has been asked.
+  std::mutex opening_mutex_;              // Comes before mutex_.
+  std::atomic<std::size_t> capacity_{0};  // Written under opening_mutex_.
   BriefMutex mutex_;
   std::vector<Handle> heaps_;  // Guarded by mutex_.
   std::size_t peak_used_ = 0;  // Guarded by mutex_.

@@ -46,12 +46,15 @@ class alignas(kCacheLine) Upstream {
   }
 
   // The pages are adjacent, and in order.
-  Range Map(const PageMapper& mapper, const std::vector<Span>& pages) {
+  Range Map(Context& home, const PageMapper& mapper, const std::vector<Span>& pages) {
     const std::size_t bytes = pages.back().End() - pages.front().start;
     return Obtain(bytes, [&](void*& address) {
       address = pages.front().Pointer();
-      allocations_ += pages.size();
+      // Page by page, a request that cannot succeed would first take all that other programs have left.
+      constexpr std::size_t kWorthAsking = std::size_t{512} << 20U;
+      if (bytes >= kWorthAsking && bytes > Measure(home).free) return cudaErrorMemoryAllocation;
       const cudaError_t error = mapper.Map(pages);
+      allocations_ += error == cudaSuccess ? pages.size() : 1;
       if (error == cudaSuccess) mapped_bytes_ += bytes;
       return error;
     });

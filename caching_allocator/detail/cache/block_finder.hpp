@@ -1,0 +1,81 @@
+// Finds a block for a miss among the memory that a domain already has.
+#pragma once
+
+#include "../../options.hpp"
+#include "heap_supply.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
+
+class BlockFinder {
+ public:
+  // `heap` is null with bins.
+  BlockFinder(const Options& options, const Budget& cap, BackEnd& back_end, HeapSupply* heap)
+      : options_(options), cap_(cap), back_end_(back_end), heap_(heap) {}
+
+  // Gives neither a block nor an error if there is none. May throw std::bad_alloc.
+  Refilled Find(const Miss& miss) {
+    Refilled found = heap_ != nullptr ? heap_->Find(miss) : Refilled{};
+    if (found.error != cudaSuccess) return found;
+    if (found.block == nullptr && ShouldSteal(miss)) found.block = Steal(miss);
+    if (found.block == nullptr && options_.wait_in_stream) found.block = WaitInStream(miss);
+    if (found.block == nullptr && options_.wait_for_pending) found.block = WaitForPending(miss);
+    return found;
+  }
+
+  Block* WaitForPending(const Miss& miss) {
+    Block* block = miss.arena->TakePending(miss.size, miss.OwnCache());
+    if (block == nullptr) return nullptr;
+    WaitForFences(*block);
+    return TryReuse(*block, miss) ? block : nullptr;
+  }
+
+ private:
+  // What the heap has not reclaimed is within its cache's allowance, and is stolen only to avoid a wait.
+  [[nodiscard]] bool ShouldSteal(const Miss& miss) const {
+    if (options_.wait_for_pending || options_.wait_in_stream) return true;
+    return heap_ == nullptr && !ShouldGrow(miss);
+  }
+
+  [[nodiscard]] bool ShouldGrow(const Miss& miss) const {
+    if (miss.OwnCache() == nullptr || miss.size.bytes > StealHistory::kLargestPrivateBlock) return false;
+    if (!cap_.HasRoomFor(miss.size.bytes)) return false;
+    return miss.OwnCache()->WithBins([&miss](Bins& bins) { return bins.StealsOf(miss.size.bin).TryGrow(); });
+  }
+
+  // Of a block with no pending fence. It is deferred unless that shows it idle, and its memory is alive.
+  bool TryReuse(Block& block, const Miss& miss) {
+    const bool usable = IsFullyFenced(block) && IsMemoryAlive(block, miss.home);
+    usable ? CloseAllUses(block) : back_end_.Defer(block);
+    return usable;
+  }
+
+  Block* Steal(const Miss& miss) {
+    while (Block* block = miss.arena->Steal(miss.size, miss.OwnCache())) {
+      if (TryReuse(*block, miss)) return block;
+    }
+    return nullptr;
+  }
+
+  // Only within one context: the stream's new fence will stand for the others, and would end with its context.
+  Block* WaitInStream(const Miss& miss) {
+    if (!miss.AcceptsPending()) return nullptr;
+    Block* block = miss.arena->TakePendingIn(*miss.home, miss.size);
+    if (block == nullptr && heap_ != nullptr) block = heap_->CarveFromAnyStream(miss);
+    if (block == nullptr) return nullptr;
+    if (IsFullyFenced(*block) && IsMemoryAlive(*block, miss.home) && OrderAfterUses(*miss.use, *block)) {
+      CloseAllUses(*block);
+      return block;
+    }
+    back_end_.Defer(*block);
+    return nullptr;
+  }
+
+  const Options& options_;
+  const Budget& cap_;
+  BackEnd& back_end_;
+  HeapSupply* const heap_;
+};
+
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE
