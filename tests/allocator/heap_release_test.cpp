@@ -1,4 +1,6 @@
 // When the heap gives pages back: for a trim, the cap and the hard limit, out of memory, and after a context's end.
+#include <array>
+#include <future>
 #include <optional>
 #include <random>
 
@@ -140,12 +142,15 @@ TEST_CASE("Idle pages on both sides of a gap pay for the page that fills it", "[
 }
 
 TEST_CASE("A far smaller block is not cut from a huge pinned page, which it would keep", "[heap]") {
-  const Mapping mapping(WITH_AND_WITHOUT_MAPPING);
   const Cache cache(Kind::kPinned, HeapOptions());
   const Stream stream;
+  std::optional<Gate> gate;
+  if (GENERATE(false, true)) gate.emplace(stream);
   cache.Cycle(80 * kMiB, stream);
-  stream.Synchronize();
-  void* block = cache.Allocate(GENERATE(kKiB, kMiB), stream);
+  if (!gate) stream.Synchronize();
+  void* block = nullptr;
+  REQUIRE_CUDA(dynamic_cast<CachingHostAllocator&>(*cache).HostAllocateAsync(&block, GENERATE(kKiB, kMiB), stream));
+  gate.reset();
   REQUIRE_CUDA(cache->FreeAllCached());
   CHECK(cache.Statistics().reserved_bytes <= 16 * kMiB);
   cache.Free(block);
@@ -161,6 +166,44 @@ TEST_CASE("Under a cap, cached blocks do not keep a heap that is otherwise empty
     cache.Free(block);
   }
   CHECK(cache.Statistics().reserved_bytes <= 32 * kMiB);
+}
+
+TEST_CASE("In a heap that is mostly free, racing frees within the cap never wait", "[heap]") {
+  const Cache cache(Kind::kDevice, HeapWith(&Options::max_cached_bytes, 8 * kMiB));
+  const std::array<Stream, 4> streams;
+  std::vector<void*> survivors = AllocateMany(cache, 256, 256 * kKiB, streams[0]);
+  for (std::size_t index = 0; index < survivors.size(); ++index) {
+    if (index % 8 != 0) cache.Free(std::exchange(survivors[index], nullptr));
+  }
+  REQUIRE_CUDA(cache->FreeAllCached());
+  const auto count_waits = [&cache](cudaStream_t stream) {
+    std::vector<void*> blocks(2000);
+    for (void*& block : blocks) static_cast<void>(cache.TryAllocate(&block, 512, stream));
+    Gate gate(stream);
+    Calls opener(Calls::Once("cudaEventSynchronize", [&gate] { gate.Open(); }));
+    for (void* block : blocks) static_cast<void>(cache.TryFree(block));
+    return opener.counts.count("cudaEventSynchronize");
+  };
+  std::vector<std::future<std::size_t>> waits;
+  waits.reserve(streams.size());
+  for (const Stream& stream : streams)
+    waits.push_back(std::async(std::launch::async, count_waits, cudaStream_t{stream}));
+  for (std::future<std::size_t>& count : waits) CHECK(count.get() == 0);
+  FreeAll(cache, survivors);
+}
+
+TEST_CASE("A heap that has both pages and a large segment serves a small request", "[heap]") {
+  const Cache cache(Kind::kDevice, HeapOptions());
+  void* segment = nullptr;
+  {
+    const Calls calls(Calls::Failing("cuMemCreate", cudaErrorMemoryAllocation));
+    segment = cache.Allocate(80 * kMiB, nullptr);
+  }
+  FreeAll(cache, {segment, cache.Allocate(100 * kMiB, nullptr)});
+  REQUIRE_CUDA(cudaDeviceSynchronize());
+  const std::size_t reserved = cache.Statistics().reserved_bytes;
+  cache.Cycle(kMiB, nullptr);
+  CHECK(cache.Statistics().reserved_bytes == reserved);
 }
 
 TEST_CASE("A request that can never fit leaves the heap alone, and maps nothing", "[heap]") {

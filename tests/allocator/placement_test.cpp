@@ -83,7 +83,7 @@ class Trial {
   void CheckBestFit(std::size_t bytes) const {
     const Pairs ranges = model_.Ranges();
     const auto best = std::find_if(ranges.begin(), ranges.end(), [bytes](auto range) { return range.first >= bytes; });
-    const Span found = placement_.BestFit(bytes);
+    const Span found = placement_.Find(bytes, [](Span range) { return range; });
     REQUIRE(Pairs::value_type(found.bytes, found.start) == (best != ranges.end() ? *best : Pairs::value_type{}));
   }
 

@@ -197,7 +197,8 @@ void Fixture::CheckWholeLimitIsAvailable(cudaStream_t stream, std::size_t bytes)
   const harness::ScopedValue excused(may_run_out_, true);
   const std::size_t requests = checker_.DriverRequests();
   checker_.LimitMemory(0, IsPinned());
-  Free(AllocateOnOwnDevice(stream, bytes, false));
+  // The driver is not asked for more than the machine has.
+  Free(AllocateOnOwnDevice(stream, std::min(bytes, std::size_t{2} << 30U), false));
   checker_.LimitMemory(SIZE_MAX, IsPinned());
   if (checker_.DriverRequests() == requests) checker_.Note("a share of the hard limit was lost");
 }

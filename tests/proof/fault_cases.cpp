@@ -105,8 +105,15 @@ Cases WaitsInStream() {
       {"wait in stream: not for the CPU", PendingOnA,
        [](Fixture& f) { f.Expect((f.Allocate(f.b) == f.x) != f.IsPinned(), "a hit for device memory only"); },
        WaitInStream},
+      {"wait in stream: a block that another device uses too",
+       [](Fixture& f) {
+         UseOnThreeStreams(f);
+         FreeX(f);
+       },
+       [](Fixture& f) { f.AllocateAsync(f.b); }, WaitInStream},
       {"wait in stream: a block that several streams use",
        [](Fixture& f) {
+         f.far = f.NewStream(0);
          UseOnThreeStreams(f);
          FreeX(f);
        },

@@ -56,8 +56,14 @@ class FaultInjector final : public Probe {
     return request == "cuCtxPopCurrent" || request == "cuDevicePrimaryCtxRelease" ||
            request == "cuThreadExchangeStreamCaptureMode" || request == "cudaUserObjectRelease" ||
            request == "cudaStreamDestroy" || request == "cuMemRelease" || request == "cuMemAddressFree" ||
-           (request == "cuMemUnmap" && fault_.request != request && IsVirtualMemoryCall({fault_.request})) ||
-           (request == "cuStreamIsCapturing" && during_capture_);
+           (request == "cuMemUnmap" && IsUndoingAMapping()) || (request == "cuStreamIsCapturing" && during_capture_);
+  }
+
+  // Any other unmapping follows a change of capture mode.
+  [[nodiscard]] bool IsUndoingAMapping() const {
+    const auto before =
+        std::find_if(requests_.rbegin(), requests_.rend(), [](auto name) { return name != "cuMemUnmap"; });
+    return before != requests_.rend() && IsVirtualMemoryCall({*before});
   }
 
   const Fault fault_;

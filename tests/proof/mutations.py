@@ -70,7 +70,8 @@ STREAMS = [
     edit("free-async-forgets-last-user", "FreeAsync hands on a block that its previous owner still uses", USE_TRACKER,
          "block.owner.fence != nullptr &&", "false &&"),
     give_up_pending("sweep-takes-pending", "A quiet cache gives up blocks that are still in use", "kNothing"),
-    edit("no-wait-for-pending", "A pending block is handed out without the wait", DOMAIN, "WaitForFences(*block);", ""),
+    edit("no-wait-for-pending", "A pending block is handed out without the wait", "detail/cache/block_finder.hpp",
+         "WaitForFences(*block);", ""),
 ]
 
 ATTACHED_STREAMS = [
@@ -99,7 +100,7 @@ FAILURES = [
     edit("last-error-left-behind", "A failure that was worked around stays in cudaGetLastError", ERRORS,
          "(void)cudaGetLastError();", "{}"),
     edit("leak-on-bad-alloc", "A new block leaks when the host is out of memory", BACK_END,
-         "back_end_.Defer(block); throw;", "throw;"),
+         "ClearLastError(back_end_.FreeIdle(block));", "void();"),
     edit("failure-keeps-budget", "A failed driver allocation keeps its share of the hard limit",
          "detail/upstream/upstream.hpp", "hard_limit_.Give(bytes);", ""),
     edit("failed-release-is-forgotten", "A block leaks when its release fails", BACK_END,
@@ -153,9 +154,9 @@ HEAP = [
     edit("unmap-partly-free-page", "A page counts as idle although only its start is free", "detail/upstream/heap.hpp",
          "page->second.span.End() > range.End()", "page->second.span.start >= range.End()"),
     edit("carve-from-another-stream", "A stream gets part of another stream's pending block", HEAP_SUPPLY,
-         "found = CarveOwn(miss, draft);",
-         "found = CarveOwn(miss, draft); if (found.block == nullptr && (found.block = CarveFromAnyStream(miss)))"
-         "CloseAllUses(*found.block);"),
+         "Block* block = nullptr; miss.arena->AnyStockedCache(",
+         "Block* block = CarveFromAnyStream(miss); if (block != nullptr) { CloseAllUses(*block); return {block}; }"
+         "miss.arena->AnyStockedCache("),
     edit("carve-for-the-cpu", "HostAllocate gets part of its stream's pending block", "detail/cache/miss.hpp",
          "&& reuse == Reuse::kInStreamOrder", ""),
     edit("carved-block-loses-fence", "A block that is cut from pending ones counts as idle", HEAP_SUPPLY,

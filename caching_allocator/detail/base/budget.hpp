@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 
 #include "../../version.hpp"
 
@@ -9,6 +10,8 @@ CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
 // A number of bytes that threads take from and give back to, without ever taking more than the limit.
+enum class Aside : std::uint8_t { kLeave, kUse };
+
 class Budget {
  public:
   explicit Budget(std::size_t limit) : limit_(limit) {}
@@ -19,12 +22,13 @@ class Budget {
 
   void SetLimit(std::size_t limit) { limit_.store(limit); }
 
-  // TryTake leaves this many bytes untaken.
+  // Only a caller that names Aside::kUse can take these bytes.
   void SetAside(std::size_t bytes) { set_aside_.store(bytes); }
 
-  bool TryTake(std::size_t bytes) {
+  bool TryTake(std::size_t bytes, Aside aside = Aside::kLeave) {
+    const std::size_t left = aside == Aside::kLeave ? set_aside_.load() : 0;
     std::size_t taken = taken_.load();
-    while (taken + bytes + set_aside_.load() <= Limit()) {
+    while (taken + bytes + left <= Limit()) {
       if (taken_.compare_exchange_weak(taken, taken + bytes)) return true;
     }
     return false;

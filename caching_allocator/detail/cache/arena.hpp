@@ -83,7 +83,7 @@ class Arena {
   }
 
   // False when the cap is full.
-  bool PutInCentral(Block& block) { return central_.Put(block); }
+  bool PutInCentral(Block& block, Aside aside) { return central_.Put(block, aside); }
 
   // Runs the action on the bins that count the block while it is live.
   template <typename Action>
@@ -127,7 +127,7 @@ class Arena {
         return false;
       });
       while (Block* block = settled.PopFront()) {
-        if (!IsFullyFenced(*block) || !central_.Put(*block)) homeless.PushBack(*block);
+        if (!IsFullyFenced(*block) || !central_.Put(*block, Aside::kUse)) homeless.PushBack(*block);
       }
       unbind(cache);
     });

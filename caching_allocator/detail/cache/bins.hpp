@@ -56,9 +56,9 @@ class Bins {
   [[nodiscard]] bool HasLeaseFor(std::size_t bytes) const { return cached_bytes_ + bytes <= leased_bytes_; }
   [[nodiscard]] std::size_t LeasedBytes() const { return leased_bytes_; }
 
-  bool Lease(std::size_t bytes) {
+  bool Lease(std::size_t bytes, Aside aside) {
     if (HasLeaseFor(bytes)) return true;
-    if (!budget_.cap.TryTake(cached_bytes_ + bytes - leased_bytes_)) return false;
+    if (!budget_.cap.TryTake(cached_bytes_ + bytes - leased_bytes_, aside)) return false;
     leased_bytes_ = cached_bytes_ + bytes;
     return true;
   }

@@ -39,8 +39,8 @@ class Carver {
   }
 
  private:
-  // Only the newest are lent, so that a miss costs no more however far the stream lags. The visitor may remove its
-  // block.
+  // Only the newest are lent, since they are sorted at each miss, however far the stream lags. The visitor may remove
+  // its block.
   template <typename Visit>
   void ForEachLent(const Bins& bins, const Context& home, Visit visit) const {
     constexpr std::size_t kMostBlocks = 256;

@@ -26,9 +26,9 @@ class CentralCache {
   [[nodiscard]] bool MayHave(std::size_t bin) const { return bins_.MayHave(bin); }
 
   // False when the cap is full, or the host's memory. A block with no age gets one.
-  bool Put(Block& block) noexcept {
+  bool Put(Block& block, Aside aside) noexcept {
     const std::scoped_lock lock(mutex_);
-    if (!bins_.Lease(block.bytes)) return false;
+    if (!bins_.Lease(block.bytes, aside)) return false;
     if (block.age == Age{}) block.age = bins_.Now();
     try {
       queues_.emplace(PlaceOf(block, FirstFence(block)), &block);

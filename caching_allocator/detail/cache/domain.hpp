@@ -290,7 +290,8 @@ class Domain {
 
   bool TryCache(Block& block) {
     block.age = {};
-    return block.arena->PutInCentral(block) || (MakeRoom(block.bytes) && block.arena->PutInCentral(block));
+    return block.arena->PutInCentral(block, Aside::kLeave) ||
+           (MakeRoom(block.bytes) && block.arena->PutInCentral(block, Aside::kUse));
   }
 
   cudaError_t ReleaseBlocks(std::size_t keep_bytes) {

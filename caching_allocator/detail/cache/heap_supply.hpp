@@ -86,9 +86,10 @@ class HeapSupply {
 
   // Idle pages count against the cap, but yield to cached blocks. This leaves room for `bytes` more of those.
   cudaError_t FitUnderCap(std::size_t bytes, MayWait may_wait) noexcept {
-    if (parts_.cap.Limit() == kNoLimit) return cudaSuccess;
-    const cudaError_t error = sizer_.Shrink(RoomUnderCap(bytes), may_wait);
-    SetCapAside(bytes);
+    const Budget& cap = parts_.cap;
+    if (cap.Limit() == kNoLimit) return cudaSuccess;
+    const cudaError_t error = sizer_.Shrink(SaturatingMinus(cap.Limit(), cap.Taken() + bytes), may_wait);
+    SetCapAside();
     return error;
   }
 
@@ -98,7 +99,7 @@ class HeapSupply {
     const std::size_t reserved = parts_.upstream.HardLimit().Taken();
     cudaError_t error = CloseDead();
     KeepFirstError(error, sizer_.Shrink(SaturatingMinus(keep_bytes, parts_.cap.Taken()), MayWait::kYes));
-    SetCapAside(0);
+    SetCapAside();
     if (parts_.upstream.HardLimit().Taken() < reserved) sizer_.ForgetHistory();
     return error;
   }
@@ -186,14 +187,10 @@ class HeapSupply {
     return span ? &search.draft.Complete({home, span}) : nullptr;
   }
 
-  [[nodiscard]] std::size_t RoomUnderCap(std::size_t less) const {
-    return SaturatingMinus(parts_.cap.Limit(), parts_.cap.Taken() + less);
-  }
-
-  // A free that needs what is set aside takes the slow path, which reclaims blocks and releases idle pages.
-  void SetCapAside(std::size_t spare_bytes) noexcept {
+  // A free that needs what is set aside first goes through Domain::MakeRoom.
+  void SetCapAside() noexcept {
     if (parts_.cap.Limit() == kNoLimit) return parts_.cap.SetAside(0);
-    parts_.cap.SetAside(IsSparse() ? RoomUnderCap(spare_bytes) : parts_.heaps.IdlePageBytes());
+    parts_.cap.SetAside(IsSparse() ? parts_.cap.Limit() : parts_.heaps.IdlePageBytes());
   }
 
   const Parts parts_;

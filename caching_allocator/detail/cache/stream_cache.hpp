@@ -54,9 +54,9 @@ class alignas(kCacheLine) StreamCache {
 
   // The lock spans the record: until then no other stream may see the block.
   // Unless the block is cached, it is still claimed, and still counted as live.
-  PutResult Put(Block& block) {
+  PutResult Put(Block& block, Aside aside) {
     const std::scoped_lock lock(mutex_);
-    if (!Lease(block.bytes)) return {PutResult::Outcome::kOverCap};
+    if (!Lease(block.bytes, aside)) return {PutResult::Outcome::kOverCap};
     const Recording recording = FenceOff(block, block.owner);
     if (recording.fence == nullptr) return {PutResult::Outcome::kNoFence, recording.error};
     Push(block);
@@ -314,10 +314,10 @@ class alignas(kCacheLine) StreamCache {
   }
 
   // The row comes first, so that whoever lowers the cap finds every cache that may have leased under the old one.
-  bool Lease(std::size_t bytes) {
+  bool Lease(std::size_t bytes, Aside aside) {
     if (bins_.HasLeaseFor(bytes)) return true;
     listing_.Add(CacheRow::kLeasing);
-    return bins_.Lease(bytes);
+    return bins_.Lease(bytes, aside);
   }
 
   void Push(Block& block) {

@@ -71,7 +71,7 @@ class Pool {
     if (block->foreign) DropUsesOfOwnStream(*block);
     if (observers_.AreActive()) observers_.Freeing(*block);
     if (!block->HasOneStream() || block->bin == classes_.UncachedBin()) return FreeSlowly(*block, error);
-    const PutResult result = block->owner.cache->Put(*block);
+    const PutResult result = block->owner.cache->Put(*block, Aside::kLeave);
     return result.outcome == PutResult::Outcome::kCached ? cudaSuccess : FreeAfterRefusal(*block, result);
   }
 
@@ -259,7 +259,7 @@ class Pool {
       // A dead context's blocks may be what fills the cap.
       contexts_.CheckAll();
       scavenger_.ForgetDeadContexts();
-      if (DomainOf(block).MakeRoom(block.bytes)) result = block.owner.cache->Put(block);
+      if (DomainOf(block).MakeRoom(block.bytes)) result = block.owner.cache->Put(block, Aside::kUse);
     }
     return result.outcome == PutResult::Outcome::kCached ? cudaSuccess : FreeSlowly(block, result.error);
   }

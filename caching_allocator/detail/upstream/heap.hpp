@@ -74,15 +74,14 @@ class Heap {
   // --- Ranges. The takers give an empty span if nothing fits.
 
   Span Take(std::size_t bytes) {
-    const Span range = free_.BestFit(bytes);
-    return WouldKeepHugePage(range, bytes) ? Span{} : CutFrom(range, bytes);
+    return CutFrom(free_.Find(bytes, [&](Span range) { return MayCut(range, bytes) ? range : Span{}; }), bytes);
   }
 
   // The span overlaps one or more of the lent ones, and never lies in the middle of one.
   Span TakeWith(const LentSpans& lent, std::size_t bytes) {
     Span best;
     for (const Span range : free_.RangesWith(lent)) {
-      if (range.bytes >= bytes && (!best || range.bytes < best.bytes)) best = range;
+      if (range.bytes >= bytes && MayCut(range, bytes) && (!best || range.bytes < best.bytes)) best = range;
     }
     return CutFrom(best, bytes);
   }
@@ -172,11 +171,12 @@ class Heap {
   }
 
  private:
-  // A walled page is as large as the request that it was made for. A far smaller block would keep all of it.
-  [[nodiscard]] bool WouldKeepHugePage(Span range, std::size_t bytes) const {
-    if (range.bytes <= std::max(32 * kLeastPage, 8 * bytes)) return false;
+  // A walled page is as large as the request that it was made for. A far smaller block would keep all of it, and it is
+  // better moved. A segment cannot be, without a wait.
+  [[nodiscard]] bool MayCut(Span range, std::size_t bytes) const {
+    if (range.bytes <= std::max(32 * kLeastPage, 8 * bytes)) return true;
     const auto page = pages_.find(range.start);
-    return page != pages_.end() && page->second.kind != PageKind::kJoined && page->second.span.bytes == range.bytes;
+    return page == pages_.end() || page->second.kind != PageKind::kWalled || page->second.span.bytes != range.bytes;
   }
 
   // What remains stays beside a gap if it can, where growth can add to it.

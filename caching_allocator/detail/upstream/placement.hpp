@@ -79,12 +79,8 @@ class Placement {
 
   // --- Searches. Each gives an empty span if there is none.
 
-  // The smallest range of at least that size, and of those the lowest.
-  [[nodiscard]] Span BestFit(std::size_t bytes) const {
-    return Find(bytes, [](Span range) { return range; });
-  }
-
-  // Offers the ranges of at least that size to `choose`, smallest first, until it gives a span.
+  // Offers the ranges of at least that size to `choose`, until it gives a span. The best fit comes first:
+  // the smallest, and of those the lowest.
   template <typename Choose>
   [[nodiscard]] Span Find(std::size_t bytes, Choose choose) const {
     for (auto range = by_size_.lower_bound({bytes, 0}); range != by_size_.end(); ++range) {
