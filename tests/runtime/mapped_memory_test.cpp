@@ -164,7 +164,8 @@ TEST_CASE("A fill may cross device pages, but not host pages", "[runtime][driver
   REQUIRE(addresses.Fill(0, 2, location) == CUDA_SUCCESS);
   const test::Stream stream;
   CHECK(cudaMemsetAsync(addresses.At(0), 1, kPage, stream) == cudaSuccess);
-  CHECK(cudaMemsetAsync(addresses.At(0), 1, 2 * kPage, stream) ==
+  // The driver makes an exception for a fill that starts where a page does.
+  CHECK(cudaMemsetAsync(addresses.At(0) + kPage / 2 / sizeof(std::uint64_t), 1, kPage, stream) ==
         (harness::IsOnHost(location) ? cudaErrorInvalidValue : cudaSuccess));
   stream.Synchronize();
 }
@@ -190,11 +191,10 @@ TEST_CASE("Pages outlive a reset and a destroyed context", "[runtime][driver][ma
     REQUIRE_CUDA(harness::Stamp(stream, addresses.At(0), 8, 9));
     stream.Synchronize();
   };
-  SECTION("a reset") {
+  if (GENERATE(true, false)) {
     fill();
     REQUIRE_CUDA(cudaDeviceReset());
-  }
-  SECTION("a destroyed context") {
+  } else {
     SkipUnlessSupported(ContextKind::kCreated);
     const OwnedContext context(ContextKind::kCreated);
     const ScopedContext scope(context);
