@@ -158,15 +158,16 @@ TEST_CASE("Copies and kernels may cross pages", "[runtime][driver][mapping]") {
   CHECK(received == std::array<std::uint64_t, 2>{8, 8});
 }
 
-TEST_CASE("A fill may cross device pages, but not host pages", "[runtime][driver][mapping]") {
+TEST_CASE("A fill may cross device pages, but cannot count on crossing host pages", "[runtime][driver][mapping]") {
   const CUmemLocation location = EitherKind();
   Addresses addresses;
   REQUIRE(addresses.Fill(0, 2, location) == CUDA_SUCCESS);
   const test::Stream stream;
   CHECK(cudaMemsetAsync(addresses.At(0), 1, kPage, stream) == cudaSuccess);
-  // The driver makes an exception for a fill that starts where a page does.
-  CHECK(cudaMemsetAsync(addresses.At(0) + kPage / 2 / sizeof(std::uint64_t), 1, kPage, stream) ==
-        (harness::IsOnHost(location) ? cudaErrorInvalidValue : cudaSuccess));
+  // The driver has been seen both to refuse this and to allow it. The simulator takes the worse case.
+  const cudaError_t across = cudaMemsetAsync(addresses.At(1) - 1, 1, kPage, stream);
+  if (!harness::IsOnHost(location)) CHECK(across == cudaSuccess);
+  if (harness::IsOnHost(location) && test::IsSimulated()) CHECK(across == cudaErrorInvalidValue);
   stream.Synchronize();
 }
 

@@ -70,8 +70,7 @@ enum class BlockState : std::uint8_t {
 using Age = std::pair<std::uint64_t, std::uint64_t>;
 
 // One range of memory. Its state says who may touch the fields.
-// CPUs fetch cache lines in pairs, so it has a pair to itself.
-struct alignas(2 * kCacheLine) Block {
+struct alignas(kCacheLine) Block {
   // The address while the block is live, else null. A free claims the block by swapping this, so of two frees only one
   // succeeds, and a descriptor that has been recycled for another address is left alone.
   std::atomic<void*> live{nullptr};
@@ -91,6 +90,7 @@ struct alignas(2 * kCacheLine) Block {
   BlockState state = BlockState::kSpare;
   bool in_unknown_graph = false;  // Freed in a capture whose graph could not be given a reference.
   Zone zone = Zone::kLarge;       // Which of its home's heaps it is cut from, if any.
+  std::uint8_t maker = 0;         // For Descriptors.
 
   [[nodiscard]] Span GetSpan() const { return Span::Of(address, bytes); }
 

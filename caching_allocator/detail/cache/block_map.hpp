@@ -4,14 +4,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
-#include <list>
 #include <map>
 #include <mutex>
 #include <utility>
 
 #include "../base/brief_mutex.hpp"
 #include "../base/lookup_table.hpp"
-#include "block.hpp"
+#include "descriptors.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -61,16 +60,12 @@ class BlockMap {
 
   Block& NewDescriptor() {
     const std::scoped_lock lock(mutex_);
-    Block* spare = spare_.PopFront();
-    Block& block = spare != nullptr ? *spare : descriptors_.emplace_back();
-    block.Claim(BlockState::kSpare);
-    return block;
+    return descriptors_.Take();
   }
 
   void Recycle(Block& block) {
     const std::scoped_lock lock(mutex_);
-    block.Become(BlockState::kSpare);
-    spare_.PushBack(block);
+    descriptors_.Return(block);
   }
 
   // Replaces a block of the same address, which a dead context can leave behind. If it throws, nothing has changed.
@@ -100,7 +95,8 @@ class BlockMap {
   // For Validate: no other thread may be in the allocator.
   [[nodiscard]] std::size_t BytesIn(BlockState state, int device) const {
     std::size_t bytes = 0;
-    for (const Block& block : descriptors_) bytes += block.state == state && block.device == device ? block.bytes : 0;
+    for (const Block& block : descriptors_.All())
+      bytes += block.state == state && block.device == device ? block.bytes : 0;
     return bytes;
   }
 
@@ -122,12 +118,9 @@ class BlockMap {
 
   LookupTable<Block*> by_address_;  // Written under mutex_.
   BriefMutex mutex_;
-  InOrder in_order_;  // Guarded by mutex_. For interior pointers.
-  // Guarded by mutex_. Allocated one by one: packed together, the CPU's prefetcher drags each thread's descriptors into
-  // its neighbour's cache, which costs attached streams a sixth of their rate.
-  std::list<Block> descriptors_;
-  BlockQueue displaced_;  // Guarded by mutex_. Still live, until their context is found dead.
-  BlockQueue spare_;      // Guarded by mutex_.
+  InOrder in_order_;         // Guarded by mutex_. For interior pointers.
+  Descriptors descriptors_;  // Guarded by mutex_.
+  BlockQueue displaced_;     // Guarded by mutex_. Still live, until their context is found dead.
 };
 
 }  // namespace detail

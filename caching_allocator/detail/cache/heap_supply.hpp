@@ -43,9 +43,10 @@ class HeapSupply {
     if (IsTimeToMerge(miss)) ReclaimAll(*miss.OwnCache(), large_bin_, Spare::kAllowance);
     if (Block* block = TakeIdle(search)) return {block};
     if (Block* block = CarveOwn(search)) return {block, Source::kSameStream};
-    Block* block = nullptr;
-    miss.arena->AnyStockedCache(miss.OwnCache(), [&](auto& cache) { return (block = ReclaimUntilFit(cache, search)); });
-    return {block};
+    // Small blocks cannot serve a large request. They go only to spare the heap from growing, since their pages can
+    // move.
+    Block* block = miss.size.bin == large_bin_ ? ReclaimFromAnyCache(search, large_bin_) : nullptr;
+    return {block != nullptr ? block : ReclaimFromAnyCache(search, 0)};
   }
 
   // The block is still pending on the other stream, which is of the same context.
@@ -139,12 +140,21 @@ class HeapSupply {
     });
   }
 
+  Block* ReclaimFromAnyCache(Search& search, std::size_t lowest_bin) {
+    Block* block = nullptr;
+    search.miss.arena->AnyStockedCache(search.miss.OwnCache(), [&](auto& cache) {
+      if (lowest_bin == 0 || cache.MayHave(lowest_bin)) block = ReclaimUntilFit(cache, lowest_bin, search);
+      return block != nullptr;
+    });
+    return block;
+  }
+
   template <typename Cache>
-  Block* ReclaimUntilFit(Cache& cache, Search& search) {
+  Block* ReclaimUntilFit(Cache& cache, std::size_t lowest_bin, Search& search) {
     const std::size_t bytes = search.miss.size.bytes;
     for (;;) {
       bool fits = false;
-      cache.GiveUpSettled(0, Spare::kAllowance, [&](Block& block) {
+      cache.GiveUpSettled(lowest_bin, Spare::kAllowance, [&](Block& block) {
         const Zone zone = block.zone;
         fits = parts_.back_end.Reclaim(block) >= bytes && zone == ZoneOf(bytes);
         return fits;

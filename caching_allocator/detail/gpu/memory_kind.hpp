@@ -27,7 +27,7 @@ class MemoryKind {
   [[nodiscard]] std::size_t HeapAlignment() const { return pinned_ ? 256 : 512; }
   // Whether the driver's mapped pages can have its flags.
   [[nodiscard]] bool CanBeMapped() const { return (flags_ & cudaHostAllocWriteCombined) == 0; }
-  // Whether a block may lie in several mapped pages. cudaMemset refuses most ranges that cross host pages.
+  // Whether a block may lie in several mapped pages. cudaMemset can refuse a range that crosses host pages.
   [[nodiscard]] bool CanSpanPages() const { return !pinned_; }
 
   cudaError_t Allocate(void*& address, std::size_t bytes) const {
