@@ -97,12 +97,15 @@ class Timeline {
 
   void NoteFinished(const Fence& fence) { finished_ = std::max(finished_, fence.sequence); }
 
-  // The driver serialises queries across all threads. So when one succeeds, a second, of the newest fence, is worth
-  // it: on an idle stream it clears every block at once. Not for the open fence.
+  // The driver serialises queries across all threads. On an idle stream, one of the newest fence clears every block at
+  // once. So that comes first if it succeeded last time, and otherwise once the fence itself has finished.
+  // Not for the open fence.
   [[gnu::noinline]] Progress Poll(const Fence& fence) {
-    if (fence.recorded && !Query(fence)) return Progress::kPending;
     const bool has_newer = newest_ != nullptr && newest_->sequence > fence.sequence;
-    if (has_newer && !IsKnownFinished(*newest_)) Query(*newest_);
+    const bool newest_first = has_newer && was_idle_;
+    if (newest_first) QueryNewest();
+    if (fence.recorded && !IsKnownFinished(fence) && !Query(fence)) return Progress::kPending;
+    if (has_newer && !newest_first) QueryNewest();
     if (IsKnownFinished(fence)) return Progress::kFinished;
     return has_newer ? Progress::kPending : Progress::kStranded;
   }
@@ -174,6 +177,8 @@ class Timeline {
     return finished;
   }
 
+  void QueryNewest() { was_idle_ = IsKnownFinished(*newest_) || Query(*newest_); }
+
   Context* context_ = nullptr;
   ContextKey green_ = 0;
   StreamKey stream_ = 0;
@@ -181,6 +186,7 @@ class Timeline {
   std::uint64_t finished_ = 0;  // The highest that is known to have finished.
   Fence* newest_ = nullptr;     // The last fence recorded, while anything holds it.
   Fence* open_ = nullptr;
+  bool was_idle_ = false;  // At the last query of the newest fence.
   FenceStack spare_;
 };
 

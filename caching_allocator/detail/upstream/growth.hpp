@@ -20,7 +20,8 @@ class GrowthPolicy {
 
   // The bytes to ask for when `missing` would do. A young heap takes small steps.
   [[nodiscard]] std::size_t Step(std::size_t missing, Zone zone, std::size_t in_zone, std::size_t reserved) const {
-    const std::size_t usual = zone == Zone::kSmall ? kUsualPage / 2 : kUsualPage;
+    const std::size_t usual =
+        zone == Zone::kSmall ? kUsualPage / 4 : std::clamp(reserved / 32, kUsualPage / 2, kUsualPage);
     return std::max(RoundUp(missing, kLeastPage), Fitted(std::min({usual, in_zone, reserved / 2})));
   }
 
@@ -34,7 +35,7 @@ class GrowthPolicy {
 
   // Pages are larger in a large window, and in a large heap.
   [[nodiscard]] std::vector<Span> Pages(Span window, PageKind kind, std::size_t reserved) const {
-    const std::size_t wanted = std::clamp(std::max(window.bytes / 4, reserved / 128), kUsualPage, 4 * kUsualPage);
+    const std::size_t wanted = std::clamp(std::max(window.bytes / 2, reserved / 128), kUsualPage, 4 * kUsualPage);
     const std::size_t page = kind == PageKind::kJoined ? Fitted(wanted) : window.bytes;
     std::vector<Span> pages;
     for (; window; window = window.Above(pages.back())) pages.push_back(window.Head(std::min(page, window.bytes)));
@@ -62,10 +63,10 @@ class GrowthPolicy {
   void ForgetHistory() { earned_at_ = peak_reserved_ = 0; }
 
  private:
-  static constexpr std::size_t kUsualPage = std::size_t{16} << 20U;
+  static constexpr std::size_t kUsualPage = std::size_t{32} << 20U;
   static constexpr double kLeastWaste = 1.0 / 16;
   static constexpr std::uint64_t kTakesPerMove = 64;  // A move takes about as long as this many misses.
-  static constexpr std::uint64_t kMostUnearnedMoves = 160;
+  static constexpr std::uint64_t kMostUnearnedMoves = 96;
 
   // Under a hard limit, no page may be a large part of it.
   [[nodiscard]] std::size_t Fitted(std::size_t page) const {
