@@ -191,6 +191,23 @@ TEST_CASE("The heap refuses a second free, an interior pointer and a merged bloc
   cache.Free(halves[0]);
 }
 
+TEST_CASE("An interior pointer finds a block that was carved, whenever the first one is looked up", "[heap]") {
+  const Cache cache(Kind::kDevice, HeapOptions());
+  const Stream stream;
+  auto* whole = static_cast<char*>(cache.Allocate(4 * kMiB, stream));
+  if (GENERATE(false, true)) REQUIRE_CUDA(cache->RecordStream(whole + 1, stream));
+  const Gate gate(stream);
+  cache.Free(whole);
+  const std::vector<void*> halves = AllocateMany(cache, 2, 2 * kMiB, stream);
+  CHECK(cache->RecordStream(whole + 1, stream) == cudaSuccess);
+  CHECK(cache->RecordStream(whole + 4 * kMiB - 1, stream) == cudaSuccess);
+  FreeAll(cache, halves);
+  REQUIRE(cache.Allocate(4 * kMiB, stream) == whole);
+  CHECK(cache->RecordStream(whole + 4 * kMiB - 1, stream) == cudaSuccess);
+  CHECK(cache->RecordStream(whole + 4 * kMiB, stream) == cudaErrorInvalidValue);
+  cache.Free(whole);
+}
+
 TEST_CASE("A range that a graph uses stays out of the heap until the graph is gone", "[heap]") {
   const Mapping mapping(WITH_AND_WITHOUT_MAPPING);
   const Cache cache(EACH_KIND, HeapOptions());

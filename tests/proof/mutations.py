@@ -77,7 +77,8 @@ STREAMS = [
 ATTACHED_STREAMS = [
     Mutation("query-without-record", "An attached stream's event is queried before it is recorded", [
         (STREAM_CACHE, "timeline_.IsOpen(fence) && !TryRecordOpen()", "false"),
-        (TIMELINE, "if (fence.recorded && !IsKnownFinished(fence) && !Query(fence))", "if (fence.event != nullptr && !Query(fence))"),
+        (TIMELINE, "if (fence.recorded && !IsKnownFinished(fence) && !Query(fence))",
+         "if (fence.event != nullptr && !Query(fence))"),
         (TIMELINE, "if (IsKnownFinished(fence)) return", "return")]),
     edit("recorded-fence-stays-open", "Later frees join an event that is already recorded", TIMELINE,
          "AbandonOpen(); return cudaSuccess;", "return cudaSuccess;"),

@@ -45,13 +45,25 @@ class alignas(kCacheLine) LookupTable {
     current_.store(generations_.back().get());
   }
 
-  // Replaces any value that the key has.
-  void Insert(std::uint64_t key, Value value) {
+  // Replaces any value that the key has, and gives it.
+  Value Insert(std::uint64_t key, Value value) {
     ReserveOne();
     Slots& slots = *current_.load();
     Slot& slot = slots.slots[slots.Locate(key)];
     if (slot.key.load() == 0) ++size_;
+    const Value replaced = slot.value.load();
     slot.Set(key, value);
+    return replaced;
+  }
+
+  // Needs the writers' lock.
+  template <typename Visit>
+  void ForEach(Visit visit) const {
+    const Slots* slots = current_.load();
+    for (std::size_t index = 0; slots != nullptr && index <= slots->mask; ++index) {
+      const Slot& slot = slots->slots[index];
+      if (slot.key.load() != 0) visit(slot.key.load(), slot.value.load());
+    }
   }
 
   // The key must be present.

@@ -6,6 +6,7 @@
 #include <iterator>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <utility>
 
 #include "../base/brief_mutex.hpp"
@@ -31,13 +32,14 @@ class BlockMap {
     return block != nullptr && block->live.load() == pointer && block->device.load() != device;
   }
 
-  // The live block that contains the pointer, or null.
+  // The live block that contains the pointer, or null. May throw std::bad_alloc.
   Block* FindLive(const void* pointer) {
     Block* block = by_address_.Find(KeyOf(pointer));
     if (block != nullptr && block->live.load() == pointer) return block;
     const std::scoped_lock lock(mutex_);
-    const auto after = in_order_.upper_bound(KeyOf(pointer));
-    if (after == in_order_.begin()) return nullptr;
+    if (!in_order_) in_order_ = PutInOrder();
+    const auto after = in_order_->upper_bound(KeyOf(pointer));
+    if (after == in_order_->begin()) return nullptr;
     const auto& [start, before] = *std::prev(after);
     return before->live.load() != nullptr && KeyOf(pointer) - start < before->bytes ? before : nullptr;
   }
@@ -46,8 +48,9 @@ class BlockMap {
   BlockQueue ClaimIf(Predicate predicate) {
     BlockQueue claimed;
     const std::scoped_lock lock(mutex_);
-    for (const auto& [address, block] : in_order_) {
-      if (predicate(*block) && block->live.exchange(nullptr) != nullptr) claimed.PushBack(*block);
+    for (Block& block : descriptors_.All()) {
+      // A descriptor that has been live cannot be given other memory while we hold the mutex.
+      if (block.live != nullptr && predicate(block) && block.live.exchange(nullptr) != nullptr) claimed.PushBack(block);
     }
     displaced_.ForEach([&](Block& block) {
       if (!predicate(block)) return;
@@ -72,53 +75,63 @@ class BlockMap {
   void Insert(Block& block) {
     const std::scoped_lock lock(mutex_);
     by_address_.ReserveOne();
-    List(block, in_order_[KeyOf(block.address)]);
+    if (in_order_) (*in_order_)[KeyOf(block.address)] = &block;
+    List(block);
   }
 
   void Erase(const Block& block) {
     const std::scoped_lock lock(mutex_);
-    Unlist(block);
+    if (Unlist(block) && in_order_) in_order_->erase(KeyOf(block.address));
   }
 
   // For a block that is not live. One that has been displaced stays so.
   void Move(Block& block, void* address) noexcept {
     if (address == block.address) return;
     const std::scoped_lock lock(mutex_);
-    InOrder::node_type entry = Unlist(block);
-    block.address = address;
-    if (!entry) return;
+    const bool was_listed = Unlist(block);
+    const void* before = std::exchange(block.address, address);
+    if (!was_listed) return;
+    List(block);
+    if (!in_order_) return;
+    InOrder::node_type entry = in_order_->extract(KeyOf(before));
     entry.key() = KeyOf(address);
-    entry.mapped() = nullptr;
-    List(block, in_order_.insert(std::move(entry)).position->second);
+    in_order_->insert(std::move(entry)).position->second = &block;
   }
 
   // For Validate: no other thread may be in the allocator.
   [[nodiscard]] std::size_t BytesIn(BlockState state, int device) const {
     std::size_t bytes = 0;
-    for (const Block& block : descriptors_.All())
-      bytes += block.state == state && block.device == device ? block.bytes : 0;
+    for (const Block& block : descriptors_.All()) {
+      if (block.state == state && block.device == device) bytes += block.bytes;
+    }
     return bytes;
   }
 
  private:
   using InOrder = std::map<std::uint64_t, Block*>;
 
-  // `entry` is the address's in in_order_, and by_address_ has room.
-  void List(Block& block, Block*& entry) {
-    Block* dead = std::exchange(entry, &block);
+  // by_address_ has room.
+  void List(Block& block) {
+    Block* dead = by_address_.Insert(KeyOf(block.address), &block);
     if (dead != nullptr && dead->live.exchange(nullptr) != nullptr) displaced_.PushBack(*dead);
-    by_address_.Insert(KeyOf(block.address), &block);
   }
 
-  InOrder::node_type Unlist(const Block& block) {
-    if (by_address_.Find(KeyOf(block.address)) != &block) return {};
+  bool Unlist(const Block& block) {
+    if (by_address_.Find(KeyOf(block.address)) != &block) return false;
     by_address_.Erase(KeyOf(block.address));
-    return in_order_.extract(KeyOf(block.address));
+    return true;
+  }
+
+  [[nodiscard]] InOrder PutInOrder() const {
+    InOrder blocks;
+    by_address_.ForEach([&blocks](std::uint64_t address, Block* block) { blocks.emplace(address, block); });
+    return blocks;
   }
 
   LookupTable<Block*> by_address_;  // Written under mutex_.
   BriefMutex mutex_;
-  InOrder in_order_;         // Guarded by mutex_. For interior pointers.
+  // Guarded by mutex_. It would slow every miss, so it is kept only once an interior pointer has been looked up.
+  std::optional<InOrder> in_order_;
   Descriptors descriptors_;  // Guarded by mutex_.
   BlockQueue displaced_;     // Guarded by mutex_. Still live, until their context is found dead.
 };

@@ -39,6 +39,7 @@ class Descriptors {
     ++spare_count_;
   }
 
+  std::list<Block>& All() { return all_; }
   [[nodiscard]] const std::list<Block>& All() const { return all_; }
 
  private:

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "../base/brief_mutex.hpp"
+#include "../base/size_classes.hpp"
 #include "heap.hpp"
 #include "upstream.hpp"
 
