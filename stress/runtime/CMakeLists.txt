@@ -29,6 +29,10 @@ set_target_properties(harness_runtime PROPERTIES WRAPPED_CALLS "${wrapped}")
 
 # Adds a test that fails if the target's own objects make a CUDA call that would go past the layer.
 function(add_escaped_calls_test target)
+  get_target_property(sources ${target} SOURCES)
+  if(NOT sources)  # All its objects are another target's.
+    return()
+  endif()
   add_test(NAME ${target}.no-escaped-calls
     COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} "-DOBJECTS=$<TARGET_OBJECTS:${target}>"
             "-DWRAPPED=$<TARGET_PROPERTY:harness_runtime,WRAPPED_CALLS>"

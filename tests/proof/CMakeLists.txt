@@ -13,6 +13,7 @@ target_link_libraries(proof_tests PUBLIC harness_subjects test_main)
 target_link_options(proof_tests INTERFACE
   "LINKER:--wrap=pthread_mutex_lock,--wrap=pthread_mutex_trylock,--wrap=pthread_mutex_unlock"
   "LINKER:--wrap=_Znwm,--wrap=_ZnwmSt11align_val_t")
+add_escaped_calls_test(proof_tests)
 
 add_executable(allocator-proof)
 if(NOT CACHING_ALLOCATOR_SANITIZER)  # It links as a mutant does, which is worth a second compilation in one build.
