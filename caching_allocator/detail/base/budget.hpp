@@ -9,9 +9,10 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
-// A number of bytes that threads take from and give back to, without ever taking more than the limit.
+// Whether a caller may take the bytes that a Budget has set aside.
 enum class Aside : std::uint8_t { kLeave, kUse };
 
+// A number of bytes that threads take from and give back to, without ever taking more than the limit.
 class Budget {
  public:
   explicit Budget(std::size_t limit) : limit_(limit) {}
@@ -22,7 +23,6 @@ class Budget {
 
   void SetLimit(std::size_t limit) { limit_.store(limit); }
 
-  // Only a caller that names Aside::kUse can take these bytes.
   void SetAside(std::size_t bytes) { set_aside_.store(bytes); }
 
   bool TryTake(std::size_t bytes, Aside aside = Aside::kLeave) {

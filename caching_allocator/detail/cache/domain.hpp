@@ -95,19 +95,12 @@ class Domain {
   // For a claimed block that must not be reused. It never waits.
   void Defer(Block& block) { deferred_.Push(block); }
 
-  // Whether the cap can take `bytes` more, after recalling leases, giving finished blocks back to the heap and,
-  // with evict_oldest, releasing old blocks.
-  bool MakeRoom(std::size_t bytes) {
-    if (bytes > budget_.cap.Limit()) return false;
-    arenas_.RecallLeases();
-    if (heap_ && (!budget_.cap.HasRoomFor(bytes) || heap_->IsSparse())) heap_->ReclaimEverywhere();
-    if (budget_.evicts && !budget_.cap.HasRoomFor(bytes)) {
-      const std::scoped_lock lock(flush_mutex_);
-      const std::size_t cap = budget_.cap.Limit();
-      SucceededElseClear(ReleaseOldest(cap - std::min(bytes, cap)));
-    }
-    FitUnderCap(bytes, MayWait::kYes);
-    return budget_.cap.HasRoomFor(bytes);
+  // Runs `put` if the cap can be made to take `bytes` more. It may then use what the cap has set aside.
+  template <typename Put>
+  void IfRoomCanBeMade(std::size_t bytes, Put put) {
+    if (!MakeRoom(bytes)) return;
+    put();
+    FitUnderCap(0, MayWait::kNo);  // Another free may have counted on the same idle pages' room.
   }
 
   cudaError_t Trim(std::size_t keep_bytes) {
@@ -288,10 +281,26 @@ class Domain {
     return SaturatingMinus(room, miss.size.bytes);
   }
 
+  // Whether the cap can take `bytes` more, after recalling leases, giving finished blocks back to the heap and,
+  // with evict_oldest, releasing old blocks.
+  bool MakeRoom(std::size_t bytes) {
+    if (bytes > budget_.cap.Limit()) return false;
+    arenas_.RecallLeases();
+    if (heap_ && (!budget_.cap.HasRoomFor(bytes) || heap_->IsSparse())) heap_->ReclaimEverywhere();
+    if (budget_.evicts && !budget_.cap.HasRoomFor(bytes)) {
+      const std::scoped_lock lock(flush_mutex_);
+      const std::size_t cap = budget_.cap.Limit();
+      SucceededElseClear(ReleaseOldest(cap - std::min(bytes, cap)));
+    }
+    FitUnderCap(bytes, MayWait::kYes);
+    return budget_.cap.HasRoomFor(bytes);
+  }
+
   bool TryCache(Block& block) {
     block.age = {};
-    return block.arena->PutInCentral(block, Aside::kLeave) ||
-           (MakeRoom(block.bytes) && block.arena->PutInCentral(block, Aside::kUse));
+    bool cached = block.arena->PutInCentral(block, Aside::kLeave);
+    if (!cached) IfRoomCanBeMade(block.bytes, [&] { cached = block.arena->PutInCentral(block, Aside::kUse); });
+    return cached;
   }
 
   cudaError_t ReleaseBlocks(std::size_t keep_bytes) {

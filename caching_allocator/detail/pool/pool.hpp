@@ -259,7 +259,7 @@ class Pool {
       // A dead context's blocks may be what fills the cap.
       contexts_.CheckAll();
       scavenger_.ForgetDeadContexts();
-      if (DomainOf(block).MakeRoom(block.bytes)) result = block.owner.cache->Put(block, Aside::kUse);
+      DomainOf(block).IfRoomCanBeMade(block.bytes, [&] { result = block.owner.cache->Put(block, Aside::kUse); });
     }
     return result.outcome == PutResult::Outcome::kCached ? cudaSuccess : FreeSlowly(block, result.error);
   }
