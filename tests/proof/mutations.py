@@ -161,7 +161,7 @@ HEAP = [
     edit("carve-for-the-cpu", "HostAllocate gets part of its stream's pending block", "detail/cache/miss.hpp",
          "&& reuse == Reuse::kInStreamOrder", ""),
     edit("carved-block-loses-fence", "A block that is cut from pending ones counts as idle", HEAP_SUPPLY,
-         "miss.use->fence = std::exchange(block->owner.fence, nullptr);", ""),
+         "search.miss.use->fence = std::exchange(block->owner.fence, nullptr);", ""),
     edit("merged-block-takes-oldest-fence", "A merged block counts as idle once its first part is", STREAM_CACHE,
          "newest->sequence < block.owner.fence->sequence", "newest->sequence > block.owner.fence->sequence"),
 ]
