@@ -1,36 +1,60 @@
-// A mutex for short holds. A thread that finds it taken spins for about ten microseconds before it sleeps, since being
-// woken takes longer than that.
+// A mutex for short holds. Unlocking is a plain store, so a hold costs one atomic instruction where std::mutex has two.
+// A thread that finds it taken spins for about ten microseconds, since being woken takes longer, and then sleeps.
 #pragma once
 
 #include <atomic>
-#include <mutex>
+#include <chrono>
 
-#include "../../version.hpp"
+#include "os.hpp"
+#include "sanitizer.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
-// All the exclusion is std::mutex's, so sanitizers see an ordinary mutex.
+// All the exclusion comes from `taken_`. The rest only decides when a waiting thread looks again.
 class BriefMutex {
  public:
   // NOLINTBEGIN(readability-identifier-naming): the names that std::scoped_lock calls.
   void lock() {
-    if (!seems_taken_.load(std::memory_order_relaxed) || !TryForAWhile()) mutex_.lock();
-    seems_taken_.store(true, std::memory_order_relaxed);
+    AnnounceLock(this, [this] {
+      if (!TryLock()) Wait();
+    });
   }
 
   void unlock() {
-    seems_taken_.store(false, std::memory_order_relaxed);
-    mutex_.unlock();
+    AnnounceUnlock(this, [this] {
+      taken_.store(false, std::memory_order_release);
+      if (has_sleepers_.load(std::memory_order_relaxed) != 0) WakeOne();
+    });
   }
   // NOLINTEND(readability-identifier-naming)
 
  private:
-  [[gnu::noinline]] bool TryForAWhile() {
+  bool TryLock() { return !taken_.exchange(true, std::memory_order_acquire); }
+
+  // An unlock has no barrier, and so can miss a sleeper that announces itself just then. Such a sleeper soon wakes
+  // by itself.
+  [[gnu::noinline]] void Wait() {
+    constexpr std::chrono::microseconds kNap{200};
+    constexpr std::chrono::milliseconds kLongSleep{50};
+    if (TryForAWhile()) return;
+    do {
+      const bool was_announced = has_sleepers_.exchange(1) != 0;
+      if (TryLock()) return;
+      SleepWhileSet(has_sleepers_, was_announced ? kLongSleep : kNap);
+    } while (!TryForAWhile());
+    has_sleepers_.store(1);  // Others may still be asleep.
+  }
+
+  [[gnu::noinline]] void WakeOne() {
+    if (has_sleepers_.exchange(0) != 0) WakeOneSleeper(has_sleepers_);
+  }
+
+  bool TryForAWhile() {
     constexpr int kMostPauses = 128;
     for (int pauses = 1; pauses <= kMostPauses; pauses *= 2) {
       for (int pause = 0; pause < pauses; ++pause) Pause();
-      if (!seems_taken_.load(std::memory_order_relaxed) && mutex_.try_lock()) return true;
+      if (!taken_.load(std::memory_order_relaxed) && TryLock()) return true;
     }
     return false;
   }
@@ -43,8 +67,8 @@ class BriefMutex {
 #endif
   }
 
-  std::mutex mutex_;
-  std::atomic<bool> seems_taken_{false};  // Written under mutex_. Only a hint.
+  std::atomic<bool> taken_{false};
+  std::atomic<int> has_sleepers_{0};
 };
 
 }  // namespace detail

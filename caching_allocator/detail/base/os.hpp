@@ -2,12 +2,16 @@
 #pragma once
 
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <strings.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
+#include <chrono>
 #include <cstddef>
+#include <ctime>
 #include <string_view>
 
 #include "../../version.hpp"
@@ -17,6 +21,14 @@ namespace detail {
 
 inline long ProcessId() { return getpid(); }
 inline long ThreadId() { return syscall(SYS_gettid); }
+
+// Returns at once unless the flag is 1, and may return early. `longest` is below a second.
+inline void SleepWhileSet(std::atomic<int>& flag, std::chrono::nanoseconds longest) {
+  const timespec timeout{0, longest.count()};
+  syscall(SYS_futex, &flag, FUTEX_WAIT_PRIVATE, 1, &timeout);
+}
+
+inline void WakeOneSleeper(std::atomic<int>& flag) { syscall(SYS_futex, &flag, FUTEX_WAKE_PRIVATE, 1); }
 
 inline std::size_t HostMemoryBytes() {
   return static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<std::size_t>(sysconf(_SC_PAGESIZE));

@@ -1,13 +1,19 @@
-// Tells the address sanitizer about cached pinned blocks, if the program happens to be linked with it.
+// Tells the sanitizers what they cannot see for themselves, if the program happens to be linked with one.
 #pragma once
 
 #include <cstddef>
 
 #include "../../version.hpp"
 
-// NOLINTBEGIN(bugprone-reserved-identifier): the sanitizer's names.
-extern "C" __attribute__((weak)) void __asan_poison_memory_region(const volatile void* address, std::size_t bytes);
-extern "C" __attribute__((weak)) void __asan_unpoison_memory_region(const volatile void* address, std::size_t bytes);
+// NOLINTBEGIN(bugprone-reserved-identifier): the sanitizers' names.
+extern "C" {
+__attribute__((weak)) void __asan_poison_memory_region(const volatile void* address, std::size_t bytes);
+__attribute__((weak)) void __asan_unpoison_memory_region(const volatile void* address, std::size_t bytes);
+__attribute__((weak)) void __tsan_mutex_pre_lock(void* mutex, unsigned flags);
+__attribute__((weak)) void __tsan_mutex_post_lock(void* mutex, unsigned flags, int recursion);
+__attribute__((weak)) int __tsan_mutex_pre_unlock(void* mutex, unsigned flags);
+__attribute__((weak)) void __tsan_mutex_post_unlock(void* mutex, unsigned flags);
+}
 // NOLINTEND(bugprone-reserved-identifier)
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
@@ -19,6 +25,23 @@ inline void ForbidHostAccess(const void* address, std::size_t bytes) {
 
 inline void AllowHostAccess(const void* address, std::size_t bytes) {
   if (&__asan_unpoison_memory_region != nullptr) __asan_unpoison_memory_region(address, bytes);
+}
+
+// Through these two, ThreadSanitizer sees a mutex of our own as it sees any other, and checks the lock order.
+template <typename Lock>
+void AnnounceLock(void* mutex, Lock lock) {
+  if (__builtin_expect(&__tsan_mutex_pre_lock == nullptr, 1)) return lock();
+  __tsan_mutex_pre_lock(mutex, 0);
+  lock();
+  __tsan_mutex_post_lock(mutex, 0, 0);
+}
+
+template <typename Unlock>
+void AnnounceUnlock(void* mutex, Unlock unlock) {
+  if (__builtin_expect(&__tsan_mutex_pre_unlock == nullptr, 1)) return unlock();
+  __tsan_mutex_pre_unlock(mutex, 0);
+  unlock();
+  __tsan_mutex_post_unlock(mutex, 0);
 }
 
 }  // namespace detail
