@@ -87,6 +87,7 @@ cudaError_t AccountedCalls::Reroute(cudaError_t lookup, const char* symbol, void
 CUresult AccountedCalls::CuGetProcAddress(const char* symbol, void** function, int version, cuuint64_t flags,
                                           CUdriverProcAddressQueryResult* found) {
   if (flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) return CUDA_ERROR_NOT_SUPPORTED;
+  if (version > TheLedger().DriverVersion()) return CUDA_ERROR_INVALID_VALUE;
   const CUresult result = backend_.CuGetProcAddress(symbol, function, version, flags, found);
   if (result != CUDA_SUCCESS || *function == nullptr) return result;
   *function = FindDriverEntryPoint(symbol, version);

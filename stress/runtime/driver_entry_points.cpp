@@ -8,7 +8,8 @@ namespace {
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define HARNESS_DRIVER_CALL(name, suffix, first, last, parameters, arguments)                                   \
-  CUresult Enter##name parameters {                                                                             \
+  CUresult Enter##name##suffix parameters {                                                                     \
+    if ((first) > TheLedger().DriverVersion()) return kNeedsNewerDriver;                                        \
     return EntryPoint("cu" #name, [](auto... given) { return AccountedCalls().Cu##name(given...); }) arguments; \
   }
 #include "stress/runtime/driver_calls.def"
@@ -18,7 +19,8 @@ namespace {
 
 void* FindDriverEntryPoint(std::string_view symbol, int version) {
 #define HARNESS_DRIVER_CALL(name, suffix, first, last, parameters, arguments) \
-  if (symbol == "cu" #name && version >= (first) && version <= (last)) return reinterpret_cast<void*>(Enter##name);
+  if (symbol == "cu" #name && version >= (first) && version <= (last))        \
+    return reinterpret_cast<void*>(Enter##name##suffix);
 #include "stress/runtime/driver_calls.def"
   return nullptr;
 }

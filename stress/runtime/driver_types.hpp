@@ -9,7 +9,26 @@
 
 struct CUgreenCtx_st;  // Headers before 12.4 lack it.
 
+#if CUDA_VERSION < 12030
+struct CUgraphEdgeData_st {  // NOLINT(readability-identifier-naming): the driver's name.
+  unsigned char from_port;
+  unsigned char to_port;
+  unsigned char type;
+  unsigned char reserved[5];
+};
+#endif
+
 namespace harness {
+
+inline constexpr auto kNeedsNewerDriver = static_cast<CUresult>(cudaErrorCallRequiresNewerDriver);
+
+// Headers before 12.3 lack these.
+using EdgeData = CUgraphEdgeData_st;
+inline constexpr auto kLossyQuery = static_cast<cudaError_t>(402);
+inline constexpr EdgeData kProgrammaticEdge{1, 0, 1, {}};
+
+/// Whether the edge makes all of one node come before all of the next.
+inline bool IsDefault(const EdgeData& edge) { return edge.from_port == 0 && edge.to_port == 0 && edge.type == 0; }
 
 // Headers before 12.2 lack these.
 inline constexpr auto kHostNumaLocation = static_cast<CUmemLocationType>(3);

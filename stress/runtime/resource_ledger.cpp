@@ -22,6 +22,7 @@ void ResourceLedger::Restart(bool itemise_handles) {
   pinned_bytes_ = 0;
   device_limit_ = pinned_limit_ = SIZE_MAX;
   LimitMapping(MappingSupport::kFull);
+  LimitDriverVersion(INT_MAX);
 }
 
 void ResourceLedger::Tally(Kind kind, int change) {

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <atomic>
+#include <climits>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -50,6 +51,8 @@ class ResourceLedger {
   void ClampToLimit(int device, std::size_t* free, std::size_t* total);
   void LimitMapping(MappingSupport support) { mapping_.store(support, std::memory_order_relaxed); }
   [[nodiscard]] MappingSupport Mapping() const { return mapping_.load(std::memory_order_relaxed); }
+  void LimitDriverVersion(int version) { driver_version_.store(version, std::memory_order_relaxed); }
+  [[nodiscard]] int DriverVersion() const { return driver_version_.load(std::memory_order_relaxed); }
   Resources Outstanding();
 
  private:
@@ -67,6 +70,7 @@ class ResourceLedger {
 
   std::atomic<bool> itemise_handles_{false};
   std::atomic<MappingSupport> mapping_{MappingSupport::kFull};
+  std::atomic<int> driver_version_{INT_MAX};
   std::array<ThreadTally, 256> tallies_;
   std::atomic<std::size_t> threads_seen_{0};
 

@@ -116,6 +116,8 @@ void LimitMemory(std::size_t device_bytes, std::size_t pinned_bytes) {
 
 void LimitMapping(MappingSupport support) { TheLedger().LimitMapping(support); }
 
+void LimitDriverVersion(int version) { TheLedger().LimitDriverVersion(version); }
+
 void SimulateDeviceMemory(std::size_t bytes) {
   const InsideScope inside;
   SimulatorWith({}).SetDeviceBytes(bytes);

@@ -61,6 +61,10 @@ Resources OutstandingResources();
 /// just as the driver would. SIZE_MAX lifts a limit.
 void LimitMemory(std::size_t device_bytes, std::size_t pinned_bytes);
 
+/// Stands in for an older driver, on any back end: cuGetProcAddress refuses a newer version, and a newer function that
+/// was looked up before says cudaErrorCallRequiresNewerDriver. INT_MAX lifts the limit.
+void LimitDriverVersion(int version);
+
 /// Gives each simulated GPU this much memory, instead of 64 GiB. Call it before any is allocated. Throws
 /// EnvironmentError on another back end.
 void SimulateDeviceMemory(std::size_t bytes);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 #include <string>
+#include <vector>
 
 #include "stress/runtime/backend.hpp"
 #include "stress/runtime/thread_state.hpp"
@@ -83,6 +84,22 @@ cudaError_t CrashDevice(cudaStream_t stream) {
   Kernel kernel;
   kernel.crashes = true;
   return LaunchKernel(stream, kernel);
+}
+
+cudaError_t LetNextKernelStartEarly(cudaStream_t capturing) {
+  const InsideScope inside;
+  Backend& backend = EnterBackend();
+  CUstreamCaptureStatus status{};
+  const CUgraphNode* present = nullptr;
+  const EdgeData* ignored = nullptr;
+  std::size_t count = 0;
+  const CUresult result =
+      backend.CuStreamGetCaptureInfo(capturing, &status, nullptr, nullptr, &present, &ignored, &count);
+  if (result != CUDA_SUCCESS) return AsRuntimeError(result);
+  std::vector<CUgraphNode> nodes(present, present + count);
+  const std::vector<EdgeData> edges(count, kProgrammaticEdge);
+  return AsRuntimeError(backend.CuStreamUpdateCaptureDependencies(capturing, nodes.data(), edges.data(), count,
+                                                                  CU_STREAM_SET_CAPTURE_DEPENDENCIES));
 }
 
 }  // namespace harness

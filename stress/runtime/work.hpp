@@ -47,9 +47,12 @@ cudaError_t StampHoldCheck(cudaStream_t stream, void* data, std::size_t bytes, s
 cudaError_t Spin(cudaStream_t stream, std::chrono::microseconds duration);
 /// Causes a sticky error on the stream's device. On a GPU the process cannot use that device again.
 cudaError_t CrashDevice(cudaStream_t stream);
+/// Gives programmatic edge data to the nodes that a capturing stream's next kernel will depend on, so that it may start
+/// before they end. They must be kernels, and the driver 12.3 or later.
+cudaError_t LetNextKernelStartEarly(cudaStream_t capturing);
 
 /// By default simulated work finishes as soon as no gate holds it, which makes tests exact. With a lag it takes
-/// seeded, varying time and streams overlap, as on a GPU. No effect on a real back end.
+/// seeded, varying time, and streams and the branches of a graph overlap, as on a GPU. No effect on a real back end.
 void SimulateLag(std::uint64_t seed);
 
 }  // namespace harness

@@ -2,6 +2,7 @@
 #include <catch2/catch_session.hpp>
 #include <catch2/reporters/catch_reporter_event_listener.hpp>
 #include <catch2/reporters/catch_reporter_registrars.hpp>
+#include <climits>
 #include <cstdint>
 #include <cstdlib>
 #include <iostream>
@@ -32,6 +33,7 @@ class CleanSlate final : public Catch::EventListenerBase {
     }
     harness::LimitMemory(SIZE_MAX, SIZE_MAX);
     harness::LimitMapping(harness::MappingSupport::kFull);
+    harness::LimitDriverVersion(INT_MAX);
     static_cast<void>(cudaSetDevice(0));
     static_cast<void>(cudaGetLastError());
   }

@@ -153,6 +153,34 @@ CUresult ContextsBackend::CuStreamGetId(CUstream stream, unsigned long long* id)
   return result != CUDA_SUCCESS ? result : TheDriver().CuStreamGetId(stream, id);
 }
 
+CUresult ContextsBackend::CuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
+                                                 CUgraph* graph, const CUgraphNode** nodes, std::size_t* count) {
+  const CUresult result = CheckStream(stream);
+  return result != CUDA_SUCCESS ? result : TheDriver().CuStreamGetCaptureInfo(stream, status, id, graph, nodes, count);
+}
+
+CUresult ContextsBackend::CuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
+                                                 CUgraph* graph, const CUgraphNode** nodes, const EdgeData** edges,
+                                                 std::size_t* count) {
+  if (const CUresult result = CheckStream(stream); result != CUDA_SUCCESS) return result;
+  return TheDriver().CuStreamGetCaptureInfo(stream, status, id, graph, nodes, edges, count);
+}
+
+CUresult ContextsBackend::CuStreamUpdateCaptureDependencies(CUstream stream, CUgraphNode* nodes, const EdgeData* edges,
+                                                            std::size_t count, unsigned flags) {
+  if (const CUresult result = CheckStream(stream); result != CUDA_SUCCESS) return result;
+  return TheDriver().CuStreamUpdateCaptureDependencies(stream, nodes, edges, count, flags);
+}
+
+CUresult ContextsBackend::CuGraphNodeGetDependencies(CUgraphNode node, CUgraphNode* nodes, std::size_t* count) {
+  return TheDriver().CuGraphNodeGetDependencies(node, nodes, count);
+}
+
+CUresult ContextsBackend::CuGraphNodeGetDependencies(CUgraphNode node, CUgraphNode* nodes, EdgeData* edges,
+                                                     std::size_t* count) {
+  return TheDriver().CuGraphNodeGetDependencies(node, nodes, edges, count);
+}
+
 CUresult ContextsBackend::CuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr pointer) {
   // Others would give the real context or GPU away.
   if (attribute != CU_POINTER_ATTRIBUTE_BUFFER_ID) return CUDA_ERROR_NOT_SUPPORTED;

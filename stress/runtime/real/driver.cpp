@@ -21,7 +21,7 @@ Driver LoadDriver() {
   constexpr int kOldestDriver = 12000;  // The program is not given a newer function that the driver lacks.
   Driver driver;
 #define HARNESS_DRIVER_CALL(name, suffix, first, last, parameters, arguments) \
-  LoadSymbol("cu" #name #suffix, driver.Cu##name, /*required=*/(first) <= kOldestDriver);
+  LoadSymbol("cu" #name #suffix, driver.loaded_##name##suffix, /*required=*/(first) <= kOldestDriver);
 #include "stress/runtime/driver_calls.def"
   LoadSymbol("cuCtxCreate_v2", driver.create_context);
   LoadSymbol("cuCtxDestroy_v2", driver.destroy_context);

@@ -12,9 +12,14 @@
 namespace harness {
 
 struct Driver {
-  // NOLINTNEXTLINE(bugprone-macro-parentheses)
-#define HARNESS_DRIVER_CALL(name, suffix, first, last, parameters, arguments) CUresult(*Cu##name) parameters = nullptr;
+  // NOLINTBEGIN(bugprone-macro-parentheses,readability-identifier-naming)
+#define HARNESS_DRIVER_CALL(name, suffix, first, last, parameters, arguments)                      \
+  CUresult(*loaded_##name##suffix) parameters = nullptr;                                           \
+  CUresult Cu##name parameters const {                                                             \
+    return loaded_##name##suffix != nullptr ? loaded_##name##suffix arguments : kNeedsNewerDriver; \
+  }
 #include "stress/runtime/driver_calls.def"
+  // NOLINTEND(bugprone-macro-parentheses,readability-identifier-naming)
 
   // For the harness alone.
   CUresult (*create_context)(CUcontext*, unsigned, CUdevice) = nullptr;

@@ -12,19 +12,27 @@ bool IsCaptureMode(cudaStreamCaptureMode mode) {
          mode == cudaStreamCaptureModeRelaxed;
 }
 
-bool AllStreamsRejoined(const Capture& capture) {
-  Frontier& origin = capture.streams.front()->frontier;
+bool AllStreamsRejoined(const Capture& capture, const Graph& graph) {
+  std::vector<bool> joined(graph.nodes.size());
+  const auto join = [&](const Dependencies& dependencies) {
+    for (cudaGraphNode_t node : dependencies.nodes) joined[IndexOf(node)] = true;
+  };
+  join(capture.streams.front()->dependencies);
+  for (std::size_t index = joined.size(); index-- > 0;) {
+    if (joined[index]) join(graph.nodes[index].dependencies);
+  }
   return std::all_of(capture.streams.begin(), capture.streams.end(), [&](const StreamPtr& stream) {
-    return origin[stream->queue->id] == stream->frontier[stream->queue->id];
+    const std::vector<cudaGraphNode_t>& nodes = stream->dependencies.nodes;
+    return std::all_of(nodes.begin(), nodes.end(), [&](cudaGraphNode_t node) { return joined[IndexOf(node)]; });
   });
 }
 
-cudaError_t VerdictOn(const Capture& capture) {
+cudaError_t VerdictOn(const Capture& capture, const Graph& graph) {
   if (capture.mode != cudaStreamCaptureModeRelaxed && capture.thread != std::this_thread::get_id()) {
     return cudaErrorStreamCaptureWrongThread;
   }
   if (capture.invalidated) return cudaErrorStreamCaptureInvalidated;
-  return AllStreamsRejoined(capture) ? cudaSuccess : cudaErrorStreamCaptureUnjoined;
+  return AllStreamsRejoined(capture, graph) ? cudaSuccess : cudaErrorStreamCaptureUnjoined;
 }
 
 }  // namespace
@@ -76,13 +84,13 @@ void Machine::WaitInCapture(const StreamPtr& stream, const Event& event) {
     capture.invalidated = true;
     Invalidate(*stream->capture, cudaErrorStreamCaptureMerge);
   }
-  for (const auto& [id, steps] : event.frontier) stream->frontier[id] = std::max(stream->frontier[id], steps);
+  stream->dependencies.Add(event.dependencies);
 }
 
 void Machine::DropCapture(Capture& capture) {
   for (const StreamPtr& stream : capture.streams) {
     stream->capture = nullptr;
-    stream->frontier.clear();
+    stream->dependencies = {};
   }
   graphs_.erase(capture.graph);
   captures_.erase(std::uint64_t{capture.id});
@@ -106,7 +114,7 @@ cudaError_t Machine::StreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   RefuseUnless(origin->capture != nullptr, cudaErrorIllegalState);
   Capture& capture = *origin->capture;
   if (capture.streams.front() != origin) Invalidate(capture, cudaErrorStreamCaptureUnmatched);
-  const cudaError_t verdict = VerdictOn(capture);
+  const cudaError_t verdict = VerdictOn(capture, FindGraph(capture.graph));
   if (verdict == cudaSuccess && graph != nullptr) *graph = std::exchange(capture.graph, nullptr);
   DropCapture(capture);
   RefuseUnless(verdict == cudaSuccess, verdict);
@@ -125,21 +133,6 @@ cudaError_t Machine::StreamIsCapturing(cudaStream_t stream, cudaStreamCaptureSta
   } else {
     *status = found->capture->invalidated ? cudaStreamCaptureStatusInvalidated : cudaStreamCaptureStatusActive;
   }
-  return cudaSuccess;
-}
-
-cudaError_t Machine::StreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status, unsigned long long* id,
-                                          cudaGraph_t* graph, const cudaGraphNode_t** nodes,
-#if CUDART_VERSION >= 13000
-                                          const cudaGraphEdgeData** /*edges*/,
-#endif
-                                          std::size_t* count) {
-  RefuseUnless(nodes == nullptr && count == nullptr, cudaErrorNotSupported);  // Graphs here have no nodes to name.
-  StreamIsCapturing(stream, status);
-  if (*status != cudaStreamCaptureStatusActive) return cudaSuccess;
-  const Capture& capture = *FindStream(stream)->capture;
-  if (id != nullptr) *id = capture.id;
-  if (graph != nullptr) *graph = capture.graph;
   return cudaSuccess;
 }
 

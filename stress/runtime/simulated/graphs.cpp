@@ -1,5 +1,8 @@
 // Graphs, their executables, and the user objects that live as long as they do.
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <utility>
 
 #include "stress/runtime/simulated/machine.hpp"
 
@@ -12,13 +15,68 @@ Graph& Machine::FindGraph(cudaGraph_t handle) {
   return found->second;
 }
 
+void Machine::CheckForOverlap(cudaGraph_t handle) {
+  if (graphs_in_calls_.count(handle) != 0) {
+    Report(fmt::format("{} overlaps another thread's call on the graph {}", call_, fmt::ptr(handle)));
+  }
+  const std::string_view call = call_;
+  const auto entry = graphs_in_calls_.insert(handle);
+  scheduler_.Linger();
+  graphs_in_calls_.erase(entry);
+  call_ = call;
+}
+
+Graph& Machine::UseGraph(cudaGraph_t handle) {
+  CheckForOverlap(handle);
+  return FindGraph(handle);
+}
+
+cudaError_t Machine::GraphClone(cudaGraph_t* clone, cudaGraph_t graph) {
+  RefuseUnless(clone != nullptr);
+  const Graph& original = UseGraph(graph);
+  *clone = NewHandle<cudaGraph_t>();
+  graphs_.emplace(*clone, original);
+  return cudaSuccess;
+}
+
 cudaError_t Machine::GraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph, unsigned long long /*flags*/) {
   RefuseUnless(executable != nullptr);
-  const Graph& source = FindGraph(graph);
+  const Graph& source = UseGraph(graph);
   RequireHealthy(*source.context);
   *executable = NewHandle<cudaGraphExec_t>();
   executables_.emplace(*executable, source);
   return cudaSuccess;
+}
+
+// Each chain of nodes gets a queue of its own, so that only the graph's edges order them.
+void Machine::IssueNodes(const std::vector<Node>& nodes, const StreamPtr& stream) {
+  struct Issued {
+    StreamPtr chain;  // Null once a later node has continued it.
+    Point begun;
+    Point ended;
+  };
+  std::vector<Issued> issued;
+  for (const Node& node : nodes) {
+    const auto& [earlier, edges] = node.dependencies;
+    StreamPtr chain;
+    for (std::size_t edge = 0; edge < earlier.size() && chain == nullptr; ++edge) {
+      if (IsDefault(edges[edge])) chain = std::exchange(issued[IndexOf(earlier[edge])].chain, nullptr);
+    }
+    if (chain == nullptr) chain = NewStream(stream->Home(), /*blocking=*/false);
+    if (earlier.empty()) Issue(*chain, {EndOf(stream->queue), nullptr});
+    for (std::size_t edge = 0; edge < earlier.size(); ++edge) {
+      const Issued& other = issued[IndexOf(earlier[edge])];
+      const Point& after = IsDefault(edges[edge]) ? other.ended : other.begun;
+      if (after.queue != chain->queue) Issue(*chain, {after, nullptr});
+    }
+    Issue(*chain, node.steps.front());
+    const Point begun = EndOf(chain->queue);
+    std::for_each(node.steps.begin() + 1, node.steps.end(), [&](const Step& step) { Continue(*chain, step); });
+    issued.push_back({chain, begun, EndOf(chain->queue)});
+  }
+  for (const Issued& node : issued) {
+    if (node.chain != nullptr) Issue(*stream, {node.ended, nullptr});
+  }
 }
 
 cudaError_t Machine::GraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
@@ -27,8 +85,11 @@ cudaError_t Machine::GraphLaunch(cudaGraphExec_t executable, cudaStream_t stream
   if (found == executables_.end()) Crash("a destroyed executable graph", executable, cudaErrorInvalidValue);
   const StreamPtr on = UseStream(stream);
   RefuseIfCapturing(*on);
-  for (const Step& step : found->second.steps) Issue(*on, step);
-  Issue(*on, {{}, [held_until_the_launch_ends = found->second.user_objects] {}});
+  Graph& graph = found->second;
+  Issue(*on, {graph.last_launch, nullptr});
+  IssueNodes(graph.nodes, on);
+  Issue(*on, {{}, [kept_until_the_launch_ends = graph.user_objects] {}});
+  graph.last_launch = EndOf(on->queue);
   return cudaSuccess;
 }
 
@@ -81,7 +142,8 @@ cudaError_t Machine::UserObjectRelease(cudaUserObject_t object, unsigned count) 
 cudaError_t Machine::GraphRetainUserObject(cudaGraph_t graph, cudaUserObject_t object, unsigned count, unsigned flags) {
   const bool moves = flags == cudaGraphUserObjectMove;
   RefuseUnless(count != 0 && (moves || flags == 0));
-  FindGraph(graph).user_objects.push_back(FindUserObject(object, moves ? count : 1).ref);
+  Graph& holder = UseGraph(graph);
+  holder.user_objects.push_back(FindUserObject(object, moves ? count : 1).ref);
   return moves ? UserObjectRelease(object, count) : cudaSuccess;
 }
 

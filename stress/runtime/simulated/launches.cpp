@@ -106,7 +106,7 @@ cudaError_t Machine::Launch(cudaStream_t stream, const Kernel& kernel) {
   };
   // Two steps, so that the work of other streams can come between them.
   Issue(*on, {{}, start, kLaunchNanoseconds});
-  Issue(*on, {{}, finish, kernel.hold_nanoseconds});
+  Continue(*on, {{}, finish, kernel.hold_nanoseconds});
   return cudaSuccess;
 }
 

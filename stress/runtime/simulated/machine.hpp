@@ -7,6 +7,7 @@
 #include <initializer_list>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -103,7 +104,10 @@ class Machine {
   StreamPtr UseStream(cudaStream_t handle);
   Event& FindEvent(cudaEvent_t handle);
   void OrderWithLegacy(const Stream& stream);
+  /// Begins a piece of work, which in a capture is a node.
   void Issue(Stream& stream, Step step);
+  /// Adds a step to the piece of work that was just begun.
+  void Continue(Stream& stream, Step step);
   Point ObservableEnd(cudaStream_t handle);
   Point ObservablePoint(cudaEvent_t handle);
   cudaError_t Query(const Point& point);
@@ -121,6 +125,10 @@ class Machine {
 
   // graphs.cpp
   Graph& FindGraph(cudaGraph_t handle);
+  /// For a call that CUDA does not let overlap another on that graph. With lag, both let go of the lock.
+  void CheckForOverlap(cudaGraph_t handle);
+  Graph& UseGraph(cudaGraph_t handle);
+  void IssueNodes(const std::vector<Node>& nodes, const StreamPtr& stream);
   UserObject& FindUserObject(cudaUserObject_t handle, unsigned count);
 
   // launches.cpp
@@ -151,6 +159,7 @@ class Machine {
   std::uint64_t captures_begun_ = 0;
   std::map<std::uint64_t, Capture> captures_;  // By id.
   std::unordered_map<cudaGraph_t, Graph> graphs_;
+  std::multiset<cudaGraph_t> graphs_in_calls_;
   std::unordered_map<cudaGraphExec_t, Graph> executables_;
   std::unordered_map<cudaUserObject_t, UserObject> user_objects_;
   std::string_view call_;

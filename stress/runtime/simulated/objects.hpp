@@ -20,15 +20,34 @@ struct UserObject {
   std::uint64_t program_count = 0;
 };
 
-/// An executable graph too. Its steps are in the order of their capture, which respects every dependency.
-struct Graph {
-  const Context* context = nullptr;
-  std::vector<Step> steps;
-  std::vector<UserObjectRef> user_objects;
+/// The nodes that something comes after, each with the data of its edge. Two arrays, as the driver hands them out.
+struct Dependencies {
+  std::vector<cudaGraphNode_t> nodes;
+  std::vector<EdgeData> edges;
+
+  /// Does nothing if the node is there already.
+  void Add(cudaGraphNode_t node, const EdgeData& edge);
+  void Add(const Dependencies& others);
 };
 
-/// For each stream of a capture, by id: how many of its captured steps come before some point.
-using Frontier = std::map<std::uint64_t, std::uint64_t>;
+/// One piece of captured work.
+struct Node {
+  Dependencies dependencies;
+  std::vector<Step> steps;
+};
+
+/// An executable graph too. Its nodes are in the order of their capture, which respects every dependency.
+struct Graph {
+  const Context* context = nullptr;
+  std::vector<Node> nodes;
+  std::vector<UserObjectRef> user_objects;
+  Point last_launch;  // Of an executable, whose launches never overlap.
+};
+
+/// A node's handle is made of its graph's handle and its place there.
+cudaGraphNode_t NodeHandle(cudaGraph_t graph, std::size_t index);
+cudaGraph_t GraphOf(cudaGraphNode_t node);
+std::size_t IndexOf(cudaGraphNode_t node);
 
 struct Stream;
 using StreamPtr = std::shared_ptr<Stream>;
@@ -46,7 +65,7 @@ struct Stream {
   QueuePtr queue;
   bool legacy = false;
   Capture* capture = nullptr;
-  Frontier frontier;
+  Dependencies dependencies;  // Of the next node that it captures.
 
   [[nodiscard]] Context& Home() const { return *queue->context; }
 };
@@ -55,7 +74,7 @@ struct Event {
   const Context* context = nullptr;
   Point point;
   std::uint64_t capture_id = 0;  // Not zero if it was last recorded in a capture.
-  Frontier frontier;
+  Dependencies dependencies;     // Those of its stream at that time.
 };
 
 /// Primary, created or green. The record outlives the context, and serves every life of a primary one.

@@ -167,12 +167,15 @@ void Scheduler::AcquireAllWork() {
   for (std::uint64_t& token : queue_tokens) AcquireFrom(&token);
 }
 
+void Scheduler::Linger() {
+  if (!lag_) return;
+  const Unlocked unlocked(mutex_);
+  std::this_thread::yield();
+}
+
 void Scheduler::Wait(const Point& point) {
-  if (lag_ && !point.Reached()) {
-    // Skipping the clock ahead takes no time, so without this a thread would seldom see another's work in flight.
-    const Unlocked unlocked(mutex_);
-    std::this_thread::yield();
-  }
+  // Skipping the clock ahead takes no time, so without this a thread would seldom see another's work in flight.
+  if (!point.Reached()) Linger();
   for (RunHostCalls(); !Poll(point); RunHostCalls()) {
     if (timers_.empty()) {
       std::unique_lock lock(mutex_, std::adopt_lock);

@@ -87,6 +87,8 @@ class Scheduler {
   static void AcquireAllWork();
   /// Lets go of the lock while it waits, so anything may have changed when it returns.
   void Wait(const Point& point);
+  /// With lag, lets go of the lock for a moment, so that other threads can come between.
+  void Linger();
   /// Runs the program's code before the session ends.
   void Defer(std::function<void()> action);
   void StartLag(std::uint64_t seed) { lag_.emplace(seed); }

@@ -61,8 +61,16 @@ void Machine::OrderWithLegacy(const Stream& stream) {
 
 void Machine::Issue(Stream& stream, Step step) {
   if (stream.capture != nullptr) {
-    ++stream.frontier[stream.queue->id];
-    FindGraph(stream.capture->graph).steps.push_back(std::move(step));
+    std::vector<Node>& nodes = FindGraph(stream.capture->graph).nodes;
+    nodes.push_back({std::exchange(stream.dependencies, {}), {}});
+    stream.dependencies.Add(NodeHandle(stream.capture->graph, nodes.size() - 1), {});
+  }
+  Continue(stream, std::move(step));
+}
+
+void Machine::Continue(Stream& stream, Step step) {
+  if (stream.capture != nullptr) {
+    FindGraph(stream.capture->graph).nodes.back().steps.push_back(std::move(step));
   } else if (FaultOf(stream.Home()) == cudaSuccess) {
     OrderWithLegacy(stream);
     scheduler_.Push(stream.queue, std::move(step));
@@ -167,7 +175,7 @@ cudaError_t Machine::EventRecord(cudaEvent_t event, cudaStream_t stream) {
   const StreamPtr on = UseStream(stream);
   RefuseUnless(recorded.context->owner == on->Home().owner, cudaErrorInvalidResourceHandle);
   if (on->capture != nullptr) {
-    recorded = {recorded.context, {}, on->capture->id, on->frontier};
+    recorded = {recorded.context, {}, on->capture->id, on->dependencies};
   } else {
     OrderWithLegacy(*on);
     recorded = {recorded.context, EndOf(on->queue), 0, {}};
