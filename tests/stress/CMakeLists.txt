@@ -6,7 +6,7 @@ add_executable(allocator-stress-faulty faulty_main.cpp)
 target_link_libraries(allocator-stress-faulty PRIVATE harness_subjects harness_stress)
 
 add_executable(stress-tests checks_test.cpp command_line_test.cpp invocation.cpp process_test.cpp report_test.cpp
-               soak_test.cpp verdicts_test.cpp)
+               soak_test.cpp summarize_test.cpp verdicts_test.cpp)
 target_link_libraries(stress-tests PRIVATE Catch2::Catch2WithMain nlohmann_json::nlohmann_json)
 target_include_directories(stress-tests PRIVATE ${PROJECT_SOURCE_DIR})
 # It only waits for other processes.
@@ -28,7 +28,7 @@ if(CACHING_ALLOCATOR_SANITIZER)
   return()
 endif()
 
-foreach(group IN ITEMS races references checks soak process command-line report)
+foreach(group IN ITEMS races references checks soak process command-line report summarize)
   add_stress_test(${group} ${group} simulated)
 endforeach()
 add_test(NAME stress.large.heap

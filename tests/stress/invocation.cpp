@@ -58,6 +58,8 @@ std::string Sandbox::Read(const std::string& name) const {
   return text.str();
 }
 
+void Sandbox::Write(const std::string& name, const std::string& text) const { std::ofstream(folder_ / name) << text; }
+
 std::string Sandbox::Files() const {
   std::set<std::string> names;
   for (const auto& entry : std::filesystem::directory_iterator(folder_)) names.insert(entry.path().filename().string());

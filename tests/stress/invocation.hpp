@@ -29,6 +29,7 @@ class Sandbox {
   /// Of the last command: both streams.
   [[nodiscard]] const std::string& output() const { return output_; }
   [[nodiscard]] std::string Read(const std::string& name) const;
+  void Write(const std::string& name, const std::string& text) const;
   /// Sorted, with a space after each.
   [[nodiscard]] std::string Files() const;
 

@@ -20,13 +20,6 @@ constexpr const char* kClearLine = "\r\x1b[K";
 
 bool ShowsProgress() { return isatty(STDERR_FILENO) != 0; }
 
-/// Ignores write errors: a closed pipe must not cost the report.
-void Say(const std::string& text) {
-  if (ShowsProgress()) std::fputs(kClearLine, stderr);
-  std::fputs((text + "\n").c_str(), stdout);
-  std::fflush(stdout);
-}
-
 void PrintEvidence(const Finding& finding) {
   if (finding.block != 0) Say(fmt::format("  block: {:#x}", finding.block));
   for (const Party& party : finding.parties) Say("  involved: " + ToString(party));
@@ -109,6 +102,12 @@ void PrintHeapUse(const Run& run) {
 }
 
 }  // namespace
+
+void Say(const std::string& text) {
+  if (ShowsProgress()) std::fputs(kClearLine, stderr);
+  std::fputs((text + "\n").c_str(), stdout);
+  std::fflush(stdout);
+}
 
 void PrintCatalogue(const std::vector<subjects::Subject>& subjects) {
   Say("Scenarios:");

@@ -1,11 +1,15 @@
 // What a person sees.
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "stress/harness/cli/run.hpp"
 
 namespace stress {
+
+/// Prints a line. It ignores write errors: a closed pipe must not cost the report.
+void Say(const std::string& text);
 
 void PrintCatalogue(const std::vector<subjects::Subject>& subjects);
 void PrintHeader(const Run& run);

@@ -9,7 +9,9 @@ namespace stress {
 std::optional<Flags> ReadFlags(int argc, const char* const* argv) {
   Flags flags;
   CLI::App app("Hammers a caching allocator from many threads, streams and devices.", "allocator-stress");
-  app.footer("Exit status: 0 clean, 1 violation, 2 bad usage or environment, or a trial that proved nothing.");
+  app.footer(
+      "Exit status: 0 clean, 1 violation, 2 bad usage or environment, or a trial that proved nothing.\n"
+      "To sum up the reports of many nodes: allocator-stress summarize FILE...");
   const auto value = [&](const char* flag, const char* type, auto& target, const char* help) {
     return app.add_option_function<std::string>(
                   flag, [&target](const std::string& text) { target = text; }, help)
@@ -42,6 +44,20 @@ std::optional<Flags> ReadFlags(int argc, const char* const* argv) {
   value("--outcome-file", "FILE", flags.outcome_file, "")->group("");
   app.add_flag("--probe", flags.probe)->group("");
 
+  if (!Parse(app, argc, argv)) return std::nullopt;
+  return flags;
+}
+
+std::optional<FarmFlags> ReadFarmFlags(int argc, const char* const* argv) {
+  FarmFlags flags;
+  CLI::App app("Turns the reports of many nodes into one table and one exit status.", "allocator-stress summarize");
+  app.footer("Exit status: 0 clean, 1 a violation or a damaged report, 2 bad usage, or a node that proved nothing.");
+  app.add_option("FILE", flags.files, "Reports that --json wrote")->type_name("")->required();
+  app.add_option_function<std::string>(
+         "--nodes", [&](const std::string& text) { flags.nodes = text; },
+         "How many nodes ran; one with no report proved nothing")
+      ->type_name("N");
+  app.add_flag("--require-gpu", flags.require_gpu, "A node that ran on the simulator proved nothing");
   if (!Parse(app, argc, argv)) return std::nullopt;
   return flags;
 }

@@ -23,7 +23,15 @@ struct Flags {
   bool probe = false;
 };
 
-/// Gives nothing if it printed the help instead. Throws UsageError.
+/// The same for the command summarize.
+struct FarmFlags {
+  std::vector<std::string> files;
+  std::optional<std::string> nodes;
+  bool require_gpu = false;
+};
+
+// These give nothing if they printed the help instead. They throw UsageError.
 std::optional<Flags> ReadFlags(int argc, const char* const* argv);
+std::optional<FarmFlags> ReadFarmFlags(int argc, const char* const* argv);
 
 }  // namespace stress

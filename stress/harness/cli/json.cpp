@@ -3,7 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <memory>
 #include <nlohmann/json.hpp>
+#include <system_error>
 
 #include "stress/harness/trial/scenario.hpp"
 
@@ -95,6 +99,89 @@ Json ToJson(const TrialResult& result) {
   return json;
 }
 
+// --- Reading a report, which may be anything.
+
+/// Not Json, which copies its members as it grows, and so needs a stack as deep as the file's nesting.
+using Untrusted = nlohmann::json;
+
+Untrusted ParseFile(const std::string& name) {
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(name.c_str(), "rb"), std::fclose);
+  const auto cannot_read = [] { return std::system_error(errno, std::generic_category(), "it cannot be read"); };
+  if (file == nullptr) throw cannot_read();
+  try {
+    return Untrusted::parse(file.get());
+  } catch (const Untrusted::parse_error& error) {
+    if (std::ferror(file.get()) != 0) throw cannot_read();
+    if (std::feof(file.get()) == 0) throw std::runtime_error(fmt::format("it is not JSON, at byte {}", error.byte));
+    throw std::runtime_error(error.byte <= 1 ? "it is empty" : "it is cut short");
+  } catch (const Untrusted::out_of_range&) {
+    throw std::runtime_error("it holds a number that is too large");
+  }
+}
+
+std::runtime_error BadField(const char* name) {
+  return std::runtime_error(fmt::format("its field {} is missing or wrong", name));
+}
+
+const Untrusted& Field(const Untrusted& object, const char* name, Untrusted::value_t type) {
+  if (!object.contains(name) || object.at(name).type() != type) throw BadField(name);
+  return object.at(name);
+}
+
+const Untrusted& ObjectAt(const Untrusted& object, const char* name) {
+  return Field(object, name, Untrusted::value_t::object);
+}
+std::string TextAt(const Untrusted& object, const char* name) {
+  return Field(object, name, Untrusted::value_t::string);
+}
+std::uint64_t NumberAt(const Untrusted& object, const char* name) {
+  return Field(object, name, Untrusted::value_t::number_unsigned);
+}
+bool FlagAt(const Untrusted& object, const char* name) { return Field(object, name, Untrusted::value_t::boolean); }
+
+template <typename Enum, typename Names>
+Enum NamedAt(const Untrusted& object, const char* name, const Names& names) try {
+  return Named<Enum>(names, TextAt(object, name));
+} catch (const std::invalid_argument&) {
+  throw BadField(name);
+}
+
+void CheckFormat(const Untrusted& report) {
+  if (report.contains("cases")) throw std::runtime_error("it is a report of allocator-bench");
+  if (!report.contains("format_version")) throw std::runtime_error("it is not a report of allocator-stress");
+  if (const std::uint64_t version = NumberAt(report, "format_version"); version != kFormatVersion) {
+    throw std::runtime_error(fmt::format("it has format {}, and this program reads {}", version, kFormatVersion));
+  }
+}
+
+std::string DescribeTrial(const Untrusted& trial, Verdict verdict) {
+  const std::string where = fmt::format("in {} at {} threads", TextAt(trial, "scenario"), NumberAt(trial, "threads"));
+  if (verdict != Verdict::kViolation)
+    return fmt::format("{} {}: {}", ToString(verdict), where, TextAt(trial, "reason"));
+  const Untrusted& finding = ObjectAt(trial, "finding");
+  return fmt::format("{} {}: {}", TextAt(finding, "kind"), where, TextAt(finding, "message"));
+}
+
+/// The verdict is not taken on trust: the trials and the summary must bear it out.
+void ReadTrials(const Untrusted& report, Digest& digest) {
+  const auto claimed = NamedAt<Verdict>(report, "verdict", kVerdictNames);
+  for (const Untrusted& trial : Field(report, "trials", Untrusted::value_t::array)) {
+    const auto verdict = NamedAt<Verdict>(trial, "verdict", kVerdictNames);
+    digest.tally.Add(verdict);
+    if (verdict == claimed && verdict != Verdict::kClean && digest.cause.empty()) {
+      digest.cause = DescribeTrial(trial, verdict);
+    }
+  }
+  if (claimed == Verdict::kInterrupted) digest.cause = "no trial reached a verdict";
+
+  bool agrees = digest.tally.Worst() == claimed;
+  for (std::size_t verdict = 0; verdict < kVerdictNames.size(); ++verdict) {
+    agrees &=
+        NumberAt(ObjectAt(report, "summary"), kVerdictNames[verdict]) == digest.tally[static_cast<Verdict>(verdict)];
+  }
+  if (!agrees) throw std::runtime_error("its verdict or summary disagrees with its trials");
+}
+
 }  // namespace
 
 std::string FormatOutcome(const Outcome& outcome) {
@@ -151,6 +238,22 @@ std::string FormatReport(const Run& run) {
                {"summary", summary},
                {"skipped", skipped},
                {"trials", trials}});
+}
+
+Digest ReadReport(const std::string& file) {
+  const Untrusted report = ParseFile(file);
+  CheckFormat(report);
+  Digest digest;
+  digest.host = TextAt(report, "host");
+  digest.rank = NumberAt(report, "rank");
+  digest.runtime = NamedAt<harness::RuntimeKind>(ObjectAt(report, "runtime"), "kind", kRuntimeNames);
+  digest.allocator = TextAt(ObjectAt(report, "allocator"), "name");
+  const Untrusted& settings = ObjectAt(report, "settings");
+  digest.heap = settings.contains("heap") && FlagAt(settings, "heap");  // The field is younger than the format.
+  digest.interrupted = FlagAt(report, "interrupted");
+  digest.planned = NumberAt(ObjectAt(report, "summary"), "planned");
+  ReadTrials(report, digest);
+  return digest;
 }
 
 }  // namespace stress

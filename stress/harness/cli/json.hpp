@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include "stress/harness/cli/digest.hpp"
 #include "stress/harness/cli/run.hpp"
 
 namespace stress {
@@ -13,5 +14,7 @@ std::optional<Outcome> ParseOutcome(const std::string& text);
 
 /// The report that docs/stress.md describes.
 std::string FormatReport(const Run& run);
+/// Throws a std::runtime_error that says why the file is no such report.
+Digest ReadReport(const std::string& file);
 
 }  // namespace stress

@@ -99,6 +99,14 @@ std::vector<const Scenario*> ChooseScenarios(const std::vector<std::string>& nam
 
 }  // namespace
 
+std::optional<FarmOptions> ParseFarmCommandLine(int argc, const char* const* argv) {
+  const std::optional<FarmFlags> flags = ReadFarmFlags(argc, argv);
+  if (!flags) return std::nullopt;
+  FarmOptions options{flags->files, 0, flags->require_gpu};
+  ReadNumber<std::size_t>("--nodes", flags->nodes, 1, UINT32_MAX, options.nodes);
+  return options;
+}
+
 Options ParseCommandLine(int argc, const char* const* argv, const std::vector<subjects::Subject>& subjects) {
   Options options;
   const std::optional<Flags> flags = ReadFlags(argc, argv);

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -34,6 +35,15 @@ struct Options {
   std::string outcome_file;
   bool probe = false;
 };
+
+struct FarmOptions {
+  std::vector<std::string> files;
+  std::size_t nodes = 0;  // The fewest that must have reported.
+  bool require_gpu = false;
+};
+
+/// For the words from "summarize" on. Gives nothing if it printed the help instead. Throws UsageError.
+std::optional<FarmOptions> ParseFarmCommandLine(int argc, const char* const* argv);
 
 /// Prints the help if it is asked for. Throws UsageError.
 Options ParseCommandLine(int argc, const char* const* argv, const std::vector<subjects::Subject>& subjects);

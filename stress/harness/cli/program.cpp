@@ -4,9 +4,11 @@
 
 #include <csignal>
 #include <cstdio>
+#include <string_view>
 
 #include "stress/common/files.hpp"
 #include "stress/harness/cli/console.hpp"
+#include "stress/harness/cli/farm.hpp"
 #include "stress/harness/cli/json.hpp"
 #include "stress/harness/cli/supervisor.hpp"
 #include "stress/harness/trial/monitor.hpp"
@@ -37,6 +39,10 @@ void RunAsChild(const Options& options) {
 }  // namespace
 
 int Main(int argc, const char* const* argv, const std::vector<subjects::Subject>& subjects) try {
+  if (argc > 1 && std::string_view(argv[1]) == "summarize") {
+    const std::optional<FarmOptions> farm = ParseFarmCommandLine(argc - 1, argv + 1);
+    return farm ? Summarize(*farm) : kExitClean;
+  }
   const Options options = ParseCommandLine(argc, argv, subjects);
   if (options.action == Options::Action::kList) PrintCatalogue(subjects);
   if (options.action != Options::Action::kRun) return kExitClean;

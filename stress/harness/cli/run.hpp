@@ -29,6 +29,14 @@ class Tally {
   void Add(Verdict verdict) { ++trials_.at(static_cast<std::size_t>(verdict)); }
   std::size_t operator[](Verdict verdict) const { return trials_.at(static_cast<std::size_t>(verdict)); }
 
+  /// A run is clean only if it showed something, and every trial that was allowed to finish did.
+  [[nodiscard]] Verdict Worst() const {
+    for (const Verdict verdict : {Verdict::kViolation, Verdict::kError, Verdict::kInconclusive, Verdict::kClean}) {
+      if ((*this)[verdict] > 0) return verdict;
+    }
+    return Verdict::kInterrupted;
+  }
+
  private:
   std::array<std::size_t, kVerdictNames.size()> trials_{};
 };
@@ -45,13 +53,7 @@ struct Run {
   Tally tally;
   bool interrupted = false;
 
-  /// A run is clean only if it showed something, and every trial that was allowed to finish did.
-  [[nodiscard]] Verdict verdict() const {
-    for (const Verdict bad : {Verdict::kViolation, Verdict::kError, Verdict::kInconclusive}) {
-      if (tally[bad] > 0) return bad;
-    }
-    return tally[Verdict::kClean] > 0 ? Verdict::kClean : Verdict::kInterrupted;
-  }
+  [[nodiscard]] Verdict verdict() const { return tally.Worst(); }
 
   [[nodiscard]] ExitStatus exit_status() const {
     if (verdict() == Verdict::kClean) return kExitClean;
