@@ -106,6 +106,9 @@ class Allocator {
   virtual cudaError_t AttachStream(cudaStream_t /*stream*/) { return cudaErrorNotSupported; }
   virtual cudaError_t DetachStream(cudaStream_t /*stream*/) { return cudaErrorNotSupported; }
   virtual cudaError_t Trim(std::size_t /*keep_bytes*/) { return cudaErrorNotSupported; }
+
+  /// Only for subjects that have it.
+  virtual cudaError_t FreeIdle(void* /*pointer*/) { return cudaErrorNotSupported; }
 };
 
 struct Subject {
@@ -114,6 +117,7 @@ struct Subject {
   bool has_pinned = false;
   bool extended = false;  // It has the calls and settings beyond CUB's.
   bool has_heap = false;
+  bool has_free_idle = false;
   bool has_bins = true;     // It heeds the Config.
   bool attaches = false;    // The benchmark attaches every stream to it.
   std::string unavailable;  // Why this build lacks it; empty if it is there.

@@ -10,6 +10,12 @@
 
 namespace subjects {
 
+/// Older headers have no FreeIdle.
+template <typename Product, typename = void>
+inline constexpr bool kHasFreeIdle = false;
+template <typename Product>
+inline constexpr bool kHasFreeIdle<Product, std::void_t<decltype(std::declval<Product&>().FreeIdle(nullptr))>> = true;
+
 /// The calls that both classes spell alike.
 template <typename Product>
 class Wrapper : public Allocator {
@@ -26,6 +32,10 @@ class Wrapper : public Allocator {
   cudaError_t AttachStream(cudaStream_t stream) override { return product_.AttachStream(stream); }
   cudaError_t DetachStream(cudaStream_t stream) override { return product_.DetachStream(stream); }
   cudaError_t Trim(std::size_t keep_bytes) override { return product_.Trim(keep_bytes); }
+  cudaError_t FreeIdle(void* pointer) override {
+    if constexpr (kHasFreeIdle<Product>) return product_.FreeIdle(pointer);
+    return Allocator::FreeIdle(pointer);
+  }
 
   Footprint Measure() override {
     Footprint footprint;
@@ -139,6 +149,7 @@ struct Release {
     subject.has_pinned = true;
     subject.extended = true;
     subject.has_heap = kHasHeap<Options>;
+    subject.has_free_idle = kHasFreeIdle<DeviceAllocator>;
     subject.make = Make;
     return subject;
   }
