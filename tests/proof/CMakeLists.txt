@@ -12,6 +12,8 @@ target_compile_definitions(proof_tests PRIVATE PROOF_DEFAULT_EFFORT=$<IF:$<BOOL:
 target_link_libraries(proof_tests PUBLIC harness_subjects test_main)
 target_link_options(proof_tests INTERFACE
   "LINKER:--wrap=pthread_mutex_lock,--wrap=pthread_mutex_trylock,--wrap=pthread_mutex_unlock"
+  "LINKER:--wrap=__tsan_mutex_pre_lock,--wrap=__tsan_mutex_post_lock"
+  "LINKER:--wrap=__tsan_mutex_pre_unlock,--wrap=__tsan_mutex_post_unlock"
   "LINKER:--wrap=_Znwm,--wrap=_ZnwmSt11align_val_t")
 add_escaped_calls_test(proof_tests)
 

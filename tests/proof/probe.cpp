@@ -73,6 +73,10 @@ extern "C" {
 int __real_pthread_mutex_lock(pthread_mutex_t* mutex);
 int __real_pthread_mutex_trylock(pthread_mutex_t* mutex);
 int __real_pthread_mutex_unlock(pthread_mutex_t* mutex);
+[[gnu::weak]] void __real___tsan_mutex_pre_lock(void* mutex, unsigned flags);
+[[gnu::weak]] void __real___tsan_mutex_post_lock(void* mutex, unsigned flags, int recursion);
+[[gnu::weak]] int __real___tsan_mutex_pre_unlock(void* mutex, unsigned flags);
+[[gnu::weak]] void __real___tsan_mutex_post_unlock(void* mutex, unsigned flags);
 void* __real__Znwm(std::size_t bytes);
 void* __real__ZnwmSt11align_val_t(std::size_t bytes, std::align_val_t alignment);
 
@@ -90,6 +94,27 @@ int __wrap_pthread_mutex_unlock(pthread_mutex_t* mutex) {
   const int result = __real_pthread_mutex_unlock(mutex);
   if (!BelongsToLibrary(mutex)) TellProbe([mutex](Probe& probe) { probe.AfterUnlock(mutex); });
   return result;
+}
+
+// The allocator's own kind of mutex announces itself to ThreadSanitizer in any program that has these four. The real
+// ones are null without the sanitizer.
+void __wrap___tsan_mutex_pre_lock(void* mutex, unsigned flags) {
+  TellProbe([mutex](Probe& probe) { probe.BeforeLock(mutex); });
+  if (__real___tsan_mutex_pre_lock != nullptr) __real___tsan_mutex_pre_lock(mutex, flags);
+}
+
+void __wrap___tsan_mutex_post_lock(void* mutex, unsigned flags, int recursion) {
+  if (__real___tsan_mutex_post_lock != nullptr) __real___tsan_mutex_post_lock(mutex, flags, recursion);
+  TellProbe([mutex](Probe& probe) { probe.AfterLock(mutex); });
+}
+
+int __wrap___tsan_mutex_pre_unlock(void* mutex, unsigned flags) {
+  return __real___tsan_mutex_pre_unlock != nullptr ? __real___tsan_mutex_pre_unlock(mutex, flags) : 0;
+}
+
+void __wrap___tsan_mutex_post_unlock(void* mutex, unsigned flags) {
+  if (__real___tsan_mutex_post_unlock != nullptr) __real___tsan_mutex_post_unlock(mutex, flags);
+  TellProbe([mutex](Probe& probe) { probe.AfterUnlock(mutex); });
 }
 
 void* __wrap__Znwm(std::size_t bytes) {

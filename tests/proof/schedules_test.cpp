@@ -92,6 +92,27 @@ TEST_CASE("No schedule within the preemption bound breaks an invariant", "[sched
   std::cout << "Ran " << schedules << " schedules of " << RaceCases().size() << " races at effort " << Effort() << '\n';
 }
 
+// A thread that blocked in a mutex which the explorer cannot see would never give up its turn.
+TEST_CASE("The probe sees the mutexes of the warm path", "[explorer]") {
+  struct Counter final : Probe {
+    void BeforeLock(const void* /*mutex*/) override { ++awaited; }
+    void AfterLock(const void* /*mutex*/) override { ++locked; }
+    void AfterUnlock(const void* /*mutex*/) override { ++unlocked; }
+    int awaited = 0;
+    int locked = 0;
+    int unlocked = 0;
+  } counter;
+  Fixture fixture({Memory::kDevice, /*attached=*/true}, FixtureOptions());
+  fixture.LeaveIdle(fixture.a);
+  fixture.SetMeddler(&counter);
+  fixture.LeaveIdle(fixture.a);
+  fixture.SetMeddler(nullptr);
+  CHECK(counter.awaited >= 2);
+  CHECK(counter.locked == counter.awaited);
+  CHECK(counter.unlocked == counter.awaited);
+  CHECK(fixture.Conclude().empty());
+}
+
 TEST_CASE("The explorer runs each interleaving once", "[explorer]") {
   const auto orders = [](std::size_t threads, int steps, int preemptions) {
     std::vector<std::string> seen;
