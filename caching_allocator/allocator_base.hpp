@@ -120,7 +120,8 @@ class AllocatorBase {
 
  protected:
   AllocatorBase(Options options, detail::MemoryKind kind)
-      : options_(detail::WithEnvironment(std::move(options))), pool_(detail::Pool::Make(options_, kind, &debug)) {}
+      : options_(detail::WithEnvironment(std::move(options), kind, detail::FindProblem)),
+        pool_(detail::Pool::Make(options_, detail::WithFlagsInForce(kind, options_), &debug)) {}
 
   [[nodiscard]] detail::Pool& Engine() const { return *pool_; }
 

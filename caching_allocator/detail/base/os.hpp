@@ -3,7 +3,6 @@
 
 #include <fcntl.h>
 #include <linux/futex.h>
-#include <strings.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -33,8 +32,6 @@ inline void WakeOneSleeper(std::atomic<int>& flag) { syscall(SYS_futex, &flag, F
 inline std::size_t HostMemoryBytes() {
   return static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
 }
-
-inline bool EqualsIgnoringCase(const char* first, const char* second) { return strcasecmp(first, second) == 0; }
 
 // A file that stays open until the process ends. Both methods give zero or an errno.
 class AppendOnlyFile {

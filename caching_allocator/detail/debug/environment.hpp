@@ -1,32 +1,29 @@
-// Lets the environment switch the debugging modes of a program that is already built.
+// Lets the environment change the settings of a program that is already built. See docs/environment.md.
 #pragma once
 
+#include <algorithm>
+#include <cstddef>
 #include <cstdlib>
-#include <initializer_list>
 #include <mutex>
 #include <optional>
 #include <set>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "../../options.hpp"
-#include "../base/os.hpp"
+#include "../gpu/memory_kind.hpp"
 #include "log.hpp"
+#include "option_entry.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
-inline std::optional<bool> ParseSwitch(const char* text) {
-  for (const char* word : {"1", "true", "on", "yes"}) {
-    if (EqualsIgnoringCase(text, word)) return true;
-  }
-  for (const char* word : {"0", "false", "off", "no"}) {
-    if (EqualsIgnoringCase(text, word)) return false;
-  }
-  return std::nullopt;
-}
+// Says what is wrong with a configuration, or gives null.
+using ConfigurationCheck = const char* (*)(const Options&, MemoryKind);
 
-// A program has several allocators, and should hear of a bad setting once.
-inline bool IsFirstComplaint(const std::string& setting) {
+// A program has several allocators, even in several libraries, and should hear of a bad setting once.
+__attribute__((visibility("default"))) inline bool IsFirstComplaint(const std::string& setting) {
   static std::mutex mutex;
   // Guarded by mutex. Never destroyed, since allocators may be made during exit.
   static auto* const made = new std::set<std::string>;
@@ -34,24 +31,112 @@ inline bool IsFirstComplaint(const std::string& setting) {
   return made->insert(setting).second;
 }
 
-inline void ReadSwitch(const char* name, bool& value, const Options& options) {
-  const char* text = std::getenv(name);
-  if (text == nullptr || *text == '\0') return;
-  const std::optional<bool> parsed = ParseSwitch(text);
-  value = parsed.value_or(value);
-  if (!parsed && IsFirstComplaint(std::string(name) + '=' + text)) {
-    Log(options, "ignoring %s=%s: the value must be 1 or 0", name, text);
-  }
+inline void Ignore(const std::string& setting, const char* reason, const Options& options) {
+  if (IsFirstComplaint(setting)) Log(options, "ignoring %.300s: %s", setting.c_str(), reason);
 }
 
-inline Options WithEnvironment(Options options) {
+// What CACHING_ALLOCATOR_OPTIONS asks of one allocator.
+class Overrides {
+ public:
+  Overrides(const Options& program, MemoryKind kind, ConfigurationCheck check)
+      : program_(program), kind_(kind), check_(check) {}
+
+  Options Apply(std::string_view list) {
+    Read(list);
+    // One entry may need another that comes after it, as min_bin may need a higher max_bin.
+    while (AcceptMore()) {
+    }
+    for (const Candidate& candidate : candidates_) {
+      if (candidate.problem != nullptr) Complain(candidate.entry, candidate.problem);
+    }
+    return Accepted();
+  }
+
+ private:
+  struct Candidate {
+    OptionEntry entry;
+    const char* problem = "not tried yet";  // Null once it is accepted.
+  };
+
+  // Later candidates override earlier ones, so those with a prefix go last.
+  void Read(std::string_view list) {
+    std::ptrdiff_t unprefixed = 0;
+    for (std::size_t start = 0, end = 0; start < list.size(); start = end + 1) {
+      end = std::min(list.find(',', start), list.size());
+      const OptionEntry entry(list.substr(start, end - start));
+      if (entry.Text().empty()) continue;
+      if (const char* mistake = entry.Mistake()) {
+        Complain(entry, mistake);
+      } else if (entry.IsFor(kind_.Name())) {
+        candidates_.insert(entry.HasPrefix() ? candidates_.end() : candidates_.begin() + unprefixed++, {entry});
+      }
+    }
+  }
+
+  // Accepts each candidate that does not make a good configuration bad. False if there was none.
+  bool AcceptMore() {
+    bool accepted = false;
+    for (Candidate& candidate : candidates_) {
+      if (candidate.problem == nullptr) continue;
+      const bool was_good = check_(Accepted(), kind_) == nullptr;
+      candidate.problem = nullptr;
+      if (was_good) candidate.problem = check_(Accepted(), kind_);
+      accepted = accepted || candidate.problem == nullptr;
+    }
+    return accepted;
+  }
+
+  [[nodiscard]] Options Accepted() const {
+    Options options = program_;
+    bool has_chosen_cap = program_.max_cached_bytes != Options().max_cached_bytes;
+    for (const Candidate& candidate : candidates_) {
+      if (candidate.problem != nullptr) continue;
+      candidate.entry.ApplyTo(options);
+      has_chosen_cap = has_chosen_cap || candidate.entry.Sets("max_cached_bytes");
+    }
+    // CUB's default cap is smaller than most pages, so a heap under it would map and unmap all the time.
+    if (options.heap && !program_.heap && !has_chosen_cap) options.max_cached_bytes = HeapOptions().max_cached_bytes;
+    return options;
+  }
+
+  void Complain(const OptionEntry& entry, const char* reason) const {
+    Ignore("CACHING_ALLOCATOR_OPTIONS entry \"" + std::string(entry.Text()) + '"', reason, program_);
+  }
+
+  const Options& program_;
+  const MemoryKind kind_;
+  const ConfigurationCheck check_;
+  std::vector<Candidate> candidates_;
+};
+
+// Null if it is unset or empty.
+inline const char* ReadVariable(const char* name) {
+  const char* text = std::getenv(name);
+  return text != nullptr && *text != '\0' ? text : nullptr;
+}
+
+inline void ReadSwitch(const char* name, bool& value, const Options& options) {
+  const char* text = ReadVariable(name);
+  if (text == nullptr) return;
+  const std::optional<bool> parsed = ParseSwitch(text);
+  value = parsed.value_or(value);
+  if (!parsed) Ignore(std::string(name) + '=' + text, "the value must be 1 or 0", options);
+}
+
+inline Options WithEnvironment(Options options, MemoryKind kind, ConfigurationCheck check) {
+  if (const char* list = ReadVariable("CACHING_ALLOCATOR_OPTIONS"))
+    options = Overrides(options, kind, check).Apply(list);
   ReadSwitch("CACHING_ALLOCATOR_DEBUG", options.debug, options);
   ReadSwitch("CACHING_ALLOCATOR_NO_CACHE", options.no_cache, options);
   ReadSwitch("CACHING_ALLOCATOR_POISON", options.poison, options);
   ReadSwitch("CACHING_ALLOCATOR_REPORT_LEAKS", options.report_leaks, options);
-  const char* trace = std::getenv("CACHING_ALLOCATOR_TRACE");
-  if (trace != nullptr && *trace != '\0') options.trace_file = trace;
+  if (const char* trace = ReadVariable("CACHING_ALLOCATOR_TRACE")) options.trace_file = trace;
   return options;
+}
+
+// A pinned kind is made from the program's flags, which the environment may since have changed.
+inline MemoryKind WithFlagsInForce(MemoryKind kind, const Options& options) {
+  return std::string_view(kind.Name()) == "pinned" ? MemoryKind::Pinned(options.pinned_flags) : kind;
 }
 
 }  // namespace detail
