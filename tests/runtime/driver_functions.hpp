@@ -54,6 +54,14 @@ struct DriverFunctions {
   CUresult (*stream_green)(CUstream, CUgreenCtx_st**) = Find("cuStreamGetGreenCtx", 12040, /*required=*/false);
   CUresult (*stream_capturing)(CUstream, CUstreamCaptureStatus*) = Find("cuStreamIsCapturing", 10000);
   CUresult (*stream_id)(CUstream, unsigned long long*) = Find("cuStreamGetId", 12000);
+  CUresult (*capture_nodes)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode**,
+                            std::size_t*) = Find("cuStreamGetCaptureInfo", 11030);
+  CUresult (*capture_edges)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode**,
+                            const harness::EdgeData**,
+                            std::size_t*) = Find("cuStreamGetCaptureInfo", 12030, /*required=*/false);
+  CUresult (*node_dependencies)(CUgraphNode, CUgraphNode*, std::size_t*) = Find("cuGraphNodeGetDependencies", 10000);
+  CUresult (*node_edges)(CUgraphNode, CUgraphNode*, harness::EdgeData*,
+                         std::size_t*) = Find("cuGraphNodeGetDependencies", 12030, /*required=*/false);
   CUresult (*exchange_mode)(CUstreamCaptureMode*) = Find("cuThreadExchangeStreamCaptureMode", 10010);
   CUresult (*pointer_attribute)(void*, CUpointer_attribute, CUdeviceptr) = Find("cuPointerGetAttribute", 4000);
   decltype(&cuDeviceGetAttribute) device_attribute = Find("cuDeviceGetAttribute", 2000);

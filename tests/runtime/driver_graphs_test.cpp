@@ -26,6 +26,15 @@ bool HasHappened(const std::future<void>& event, std::chrono::seconds wait = {})
   return event.wait_for(wait) == std::future_status::ready;
 }
 
+// A release comes some time after its cause. One that is due has had its chance once a later one has come.
+void AwaitEarlierReleases(cudaStream_t stream) {
+  Capture capture(stream);
+  const std::future<void> destroyed = AttachUserObject(stream);
+  REQUIRE_CUDA(capture.End());
+  REQUIRE_CUDA(cudaGraphDestroy(capture.graph.Release()));
+  REQUIRE(HasHappened(destroyed, kPatience));
+}
+
 }  // namespace
 
 TEST_CASE("Captured work runs at each launch and not before", "[runtime][driver][capture]") {
@@ -71,6 +80,47 @@ TEST_CASE("A user object outlives its graph, the executables and their launches"
   gate.Open();
   stream.Synchronize();
   CHECK(HasHappened(destroyed, kPatience));
+}
+
+TEST_CASE("A clone and its executable each keep a user object", "[runtime][driver][capture]") {
+  const test::Stream stream;
+  Capture capture(stream);
+  REQUIRE_CUDA(harness::Spin(stream, {}));
+  const std::future<void> destroyed = AttachUserObject(stream);
+  REQUIRE_CUDA(capture.End());
+  Graph clone;
+  REQUIRE_CUDA(cudaGraphClone(clone.Out(), capture.graph));
+  REQUIRE_CUDA(cudaGraphDestroy(capture.graph.Release()));
+  AwaitEarlierReleases(stream);
+  CHECK_FALSE(HasHappened(destroyed));
+
+  Executable executable;
+  REQUIRE_CUDA(cudaGraphInstantiate(executable.Out(), clone, 0));
+  REQUIRE_CUDA(cudaGraphDestroy(clone.Release()));
+  AwaitEarlierReleases(stream);
+  CHECK_FALSE(HasHappened(destroyed));
+  REQUIRE_CUDA(cudaGraphExecDestroy(executable.Release()));
+  CHECK(HasHappened(destroyed, kPatience));
+}
+
+TEST_CASE("Launches of one executable never overlap", "[runtime][driver][capture]") {
+  const test::Stream first;
+  const test::Stream second;
+  Capture capture(first);
+  REQUIRE_CUDA(harness::Spin(first, {}));
+  REQUIRE_CUDA(capture.End());
+  Executable executable;
+  REQUIRE_CUDA(cudaGraphInstantiate(executable.Out(), capture.graph, 0));
+  for (cudaStream_t stream : {cudaStream_t{first}, cudaStream_t{second}}) {
+    REQUIRE_CUDA(cudaGraphLaunch(executable, stream));  // An upload might wait behind a gate.
+  }
+  second.Synchronize();
+  harness::Gate gate(first);
+  REQUIRE_CUDA(cudaGraphLaunch(executable, first));
+  CHECK(WaitsFor(gate, [&] {
+    const cudaError_t error = cudaGraphLaunch(executable, second);
+    return error != cudaSuccess ? error : cudaStreamSynchronize(second);
+  }));
 }
 
 TEST_CASE("A spoilt capture lets go of its user objects", "[runtime][driver][capture]") {

@@ -1,7 +1,10 @@
 // What the driver does with primary contexts and each thread's stack. Every back end is held to the same tests.
+#include <algorithm>
 #include <catch2/generators/catch_generators.hpp>
 #include <map>
+#include <set>
 #include <string>
+#include <vector>
 
 #include "tests/runtime/context_fixtures.hpp"
 
@@ -183,6 +186,24 @@ TEST_CASE("A stopped primary context starts again with its old handle and a new 
   CHECK(ContextId(nullptr) != old_id);
 }
 
+TEST_CASE("Each life of each context has a legacy stream with an id of its own", "[runtime][driver]") {
+  std::vector<unsigned long long> ids;
+  for (int life = 0; life < 2; ++life) {
+    for (int device = 0; device < std::min(harness::CurrentRuntime().devices, 2); ++device) {
+      UsePrimary(device);
+      ids.push_back(IdOf(cudaStreamLegacy));
+      ids.push_back(IdOf(test::Stream()));
+      REQUIRE_CUDA(cudaDeviceReset());
+    }
+    UsePrimary();
+    for (const ContextKind kind : {ContextKind::kCreated, ContextKind::kGreen}) {
+      if (harness::SupportsContexts(kind))
+        ids.push_back(MadeIn(OwnedContext(kind), [] { return IdOf(cudaStreamLegacy); }));
+    }
+  }
+  CHECK(std::set(ids.begin(), ids.end()).size() == ids.size());
+}
+
 TEST_CASE("Work on one device need not start another", "[runtime][driver]") {
   test::SkipUnlessDevices(2);
   CUcontext second = UsePrimary(1);
@@ -250,17 +271,20 @@ TEST_CASE("A host function may not use contexts", "[runtime][driver]") {
   struct Attempt {
     CUcontext primary = UsePrimary();
     std::array<CUresult, 3> results{};
+    CUresult of_current = CUDA_SUCCESS;
   } attempt;
   REQUIRE(AskId(attempt.primary) == CUDA_SUCCESS);
   const auto use = [](void* data) {
     auto& own = *static_cast<Attempt*>(data);
     CUcontext popped = nullptr;
     own.results = {AskId(own.primary), Cu().push(own.primary), Cu().pop(&popped)};
+    own.of_current = AskId(nullptr);
   };
   const test::Stream stream;
   REQUIRE_CUDA(cudaLaunchHostFunc(stream, use, &attempt));
   stream.Synchronize();
   CHECK(attempt.results == Thrice(CUDA_ERROR_NOT_PERMITTED));
+  CHECK(attempt.of_current == CUDA_ERROR_NOT_PERMITTED);
 }
 
 }  // namespace runtime_test

@@ -60,6 +60,11 @@ inline Event RecordedOn(cudaStream_t stream) {
   return event;
 }
 
+/// In a capture, this forks or joins.
+inline void Order(cudaStream_t later, cudaStream_t earlier) {
+  REQUIRE_CUDA(cudaStreamWaitEvent(later, RecordedOn(earlier)));
+}
+
 inline DeviceMemory NewDeviceMemory(std::size_t bytes) {
   DeviceMemory memory;
   REQUIRE_CUDA(cudaMalloc(memory.Out(), bytes));

@@ -1,116 +1,21 @@
-// The driver's virtual memory calls: what the driver does, what the layer adds, and what only the simulator can show.
-#include <algorithm>
-#include <catch2/generators/catch_generators.hpp>
+// The driver's virtual memory calls: what the driver does, and what the layer adds.
+#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
-#include <string>
-#include <vector>
+#include <string_view>
 
 #include "stress/runtime/interceptor.hpp"
-#include "stress/runtime/mapping.hpp"
-#include "tests/runtime/context_fixtures.hpp"
+#include "tests/runtime/mapping_fixtures.hpp"
 
 namespace runtime_test {
 namespace {
-
-constexpr std::size_t kPage = std::size_t{2} << 20U;
-using Locations = std::vector<CUmemLocation>;
-
-CUmemLocation Gpu(int device = 0) { return {CU_MEM_LOCATION_TYPE_DEVICE, device}; }
-
-int DeviceAttribute(CUdevice_attribute attribute, int device = 0) {
-  int value = -2;
-  REQUIRE(Cu().device_attribute(&value, attribute, device) == CUDA_SUCCESS);
-  return value;
-}
-
-CUmemLocation HostNear(int device = 0) {
-  return {harness::kHostNumaLocation, std::max(DeviceAttribute(harness::kHostNumaIdAttribute, device), 0)};
-}
-
-CUmemAllocationProp PageOn(const CUmemLocation& location) {
-  CUmemAllocationProp properties{};
-  properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-  properties.location = location;
-  return properties;
-}
-
-// A reservation and the pages in it, numbered in units of kPage. Its methods assert nothing.
-class Addresses {
- public:
-  explicit Addresses(std::size_t pages = 4) : bytes_(pages * kPage) {
-    REQUIRE(cu_.reserve(&start_, bytes_, 0, 0, 0) == CUDA_SUCCESS);
-  }
-  ~Addresses() {
-    for (const auto& [first, count] : mapped_) cu_.unmap(Address(first), count * kPage);
-    cu_.free_addresses(start_, bytes_);
-  }
-  Addresses(const Addresses&) = delete;
-  Addresses& operator=(const Addresses&) = delete;
-
-  [[nodiscard]] CUdeviceptr Address(std::size_t page) const { return start_ + page * kPage; }
-  [[nodiscard]] std::uint64_t* At(std::size_t page) const { return reinterpret_cast<std::uint64_t*>(Address(page)); }
-
-  // One page, which only its mapping keeps.
-  CUresult Map(std::size_t first, const CUmemLocation& location, std::size_t count = 1) {
-    const CUmemAllocationProp properties = PageOn(location);
-    CUmemGenericAllocationHandle handle = 0;
-    CUresult result = cu_.create_page(&handle, count * kPage, &properties, 0);
-    if (result != CUDA_SUCCESS) return result;
-    result = cu_.map(Address(first), count * kPage, 0, handle, 0);
-    if (result == CUDA_SUCCESS) mapped_[first] = count;
-    const CUresult released = cu_.release_page(handle);
-    return result != CUDA_SUCCESS ? result : released;
-  }
-
-  [[nodiscard]] CUresult Grant(std::size_t first, std::size_t count, const Locations& locations) const {
-    std::vector<CUmemAccessDesc> grants;
-    for (const CUmemLocation& location : locations) grants.push_back({location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE});
-    return cu_.set_access(Address(first), count * kPage, grants.data(), grants.size());
-  }
-
-  // Separate pages that the first device, and their own location, can use.
-  CUresult Fill(std::size_t first, std::size_t count, const CUmemLocation& location) {
-    for (std::size_t page = first; page < first + count; ++page) {
-      if (const CUresult result = Map(page, location); result != CUDA_SUCCESS) return result;
-    }
-    const bool is_first_device = !harness::IsOnHost(location) && location.id == 0;
-    return Grant(first, count, is_first_device ? Locations{location} : Locations{location, Gpu()});
-  }
-
-  CUresult Unmap(std::size_t first, std::size_t count = 1) {
-    const CUresult result = cu_.unmap(Address(first), count * kPage);
-    if (result == CUDA_SUCCESS) mapped_.erase(mapped_.lower_bound(first), mapped_.lower_bound(first + count));
-    return result;
-  }
-
- private:
-  const DriverFunctions& cu_ = Cu();
-  CUdeviceptr start_ = 0;
-  std::size_t bytes_;
-  std::map<std::size_t, std::size_t> mapped_;
-};
-
-CUmemLocation EitherKind() { return GENERATE(false, true) ? HostNear() : Gpu(); }
 
 // Every call that the life of a page takes, for any thread.
 cudaError_t MapAndUnmap(Addresses& addresses, const CUmemLocation& location) {
   if (const cudaError_t error = cudaSetDevice(0); error != cudaSuccess) return error;
   const CUresult result = addresses.Fill(0, 1, location);
   return harness::AsRuntimeError(result != CUDA_SUCCESS ? result : addresses.Unmap(0));
-}
-
-std::uint64_t WordAt(const std::uint64_t* address) {
-  std::uint64_t word = 0;
-  REQUIRE_CUDA(cudaMemcpy(&word, address, sizeof word, cudaMemcpyDefault));
-  return word;
-}
-
-void StampAndWait(std::uint64_t* address, std::uint64_t stamp, int device = 0) {
-  const test::Stream stream(device);
-  REQUIRE_CUDA(harness::Stamp(stream, address, sizeof stamp, stamp));
-  stream.Synchronize();
 }
 
 }  // namespace
@@ -335,77 +240,6 @@ TEST_CASE("An interceptor sees the range of each mapping call, and can fail it",
     CHECK(watcher.calls[name].pointer == addresses->At(1));
     CHECK(watcher.calls[name].bytes == 2 * kPage);
   }
-}
-
-TEST_CASE("Work on a page that has been unmapped is a violation", "[runtime][simulator][mapping]") {
-  test::SkipUnlessSimulated();
-  const CUmemLocation location = EitherKind();
-  Addresses addresses;
-  REQUIRE(addresses.Fill(0, 2, location) == CUDA_SUCCESS);
-  StampAndWait(addresses.At(1), 1);
-  const test::Stream stream;
-  SECTION("issued afterwards") {
-    REQUIRE(addresses.Unmap(1) == CUDA_SUCCESS);
-    CHECK(harness::Stamp(stream, addresses.At(1) - 1, 16, 2) == cudaErrorIllegalAddress);
-    CheckOneViolation("released memory");
-    CHECK(cudaMemsetAsync(addresses.At(1), 0, 8, stream) == cudaErrorInvalidValue);
-    CheckOneViolation("released memory");
-  }
-  SECTION("issued before, even if a new page has taken its place") {
-    harness::Gate gate(stream);
-    REQUIRE_CUDA(harness::Stamp(stream, addresses.At(1) - 1, 16, 2));
-    REQUIRE(addresses.Unmap(1) == CUDA_SUCCESS);
-    REQUIRE(addresses.Fill(1, 1, location) == CUDA_SUCCESS);
-    gate.Open();
-    CheckOneViolation("work ran on released memory");
-    CHECK(WordAt(addresses.At(1)) == 0);
-  }
-}
-
-TEST_CASE("Only the devices that were given access can use a page", "[runtime][simulator][mapping]") {
-  test::SkipUnlessSimulated();
-  harness::SimulatePeerAccess(/*device=*/2, /*owner=*/1, false);
-  int capable = -1;
-  REQUIRE(Cu().can_access_peer(&capable, 2, 1) == CUDA_SUCCESS);
-  CHECK(capable == 0);
-  Addresses addresses;
-  REQUIRE(addresses.Map(0, Gpu(1)) == CUDA_SUCCESS);
-  CHECK(cudaMemsetAsync(addresses.At(0), 0, 8, test::Stream(1)) == cudaErrorInvalidValue);
-  CheckOneViolation("no access");
-  CHECK(addresses.Grant(0, 1, {Gpu(1), Gpu(2)}) == CUDA_ERROR_INVALID_DEVICE);
-  REQUIRE(addresses.Grant(0, 1, {Gpu(3), Gpu(1)}) == CUDA_SUCCESS);
-  CHECK(harness::SimulatedPageAt(addresses.At(0)).value_or(harness::MappedPage{}).devices == std::vector{1, 3});
-  CHECK(harness::Stamp(test::Stream(0), addresses.At(0), 8, 1) == cudaErrorIllegalAddress);
-  CheckOneViolation("no access");
-}
-
-TEST_CASE("Host pages lie on the NUMA node that was asked for", "[runtime][simulator][mapping]") {
-  test::SkipUnlessSimulated();
-  CHECK(HostNear(1).id == 1);
-  CHECK(HostNear(2).id == 0);
-  Addresses addresses;
-  CHECK(addresses.Map(0, {harness::kHostNumaLocation, 5}) == CUDA_ERROR_INVALID_VALUE);
-  harness::SimulateNumaNode(2, 5);
-  REQUIRE(addresses.Fill(0, 1, HostNear(2)) == CUDA_SUCCESS);
-  const auto page = harness::SimulatedPageAt(addresses.At(1) - 1).value_or(harness::MappedPage{});
-  CHECK((page.on_host && page.host_access));
-  CHECK(page.location == 5);
-  CHECK_FALSE(harness::SimulatedPageAt(addresses.At(1)).has_value());
-  CHECK_THROWS_AS(harness::SimulateNumaNode(4, 0), harness::EnvironmentError);
-}
-
-TEST_CASE("Pages take up a simulated device's memory, and addresses do not", "[runtime][simulator][mapping]") {
-  test::SkipUnlessSimulated();
-  std::size_t free = 0;
-  std::size_t total = 0;
-  REQUIRE_CUDA(cudaMemGetInfo(&free, &total));
-  Addresses addresses(4 * total / kPage);
-  REQUIRE(addresses.Map(1, Gpu(), total / kPage - 1) == CUDA_SUCCESS);
-  REQUIRE_CUDA(cudaMemGetInfo(&free, &total));
-  CHECK(free == kPage);
-  const DeviceMemory block = NewDeviceMemory(1);
-  CHECK(addresses.Map(0, Gpu()) == CUDA_ERROR_OUT_OF_MEMORY);
-  CHECK(Cu().free_addresses(addresses.Address(0), 4 * total) == CUDA_ERROR_INVALID_VALUE);
 }
 
 }  // namespace runtime_test

@@ -17,7 +17,7 @@ std::uint64_t CollisionsOfTwoStreams(bool ordered) {
   const auto report = NewPinned<harness::Mismatch>();
   for (int round = 0; round < 100; ++round) {
     REQUIRE_CUDA(harness::StampHoldCheck(first, memory, 256, 1, std::chrono::microseconds(20), report));
-    if (ordered) REQUIRE_CUDA(cudaStreamWaitEvent(second, RecordedOn(first)));
+    if (ordered) Order(second, first);
     REQUIRE_CUDA(harness::StampHoldCheck(second, memory, 256, 2, std::chrono::microseconds(20), report));
     REQUIRE_CUDA(cudaDeviceSynchronize());
   }
