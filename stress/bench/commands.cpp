@@ -85,6 +85,13 @@ void MeasureSequences(const Settings& settings, const std::vector<SequencePlan>&
   }
 }
 
+void MeasureProbes(const Settings& settings, const std::vector<ProbePlan>& plans, Results& results) {
+  for (const auto& [probe, subjects] : plans) {
+    results.probes.push_back(MeasureProbe(*probe, subjects, settings.runs));
+    SaveJson(settings, results);
+  }
+}
+
 /// Drops what the settings do not select.
 void Narrow(const Settings& settings, Results& results) {
   const auto selected = [&settings](const auto& row) { return Selects(settings.subjects, row.subject); };
@@ -101,6 +108,10 @@ void Narrow(const Settings& settings, Results& results) {
   KeepIf(results.pinned_miss, [&](const MissCost& row) {
     return Selects(settings.workloads, kPinnedMiss) && Selects(settings.memories, kPinnedOnly) && selected(row);
   });
+  KeepIf(results.probes, [&](const ProbeCase& one) {
+    return Selects(settings.workloads, one.workload) && Selects(settings.memories, kDeviceOnly);
+  });
+  for (ProbeCase& one : results.probes) KeepIf(one.subjects, selected);
 }
 
 }  // namespace
@@ -124,16 +135,21 @@ void MeasureCommand(const Settings& settings) {
   for (const Subject* subject : plan.scaling) MeasureScaling(settings, *subject, results);
   MeasureSequences(settings, plan.sequences, results);
   if (!plan.pinned_miss.empty()) results.pinned_miss = MeasurePinnedMiss(plan.pinned_miss, settings.runs);
+  MeasureProbes(settings, plan.probes, results);
   Show(FormatSummary(results));
   SaveJson(settings, results);
   SaveCharts(settings, results);
 }
 
 void ListCommand() {
-  constexpr const char* kRow = "  {:<19}{}\n";
-  fmt::print("Workloads:\n");
-  for (const Workload& workload : AllWorkloads()) fmt::print(kRow, workload.name, workload.summary);
-  fmt::print("Workloads that run only when named:\n");
+  constexpr const char* kRow = "  {:<24}{}\n";
+  for (const bool only_when_named : {false, true}) {
+    fmt::print("Workloads{}:\n", only_when_named ? " that run only when named" : "");
+    for (const Workload& workload : AllWorkloads()) {
+      if (workload.only_when_named == only_when_named) fmt::print(kRow, workload.name, workload.summary);
+    }
+  }
+  for (const Probe& probe : AllProbes()) fmt::print(kRow, probe.name, probe.summary);
   for (const Sequence& sequence : AllSequences()) fmt::print(kRow, sequence.name, sequence.summary);
   fmt::print(kRow, kPeaks, "all from random to pixel-8: peak reserved over peak requested");
   fmt::print(kRow, kPinnedMiss, "how long another thread's records stall while 1 GiB of pinned memory is allocated");

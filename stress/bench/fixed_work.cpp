@@ -1,4 +1,4 @@
-// Measures what is done once on a new allocator: a sequence, or one large miss.
+// Measures what is done once on a new allocator: a sequence, one large miss, or a probe.
 #include <algorithm>
 #include <atomic>
 #include <thread>
@@ -161,6 +161,16 @@ std::vector<MissCost> MeasurePinnedMiss(const std::vector<const Subject*>& subje
   return RunInTurns<MissCost>(subjects, runs, [&](const Subject& subject, std::size_t /*run*/) {
     return Miss(subject, streams.Handles()).Run(team);
   });
+}
+
+ProbeCase MeasureProbe(const Probe& probe, const std::vector<const Subject*>& subjects, int runs) {
+  Require(stress::UseFirstDevice(), "cudaSetDevice");
+  const stress::StreamSet streams(2);
+  WarmStreams(streams);
+  const auto measure = [&](const Subject& subject, std::size_t /*run*/) {
+    return probe.run(subject, streams.Handles());
+  };
+  return {probe.name, RunInTurns<Runs<Readings>>(subjects, runs * probe.runs_scale, measure)};
 }
 
 }  // namespace bench

@@ -5,7 +5,52 @@
 
 namespace bench {
 
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Measurement, subject, rates, median, spread, p50_ns, p99_ns, peak_bytes)
+namespace {
+
+/// Writes each key, but leaves out a list that is optional and empty.
+struct Writer {
+  nlohmann::json& json;
+
+  template <typename Value>
+  void Required(const char* key, const Value& value) const {
+    json[key] = value;
+  }
+  template <typename List>
+  void Optional(const char* key, const List& list) const {
+    if (!list.empty()) Required(key, list);
+  }
+};
+
+struct Reader {
+  const nlohmann::json& json;
+
+  template <typename Value>
+  void Required(const char* key, Value& value) const {
+    json.at(key).get_to(value);
+  }
+  template <typename List>
+  void Optional(const char* key, List& list) const {
+    if (json.contains(key)) Required(key, list);
+  }
+};
+
+template <typename MaybeConstMeasurement, typename Visitor>
+void VisitMeasurement(MaybeConstMeasurement& row, const Visitor& visitor) {
+  visitor.Required("subject", row.subject);
+  visitor.Required("rates", row.rates);
+  visitor.Required("median", row.median);
+  visitor.Required("spread", row.spread);
+  visitor.Required("p50_ns", row.p50_ns);
+  visitor.Required("p99_ns", row.p99_ns);
+  visitor.Required("peak_bytes", row.peak_bytes);
+  visitor.Optional("cpu_ns", row.cpu_ns);
+  visitor.Optional("waiting_cpu_ns", row.waiting_cpu_ns);
+}
+
+}  // namespace
+
+void to_json(nlohmann::json& json, const Measurement& row) { VisitMeasurement(row, Writer{json}); }
+void from_json(const nlohmann::json& json, Measurement& row) { VisitMeasurement(row, Reader{json}); }
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Case, workload, memory, unit, threads, window_seconds, subjects)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(EventBytes, subject, requested_bytes, block_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LiveBlocksCost, subject, live_blocks, pair_ns, random_pair_ns,
@@ -18,6 +63,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SequenceCost, subject, runs)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SequenceCase, workload, memory, threads, subjects)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MissRun, miss_ms, longest_record_ms)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MissCost, subject, runs)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Runs<Readings>, subject, runs)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ProbeCase, workload, subjects)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Results, runtime, cpus, cases, median_pixel_event, live_blocks, churn)
 
 namespace {
@@ -25,12 +72,12 @@ namespace {
 constexpr int kFormatVersion = 1;
 constexpr const char* kLayerKey = "layer_ns_per_call";
 
-/// The lists that a report may lack, with their keys.
-template <typename MaybeConstResults, typename Visit>
-void ForEachOptionalList(MaybeConstResults& results, Visit visit) {
-  visit("many_streams", results.many_streams);
-  visit("sequences", results.sequences);
-  visit("pinned_miss", results.pinned_miss);
+template <typename MaybeConstResults, typename Visitor>
+void VisitOptionalLists(MaybeConstResults& results, const Visitor& visitor) {
+  visitor.Optional("many_streams", results.many_streams);
+  visitor.Optional("sequences", results.sequences);
+  visitor.Optional("pinned_miss", results.pinned_miss);
+  visitor.Optional("probes", results.probes);
 }
 
 template <typename Run>
@@ -46,9 +93,7 @@ std::string FormatJson(const Results& results) {
   nlohmann::json json = results;
   json["format_version"] = kFormatVersion;
   if (results.layer_ns_per_call) json[kLayerKey] = *results.layer_ns_per_call;
-  ForEachOptionalList(results, [&json](const char* key, const auto& list) {
-    if (!list.empty()) json[key] = list;
-  });
+  VisitOptionalLists(results, Writer{json});
   return json.dump(1) + "\n";
 }
 
@@ -60,11 +105,10 @@ Results ParseJson(const std::string& text) try {
   }
   auto results = json.get<Results>();
   if (json.contains(kLayerKey)) results.layer_ns_per_call = json.at(kLayerKey).get<double>();
-  ForEachOptionalList(results, [&json](const char* key, auto& list) {
-    if (json.contains(key)) json.at(key).get_to(list);
-  });
+  VisitOptionalLists(results, Reader{json});
   for (const SequenceCase& one : results.sequences) RequireRuns(one.subjects);
   RequireRuns(results.pinned_miss);
+  for (const ProbeCase& one : results.probes) RequireRuns(one.subjects);
   return results;
 } catch (const nlohmann::json::exception& error) {
   throw std::runtime_error(std::string("not a report of allocator-bench: ") + error.what());

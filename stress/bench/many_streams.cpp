@@ -1,9 +1,8 @@
 // Whether flushes, misses and the destructor cost the same however many streams an allocator has seen.
-#include <future>
 #include <stdexcept>
 
 #include "stress/bench/measure.hpp"
-#include "stress/runtime/work.hpp"
+#include "stress/bench/timed_gate.hpp"
 
 namespace bench {
 namespace {
@@ -68,29 +67,12 @@ double TimeTrades(Allocator& allocator, const Streams& streams, Seconds window, 
   return Median(times);
 }
 
-/// A gate that opens by itself in the end, since it also holds back the streams that share its hardware queue.
-class TimedGate {
- public:
-  TimedGate(cudaStream_t stream, Seconds limit)
-      : gate_(stream), opener_(std::async(std::launch::async, [this, limit, ended = ended_.get_future()] {
-          ended.wait_for(limit);
-          gate_.Open();
-        })) {}
-  ~TimedGate() { ended_.set_value(); }
-  TimedGate(const TimedGate&) = delete;
-  TimedGate& operator=(const TimedGate&) = delete;
-
- private:
-  harness::Gate gate_;
-  std::promise<void> ended_;
-  std::future<void> opener_;  // Last, so that it is waited for first.
-};
-
 /// Tries each candidate as the quiet stream, until one stays closed throughout.
 double TimeTradesBesideQuietStream(Allocator& allocator, const Streams& streams, const Streams& candidates,
                                    Seconds window, int repeats) {
   for (const cudaStream_t quiet : candidates) {
     const std::vector<Block> pending = AllocateInTurn(allocator, kPendingBlocks, {quiet});
+    // Timed, since a gate also holds back the streams that share its hardware queue.
     const TimedGate gate(quiet, (2 * repeats * window) + Seconds(2));
     for (const Block& block : pending) Free(allocator, block);
     const double pair_ns = TimeTrades(allocator, streams, window, repeats);

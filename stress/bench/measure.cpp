@@ -4,9 +4,8 @@
 #include <deque>
 #include <utility>
 
-#include "stress/bench/kernel.hpp"
-
 #include "stress/bench/baseline.hpp"
+#include "stress/bench/kernel.hpp"
 
 namespace bench {
 namespace {
@@ -15,8 +14,15 @@ namespace {
 class Entrant {
  public:
   Entrant(const CasePlan& plan, const Subject& subject, Stage stage, Team& team) : team_(team), result_{subject.name} {
-    if (plan.memory != kPinnedOnly) stage.device = Add(subject, Memory::kDevice, stage);
-    if (plan.memory != kDeviceOnly) stage.pinned = Add(subject, Memory::kPinned, stage);
+    const Config& config = plan.workload->config;
+    const auto add = [&](Memory memory) {
+      return allocators_.emplace_back(MakeAllocator(subject, memory, stage.streams, config)).get();
+    };
+    if (plan.memory != kPinnedOnly) stage.device = add(Memory::kDevice);
+    if (plan.memory != kDeviceOnly) stage.pinned = add(Memory::kPinned);
+    stage.has_free_idle = subject.has_free_idle;
+    // CUB and its like know only what they have now, which under a cap is not their peak.
+    knows_peak_ = subject.extended || !subject.has_bins || config.max_cached_bytes == SIZE_MAX;
     job_ = plan.workload->make(stage);
   }
 
@@ -36,7 +42,10 @@ class Entrant {
   void Repeat(Seconds window, int repeats) {
     if (result_.subject == subjects::kDriver && spent_ > 1.5 * repeats * window) return;
     const Clock::time_point start = Clock::now();
-    result_.rates.push_back(Run(window));
+    const Window measured = Run(window);
+    result_.rates.push_back(measured.rate);
+    result_.cpu_ns.push_back(measured.cpu_ns);
+    result_.waiting_cpu_ns.push_back(measured.waiting_cpu_ns);
     spent_ += Clock::now() - start;
   }
 
@@ -48,7 +57,9 @@ class Entrant {
     const double clock = ClockCost();
     result_.p50_ns = std::max(static_cast<double>(latencies.Quantile(0.50)) - clock, 0.0);
     result_.p99_ns = std::max(static_cast<double>(latencies.Quantile(0.99)) - clock, 0.0);
-    result_.peak_bytes = PeakBytes();
+    if (knows_peak_) result_.peak_bytes = PeakBytes();
+    std::vector<double>& waiting = result_.waiting_cpu_ns;
+    if (*std::max_element(waiting.begin(), waiting.end()) == 0) waiting.clear();
     result_.median = Median(result_.rates);
     const auto [slowest, fastest] = std::minmax_element(result_.rates.begin(), result_.rates.end());
     result_.spread = (*fastest - *slowest) / 2 / result_.median;
@@ -57,14 +68,10 @@ class Entrant {
   }
 
  private:
-  Allocator* Add(const Subject& subject, Memory memory, const Stage& stage) {
-    return allocators_.emplace_back(MakeAllocator(subject, memory, stage.streams)).get();
-  }
-
-  double Run(Seconds window, Histogram* latencies = nullptr) {
-    const double rate = team_.Run([this](Worker& worker) { return job_->Run(worker); }, window, latencies);
+  Window Run(Seconds window, Histogram* latencies = nullptr) {
+    const Window measured = team_.Run([this](Worker& worker) { return job_->Run(worker); }, window, latencies);
     Require(cudaDeviceSynchronize(), "waiting for the device");  // The next subject starts on idle streams.
-    return rate;
+    return measured;
   }
 
   std::size_t PeakBytes() {
@@ -76,6 +83,7 @@ class Entrant {
   Team& team_;
   std::vector<std::unique_ptr<Allocator>> allocators_;
   std::unique_ptr<Job> job_;
+  bool knows_peak_ = true;
   Seconds spent_{0};
   Measurement result_;
 };
@@ -102,15 +110,38 @@ void TakeTurns(std::vector<Entrant*> entrants, Seconds window, int repeats) {
   }
 }
 
+/// As many handles as the workload counts, of which the default streams' are all the same.
+class CaseStreams {
+ public:
+  CaseStreams(const CasePlan& plan, Team& team) {
+    const StreamKind kind = plan.workload->stream_kind;
+    while (handles_.size() < plan.workload->count_streams(plan.threads)) handles_.push_back(Add(kind));
+    if (kind == StreamKind::kUnused) return;
+    // On the team's threads, since a per-thread stream is another one for each.
+    team.Time([&](std::size_t thread) {
+      for (std::size_t index = thread; index < handles_.size(); index += plan.threads) LaunchKernel(handles_[index]);
+    });
+  }
+
+  [[nodiscard]] const std::vector<cudaStream_t>& Handles() const { return handles_; }
+
+ private:
+  cudaStream_t Add(StreamKind kind) {
+    if (kind == StreamKind::kLegacy) return nullptr;  // As programs spell it.
+    if (kind == StreamKind::kPerThread) return cudaStreamPerThread;
+    return created_.emplace_back(stress::NewStream()).get();
+  }
+
+  std::vector<stress::OwnedStream> created_;
+  std::vector<cudaStream_t> handles_;
+};
+
 }  // namespace
 
 Case MeasureCase(const CasePlan& plan, Seconds window, int repeats) {
-  const stress::StreamSet streams(plan.workload->count_streams(plan.threads));
-  const Stage stage{plan.threads, streams.Handles()};
-  if (!plan.workload->leaves_streams_unused) {
-    for (const cudaStream_t stream : stage.streams) LaunchKernel(stream);
-  }
   Team team(plan.threads);
+  const CaseStreams streams(plan, team);
+  const Stage stage{plan.threads, streams.Handles()};
   std::deque<Entrant> entrants;
   std::vector<Entrant*> turns;
   for (const Subject* subject : plan.subjects) {

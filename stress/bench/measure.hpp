@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "stress/bench/probe.hpp"
 #include "stress/bench/results.hpp"
 #include "stress/bench/sequence.hpp"
 #include "stress/bench/workload.hpp"
@@ -26,6 +27,8 @@ SequenceCase MeasureSequence(const Sequence& sequence, const std::string& memory
                              const std::vector<const Subject*>& subjects, int runs);
 /// Likewise.
 std::vector<MissCost> MeasurePinnedMiss(const std::vector<const Subject*>& subjects, int runs);
+/// Likewise, for `runs` times the probe's scale.
+ProbeCase MeasureProbe(const Probe& probe, const std::vector<const Subject*>& subjects, int runs);
 
 /// The cost of device memory at a hundredth, a tenth and all of `most` live blocks.
 std::vector<LiveBlocksCost> MeasureLiveBlocks(const Subject& subject, std::size_t most, Seconds window, int repeats);

@@ -17,24 +17,37 @@ namespace pixel = workloads::pixel;
 
 constexpr std::size_t kStreamsPerEvent = 3;
 
+struct Style {
+  std::chrono::microseconds kernel;
+  bool sleeps;  // It waits with a blocking event, as a framework does. Otherwise the driver chooses, and mostly spins.
+};
+
+stress::OwnedEvent NewBlockingEvent() {
+  cudaEvent_t event = nullptr;
+  Require(cudaEventCreateWithFlags(&event, cudaEventDisableTiming | cudaEventBlockingSync), "creating an event");
+  return {event, cudaEventDestroy};
+}
+
 /// Three streams, and the event that owns them for now. Every second event copies its results back.
 class alignas(kCacheLine) EventSlot {
  public:
-  EventSlot(const Stage& stage, std::size_t number, const Block& fixed, std::chrono::microseconds kernel)
-      : stage_(stage), kernel_(kernel), first_stream_(number * kStreamsPerEvent), fixed_(fixed), random_(number) {}
+  EventSlot(const Stage& stage, std::size_t number, const Block& fixed, const Style& style)
+      : stage_(stage), style_(style), first_stream_(number * kStreamsPerEvent), fixed_(fixed), random_(number) {}
 
   void Begin(Worker& worker) {
     size_ = pixel::DrawEvent(random_);
     copy_back_ = !copy_back_;
     Follow(worker, pixel::kModules);
     if (copy_back_) Follow(worker, pixel::kCopyBack);
+    if (style_.sleeps) Require(cudaEventRecord(finished_.get(), LastStream()), "cudaEventRecord");
     open_ = true;
   }
 
   /// Waits for the event first, as the framework does, so a buffer that two streams read needs no RecordStream.
   void End(Worker& worker) {
     if (!std::exchange(open_, false)) return;
-    stress::Synchronize(StreamOf(copy_back_ ? pixel::Stream::kCopyBack : pixel::Stream::kMain));
+    worker.WaitForGpu(
+        [this] { return style_.sleeps ? cudaEventSynchronize(finished_.get()) : cudaStreamSynchronize(LastStream()); });
     if (copy_back_) return Follow(worker, pixel::kEventEndAfterCopyBack);
     Follow(worker, pixel::kEventEnd);
   }
@@ -86,7 +99,7 @@ class alignas(kCacheLine) EventSlot {
 
   void LaunchAfter(int step) const {
     for (std::size_t left = pixel::KernelsAfter(step); left > 0; --left) {
-      LaunchKernel(StreamOf(pixel::Stream::kMain), kernel_);
+      LaunchKernel(StreamOf(pixel::Stream::kMain), style_.kernel);
     }
   }
 
@@ -99,13 +112,17 @@ class alignas(kCacheLine) EventSlot {
   [[nodiscard]] cudaStream_t StreamOf(pixel::Stream stream) const {
     return stage_.streams[first_stream_ + static_cast<std::size_t>(stream)];
   }
+  [[nodiscard]] cudaStream_t LastStream() const {
+    return StreamOf(copy_back_ ? pixel::Stream::kCopyBack : pixel::Stream::kMain);
+  }
 
   const Stage& stage_;
-  const std::chrono::microseconds kernel_;
+  const Style style_;
   const std::size_t first_stream_;
   const Block fixed_;  // Pinned: the raw data, and every host buffer if only device memory is measured.
   stress::Random random_;
   const stress::OwnedEvent order_ = stress::NewEvent();
+  const stress::OwnedEvent finished_ = NewBlockingEvent();
   pixel::Event size_{};
   bool copy_back_ = false;
   bool open_ = false;
@@ -115,10 +132,10 @@ class alignas(kCacheLine) EventSlot {
 /// A thread begins an event and swaps it for the one begun before, which it ends. So threads take turns on streams.
 class PixelJob final : public Job {
  public:
-  PixelJob(Stage stage, std::chrono::microseconds kernel) : stage_(std::move(stage)) {
+  PixelJob(Stage stage, const Style& style) : stage_(std::move(stage)) {
     const Block fixed = Allocate(*fixed_pinned_, 0, nullptr);
     for (std::size_t number = 0; number <= stage_.threads; ++number) {
-      held_.push_back(&slots_.emplace_back(stage_, number, fixed, kernel));
+      held_.push_back(&slots_.emplace_back(stage_, number, fixed, style));
     }
     parked_ = held_.back();
   }
@@ -146,35 +163,37 @@ class PixelJob final : public Job {
   alignas(kCacheLine) std::atomic<EventSlot*> parked_;
 };
 
-template <int kKernelMicroseconds>
-std::unique_ptr<Job> MakePixelJob(const Stage& stage) {
-  return std::make_unique<PixelJob>(stage, std::chrono::microseconds(kKernelMicroseconds));
-}
+constexpr int kShortKernel = 2;  // Microseconds.
+constexpr int kLongKernel = 300;
 
-std::size_t CountPixelStreams(std::size_t threads) { return (threads + 1) * kStreamsPerEvent; }
+template <int kKernel, bool kSleeps>
+Workload DescribePixel(const char* name, const char* summary) {
+  Workload workload{name, summary, "events"};
+  workload.make = [](const Stage& stage) -> std::unique_ptr<Job> {
+    return std::make_unique<PixelJob>(stage, Style{std::chrono::microseconds(kKernel), kSleeps});
+  };
+  workload.count_streams = [](std::size_t threads) { return (threads + 1) * kStreamsPerEvent; };
+  if (kKernel == kShortKernel || kSleeps) workload.memories.emplace_back(kBothMemories);
+  workload.min_threads = kKernel == kLongKernel ? 2 : 1;
+  // With long kernels and 16 threads an event takes 15 ms, and a window must hold many.
+  workload.window_scale = kKernel == kLongKernel ? 8 : 2;
+  workload.only_when_named = kSleeps;
+  return workload;
+}
 
 }  // namespace
 
 Workload PixelWorkload() {
-  return {kPixel,
-          "events of CMS pixel tracking, with real copies and 14 kernels of 2 microseconds",
-          "events",
-          {kDeviceOnly, kBothMemories},
-          1,
-          2,
-          CountPixelStreams,
-          MakePixelJob<2>};
+  return DescribePixel<kShortKernel, false>(
+      kPixel, "events of CMS pixel tracking, with real copies and 14 kernels of 2 microseconds");
 }
 
-Workload GpuBoundPixelWorkload() {
-  return {"pixel-gpu-bound",
-          "pixel with kernels of 300 microseconds, near the real program's 4.6 ms an event",
-          "events",
-          {kDeviceOnly},
-          2,
-          8,  // With 16 threads an event takes 15 ms, and a window must hold many.
-          CountPixelStreams,
-          MakePixelJob<300>};
+std::vector<Workload> PixelVariants() {
+  return {DescribePixel<kLongKernel, false>(
+              "pixel-gpu-bound", "pixel with kernels of 300 microseconds, near the real program's 4.6 ms an event"),
+          DescribePixel<kShortKernel, true>("pixel-blocking",
+                                            "pixel, whose threads sleep on a blocking event while they wait"),
+          DescribePixel<kLongKernel, true>("pixel-framework", "pixel-gpu-bound, whose threads sleep likewise")};
 }
 
 EventBytes MeasureMedianEvent(const Subject& subject) {

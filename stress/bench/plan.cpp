@@ -29,22 +29,20 @@ Subjects Choose(const Settings& settings, const std::vector<Subject>& all, const
   return found;
 }
 
+/// With --baseline, those of ours that have bins. Otherwise all but the twins.
 SubjectNames UsualForRates(const Settings& settings, const std::vector<Subject>& all) {
   SubjectNames names;
   for (const Subject& subject : all) {
-    const bool has_twin = !subjects::TwinOf(subject.name).empty();
-    const bool is_twin = subject.extended && subject.has_bins && !has_twin;
-    if (has_twin || (!is_twin && !settings.baseline)) names.push_back(subject.name);
+    const bool is_ours = !subjects::TwinOf(subject.name).empty();
+    if (settings.baseline ? is_ours && subject.has_bins : is_ours || !subject.extended) names.push_back(subject.name);
   }
   return names;
 }
 
 /// The heap, and what it is judged against.
 SubjectNames UsualForFixedWork() {
-  return {subjects::kHardened, subjects::TwinOf(subjects::kHardened),
-          subjects::kHeap,     subjects::kHeapAttached,
-          subjects::kCub,      subjects::kMallocAsync,
-          subjects::kRmmPool,  subjects::kRmmArena};
+  return {subjects::kHardened, subjects::kBaseline,    subjects::kHeap,    subjects::kHeapAttached,
+          subjects::kCub,      subjects::kMallocAsync, subjects::kRmmPool, subjects::kRmmArena};
 }
 
 /// Those that have that kind of memory, or none if it was not asked for.
@@ -67,14 +65,16 @@ std::vector<CasePlan> PlanRates(const Settings& settings, const Subjects& subjec
   if (thread_counts.empty()) thread_counts = {1, 2, 4, 8, 16, 32};
   std::vector<CasePlan> plans;
   for (const Workload& workload : AllWorkloads()) {
-    if (!Selects(settings.workloads, workload.name)) continue;
+    if (settings.workloads.empty() ? workload.only_when_named : !Names(settings.workloads, workload.name)) continue;
     for (const std::string& memory : workload.memories) {
       CasePlan plan{&workload, memory, 0, WithMemory(settings, subjects, memory)};
+      if (workload.admits != nullptr) KeepIf(plan.subjects, [&](auto* subject) { return workload.admits(*subject); });
       if (settings.subjects.empty())
         KeepIf(plan.subjects, [&](auto* subject) { return IsTelling(*subject, workload); });
       for (const std::size_t threads : thread_counts) {
         plan.threads = threads;
-        if (threads >= workload.min_threads && !plan.subjects.empty()) plans.push_back(plan);
+        const bool fits = threads >= workload.min_threads && threads <= workload.max_threads;
+        if (fits && !plan.subjects.empty()) plans.push_back(plan);
       }
     }
   }
@@ -101,9 +101,20 @@ Subjects PlanPinnedMiss(const Settings& settings, const Subjects& subjects) {
   return plan;
 }
 
+std::vector<ProbePlan> PlanProbes(const Settings& settings, const Subjects& subjects) {
+  std::vector<ProbePlan> plans;
+  for (const Probe& probe : AllProbes()) {
+    ProbePlan plan{&probe, WithMemory(settings, subjects, kDeviceOnly)};
+    KeepIf(plan.subjects, [&probe](const Subject* subject) { return probe.admits(*subject); });
+    if (Names(settings.workloads, probe.name) && !plan.subjects.empty()) plans.push_back(plan);
+  }
+  return plans;
+}
+
 /// Before the run, so that its time is not lost.
 void RequireWork(const Settings& settings, const Plan& plan) {
-  if (plan.rates.empty() && plan.scaling.empty() && plan.sequences.empty() && plan.pinned_miss.empty()) {
+  if (plan.rates.empty() && plan.scaling.empty() && plan.sequences.empty() && plan.pinned_miss.empty() &&
+      plan.probes.empty()) {
     throw std::runtime_error("no case has that workload, allocator, memory and threads");
   }
   if (plan.rates.empty() && !settings.svg.empty()) {
@@ -130,6 +141,7 @@ Plan MakePlan(const Settings& settings, const std::vector<Subject>& all) {
   const Subjects for_fixed_work = Choose(settings, all, UsualForFixedWork());
   plan.sequences = PlanSequences(settings, for_fixed_work);
   plan.pinned_miss = PlanPinnedMiss(settings, for_fixed_work);
+  plan.probes = PlanProbes(settings, for_fixed_work);
   RequireWork(settings, plan);
   return plan;
 }

@@ -34,12 +34,18 @@ struct SequencePlan {
   std::vector<const Subject*> subjects;
 };
 
+struct ProbePlan {
+  const Probe* probe = nullptr;
+  std::vector<const Subject*> subjects;
+};
+
 struct Plan {
   std::vector<const Subject*> median_event;
   std::vector<CasePlan> rates;
   std::vector<const Subject*> scaling;
   std::vector<SequencePlan> sequences;
   std::vector<const Subject*> pinned_miss;
+  std::vector<ProbePlan> probes;
 };
 
 /// It points into `all`. Throws std::runtime_error if a subject that is named is unavailable, if there is nothing to

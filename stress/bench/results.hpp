@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -31,7 +32,10 @@ struct Measurement {
   double spread = 0;  // Half the range of the rates, as a share of the median.
   double p50_ns = 0;  // Of one call, allocate or free.
   double p99_ns = 0;
-  std::size_t peak_bytes = 0;
+  std::size_t peak_bytes = 0;  // 0 if it is not known.
+  // CPU time a unit, one for each repeat. Each is left out of the report if empty.
+  std::vector<double> cpu_ns{};          // Older reports lack it.
+  std::vector<double> waiting_cpu_ns{};  // The part of that spent waiting for the GPU, in workloads that tell.
 };
 
 /// One workload at one thread count.
@@ -123,6 +127,14 @@ struct MissRun {
 };
 using MissCost = Runs<MissRun>;
 
+/// The figures of one run of a probe, by name.
+using Readings = std::map<std::string, double>;
+
+struct ProbeCase {
+  std::string workload;
+  std::vector<Runs<Readings>> subjects{};
+};
+
 struct Results {
   std::string runtime;
   unsigned cpus = 0;
@@ -135,6 +147,7 @@ struct Results {
   std::vector<StreamsCost> many_streams;
   std::vector<SequenceCase> sequences;
   std::vector<MissCost> pinned_miss;
+  std::vector<ProbeCase> probes;
 };
 
 std::string FormatJson(const Results& results);

@@ -5,16 +5,13 @@
 #include <cmath>
 #include <utility>
 
+#include "stress/bench/bytes.hpp"
 #include "stress/bench/results.hpp"
 #include "stress/common/random.hpp"
 #include "stress/workloads/pixel.hpp"
 
 namespace bench {
 namespace {
-
-constexpr std::size_t kKiB = 1024;
-constexpr std::size_t kMiB = kKiB * kKiB;
-constexpr std::size_t kGiB = kKiB * kMiB;
 
 struct Sizes {
   std::size_t low;

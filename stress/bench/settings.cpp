@@ -7,6 +7,7 @@
 #include <map>
 #include <stdexcept>
 
+#include "stress/bench/probe.hpp"
 #include "stress/bench/sequence.hpp"
 #include "stress/bench/subject.hpp"
 #include "stress/bench/workload.hpp"
@@ -80,8 +81,9 @@ void AddRuntime(CLI::App& app, Settings& settings, const char* help) {
 void AddSelection(CLI::App& app, Settings& settings) {
   std::vector<std::string> workloads = NamesOf(AllWorkloads());
   for (const Sequence& sequence : AllSequences()) workloads.push_back(sequence.name);
+  for (const Probe& probe : AllProbes()) workloads.push_back(probe.name);
   workloads.insert(workloads.end(), {kPeaks, kPinnedMiss, kScaling, kScalingStreams});
-  AddNames(app, "--workload", settings.workloads, workloads, "Workloads (default: all that give a rate; see --list)");
+  AddNames(app, "--workload", settings.workloads, workloads, "Workloads (default: the first group of --list)");
   AddNames(app, "--allocator", settings.subjects, NamesOf(subjects::Measured()),
            "Allocators (default: all that apply)");
   AddNames(app, "--memory", settings.memories, {kDeviceOnly, kPinnedOnly, kBothMemories},
@@ -99,7 +101,7 @@ void AddTiming(CLI::App& app, Settings& settings) {
       ->check(Between(0.1, 86400))
       ->excludes(seconds);
   AddNumber(app, "--repeats", settings.repeats, 1, 1000, "Windows for each allocator (default: 5)");
-  AddNumber(app, "--runs", settings.runs, 1, 1000, "For peaks, cold-start and pinned-miss: runs of each (default: 3)");
+  AddNumber(app, "--runs", settings.runs, 1, 1000, "Runs of each workload that does fixed work (default: 3)");
   AddNumber(app, "--live-blocks", settings.live_blocks, 100, 1e8,
             "For scaling: the most live blocks (default: 1000000)");
   AddNumber(app, "--short-lived", settings.short_lived, 10, 1e8, "For scaling: short-lived threads (default: 20000)");

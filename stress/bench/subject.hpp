@@ -16,10 +16,10 @@ using subjects::Config;
 using subjects::Memory;
 using subjects::Subject;
 
-/// With CMS's bins and no cap, so that it keeps all that it has ever needed. The streams must outlive it.
+/// By default with CMS's bins and no cap, so that it keeps all that it has ever needed. The streams must outlive it.
 inline std::unique_ptr<Allocator> MakeAllocator(const Subject& subject, Memory memory,
-                                                const std::vector<cudaStream_t>& streams) {
-  std::unique_ptr<Allocator> allocator = subject.make(memory, Config{});
+                                                const std::vector<cudaStream_t>& streams, const Config& config = {}) {
+  std::unique_ptr<Allocator> allocator = subject.make(memory, config);
   if (!subject.attaches) return allocator;
   for (const cudaStream_t stream : streams) Require(allocator->AttachStream(stream), "attaching a stream");
   return allocator;

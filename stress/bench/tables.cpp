@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
+#include <map>
 
 #include "stress/bench/baseline.hpp"
 #include "stress/bench/results.hpp"
@@ -33,7 +35,6 @@ struct Ratio {
   const char* over_title;
   const char* subject;
   const char* over;
-  bool of_peaks = false;
 };
 
 constexpr std::array kRates{
@@ -50,23 +51,47 @@ constexpr std::array kHeapRates{
     Ratio{"plain", "/async", kHeap, kMallocAsync}, Ratio{"plain", "/pool", kHeap, kRmmPool},
     Ratio{"plain", "/arena", kHeap, kRmmArena},    Ratio{"attached", "/arena", kHeapAttached, kRmmArena}};
 
-constexpr std::array kPeakRatios{
-    Ratio{"plain", "/cub", kHardened, kCub, true}, Ratio{"attached", "/cub", kAttached, kCub, true},
-    Ratio{"fine", "/cub", kFine, kCub, true}, Ratio{"waiting", "/cub", kWaiting, kCub, true}};
+constexpr std::array kPeakRatios{Ratio{"plain", "/cub", kHardened, kCub}, Ratio{"attached", "/cub", kAttached, kCub},
+                                 Ratio{"fine", "/cub", kFine, kCub}, Ratio{"waiting", "/cub", kWaiting, kCub}};
 
-std::string FormatRatio(const Case& one, const Ratio& ratio) {
+// A baseline may be older than the heap, and then has no twin for it.
+constexpr std::array kHeapOverBaseline{Ratio{"plain", "/base", kHeap, subjects::kBaseline},
+                                       Ratio{"attached", "/base", kHeapAttached, subjects::kBaselineAttached}};
+
+constexpr std::array kRmmRates{Ratio{"plain", "/pool", kHardened, kRmmPool},
+                               Ratio{"plain", "/arena", kHardened, kRmmArena},
+                               Ratio{"attached", "/arena", kAttached, kRmmArena}};
+
+constexpr std::array kCpuRatios{Ratio{"plain", "/cub", kHardened, kCub},
+                                Ratio{"heap", "/cub", kHeap, kCub},
+                                Ratio{"plain", "/1-lock", kHardened, kSingleLock},
+                                Ratio{"plain", "/none", kHardened, kNone},
+                                Ratio{"attached", "/none", kAttached, kNone},
+                                Ratio{"heap", "/none", kHeap, kNone},
+                                Ratio{"cub", "/none", kCub, kNone},
+                                Ratio{"1-lock", "/none", kSingleLock, kNone}};
+
+/// One figure of a measurement, or 0 if it lacks that.
+using FigureOf = double (*)(const Measurement&);
+
+double MedianOrZero(const std::vector<double>& values) { return values.empty() ? 0 : Median(values); }
+
+double RateOf(const Measurement& row) { return row.median; }
+double PeakOf(const Measurement& row) { return static_cast<double>(row.peak_bytes); }
+double WorkingCpuOf(const Measurement& row) { return MedianOrZero(row.cpu_ns) - MedianOrZero(row.waiting_cpu_ns); }
+
+std::string FormatRatio(const Case& one, const Ratio& ratio, FigureOf figure) {
   const Measurement* subject = one.Find(ratio.subject);
   const Measurement* over = one.Find(ratio.over);
-  if (subject == nullptr || over == nullptr) return "-";
-  if (!ratio.of_peaks) return Rounded(subject->median / over->median);
-  return Rounded(static_cast<double>(subject->peak_bytes) / static_cast<double>(over->peak_bytes));
+  if (subject == nullptr || over == nullptr || figure(*subject) <= 0 || figure(*over) <= 0) return "-";
+  return Rounded(figure(*subject) / figure(*over));
 }
 
 template <typename Ratios>
-std::string RatioTable(const char* heading, const Ratios& ratios, const std::vector<Case>& cases) {
-  const auto has_ratio = [&ratios](const Case& one) {
+std::string RatioTable(const char* heading, const Ratios& ratios, FigureOf figure, const std::vector<Case>& cases) {
+  const auto has_ratio = [&](const Case& one) {
     return std::any_of(ratios.begin(), ratios.end(),
-                       [&](const Ratio& ratio) { return FormatRatio(one, ratio) != "-"; });
+                       [&](const Ratio& ratio) { return FormatRatio(one, ratio, figure) != "-"; });
   };
   if (std::none_of(cases.begin(), cases.end(), has_ratio)) return "";
   std::string text = fmt::format("\n{}\n{:30}", heading, "");
@@ -75,7 +100,7 @@ std::string RatioTable(const char* heading, const Ratios& ratios, const std::vec
   for (const Ratio& ratio : ratios) text += fmt::format("{:>9}", ratio.over_title);
   for (const Case& one : cases) {
     text += fmt::format("\n{:<16}{:<7}{:>7}", one.workload, one.memory, one.threads);
-    for (const Ratio& ratio : ratios) text += fmt::format("{:>9}", FormatRatio(one, ratio));
+    for (const Ratio& ratio : ratios) text += fmt::format("{:>9}", FormatRatio(one, ratio, figure));
   }
   return text + "\n";
 }
@@ -158,6 +183,35 @@ std::string MissTable(const std::vector<MissCost>& rows) {
   return text;
 }
 
+/// A count stays whole, so that 999 of 1,000 is not rounded up.
+std::string FormatReading(double value) {
+  return value == std::floor(value) ? fmt::format("{:.0f}", value) : Rounded(value);
+}
+
+/// For each figure, a row for each subject that has it.
+std::string ProbeTable(const ProbeCase& one) {
+  constexpr const char* kRow = "{:<24}{:<24}{:>10}{:>10}{:>10}{:>7}\n";
+  std::map<std::string, std::string> rows;  // By figure.
+  for (const Runs<Readings>& row : one.subjects) {
+    std::map<std::string, std::vector<double>> figures;
+    for (const Readings& run : row.runs) {
+      for (const auto& [name, value] : run) figures[name].push_back(value);
+    }
+    for (const auto& [name, values] : figures) {
+      const auto [lowest, highest] = std::minmax_element(values.begin(), values.end());
+      rows[name] += fmt::format(kRow, "  " + name, row.subject, FormatReading(Median(values)), FormatReading(*lowest),
+                                FormatReading(*highest), values.size());
+    }
+  }
+  std::string text = "\n" + fmt::format(kRow, one.workload, "", "median", "lowest", "highest", "runs");
+  for (const auto& [name, lines] : rows) text += lines;
+  return text;
+}
+
+std::string FormatCpu(const std::vector<double>& nanoseconds) {
+  return nanoseconds.empty() ? "-" : Rounded(Median(nanoseconds) / 1e3);
+}
+
 }  // namespace
 
 std::string FormatCase(const SequenceCase& one) {
@@ -177,25 +231,30 @@ std::string FormatCase(const SequenceCase& one) {
 }
 
 std::string FormatCase(const Case& one) {
-  constexpr const char* kRow = "  {:<18}{:>10}{:>8}{:>8}{:>10}{:>10}{:>10}\n";
+  constexpr const char* kRow = "  {:<23}{:>10}{:>10}{:>9}{:>8}{:>8}{:>10}{:>10}{:>10}\n";
   std::string text = fmt::format("\n{}, {} memory, {} thread{}, windows of {} ms\n", one.workload,
                                  one.memory == kBothMemories ? "device and pinned" : one.memory, one.threads,
                                  one.threads == 1 ? "" : "s", Rounded(one.window_seconds * 1000));
-  text += fmt::format(kRow, "", one.unit + "/s", "spread", "repeats", "p50 ns", "p99 ns", "peak");
+  text += fmt::format(kRow, "", one.unit + "/s", "CPU us", "waiting", "spread", "repeats", "p50 ns", "p99 ns", "peak");
   for (const Measurement& row : one.subjects) {
-    text += fmt::format(kRow, row.subject, WithPrefix(row.median), fmt::format("{:.1f}%", row.spread * 100),
-                        row.rates.size(), fmt::format("{:.0f}", row.p50_ns), fmt::format("{:.0f}", row.p99_ns),
-                        FormatBytes(row.peak_bytes));
+    text += fmt::format(kRow, row.subject, WithPrefix(row.median), FormatCpu(row.cpu_ns), FormatCpu(row.waiting_cpu_ns),
+                        fmt::format("{:.1f}%", row.spread * 100), row.rates.size(), fmt::format("{:.0f}", row.p50_ns),
+                        fmt::format("{:.0f}", row.p99_ns), row.peak_bytes != 0 ? FormatBytes(row.peak_bytes) : "-");
   }
   return text;
 }
 
 std::string FormatSummary(const Results& results) {
-  std::string text = RatioTable("Ratios of median rates", kRates, results.cases);
-  text += RatioTable("Ratios of the heap's median rates", kHeapRates, results.cases);
-  text += RatioTable("Ratios of peak memory", kPeakRatios, results.cases);
+  std::string text = RatioTable("Ratios of median rates", kRates, RateOf, results.cases);
+  text += RatioTable("Ratios of median rates to RMM's", kRmmRates, RateOf, results.cases);
+  text += RatioTable("Ratios of the heap's median rates", kHeapRates, RateOf, results.cases);
+  text +=
+      RatioTable("Ratios of the heap's median rates to the baseline's bins", kHeapOverBaseline, RateOf, results.cases);
+  text += RatioTable("Ratios of CPU time a unit, less that of waiting", kCpuRatios, WorkingCpuOf, results.cases);
+  text += RatioTable("Ratios of peak memory", kPeakRatios, PeakOf, results.cases);
   if (!results.sequences.empty()) text += SequenceTable(results.sequences);
   if (!results.pinned_miss.empty()) text += MissTable(results.pinned_miss);
+  for (const ProbeCase& one : results.probes) text += ProbeTable(one);
   if (!results.median_pixel_event.empty()) text += EventTable(results.median_pixel_event);
   if (!results.live_blocks.empty()) text += LiveBlocksTable(results.live_blocks);
   if (!results.churn.empty()) text += ChurnTable(results.churn);

@@ -30,10 +30,11 @@ void Team::Begin(const Round& round) {
   begun_.notify_all();
 }
 
-double Team::Run(const Task& task, Seconds window, Histogram* latencies) {
+Window Team::Run(const Task& task, Seconds window, Histogram* latencies) {
   Begin({&task, latencies});
   // Waking takes far longer than this barrier does, and is not the subject's cost.
   while (ready_ != threads_.size()) std::this_thread::yield();
+  const std::chrono::nanoseconds cpu_before = CpuTime(CLOCK_PROCESS_CPUTIME_ID);
   const Clock::time_point start = Clock::now();
   go_ = true;
   std::this_thread::sleep_for(window);
@@ -42,7 +43,10 @@ double Team::Run(const Task& task, Seconds window, Histogram* latencies) {
   std::unique_lock lock(mutex_);
   finished_.wait(lock, [this] { return round_.finished == threads_.size(); });
   if (round_.failure) std::rethrow_exception(round_.failure);
-  return static_cast<double>(round_.units) / Seconds(round_.end - start).count();
+  const std::chrono::nanoseconds cpu = CpuTime(CLOCK_PROCESS_CPUTIME_ID) - cpu_before;
+  const auto units = static_cast<double>(round_.units);
+  return {units / Seconds(round_.end - start).count(), static_cast<double>(cpu.count()) / units,
+          static_cast<double>(round_.waiting_cpu.count()) / units};
 }
 
 Seconds Team::Time(const std::function<void(std::size_t)>& work) {
@@ -50,7 +54,7 @@ Seconds Team::Time(const std::function<void(std::size_t)>& work) {
     work(worker.Index());
     return 1;
   };
-  return Seconds(static_cast<double>(threads_.size()) / Run(one_unit, Seconds(0)));
+  return Seconds(static_cast<double>(threads_.size()) / Run(one_unit, Seconds(0)).rate);
 }
 
 void Team::Serve(std::size_t index) {
@@ -83,6 +87,7 @@ void Team::Work(std::size_t index, const Task& task, bool timed) {
 
   const std::scoped_lock lock(mutex_);
   round_.units += units;
+  round_.waiting_cpu += worker.WaitingCpu();
   round_.end = std::max(round_.end, end);
   if (timed) *round_.latencies += *latencies;
   if (failure) round_.failure = failure;

@@ -39,6 +39,19 @@ class Worker {
     Require(Call([&] { return allocator.FreeBlock(block); }), "a free");
   }
 
+  void FreeIdle(Allocator& allocator, const Block& block) {
+    Require(Call([&] { return allocator.FreeIdle(block.pointer); }), "FreeIdle");
+  }
+
+  /// Calls `wait`, which waits for the GPU, and counts the CPU time that it takes.
+  template <typename Wait>
+  void WaitForGpu(Wait wait) {
+    const std::chrono::nanoseconds before = CpuTime(CLOCK_THREAD_CPUTIME_ID);
+    Require(wait(), "waiting for the GPU");
+    waiting_cpu_ += CpuTime(CLOCK_THREAD_CPUTIME_ID) - before;
+  }
+  [[nodiscard]] std::chrono::nanoseconds WaitingCpu() const { return waiting_cpu_; }
+
  private:
   template <typename Operation>
   cudaError_t Call(Operation operation) {
@@ -52,6 +65,14 @@ class Worker {
   const std::size_t index_;
   const std::atomic<bool>& stop_;
   Histogram* const latencies_;
+  std::chrono::nanoseconds waiting_cpu_{0};
+};
+
+/// From the threads' common start until the last has finished.
+struct Window {
+  double rate = 0;            // Units a second.
+  double cpu_ns = 0;          // For each unit. It is the whole process's, so the driver's own threads count too.
+  double waiting_cpu_ns = 0;  // The part of that in Worker::WaitForGpu.
 };
 
 class Team {
@@ -64,9 +85,8 @@ class Team {
   Team(const Team&) = delete;
   Team& operator=(const Team&) = delete;
 
-  /// Units a second, from the common start until the last thread has finished. Rethrows what a task throws.
-  /// Given `latencies`, it times each call of the allocator, which lowers the rate.
-  double Run(const Task& task, Seconds window, Histogram* latencies = nullptr);
+  /// Rethrows what a task throws. Given `latencies`, it times each call of the allocator, which lowers the rate.
+  Window Run(const Task& task, Seconds window, Histogram* latencies = nullptr);
   /// Calls `work` once on each thread, with the thread's index. The time is counted as Run counts it.
   Seconds Time(const std::function<void(std::size_t)>& work);
 
@@ -76,6 +96,7 @@ class Team {
     Histogram* latencies = nullptr;
     std::size_t finished = 0;
     std::uint64_t units = 0;
+    std::chrono::nanoseconds waiting_cpu{0};
     Clock::time_point end{};
     std::exception_ptr failure{};
   };

@@ -19,6 +19,7 @@ struct Stage {
   std::vector<cudaStream_t> streams;
   Allocator* device = nullptr;  // Null for a kind of memory that the case does not measure.
   Allocator* pinned = nullptr;
+  bool has_free_idle = false;
 
   [[nodiscard]] Allocator& Only() const { return device != nullptr ? *device : *pinned; }
 };
@@ -41,25 +42,39 @@ class Job {
   virtual void FreeLeftovers(Worker& /*worker*/) {}
 };
 
+enum class StreamKind {
+  kCreated,  // Each first runs one kernel, as any real stream has. So do the default streams.
+  kUnused,   // Created, and left so. The driver then serialises their records with those of other streams.
+  kLegacy,
+  kPerThread
+};
+
+/// One stream to each thread.
+constexpr std::size_t OneEach(std::size_t threads) { return threads; }
+
 struct Workload {
   std::string name;
   std::string summary;
   std::string unit;
-  std::vector<std::string> memories;  // kDeviceOnly, kPinnedOnly or kBothMemories.
-  std::size_t min_threads = 1;
-  double window_scale = 1;  // Longer units of work need longer windows.
-  std::size_t (*count_streams)(std::size_t threads) = nullptr;
   std::unique_ptr<Job> (*make)(const Stage&) = nullptr;
-  // Otherwise each stream first runs one kernel, as any real stream has. Until then the driver serialises its records
-  // with those of other streams.
-  bool leaves_streams_unused = false;
+  std::vector<std::string> memories{kDeviceOnly};  // kDeviceOnly, kPinnedOnly or kBothMemories.
+  std::size_t min_threads = 1;
+  std::size_t max_threads = SIZE_MAX;
+  double window_scale = 1;  // Longer units of work need longer windows.
+  StreamKind stream_kind = StreamKind::kCreated;
+  std::size_t (*count_streams)(std::size_t threads) = OneEach;
+  Config config{};
+  bool (*admits)(const Subject&) = nullptr;  // Null admits all.
+  bool only_when_named = false;
 };
 
 inline constexpr const char* kPixel = "pixel";
 
 const std::vector<Workload>& AllWorkloads();
 Workload PixelWorkload();
-Workload GpuBoundPixelWorkload();
+/// With long kernels, with waits that sleep, and with both.
+std::vector<Workload> PixelVariants();
+Workload GraphLoopWorkload();
 
 /// The device buffers of a median pixel event: what they ask for, and what a subject's blocks for them hold.
 EventBytes MeasureMedianEvent(const Subject& subject);

@@ -12,9 +12,10 @@ namespace {
 constexpr std::size_t kBatch = 16;
 
 /// With fewer streams than threads, they share.
-class PairsJob final : public Job {
+template <void (Worker::*kFree)(Allocator&, const Block&)>
+class BasicPairsJob final : public Job {
  public:
-  explicit PairsJob(Stage stage) : stage_(std::move(stage)) {}
+  explicit BasicPairsJob(Stage stage) : stage_(std::move(stage)) {}
 
   std::uint64_t Run(Worker& worker) override {
     Allocator& allocator = stage_.Only();
@@ -22,7 +23,7 @@ class PairsJob final : public Job {
     std::uint64_t pairs = 0;
     do {
       for (std::size_t turn = 0; turn < kSizesInCycle; ++turn) {
-        worker.Free(allocator, worker.Allocate(allocator, CycledSize(turn), stream));
+        (worker.*kFree)(allocator, worker.Allocate(allocator, CycledSize(turn), stream));
       }
       pairs += kSizesInCycle;
     } while (worker.Running());
@@ -32,6 +33,8 @@ class PairsJob final : public Job {
  private:
   const Stage stage_;
 };
+
+using PairsJob = BasicPairsJob<&Worker::Free>;
 
 class StepsJob final : public Job {
  public:
@@ -53,6 +56,29 @@ class StepsJob final : public Job {
     } while (worker.Running());
     stress::Synchronize(stream);
     return steps;
+  }
+
+ private:
+  const Stage stage_;
+};
+
+/// Each thread starts at its own place in the cycle of sizes, so the number of large blocks in use rises and falls.
+class OverCapJob final : public Job {
+ public:
+  explicit OverCapJob(Stage stage) : stage_(std::move(stage)) {}
+
+  std::uint64_t Run(Worker& worker) override {
+    constexpr std::size_t kSizes = 13;  // From 512 B to 2 MiB, the top bin.
+    Allocator& allocator = stage_.Only();
+    const cudaStream_t stream = stage_.streams[worker.Index()];
+    std::uint64_t pairs = 0;
+    do {
+      const Block block = worker.Allocate(allocator, std::size_t{512} << ((worker.Index() + pairs) % kSizes), stream);
+      LaunchKernel(stream, std::chrono::microseconds(2));
+      worker.Free(allocator, block);
+    } while (++pairs % kSizes != 0 || worker.Running());
+    stress::Synchronize(stream);
+    return pairs;
   }
 
  private:
@@ -119,32 +145,85 @@ std::unique_ptr<Job> MakeJob(const Stage& stage) {
   return std::make_unique<Kind>(stage);
 }
 
-std::size_t OneEach(std::size_t threads) { return threads; }
-std::size_t OneForAll(std::size_t /*threads*/) { return 1; }
+template <typename Kind>
+Workload Describe(const char* name, const char* summary, const char* unit = "pairs") {
+  return {name, summary, unit, MakeJob<Kind>};
+}
+
+Workload WithPinned(Workload workload) {
+  workload.memories.emplace_back(kPinnedOnly);
+  return workload;
+}
+
+Workload FromThreads(std::size_t threads, Workload workload) {
+  workload.min_threads = threads;
+  return workload;
+}
+
+Workload On(StreamKind kind, Workload workload) {
+  workload.stream_kind = kind;
+  // Default streams cannot be attached.
+  if (kind != StreamKind::kUnused) workload.admits = [](const Subject& subject) { return !subject.attaches; };
+  return workload;
+}
+
+Workload OnlyWhenNamed(Workload workload) {
+  workload.only_when_named = true;
+  return workload;
+}
+
+Workload SharedStream() {
+  Workload workload = Describe<PairsJob>("shared-stream", "pairs, with all threads on one stream");
+  workload.count_streams = [](std::size_t /*threads*/) -> std::size_t { return 1; };
+  return FromThreads(2, WithPinned(workload));
+}
+
+Workload IdlePairs() {
+  Workload workload =
+      Describe<PairsJob>("idle-pairs", "pairs that end with FreeIdle, or with a plain free where there is none");
+  workload.make = [](const Stage& stage) {
+    return stage.has_free_idle ? MakeJob<BasicPairsJob<&Worker::FreeIdle>>(stage) : MakeJob<PairsJob>(stage);
+  };
+  return OnlyWhenNamed(WithPinned(workload));
+}
+
+Workload OverCap() {
+  Workload workload = Describe<OverCapJob>(
+      "over-cap", "the default constructor above its cap: pairs of 512 B to 2 MiB around a kernel of 2 microseconds");
+  workload.config = subjects::kCubDefaults;
+  return FromThreads(4, workload);  // It takes three blocks of 2 MiB to pass the cap.
+}
+
+std::vector<Workload> ListWorkloads() {
+  std::vector<Workload> all{
+      WithPinned(Describe<PairsJob>("pairs",
+                                    "allocate and free, sizes cycling from 256 B to 512 KiB, a stream to each thread")),
+      WithPinned(Describe<StepsJob>(
+          "steps", "16 allocations, an empty kernel and 16 frees; the stream is waited for every 8 steps", "steps")),
+      PixelWorkload()};
+  for (const Workload& variant : PixelVariants()) all.push_back(variant);
+  all.insert(
+      all.end(),
+      {FromThreads(
+           2, WithPinned(Describe<CrossThreadJob>("cross-thread", "pairs whose frees are made by the next thread"))),
+       SharedStream(),
+       FromThreads(2, On(StreamKind::kUnused,
+                         Describe<PairsJob>("unused-streams", "pairs, on streams that have never run a kernel"))),
+       On(StreamKind::kLegacy,
+          Describe<PairsJob>("legacy-stream", "pairs, with all threads on the legacy default stream")),
+       OverCap(),
+       OnlyWhenNamed(On(StreamKind::kPerThread, Describe<PairsJob>("per-thread", "pairs, on cudaStreamPerThread"))),
+       OnlyWhenNamed(
+           FromThreads(2, On(StreamKind::kPerThread,
+                             Describe<CrossThreadJob>("per-thread-ring", "cross-thread, on cudaStreamPerThread")))),
+       IdlePairs(), GraphLoopWorkload()});
+  return all;
+}
 
 }  // namespace
 
 const std::vector<Workload>& AllWorkloads() {
-  static const std::vector<std::string> either{kDeviceOnly, kPinnedOnly};
-  static const std::vector<Workload> all{
-      {"pairs", "allocate and free, sizes cycling from 256 B to 512 KiB, a stream to each thread", "pairs", either, 1,
-       1, OneEach, MakeJob<PairsJob>},
-      {"steps", "16 allocations, an empty kernel and 16 frees; the stream is waited for every 8 steps", "steps", either,
-       1, 1, OneEach, MakeJob<StepsJob>},
-      PixelWorkload(),
-      GpuBoundPixelWorkload(),
-      {"cross-thread", "pairs whose frees are made by the next thread", "pairs", either, 2, 1, OneEach,
-       MakeJob<CrossThreadJob>},
-      {"shared-stream", "pairs, with all threads on one stream", "pairs", either, 2, 1, OneForAll, MakeJob<PairsJob>},
-      {"unused-streams",
-       "pairs, on streams that have never run a kernel",
-       "pairs",
-       {kDeviceOnly},
-       2,
-       1,
-       OneEach,
-       MakeJob<PairsJob>,
-       true}};
+  static const std::vector<Workload> all = ListWorkloads();
   return all;
 }
 

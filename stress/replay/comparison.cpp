@@ -15,8 +15,6 @@ namespace {
 /// Each costs two context switches in every playback.
 constexpr std::uint64_t kMostChangesOfThread = 50'000;
 
-constexpr Config kCubDefaults{8, 3, 7, (std::size_t{6} << 20U) - 1};
-
 std::vector<Subject> SubjectsFor(Memory memory, std::vector<std::string> names) {
   if (names.empty()) names = {subjects::kHardened, memory == Memory::kDevice ? subjects::kCub : subjects::kSingleLock};
   std::vector<Subject> chosen;
@@ -34,7 +32,7 @@ Section PlayAll(const Script& script, const ComparisonPlan& plan, const std::vec
   Section section{&script, {}, {}};
   for (const Subject& subject : SubjectsFor(script.memory, plan.subjects)) {
     std::vector<Config> its_bins = bins;
-    if (plan.bins.empty() && subject.name != subjects::kHardened) its_bins.push_back(kCubDefaults);
+    if (plan.bins.empty() && subject.name != subjects::kHardened) its_bins.push_back(subjects::kCubDefaults);
     for (const Config& config : its_bins) {
       if (subject.has_bins && !subject.extended && !config.FitsCub()) continue;
       section.playbacks.push_back(Play(script, subject, config, settings));

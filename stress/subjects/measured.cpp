@@ -12,6 +12,7 @@
 #include "stress/common/atomic.hpp"
 #include "stress/common/cuda.hpp"
 #include "stress/runtime/runtime.hpp"
+#include "stress/subjects/baseline.hpp"
 #include "stress/subjects/hardened.hpp"
 #include "stress/subjects/rmm.hpp"
 
@@ -20,19 +21,23 @@ namespace {
 
 using stress::Require;
 
-/// The current device's default pool, told to keep its memory.
+/// The current device's default pool, told to keep its memory. What a capture allocates comes from another pool, which
+/// all the device's graphs share.
 class MallocAsync final : public Allocator {
  public:
   MallocAsync() {
-    int device = 0;
-    Require(cudaGetDevice(&device), "cudaGetDevice");
-    Require(cudaDeviceGetDefaultMemPool(&pool_, device), "cudaDeviceGetDefaultMemPool");
+    Require(cudaGetDevice(&device_), "cudaGetDevice");
+    Require(cudaDeviceGetDefaultMemPool(&pool_, device_), "cudaDeviceGetDefaultMemPool");
     Set(cudaMemPoolAttrReleaseThreshold, UINT64_MAX);
     Set(cudaMemPoolAttrReservedMemHigh, 0);
+    std::uint64_t zero = 0;
+    Require(cudaDeviceSetGraphMemAttribute(device_, cudaGraphMemAttrReservedMemHigh, &zero),
+            "cudaDeviceSetGraphMemAttribute");
   }
   ~MallocAsync() override {
     cudaDeviceSynchronize();
     cudaMemPoolTrimTo(pool_, 0);
+    cudaDeviceGraphMemTrim(device_);
   }
 
   cudaError_t Allocate(void** pointer, std::size_t bytes, cudaStream_t stream) override {
@@ -43,8 +48,9 @@ class MallocAsync final : public Allocator {
   cudaError_t FreeAsync(void* pointer, cudaStream_t stream) override { return cudaFreeAsync(pointer, stream); }
 
   Footprint Measure() override {
-    return {Get(cudaMemPoolAttrUsedMemCurrent), Get(cudaMemPoolAttrReservedMemCurrent),
-            Get(cudaMemPoolAttrReservedMemHigh)};
+    return {Get(cudaMemPoolAttrUsedMemCurrent) + Get(cudaGraphMemAttrUsedMemCurrent),
+            Get(cudaMemPoolAttrReservedMemCurrent) + Get(cudaGraphMemAttrReservedMemCurrent),
+            Get(cudaMemPoolAttrReservedMemHigh) + Get(cudaGraphMemAttrReservedMemHigh)};
   }
 
  private:
@@ -56,7 +62,13 @@ class MallocAsync final : public Allocator {
     Require(cudaMemPoolGetAttribute(pool_, attribute, &value), "cudaMemPoolGetAttribute");
     return value;
   }
+  [[nodiscard]] std::size_t Get(cudaGraphMemAttributeType attribute) const {
+    std::uint64_t value = 0;
+    Require(cudaDeviceGetGraphMemAttribute(device_, attribute, &value), "cudaDeviceGetGraphMemAttribute");
+    return value;
+  }
 
+  int device_ = 0;
   cudaMemPool_t pool_ = nullptr;
 };
 
@@ -184,11 +196,16 @@ Subject DescribeOnGpu(const char* name, const char* summary, const std::string& 
   return subject;
 }
 
+/// Of a Config it heeds only the cap.
 Subject DescribeHeap() {
-  Subject subject = DescribeWithoutBins(
-      kHeap, "this project's allocators, with HeapOptions()", true,
-      [](Memory memory, const Config&) { return MakeHardened(memory, caching_allocator::HeapOptions()); });
+  const auto make = [](Memory memory, const Config& config) {
+    caching_allocator::Options options = caching_allocator::HeapOptions();
+    options.max_cached_bytes = config.max_cached_bytes;
+    return MakeHardened(memory, options);
+  };
+  Subject subject = DescribeWithoutBins(kHeap, "this project's allocators, with HeapOptions()", true, make);
   subject.extended = subject.has_heap = true;
+  subject.has_free_idle = Hardened().has_free_idle;
   return subject;
 }
 
@@ -199,8 +216,9 @@ struct Variant {
   bool Config::* switched_on;
 };
 
+constexpr Variant kPlain{"", nullptr, false, nullptr};
 constexpr Variant kAttaching{"-attached", "with every stream attached", true, nullptr};
-constexpr std::array kVariants{Variant{"", nullptr, false, nullptr}, kAttaching,
+constexpr std::array kVariants{kPlain, kAttaching,
                                Variant{"-fine", "with fine size classes", false, &Config::fine_classes},
                                Variant{"-waiting", "with wait_for_pending", false, &Config::wait_for_pending}};
 
@@ -217,7 +235,7 @@ Subject Vary(Subject subject, const Variant& variant) {
 
 Subject MissingBaseline() {
   Subject subject = Hardened();
-  subject.name = TwinOf(subject.name);
+  subject.name = kBaseline;
   subject.summary = "another release of this project's allocators";
   subject.unavailable =
       "build with -DCACHING_ALLOCATOR_BASELINE_DIR=FOLDER, which stress/bench/run takes in CMAKE_ARGS";
@@ -225,24 +243,59 @@ Subject MissingBaseline() {
   return subject;
 }
 
+Subject HeapOf(const Subject& baseline) {
+  Subject subject = Vary(baseline, {"-heap", "with the heap", false, &Config::heap});
+  subject.has_bins = false;
+  return subject;
+}
+
+bool IsOneOf(const Subject& subject, std::initializer_list<std::string> names) {
+  return std::find(names.begin(), names.end(), subject.name) != names.end();
+}
+
 }  // namespace
 
 std::string TwinOf(const std::string& name) {
   constexpr std::string_view kOurs = kHardened;
-  return name.substr(0, kOurs.size()) == kOurs ? "baseline" + name.substr(kOurs.size()) : "";
+  if (name == kHeap || name == kHeapAttached) return kBaseline + ("-" + name);
+  return name.substr(0, kOurs.size()) == kOurs ? kBaseline + name.substr(kOurs.size()) : "";
+}
+
+bool CanCapture(const Subject& subject) {
+  return subject.extended ? !subject.attaches : IsOneOf(subject, {kCub, kCubPatched, kMallocAsync});
+}
+
+bool CanLimit(const Subject& subject) { return IsOneOf(subject, {kHardened, kHeap, kBaseline, TwinOf(kHeap)}); }
+
+std::unique_ptr<Allocator> MakeLimited(const Subject& subject, std::size_t max_total_bytes) {
+  Config config;
+  config.heap = !subject.has_bins;
+  if (TwinOf(subject.name).empty()) return MakeLimitedBaseline(config, max_total_bytes);
+  caching_allocator::Options options = caching_allocator::HeapOptions();
+  options.heap = config.heap;
+  options.bin_growth = config.bin_growth;
+  options.min_bin = config.min_bin;
+  options.max_bin = config.max_bin;
+  options.max_total_bytes = max_total_bytes;
+  return MakeHardened(Memory::kDevice, options);
 }
 
 std::unique_ptr<Allocator> MakeNone(Memory memory) { return std::make_unique<NoAllocator>(memory); }
 
 std::vector<Subject> Measured() {
+  const Subject baseline = Baseline().value_or(MissingBaseline());
   std::vector<Subject> all;
   for (const Variant& variant : kVariants) {
     all.push_back(Vary(Hardened(), variant));
-    all.push_back(Vary(Baseline().value_or(MissingBaseline()), variant));
+    all.push_back(Vary(baseline, variant));
+  }
+  for (const Variant& variant : {kPlain, kAttaching}) {
+    all.push_back(Vary(DescribeHeap(), variant));
+    if (baseline.has_heap) all.push_back(Vary(HeapOf(baseline), variant));
   }
   all.insert(
       all.end(),
-      {DescribeHeap(), Vary(DescribeHeap(), kAttaching), Cub(), CubPatched(), SingleLock(),
+      {Cub(), CubPatched(), SingleLock(),
        DescribeOnGpu<MallocAsync>(kMallocAsync, "cudaMallocAsync, with the release threshold raised"),
        DescribeOnGpu<RmmPool>(kRmmPool, "RMM's pool, which starts empty", WhyRmmIsMissing()),
        DescribeOnGpu<RmmArena>(kRmmArena, "RMM's arena; its peak is the span of its addresses", WhyRmmIsMissing()),

@@ -19,3 +19,9 @@ shows '^[0-9] of 6 medians are below 0.95'
 read -r -a flags < <(grep -m 1 -o -e '--baseline .* --allocator [a-z-]*' <<<"$out")
 out=$("$1" --runtime simulated "${flags[@]}" --seconds 0.001 --repeats 1)
 shows '^[01] of 1 medians'
+
+# The heap has a twin too, and the baseline takes a limit.
+out=$("$1" --runtime simulated --baseline --workload pairs,graph-limit --memory device --threads 1 --allocator heap \
+  --seconds 0.001 --repeats 1 --runs 1)
+shows '^pairs +device +1  heap( +[0-9.]+){4}'
+shows '^  tries +baseline-heap +[0-9]'

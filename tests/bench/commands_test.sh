@@ -28,7 +28,7 @@ run --list
 shows 'hardened-attached'
 
 run --runtime simulated --threads 2 --seconds 0.001 --repeats 2 --json all.json --svg all.svg
-for workload in pairs steps pixel cross-thread shared-stream; do
+for workload in pairs steps pixel cross-thread shared-stream legacy-stream; do
   shows "^$workload +device +2 +[0-9]"
   shows "$workload, device" all.svg
 done
@@ -44,6 +44,23 @@ run chart all.json --workload steps --memory pinned --svg one.svg
 
 run --runtime simulated --workload pairs --memory device --allocator cub --threads 1 --budget 0.1
 shows '^  cub .* 5 '
+
+run --runtime simulated --workload over-cap,per-thread,per-thread-ring,idle-pairs,pixel-framework,graph-loop \
+  --allocator heap,heap-attached,cub,none --memory device --threads 1,4 --seconds 0.001 --repeats 1
+for workload in over-cap idle-pairs pixel-framework; do shows "^$workload +device +4( +-){2}( +[0-9.]+){2} "; done
+# Default streams and captured ones cannot be attached.
+for case in 'per-thread +device +4' 'per-thread-ring +device +4' 'graph-loop +device +1'; do
+  shows "^$case( +-){2} +[0-9.]+( +-){5}$"
+done
+refuses 'no case has' --runtime simulated --workload graph-loop --threads 2
+
+run --runtime simulated --workload graph-miss,graph-limit,graph-memory --allocator hardened,cub --runs 1 --json graphs.json
+shows '^  miss_us +cub( +[0-9.]+){3} +15$'
+shows '^  successes +hardened +1000 '
+shows '^  wrong_results +hardened +0 '
+run chart graphs.json --workload graph-memory --allocator cub
+shows '^  peak_blocks +cub +1 '
+if grep -Eq 'hardened|graph-miss' out; then fail "only cub's graph-memory was asked for"; fi
 
 run --runtime simulated --workload scaling --live-blocks 20000 --short-lived 1000 --streams 2,10 --seconds 0.001 \
   --repeats 1 --json scaling.json

@@ -8,6 +8,7 @@
 #include "stress/bench/measure.hpp"
 #include "stress/runtime/interceptor.hpp"
 #include "stress/runtime/runtime.hpp"
+#include "tests/bench/named.hpp"
 
 namespace bench {
 namespace {
@@ -16,15 +17,12 @@ using Action = Script::Action;
 
 constexpr std::size_t kMebibyte = std::size_t{1} << 20U;
 
-const Sequence& SequenceNamed(const std::string& name) {
-  const std::vector<Sequence>& all = AllSequences();
-  return *std::find_if(all.begin(), all.end(), [&](const Sequence& one) { return one.name == name; });
-}
+Sequence SequenceNamed(const std::string& name) { return Named(AllSequences(), name); }
 
 /// What the first thread of a sequence does.
 struct Tally {
   explicit Tally(const std::string& name) {
-    const Sequence& sequence = SequenceNamed(name);
+    const Sequence sequence = SequenceNamed(name);
     for (const Script::Step& step : sequence.write(1, sequence.threads).steps) {
       ++counts[step.action];
       if (step.action == Action::kFree) Free(step);

@@ -62,6 +62,20 @@ TEST_CASE("The table and the chart of peaks follow the runs", "[results]") {
   CHECK_THROWS_WITH(ParseJson(FormatJson(results)), "heap has no runs");
 }
 
+TEST_CASE("CPU times and probes reach the report and the tables", "[results]") {
+  Results results;
+  results.cases.push_back({"pixel", "device", "events", 16, 0.05, {{"hardened", {}, 10}, {"none", {}, 10}}});
+  results.cases[0].subjects[0].cpu_ns = {9000, 7000, 1000};
+  results.cases[0].subjects[0].waiting_cpu_ns = {4000, 4000, 500};
+  results.cases[0].subjects[1].cpu_ns = {2000};
+  results.probes.push_back(
+      {"graph-limit", {{"heap", {{{"successes", 1000}}, {{"successes", 999}}, {{"successes", 2}}}}}});
+  results = ParseJson(FormatJson(results));
+  CHECK_THAT(FormatCase(results.cases[0]), ContainsSubstring("7.00     4.00") && ContainsSubstring("2.00        -"));
+  CHECK_THAT(FormatSummary(results),
+             ContainsSubstring("-     1.50        -") && ContainsSubstring("999         2      1000      3\n"));
+}
+
 TEST_CASE("Quantiles are right to within a bucket", "[results]") {
   Histogram small;
   Histogram large;

@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <array>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
@@ -6,11 +5,13 @@
 #include <mutex>
 #include <set>
 #include <thread>
+#include <tuple>
 
 #include "stress/bench/measure.hpp"
 #include "stress/runtime/contexts.hpp"
 #include "stress/runtime/runtime.hpp"
 #include "tests/allocator/fixtures.hpp"
+#include "tests/bench/named.hpp"
 
 namespace bench {
 namespace {
@@ -23,6 +24,7 @@ class Witness final : public Allocator {
     const cudaError_t error = cudaMalloc(pointer, bytes);
     owners[*pointer] = std::this_thread::get_id();
     streams.insert(stream);
+    sizes.insert(bytes);
     ++allocations;
     return error;
   }
@@ -36,6 +38,7 @@ class Witness final : public Allocator {
   // Guarded by mutex_ while threads run.
   std::map<void*, std::thread::id> owners;
   std::set<cudaStream_t> streams;
+  std::set<std::size_t> sizes;
   std::uint64_t allocations = 0;
   std::uint64_t frees_by_owner = 0;
 
@@ -82,8 +85,15 @@ TEST_CASE("Workloads do the work that they claim", "[workloads]") {
     CHECK(pairs <= witness.allocations);
     CHECK(witness.frees_by_owner == 0);
   }
+  SECTION("over-cap") {
+    const std::uint64_t pairs = RunWitnessed("over-cap", witness);
+    CHECK(pairs == witness.allocations);
+    CHECK(witness.sizes.size() == 13);
+    CHECK(*witness.sizes.begin() == 512);
+    CHECK(*witness.sizes.rbegin() == std::size_t{2} << 20U);
+  }
   SECTION("pixel") {
-    const std::uint64_t events = RunWitnessed("pixel", witness);
+    const std::uint64_t events = RunWitnessed(GENERATE("pixel", "pixel-blocking"), witness);
     CHECK(events * 37 == witness.allocations);
     CHECK(witness.frees_by_owner < witness.allocations);
   }
@@ -104,13 +114,76 @@ TEST_CASE("A case gives each subject its repeats, and leaves nothing behind", "[
   CHECK(harness::OutstandingResources().device_blocks == 0);
 }
 
+/// What a subject is asked in a case of one thread. It gives out no memory.
+struct Requests {
+  Requests(const std::string& name, bool has_free_idle) {
+    struct Listener final : Allocator {
+      explicit Listener(Requests& target) : heard(target) {}
+      cudaError_t Allocate(void** /*pointer*/, std::size_t /*bytes*/, cudaStream_t stream) override {
+        heard.streams.insert(stream);
+        return cudaSuccess;
+      }
+      cudaError_t Free(int /*device*/, void* /*pointer*/) override { return Hear("Free"); }
+      cudaError_t FreeIdle(void* /*pointer*/) override { return Hear("FreeIdle"); }
+      cudaError_t Hear(const char* call) {
+        heard.frees.insert(call);
+        return cudaSuccess;
+      }
+      Requests& heard;
+    };
+    Subject subject;
+    subject.has_free_idle = has_free_idle;
+    subject.make = [this](Memory, const Config& given) {
+      config = given;
+      return std::make_unique<Listener>(*this);
+    };
+    const Workload workload = Named(AllWorkloads(), name);
+    MeasureCase({&workload, kDeviceOnly, 1, {&subject}}, Seconds(0.001), 1);
+  }
+
+  Config config;
+  std::set<cudaStream_t> streams;
+  std::set<std::string> frees;
+};
+
+TEST_CASE("Workloads use the streams, frees and settings that they claim", "[workloads]") {
+  CHECK(Requests("legacy-stream", false).streams == std::set<cudaStream_t>{nullptr});
+  for (const char* name : {"per-thread", "per-thread-ring"}) {
+    CHECK(Requests(name, false).streams == std::set<cudaStream_t>{cudaStreamPerThread});
+  }
+  CHECK(Requests("idle-pairs", true).frees == std::set<std::string>{"FreeIdle"});
+  CHECK(Requests("idle-pairs", false).frees == std::set<std::string>{"Free"});
+  CHECK(Requests("pairs", true).frees == std::set<std::string>{"Free"});
+
+  const auto settings = [](const auto& of) {
+    return std::tuple(of.bin_growth, of.min_bin, of.max_bin, of.max_cached_bytes);
+  };
+  CHECK(settings(Requests("over-cap", false).config) == settings(caching_allocator::Options{}));
+}
+
+TEST_CASE("CPU time is counted for each unit, and that of waiting apart", "[workloads]") {
+  const auto burn = [] {
+    const auto until = CpuTime(CLOCK_THREAD_CPUTIME_ID) + std::chrono::milliseconds(4);
+    while (CpuTime(CLOCK_THREAD_CPUTIME_ID) < until) {
+    }
+    return cudaSuccess;
+  };
+  const Team::Task task = [&burn](Worker& worker) -> std::uint64_t {
+    burn();
+    worker.WaitForGpu(burn);
+    return 4;
+  };
+  const auto before = CpuTime(CLOCK_PROCESS_CPUTIME_ID);
+  const Window window = Team(2).Run(task, Seconds(0));
+  CHECK(window.waiting_cpu_ns >= 1e6);
+  CHECK(window.cpu_ns - window.waiting_cpu_ns > 0.5e6);
+  CHECK(window.cpu_ns * 8 <= static_cast<double>((CpuTime(CLOCK_PROCESS_CPUTIME_ID) - before).count()));
+}
+
 TEST_CASE("Only the waiting subject takes a busy block instead of growing", "[workloads]") {
   using allocator_test::Calls;
   const std::string name = GENERATE(subjects::kHardened, subjects::kWaiting);
-  const std::vector<Subject> subjects = subjects::Measured();
-  const auto subject =
-      std::find_if(subjects.begin(), subjects.end(), [&](const auto& one) { return one.name == name; });
-  const auto allocator = subject->make(Memory::kDevice, Config{});
+  const auto allocator = Named(subjects::Measured(), name).make(Memory::kDevice, Config{});
   const std::array<test::Stream, 2> streams;
   harness::Gate gate(streams[0]);
   const Calls calls(Calls::Once("cudaEventSynchronize", [&] { gate.Open(); }));
