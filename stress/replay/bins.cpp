@@ -44,6 +44,8 @@ std::string SizeAsCode(std::size_t bytes) {
   return step == 0 ? std::to_string(count) : fmt::format("std::size_t{{{}}} << {}", count, 10 * step);
 }
 
+std::string SizeAsEntry(std::size_t bytes) { return bytes == kNoLimit ? "none" : FormatSize(bytes); }
+
 void ApplyWord(std::string_view word, Config& config) {
   if (word.substr(0, 4) == "cap=") {
     config.max_cached_bytes = ParseSize(word.substr(4));
@@ -150,6 +152,26 @@ std::string FormatAsCode(const Config& config, Memory memory) {
   if (config.max_cached_bytes != kNoLimit) set("max_cached_bytes", SizeAsCode(config.max_cached_bytes));
   return code + fmt::format("caching_allocator::Caching{0}Allocator {1}_allocator({1}_options);\n",
                             pinned ? "Host" : "Device", prefix);
+}
+
+std::string FormatAsEntries(const Config& config, Memory memory) {
+  std::string entries;
+  const auto set = [&](const char* field, const auto& value) {
+    entries += fmt::format("{}{}.{}={}", entries.empty() ? "" : ",", memory == Memory::kPinned ? "pinned" : "device",
+                           field, value);
+  };
+  set("heap", config.heap ? 1 : 0);
+  if (!config.heap) {
+    set("bin_growth", config.bin_growth);
+    set("min_bin", config.min_bin);
+    set("max_bin", config.max_bin);
+    set("fine_classes", config.fine_classes ? 1 : 0);
+    set("exact_above", SizeAsEntry(config.exact_above));
+  }
+  set("max_cached_bytes", SizeAsEntry(config.max_cached_bytes));
+  set("max_cached_fraction", 1);
+  if (config.max_cached_bytes != kNoLimit) set("evict_oldest", 0);
+  return entries;
 }
 
 }  // namespace replay

@@ -32,5 +32,8 @@ bool IsExact(const Config& config, std::uint64_t request);
 
 /// Statements that declare an allocator with these settings.
 std::string FormatAsCode(const Config& config, Memory memory);
+/// The same as entries of CACHING_ALLOCATOR_OPTIONS. They set defaults too, since the program's own options lie
+/// beneath.
+std::string FormatAsEntries(const Config& config, Memory memory);
 
 }  // namespace replay

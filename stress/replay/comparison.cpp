@@ -112,6 +112,7 @@ void Recommend(Memory memory, const std::vector<Config>& bins, Comparison& compa
         kind));
   }
   comparison.code += (comparison.code.empty() ? "" : "\n") + FormatAsCode(config, memory);
+  comparison.entries += (comparison.entries.empty() ? "" : ",") + FormatAsEntries(config, memory);
 }
 
 }  // namespace

@@ -28,6 +28,7 @@ struct Comparison {
   std::size_t gpu_bytes = 0;
   std::vector<Section> sections;
   std::string code;                  // The recommended settings. Empty if hardened finished no playback.
+  std::string entries;               // The same, as the value of CACHING_ALLOCATOR_OPTIONS.
   std::vector<std::string> remarks;  // Cautions about them, or why there are none.
 };
 
@@ -47,6 +48,8 @@ std::string DescribeSection(const Section& section);
 /// Names each memory in which every playback ran out, and why. Empty if there is none.
 std::string DescribeShortage(const Comparison& comparison);
 
+/// The recommended settings as code, and as a variable of the environment.
+std::string FormatRecommendation(const Comparison& comparison);
 std::string FormatComparison(const Trace& trace, const Comparison& comparison);
 /// One self-contained HTML page, with no script.
 std::string DrawPage(const std::string& title, const Trace& trace, const Comparison& comparison);

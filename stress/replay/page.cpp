@@ -36,7 +36,7 @@ th { border-bottom: 1px solid #999 }
 .recommended { background: #e3f1fa; font-weight: bold }
 .bar { width: 240px }
 .bar div { height: .8em; background: #d55e00 }
-pre { background: #f4f4f4; padding: 12px; overflow-x: auto }
+pre { background: #f4f4f4; padding: 12px; white-space: pre-wrap }
 </style>
 )";
 
@@ -161,7 +161,7 @@ std::string DrawPage(const std::string& title, const Trace& trace, const Compari
   for (const Section& section : comparison.sections) html += DrawSection(trace, section);
   for (const std::string& remark : comparison.remarks) html += "<p><b>" + EscapeMarkup(remark) + "</b></p>\n";
   if (!comparison.code.empty())
-    html += "<h2>Recommended settings</h2><pre>" + EscapeMarkup(comparison.code) + "</pre>\n";
+    html += "<h2>Recommended settings</h2><pre>" + EscapeMarkup(FormatRecommendation(comparison)) + "</pre>\n";
   return html + "</html>\n";
 }
 

@@ -124,11 +124,16 @@ std::string DescribeShortage(const Comparison& comparison) {
   return text;
 }
 
+std::string FormatRecommendation(const Comparison& comparison) {
+  return fmt::format("{}\nOr, for a program that is already built:\n\nCACHING_ALLOCATOR_OPTIONS=\"{}\"\n",
+                     comparison.code, comparison.entries);
+}
+
 std::string FormatComparison(const Trace& trace, const Comparison& comparison) {
   std::string text = DescribeTrace(trace, comparison) + "\n";
   for (const Section& section : comparison.sections) text += FormatSection(section);
   for (const std::string& remark : comparison.remarks) text += "\n" + remark + "\n";
-  if (!comparison.code.empty()) text += "\nRecommended (*):\n\n" + comparison.code;
+  if (!comparison.code.empty()) text += "\nRecommended (*):\n\n" + FormatRecommendation(comparison);
   return text;
 }
 

@@ -108,6 +108,7 @@ shows '^Device 0: .* peak requested 18951104 bytes'
 shows 'device_options.fine_classes = true;'
 shows 'line 7: a failed allocation' err
 shows '<h2>Pinned memory</h2>' page.html
+for file in out page.html; do shows '^CACHING_ALLOCATOR_OPTIONS=.*device.fine_classes=1,.*,pinned.heap=' $file; done
 run replay "$samples/rmm.csv" --allocator driver,cub --bins 4,5,9 --bins 2,8,20,cap=1K
 shows '^  cub +2,8,20,cap=1K'
 shows '^  driver +1.50 MB'
