@@ -3,22 +3,22 @@
 
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <cstddef>
-#include <cstdint>
 #include <new>
-#include <stdexcept>
 #include <string>
 
 #include "../buffers/detail/allocation.hpp"
 #include "../buffers/errors.hpp"
 #include "../default_allocators.hpp"
+#include "../detail/gpu/stream_handle.hpp"
+#include "detail/alignment.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
-
-/// The alignment of every block. An adapter that is asked for more throws std::invalid_argument.
-inline constexpr std::size_t kBlockAlignment = 256;
-
 namespace detail {
+
+// Where a binding's memory lies. The allocators' usual choice is the current device, or for pinned memory none.
+enum class Placing { kUsual, kStreamsDevice };
 
 inline cudaError_t AllocateOn(CachingDeviceAllocator& from, void** pointer, std::size_t bytes, cudaStream_t stream) {
   return from.DeviceAllocate(pointer, bytes, stream);
@@ -26,10 +26,6 @@ inline cudaError_t AllocateOn(CachingDeviceAllocator& from, void** pointer, std:
 
 inline cudaError_t AllocateOn(CachingHostAllocator& from, void** pointer, std::size_t bytes, cudaStream_t stream) {
   return from.HostAllocate(pointer, bytes, stream);
-}
-
-[[noreturn]] inline void RefuseAlignment(std::size_t alignment) {
-  throw std::invalid_argument(buffers::Message("cannot align a block to " + std::to_string(alignment) + " bytes"));
 }
 
 [[noreturn]] inline void ReportFailedAllocation(cudaError_t error, const AllocatorBase& allocator, std::size_t bytes) {
@@ -45,20 +41,18 @@ std::size_t BytesOf(std::size_t count) {
   return count * sizeof(T);
 }
 
-template <typename Allocator>
+template <typename Allocator, Placing kPlacing = Placing::kUsual>
 struct Binding {
   Allocator* allocator;
   cudaStream_t stream;  // Never null: see Explicit.
 
   [[nodiscard]] void* Allocate(std::size_t bytes, std::size_t alignment) const {
-    if (alignment == 0 || kBlockAlignment % alignment != 0) RefuseAlignment(alignment);
-    void* pointer = nullptr;
-    const cudaError_t error = AllocateOn(*allocator, &pointer, bytes, stream);
-    if (error != cudaSuccess) ReportFailedAllocation(error, *allocator, bytes);
+    CheckAlignment(alignment);
+    if (alignment > kBlockAlignment) return AllocateOveraligned(bytes, alignment);
+    void* const block = TryPlainSize(bytes, alignment);
     // CUDA documents the alignment of device memory only.
-    if (reinterpret_cast<std::uintptr_t>(pointer) % alignment == 0) return pointer;
-    Free(pointer);
-    RefuseAlignment(alignment);
+    if (block == nullptr) RefuseAlignment(alignment);
+    return block;
   }
 
   // For memory that another stream will use first: the block's previous user may still be at work on this one.
@@ -66,15 +60,50 @@ struct Binding {
     void* const pointer = Allocate(bytes, alignment);
     const auto wait = [this] { return cudaStreamSynchronize(stream); };
     const cudaError_t error = InContextOf(stream, [&wait] { return InRelaxedCaptureMode(wait); });
-    if (error != cudaSuccess) Free(pointer);
+    if (error != cudaSuccess) Free(pointer, alignment);
     buffers::Check(error, "wait for a block's stream");
     return pointer;
   }
 
   // These interfaces cannot report a failed free. The allocator never reuses such a block.
-  void Free(void* pointer) const noexcept { SucceededElseClear(buffers::Free(*allocator, pointer)); }
+  void Free(void* pointer, std::size_t alignment = kBlockAlignment) const noexcept {
+    SucceededElseClear(buffers::Free(*allocator, TakeBlockBehind(pointer, alignment)));
+  }
 
   bool operator==(const Binding& other) const { return allocator == other.allocator && stream == other.stream; }
+
+ private:
+  [[nodiscard]] void* AllocateBlock(std::size_t bytes) const {
+    void* block = nullptr;
+    const auto allocate = [&] { return AllocateOn(*allocator, &block, bytes, stream); };
+    const bool follows_stream = kPlacing == Placing::kStreamsDevice && !IsDefaultStream(stream);
+    const cudaError_t error = follows_stream ? InContextOf(stream, allocate) : allocate();
+    if (error != cudaSuccess) ReportFailedAllocation(error, *allocator, bytes);
+    return block;
+  }
+
+  // Null unless the block happens to be aligned.
+  [[nodiscard]] void* TryPlainSize(std::size_t bytes, std::size_t alignment) const {
+    void* const block = AllocateBlock(bytes);
+    if (BytesToAlignment(block, alignment) == 0) return block;
+    Free(block);
+    return nullptr;
+  }
+
+  // Padding often costs a whole bin more, so it is the second choice.
+  [[nodiscard]] void* AllocateOveraligned(std::size_t bytes, std::size_t alignment) const {
+    void* block = MayComeAligned(bytes, alignment) ? TryPlainSize(bytes, alignment) : nullptr;
+    // The sum cannot overflow: so large a size has just been refused.
+    if (block == nullptr) block = AllocateBlock(std::max<std::size_t>(bytes, 1) + alignment - 1);
+    void* const pointer = static_cast<char*>(block) + BytesToAlignment(block, alignment);
+    try {
+      OveralignedBlocks().Put(pointer, block);
+    } catch (const std::bad_alloc&) {
+      Free(block);
+      throw;
+    }
+    return pointer;
+  }
 };
 
 }  // namespace detail

@@ -17,10 +17,16 @@
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 
-/// Allocates on the current device. Allocation throws AllocationError (a std::bad_alloc), CudaError, or
-/// std::invalid_argument for an alignment. Resources that share an allocator are equal.
+/// Allocates on the stream's device, or with no stream on the current one. Allocation throws AllocationError (a
+/// std::bad_alloc), CudaError, or std::invalid_argument for an alignment. A deallocation takes the alignment that its
+/// allocation had. Resources that share an allocator are equal.
 class DeviceMemoryResource {
  public:
+#if CCCL_VERSION >= 3002000
+  /// What cuda::make_buffer gives its buffers.
+  using default_queries = cuda::mr::properties_list<cuda::mr::device_accessible>;
+#endif
+
   DeviceMemoryResource() : DeviceMemoryResource(DefaultDeviceAllocator()) {}
   explicit DeviceMemoryResource(CachingDeviceAllocator& allocator) : allocator_(&allocator) {}
 
@@ -32,8 +38,8 @@ class DeviceMemoryResource {
 
   /// As cudaFreeAsync: `stream` must have been ordered after every other use of the memory.
   CACHING_ALLOCATOR_STREAM_ABI void deallocate(cuda::stream_ref stream, void* pointer, std::size_t /*bytes*/,
-                                               std::size_t /*alignment*/ = kBlockAlignment) noexcept {
-    detail::SucceededElseClear(allocator_->FreeAsync(pointer, stream.get()));
+                                               std::size_t alignment = kBlockAlignment) noexcept {
+    detail::SucceededElseClear(allocator_->FreeAsync(detail::TakeBlockBehind(pointer, alignment), stream.get()));
   }
 
   /// The memory is valid on every stream. Waits for the legacy default stream.
@@ -42,8 +48,8 @@ class DeviceMemoryResource {
   }
 
   /// Non-blocking streams must have finished with the memory: unlike cudaFree, this does not wait for them.
-  void deallocate_sync(void* pointer, std::size_t /*bytes*/, std::size_t /*alignment*/ = kBlockAlignment) noexcept {
-    detail::SucceededElseClear(allocator_->FreeAsync(pointer, cudaStreamLegacy));
+  void deallocate_sync(void* pointer, std::size_t /*bytes*/, std::size_t alignment = kBlockAlignment) noexcept {
+    detail::SucceededElseClear(allocator_->FreeAsync(detail::TakeBlockBehind(pointer, alignment), cudaStreamLegacy));
   }
 
   // The same four, as CCCL 3.0 spells them.
@@ -70,7 +76,7 @@ class DeviceMemoryResource {
                                      cuda::mr::device_accessible /*property*/) noexcept {}
 
  private:
-  using Binding = detail::Binding<CachingDeviceAllocator>;
+  using Binding = detail::Binding<CachingDeviceAllocator, detail::Placing::kStreamsDevice>;
 
   CachingDeviceAllocator* allocator_;
 };

@@ -12,28 +12,15 @@
 #include <type_traits>
 
 #include "binding.hpp"
+#include "detail/stream_resource.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 
-class PinnedMemoryResource : public std::pmr::memory_resource {
+class PinnedMemoryResource : public detail::StreamResource<CachingHostAllocator, detail::Placing::kUsual> {
  public:
   CACHING_ALLOCATOR_STREAM_ABI explicit PinnedMemoryResource(cudaStream_t stream = nullptr,
                                                              CachingHostAllocator& allocator = DefaultHostAllocator())
-      : binding_{&allocator, detail::Explicit(stream)} {}
-
- private:
-  void* do_allocate(std::size_t bytes, std::size_t alignment) override { return binding_.Allocate(bytes, alignment); }
-  void do_deallocate(void* pointer, std::size_t /*bytes*/, std::size_t /*alignment*/) override {
-    binding_.Free(pointer);
-  }
-
-  // The streams must match too, or a container would adopt a block that does not wait for its stream.
-  [[nodiscard]] bool do_is_equal(const std::pmr::memory_resource& other) const noexcept override {
-    const auto* const pinned = dynamic_cast<const PinnedMemoryResource*>(&other);
-    return pinned != nullptr && pinned->binding_ == binding_;
-  }
-
-  detail::Binding<CachingHostAllocator> binding_;
+      : StreamResource(allocator, detail::Explicit(stream)) {}
 };
 
 /// The stream goes with the memory when a container is moved or swapped.
@@ -54,7 +41,7 @@ class PinnedAllocator {
   [[nodiscard]] T* allocate(std::size_t count) {
     return static_cast<T*>(binding_.Allocate(detail::BytesOf<T>(count), alignof(T)));
   }
-  void deallocate(T* pointer, std::size_t /*count*/) noexcept { binding_.Free(pointer); }
+  void deallocate(T* pointer, std::size_t /*count*/) noexcept { binding_.Free(pointer, alignof(T)); }
 
   template <typename Other>
   bool operator==(const PinnedAllocator<Other>& other) const noexcept {

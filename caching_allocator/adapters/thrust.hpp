@@ -65,7 +65,7 @@ class ThrustAllocator {
   [[nodiscard]] pointer allocate(size_type count) {
     return pointer(static_cast<T*>(binding_.AllocateIdle(detail::BytesOf<T>(count), alignof(T))));
   }
-  void deallocate(pointer block, size_type /*count*/) noexcept { binding_.Free(block.get()); }
+  void deallocate(pointer block, size_type /*count*/) noexcept { binding_.Free(block.get(), alignof(T)); }
 
   template <typename Other>
   __host__ __device__ bool operator==(const ThrustAllocator<Other>& other) const noexcept {

@@ -1,4 +1,5 @@
 // The adapters that need no nvcc. Thrust's vectors and algorithms are in thrust_and_cub.cu.
+#include <algorithm>
 #include <catch2/generators/catch_generators.hpp>
 #include <cstddef>
 #include <cstdint>
@@ -8,7 +9,9 @@
 
 #include "caching_allocator/adapters/cuda_mr.hpp"
 #include "caching_allocator/adapters/pinned.hpp"
+#include "caching_allocator/adapters/pmr.hpp"
 #include "stress/runtime/work.hpp"
+#include "tests/runtime/fixtures.hpp"
 #include "tests/support/runtime.hpp"
 
 namespace adapters_test {
@@ -16,6 +19,7 @@ namespace adapters_test {
 using caching_allocator::CachingDeviceAllocator;
 using caching_allocator::CachingHostAllocator;
 using caching_allocator::DeviceMemoryResource;
+using caching_allocator::DevicePmrResource;
 using caching_allocator::PinnedAllocator;
 using caching_allocator::PinnedMemoryResource;
 using harness::Gate;
@@ -61,7 +65,7 @@ TEST_CASE("Adapters give the alignment that was asked for, or refuse", "[adapter
   CachingHostAllocator host_cache(2U, 0U);
   DeviceMemoryResource device(device_cache);
   PinnedMemoryResource host(nullptr, host_cache);
-  for (const std::size_t alignment : {3U, 512U}) {
+  for (const std::size_t alignment : {0U, 3U, 768U, 4U << 20U}) {
     CHECK_THROWS_AS(device.allocate_sync(1, alignment), std::invalid_argument);
     CHECK_THROWS_AS(host.allocate(1, alignment), std::invalid_argument);
   }
@@ -75,10 +79,113 @@ TEST_CASE("Adapters give the alignment that was asked for, or refuse", "[adapter
   }
 }
 
+bool IsAligned(const void* pointer, std::size_t alignment) {
+  return reinterpret_cast<std::uintptr_t>(pointer) % alignment == 0;
+}
+
+TEST_CASE("Every power of two up to 2 MiB is served, from inside a live block", "[adapters]") {
+  caching_allocator::Options options = GENERATE(caching_allocator::CmsOptions(), caching_allocator::HeapOptions());
+  options.fine_classes = true;
+  CachingDeviceAllocator device_cache(options);
+  CachingHostAllocator host_cache(options);
+  const Stream stream;
+  DevicePmrResource device(stream, device_cache);
+  PinnedMemoryResource host(stream, host_cache);
+  const bool on_device = GENERATE(false, true);
+  std::pmr::memory_resource& resource = on_device ? static_cast<std::pmr::memory_resource&>(device) : host;
+  caching_allocator::AllocatorBase& cache =
+      on_device ? static_cast<caching_allocator::AllocatorBase&>(device_cache) : host_cache;
+
+  for (std::size_t alignment = 1; alignment <= caching_allocator::kLargestAlignment; alignment *= 2) {
+    const std::vector<std::size_t> sizes = {0, 700, alignment + 1, alignment};
+    std::vector<char*> pointers;
+    for (const std::size_t bytes : sizes) {
+      CAPTURE(alignment, bytes);
+      char* const pointer = pointers.emplace_back(static_cast<char*>(resource.allocate(bytes, alignment)));
+      CHECK(IsAligned(pointer, alignment));
+      // It refuses an address that is in no live block.
+      CHECK(cache.RecordStream(pointer + std::max<std::size_t>(bytes, 1) - 1, stream) == cudaSuccess);
+    }
+    for (std::size_t index = 0; index < sizes.size(); ++index) {
+      resource.deallocate(pointers[index], sizes[index], alignment);
+    }
+    REQUIRE(cache.live_blocks.empty());
+  }
+}
+
+TEST_CASE("Ordinary alignments take no padding", "[adapters]") {
+  CachingDeviceAllocator cache(caching_allocator::HeapOptions());
+  DevicePmrResource resource(nullptr, cache);
+  const std::size_t alignment = GENERATE(8U, 256U, 512U);
+  void* const pointer = resource.allocate(1024, alignment);
+  CHECK(cache.CacheStatus().at(0).liveRequested == 1024);
+  resource.deallocate(pointer, 1024, alignment);
+}
+
+TEST_CASE("cuda::mr and the pinned allocator serve and free large alignments", "[adapters]") {
+  struct alignas(4096) Page {
+    char first;
+  };
+  CachingDeviceAllocator device_cache(caching_allocator::HeapOptions());
+  CachingHostAllocator host_cache(caching_allocator::HeapOptions());
+  DeviceMemoryResource resource(device_cache);
+  const cuda::stream_ref stream{cudaStreamPerThread};
+  // These keep the heaps' next blocks off the start of a page.
+  const std::vector<char, PinnedAllocator<char>> small_on_host(1, PinnedAllocator<char>(nullptr, host_cache));
+  void* const small_on_device = resource.allocate_sync(1);
+  {
+    const std::vector<Page, PinnedAllocator<Page>> pages(2, PinnedAllocator<Page>(nullptr, host_cache));
+    void* const ordered = resource.allocate(stream, 1, 4096);
+    void* const idle = resource.allocate_sync(1, 4096);
+    CHECK((IsAligned(pages.data(), 4096) && IsAligned(ordered, 4096) && IsAligned(idle, 4096)));
+    DeviceMemoryResource(device_cache).deallocate(stream, ordered, 1, 4096);
+    resource.deallocate_sync(idle, 1, 4096);
+  }
+  CHECK(device_cache.live_blocks.size() == 1);
+  CHECK(host_cache.live_blocks.size() == 1);
+  resource.deallocate_sync(small_on_device, 1);
+}
+
+TEST_CASE("A device std::pmr resource reuses memory at once on its own stream only", "[adapters]") {
+  CachingDeviceAllocator cache;
+  const Stream stream;
+  const Stream other_stream;
+  DevicePmrResource resource(stream, cache);
+  DevicePmrResource other(other_stream, cache);
+  CHECK(resource == DevicePmrResource(stream, cache));
+  CHECK(resource != other);
+  CHECK(resource != PinnedMemoryResource(stream));
+  const auto cycle = [](std::pmr::memory_resource& from) {
+    void* const pointer = from.allocate(100);
+    from.deallocate(pointer, 100);
+    return pointer;
+  };
+  const Gate gate(stream);
+  const void* const first = cycle(resource);
+  CHECK(runtime_test::AttributesOf(first).type == cudaMemoryTypeDevice);
+  CHECK(cycle(other) != first);
+  CHECK(cycle(resource) == first);
+}
+
+TEST_CASE("Resources give the memory of their stream's device, whichever is current", "[adapters]") {
+  test::SkipUnlessDevices(2);
+  CachingDeviceAllocator cache;
+  const Stream stream(1);
+  const cuda::stream_ref reference{static_cast<cudaStream_t>(stream)};
+  void* const from_cuda_mr = DeviceMemoryResource(cache).allocate(reference, 512);
+  void* const from_pmr = DevicePmrResource(stream, cache).allocate(512);
+  CHECK(cache.cached_bytes[1].live == 1024);
+  CHECK(runtime_test::CurrentDevice() == 0);
+  DeviceMemoryResource(cache).deallocate(reference, from_cuda_mr, 512);
+  DevicePmrResource(stream, cache).deallocate(from_pmr, 512);
+  CHECK(cache.cached_bytes[1].free == 1024);
+}
+
 TEST_CASE("Adapters throw bad_alloc for a size that cannot be had", "[adapters]") {
   CachingDeviceAllocator device_cache;
   CachingHostAllocator host_cache;
   CHECK_THROWS_AS(DeviceMemoryResource(device_cache).allocate_sync(SIZE_MAX), std::bad_alloc);
+  CHECK_THROWS_AS(DeviceMemoryResource(device_cache).allocate_sync(SIZE_MAX, 4096), std::bad_alloc);
   CHECK_THROWS_AS(PinnedAllocator<int>(nullptr, host_cache).allocate(SIZE_MAX / 4 + 2), std::bad_alloc);
 }
 

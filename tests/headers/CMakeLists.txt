@@ -81,6 +81,9 @@ endforeach()
 if(CACHING_ALLOCATOR_NEWEST_CCCL_INCLUDE_DIR)
   add_syntax_test(newest-cccl ${CMAKE_CXX_COMPILER} 17 ${CACHING_ALLOCATOR_NEWEST_CCCL_INCLUDE_DIR}
                   ${CUDAToolkit_INCLUDE_DIRS})
+  add_test(NAME headers.newest-cccl.make-buffer
+    COMMAND ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++17 -I${CACHING_ALLOCATOR_NEWEST_CCCL_INCLUDE_DIR}
+            -I${PROJECT_SOURCE_DIR} -ptx ${CMAKE_CURRENT_SOURCE_DIR}/make_buffer.cu -o make_buffer.ptx)
 endif()
 
 # The overlay on each CUB at hand. patches/check-versions links more into cub-releases, and runs them by their label.

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "caching_allocator/adapters/pinned.hpp"
+#include "caching_allocator/adapters/pmr.hpp"
 #include "caching_allocator/adapters/thrust.hpp"
 #include "caching_allocator/buffer.hpp"
 #include "caching_allocator/caching_allocator.hpp"
