@@ -40,7 +40,6 @@ class CachingDeviceAllocator : public AllocatorBase {
   /// Gives memory on `device` that is valid in the order of `stream`: earlier work there may still be using it.
   /// The stream must live until the free, unless it is attached or the free is FreeAsync.
   /// On failure `*pointer` is null. Out of memory, it first waits for cached blocks, releases them and tries again.
-  /// A miss also waits, to release them, when many freed blocks are deferred: see MemoryStatistics::held_bytes.
   CACHING_ALLOCATOR_STREAM_ABI cudaError_t DeviceAllocate(int device, void** pointer, std::size_t bytes,
                                                           cudaStream_t stream = nullptr) noexcept {
     return Engine().Allocate({device, bytes, detail::Explicit(stream), detail::Reuse::kInStreamOrder}, pointer);

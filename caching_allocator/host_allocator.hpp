@@ -55,7 +55,6 @@ class CachingHostAllocator : public AllocatorBase {
   /// Gives memory that no stream is using, so the CPU may write it at once.
   /// The stream must live until the free, unless it is attached or the free is FreeAsync.
   /// On failure `*pointer` is null. Out of memory, it first waits for cached blocks, releases them and tries again.
-  /// A miss also waits, to release them, when many freed blocks are deferred: see MemoryStatistics::held_bytes.
   CACHING_ALLOCATOR_STREAM_ABI cudaError_t HostAllocate(void** pointer, std::size_t bytes,
                                                         cudaStream_t stream = nullptr) noexcept {
     return Engine().Allocate({INVALID_DEVICE_ORDINAL, bytes, detail::Explicit(stream), detail::Reuse::kWhenFinished},

@@ -1,9 +1,7 @@
 // Allocating and freeing while streams are captured into graphs.
-#include "tests/allocator/fixtures.hpp"
+#include "tests/allocator/graph_fixtures.hpp"
 
 namespace allocator_test {
-
-using runtime_test::Capture;
 
 TEST_CASE("A block that a graph uses stays the graph's until its last executable is gone", "[capture]") {
   enum class Tie { kAllocateAndFree, kAllocate, kFree, kFreeAsync, kRecord };

@@ -164,22 +164,15 @@ TEST_CASE("A request that no flush can serve flushes once, however others refill
 }
 
 TEST_CASE("A block that no fence covers is idle before it goes back, even on a full device", "[limits]") {
-  enum class Cause { kDetach, kFailedRecord, kGraph };
-  const Cause cause = GENERATE(Cause::kDetach, Cause::kFailedRecord, Cause::kGraph);
+  enum class Cause { kDetach, kFailedRecord };
+  const Cause cause = GENERATE(Cause::kDetach, Cause::kFailedRecord);
   const Kind kind = EACH_KIND;
   const Cache cache(kind);
   const Stream stream;
-  const Stream launcher;
   if (cause == Cause::kDetach) REQUIRE_CUDA(cache->AttachStream(stream));
   void* block = cache.Allocate(256, stream);
   if (cause == Cause::kDetach) REQUIRE_CUDA(cache->DetachStream(stream));
-  if (cause == Cause::kGraph) {
-    runtime_test::Capture capture(stream);
-    REQUIRE_CUDA(cache->RecordStream(block, stream));
-    REQUIRE_CUDA(capture.End());
-  }
-  const cudaStream_t user = cause == Cause::kGraph ? launcher : stream;
-  Gate gate(user);
+  Gate gate(stream);
   {
     const Calls calls(cause == Cause::kFailedRecord ? Calls::Failing("cudaEventRecord", cudaErrorUnknown) : nullptr);
     CHECK((cache.TryFree(block) == cudaSuccess) == (cause != Cause::kFailedRecord));
@@ -190,7 +183,7 @@ TEST_CASE("A block that no fence covers is idle before it goes back, even on a f
   const Calls calls([&](const harness::Call& call) {
     if (full && call.name == "cudaMalloc") return cudaErrorMemoryAllocation;
     if (call.pointer == nullptr || (call.name != "cudaFree" && call.name != "cudaFreeHost")) return cudaSuccess;
-    if (call.pointer == block) idle_at_release.push_back(cudaStreamQuery(user) == cudaSuccess);
+    if (call.pointer == block) idle_at_release.push_back(cudaStreamQuery(stream) == cudaSuccess);
     gate.Open();
     return cudaSuccess;
   });

@@ -194,7 +194,6 @@ TEST_CASE("A block whose record fails is not cached, and is released later", "[r
   const Cache cache(EACH_KIND);
   const Stream stream;
   const std::size_t before = DriverBlocks();
-  // A miss releases held blocks only when they add up.
   const std::size_t bytes = GENERATE(std::size_t{256}, 32 * kMiB);
   void* block = cache.Allocate(bytes, stream);
   {
@@ -206,7 +205,7 @@ TEST_CASE("A block whose record fails is not cached, and is released later", "[r
   CHECK(cache->live_blocks.empty());
   CHECK(cache.Statistics().held_bytes == bytes);
   cache.Cycle(512, stream);
-  CHECK(DriverBlocks() == before + (bytes == 256 ? 2 : 1));
+  CHECK(DriverBlocks() == before + 2);
   REQUIRE_CUDA(cache->FreeAllCached());
   CHECK(DriverBlocks() == before);
 }

@@ -69,6 +69,25 @@ def check_out_of_memory() -> None:
     assert torch.ones(8, device="cuda").sum().item() == 8
 
 
+def check_capture() -> None:
+    tensor = torch.zeros(16 << 20, device="cuda")  # 64 MiB
+    (tensor + 1).sum().item()  # Loads the kernel.
+    torch.cuda.empty_cache()
+    free_before = torch.cuda.mem_get_info()[0]
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        result = tensor
+        for _ in range(100):
+            result = result + 1
+    taken = free_before - torch.cuda.mem_get_info()[0]
+    print(f"100 captured steps on 64 MiB took {taken >> 20} MiB", flush=True)
+    assert taken < 512 << 20
+    for start in range(3):
+        tensor.fill_(start)
+        graph.replay()
+        assert bool((result == start + 100).all()), "the graph gave a wrong result"
+
+
 def train_on_ours() -> str:
     caching_allocator_torch.install()
     result = train()
@@ -78,6 +97,7 @@ def train_on_ours() -> str:
     torch.cuda.empty_cache()
     assert caching_allocator_torch.usage().cached_bytes == 0, "empty_cache left blocks"
     check_out_of_memory()
+    check_capture()
     return result
 
 

@@ -10,6 +10,16 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail::buffers {
 
+// Another thread's per-thread stream has no handle here, but the legacy stream waits for its work.
+// `stream` was identified as `key`, in the context that is current. Gives a handle whose events cover its work.
+inline cudaError_t FindCoveringStream(cudaStream_t& stream, StreamKey key) {
+  if (stream != cudaStreamPerThread) return cudaSuccess;
+  StreamKey own_key = 0;
+  const cudaError_t error = ReadStreamKey(stream, own_key);
+  if (own_key != 0 && own_key != key) stream = cudaStreamLegacy;
+  return error;
+}
+
 // An event for one stream. It is made at its first record, in that stream's context, as a stream accepts no other.
 class Event {
  public:

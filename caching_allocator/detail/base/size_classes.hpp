@@ -9,6 +9,7 @@
 
 #include "../../options.hpp"
 #include "../../statistics.hpp"
+#include "span.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -46,6 +47,10 @@ struct Size {
   [[nodiscard]] bool IsServedBy(std::size_t block_bytes) const {
     return block_bytes >= bytes && block_bytes - bytes <= slack;
   }
+
+  // For blocks that would otherwise lie unused: those that serve this size, and those that it has just outgrown.
+  [[nodiscard]] Size UpToDouble() const { return {requested, bytes, bin, bytes - 1}; }
+  [[nodiscard]] Size JustBelow() const { return {requested, bytes - bytes / 4, bin, SaturatingMinus(bytes / 4, 1)}; }
 };
 
 // Bins are numbered: the fixed classes, smallest first; then the exact bin; then the bin that is never cached.
@@ -96,6 +101,12 @@ class SizeClasses {
     std::size_t bin = first_candidate_[HighestBit(bytes)];
     while (fixed_[bin] < bytes) ++bin;
     return {requested, fixed_[bin], bin};
+  }
+
+  // Leaves a size that keeps growing room to do so. A fixed class has that already.
+  [[nodiscard]] Size WithRoomToGrow(Size size) const {
+    if (size.bin >= ExactBin()) size.bytes = Aligned(size.bytes + size.bytes / 2);
+    return size;
   }
 
  private:

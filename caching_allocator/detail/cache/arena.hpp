@@ -20,7 +20,14 @@ class Domain;
 class Arena {
  public:
   Arena(Domain& domain, CacheBudget& budget)
-      : domain_(domain), budget_(budget), caches_(CacheRow::Stocking(budget.bin_count)), central_(budget) {}
+      : domain_(domain),
+        budget_(budget),
+        caches_(CacheRow::Stocking(budget.bin_count)),
+        central_(budget, BlockState::kCentralCached),
+        no_cap_(budget.bin_count, false),
+        surplus_(no_cap_, BlockState::kDeferred) {
+    no_cap_.cap.SetLimit(kNoLimit);
+  }
 
   [[nodiscard]] Domain& GetDomain() const { return domain_; }
 
@@ -84,6 +91,15 @@ class Arena {
 
   // False when the cap is full.
   bool PutInCentral(Block& block, Aside aside) { return central_.Put(block, aside); }
+
+  // Blocks that the cap has no room for, and that came from a call which must not wait for their release. Until some
+  // other call releases them, they serve misses.
+  CentralCache& Surplus() { return surplus_; }
+  [[nodiscard]] std::size_t SurplusBytes() const { return no_cap_.cap.Taken(); }
+
+  void RecordOverdueFences() {
+    caches_.ForEachIn(CacheRow::kOverdue, [](StreamCache& cache) { cache.RecordOverdue(); });
+  }
 
   // Runs the action on the bins that count the block while it is live.
   template <typename Action>
@@ -173,6 +189,8 @@ class Arena {
   CacheBudget& budget_;
   Directory<StreamCache> caches_;  // Grows under mutex_.
   alignas(kCacheLine) CentralCache central_;
+  CacheBudget no_cap_;
+  CentralCache surplus_;
   alignas(kCacheLine) std::atomic<std::size_t> since_sweep_{0};
   std::atomic<std::size_t> bound_{0};
 

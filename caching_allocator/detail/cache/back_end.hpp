@@ -149,13 +149,12 @@ class BackEnd {
     return heaps_ != nullptr ? context.Synchronize() : cudaSuccess;
   }
 
-  // A graph may have been launched on any stream of the contexts that the block has been in.
+  // A block is still tied to a graph here only if its memory has died. That graph may be running in any context.
   bool HasUnfencedWorkIn(const Context& context, Block& block) const {
     if (HasVanished(block)) return false;
-    if (block.WasInGraph() && block.home == &context) return true;
-    return block.FindUse([&](const Use& use) {
+    return block.WasInGraph() || block.FindUse([&](const Use& use) {
       if (use.cache == nullptr || use.state == Use::State::kLost) return use.NeedsDrain();
-      return (use.NeedsDrain() || block.WasInGraph()) && use.cache->GetContext() == &context;
+      return use.NeedsDrain() && use.cache->GetContext() == &context;
     }) != nullptr;
   }
 

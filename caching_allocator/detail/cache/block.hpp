@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -15,7 +16,7 @@
 #include "../base/span.hpp"
 #include "../gpu/context.hpp"
 #include "../gpu/fence.hpp"
-#include "../gpu/graph_reference.hpp"
+#include "../gpu/graph_order.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -47,13 +48,21 @@ struct Use {
   void EndWithoutWork() { state = fence != nullptr ? State::kFenced : State::kIdle; }
 };
 
+// The captures that have named a block.
+struct GraphUses {
+  std::vector<CaptureId> ids;
+  std::optional<CaptureId> born_in;    // The block was allocated in this capture, and no other has named it.
+  std::optional<GraphPoint> freed_at;  // Where its uses in that graph end, if that is known.
+  std::optional<Caller> caller;        // Who named a default stream during a capture. Unknown if several did.
+};
+
 // What few blocks need. While the block is live it is guarded by UseTracker::MutexOf.
 struct ForeignUses {
   Use leading;                // The stream that allocated or frees the block, when it cannot be the owner.
   std::vector<Use> recorded;  // From RecordStream.
-  GraphReference graphs;
+  GraphUses graphs;
 
-  [[nodiscard]] bool IsEmpty() const { return !leading.IsOpen() && recorded.empty() && !graphs; }
+  [[nodiscard]] bool IsEmpty() const { return !leading.IsOpen() && recorded.empty() && graphs.ids.empty(); }
 };
 
 // Every change of state is to or from kClaimed.
@@ -63,7 +72,7 @@ enum class BlockState : std::uint8_t {
   kLive,           // A caller has it.
   kStreamCached,   // In its owner's stream cache, and guarded by that mutex.
   kCentralCached,  // In its arena's central cache, and guarded by that mutex.
-  kDeferred,       // Among its domain's deferred frees, and guarded by that mutex.
+  kDeferred,       // Among the deferred frees, in a surplus or kept for a graph, and guarded by that mutex.
 };
 
 // Orders cached blocks by how long they have been idle: CacheBudget::Now, then frees into the block's cache.
@@ -117,8 +126,10 @@ struct alignas(kCacheLine) Block {
   }
 
   [[nodiscard]] bool HasOneStream() const { return owner.IsOpen() && (!foreign || foreign->IsEmpty()); }
-  [[nodiscard]] bool WasInGraph() const { return in_unknown_graph || (foreign && foreign->graphs); }
-  [[nodiscard]] bool IsInGraph() const { return in_unknown_graph || (foreign && foreign->graphs.use_count() > 1); }
+  [[nodiscard]] bool WasInGraph() const { return in_unknown_graph || (foreign && !foreign->graphs.ids.empty()); }
+  [[nodiscard]] bool HasNoStreamWork() {
+    return !in_unknown_graph && FindUse([](const Use& use) { return use.state != Use::State::kIdle; }) == nullptr;
+  }
   [[nodiscard]] const Use& LeadingUse() const {
     return foreign && foreign->leading.IsOpen() ? foreign->leading : owner;
   }

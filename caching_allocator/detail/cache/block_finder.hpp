@@ -17,6 +17,7 @@ class BlockFinder {
   Refilled Find(const Miss& miss) {
     Refilled found = heap_ != nullptr ? heap_->Find(miss) : Refilled{};
     if (found.error != cudaSuccess) return found;
+    if (found.block == nullptr) found.block = TakeSurplus(miss);
     if (found.block == nullptr && ShouldSteal(miss)) found.block = Steal(miss);
     if (found.block == nullptr && options_.wait_in_stream) found.block = WaitInStream(miss);
     if (found.block == nullptr && options_.wait_for_pending) found.block = WaitForPending(miss);
@@ -28,6 +29,11 @@ class BlockFinder {
     if (block == nullptr) return nullptr;
     WaitForFences(*block);
     return TryReuse(*block, miss) ? block : nullptr;
+  }
+
+  [[nodiscard]] static bool HasOutgrownSurplus(const Miss& miss) {
+    const auto has_smaller = [&miss](const Bins& bins) { return bins.Newest(miss.size.JustBelow()) != nullptr; };
+    return miss.arena->Surplus().MayHave(miss.size.bin) && miss.arena->Surplus().WithBins(has_smaller);
   }
 
  private:
@@ -48,6 +54,12 @@ class BlockFinder {
     const bool usable = IsFullyFenced(block) && IsMemoryAlive(block, miss.home);
     usable ? CloseAllUses(block) : back_end_.Defer(block);
     return usable;
+  }
+
+  Block* TakeSurplus(const Miss& miss) {
+    CentralCache& surplus = miss.arena->Surplus();
+    Block* block = surplus.MayHave(miss.size.bin) ? surplus.StealSettled(miss.size.UpToDouble()) : nullptr;
+    return block != nullptr && TryReuse(*block, miss) ? block : nullptr;
   }
 
   Block* Steal(const Miss& miss) {

@@ -21,7 +21,8 @@ namespace detail {
 // other way round.
 class CentralCache {
  public:
-  explicit CentralCache(CacheBudget& budget) : bins_(budget, BlockState::kCentralCached) {}
+  // `state` is that of the blocks in here.
+  CentralCache(CacheBudget& budget, BlockState state) : bins_(budget, state) {}
 
   [[nodiscard]] bool MayHave(std::size_t bin) const { return bins_.MayHave(bin); }
 

@@ -1,5 +1,5 @@
-// Freed blocks that will never be reused, but cannot go back to the driver yet: a graph has them, no fence covers
-// their last use, or releasing them has failed.
+// Freed blocks that will never be reused, but cannot go back to the driver yet: no fence covers their last use,
+// or releasing them has failed.
 #pragma once
 
 #include <atomic>
@@ -16,7 +16,7 @@ class DeferredFrees {
   [[nodiscard]] std::size_t Count() const { return count_.load(); }
   [[nodiscard]] std::size_t Bytes() const { return bytes_.load(); }
 
-  // Releasing waits for the whole device, so an allocation takes that on only when there is a fair amount to gain.
+  // Releasing waits for the whole device, so a free takes that on only when there is a fair amount to gain.
   [[nodiscard]] bool IsLong() const {
     constexpr std::size_t kBlocks = 256;
     constexpr std::size_t kBytes = std::size_t{32} << 20U;

@@ -59,16 +59,18 @@ class Domain {
     if (miss.size.bytes > upstream_.HardLimit().Limit())
       return {nullptr, Source::kDriver, cudaErrorMemoryAllocation, true};
     Refilled found = finder_.Find(miss);
-    if (found.block == nullptr && found.error == cudaSuccess) found = Create(miss, /*last_resort=*/false);
+    if (found.block == nullptr && found.error == cudaSuccess) found = Create(WithRoom(miss), /*last_resort=*/false);
     FitUnderCap(0, MayWait::kNo);
     return found;
   }
 
   // For when Refill is out of memory. What can never fit is refused with the cache left alone.
   Refilled Recover(Miss miss, Refilled failed) {
+    failed.can_never_fit = true;
     if (miss.size.bytes > upstream_.HardLimit().Limit()) return failed;
     const std::size_t capacity = failed.over_hard_limit ? kNoLimit : upstream_.Measure(*miss.home).total;
     if (miss.size.requested > capacity) return failed;
+    failed.can_never_fit = false;
     const bool is_too_large = miss.size.bytes > capacity;
     if (is_too_large) miss = Unrounded(miss);
     if (heap_ || is_too_large) failed = CreateAfter(failed, miss);
@@ -83,13 +85,27 @@ class Domain {
   cudaError_t Retire(Block& block, cudaError_t error) {
     if (block.home->IsKnownDead()) return FirstError(error, back_end_.Forget(block));
     if (error != cudaSuccess || !IsFullyFenced(block)) {
+      ShortenDeferredFrees();
       deferred_.Push(block);
       return error;
     }
     if (block.bin != setup_.classes.UncachedBin() && TryCache(block)) return cudaSuccess;
     error = back_end_.Release(block);
+    ShortenDeferredFrees();
+    ShortenSurplus();
     FitUnderCap(0, MayWait::kYes);
     return error;
+  }
+
+  // As Retire, but it makes no CUDA call. What it cannot cache is left for a later call to release.
+  void Readmit(Block& block) {
+    block.age = {};
+    if (IsFullyFenced(block) && block.bin != setup_.classes.UncachedBin()) {
+      if (block.arena->PutInCentral(block, Aside::kUse)) return;
+      arenas_.RecallLeases();
+      if (block.arena->PutInCentral(block, Aside::kUse)) return;
+    }
+    Overflow(block);
   }
 
   // For a claimed block that must not be reused. It never waits.
@@ -128,18 +144,22 @@ class Domain {
     if (heap_) SucceededElseClear(heap_->CloseAll());
   }
 
+  // Of the freed blocks that are kept for graphs.
+  std::atomic<std::size_t>& GraphBytes() { return graph_bytes_; }
+
   // --- Housekeeping. None of it waits for another thread's flush.
 
+  // It may wait for the device, so no allocation calls it.
   void ShortenDeferredFrees() {
-    constexpr std::size_t kMostBlocks = 8;
     if (!deferred_.IsLong()) return;
-    const std::unique_lock lock(flush_mutex_, std::try_to_lock);
-    if (!lock) return;
-    BlockQueue due;
-    deferred_.TakeIf(
-        std::min(deferred_.Count(), kMostBlocks),
-        [](Block& block) { return CanRelease(block) && FindPendingUse(block) == nullptr; }, due);
-    SucceededElseClear(back_end_.Release(due));
+    ReleaseAFew([this](BlockQueue& due) {
+      const auto is_due = [](Block& block) { return CanRelease(block) && FindPendingUse(block) == nullptr; };
+      deferred_.TakeIf(std::min(deferred_.Count(), kFewBlocks), is_due, due);
+    });
+  }
+
+  void RecordOverdueFences() {
+    arenas_.ForEach([](Arena& arena) { arena.RecordOverdueFences(); });
   }
 
   template <typename Unbind>
@@ -150,7 +170,7 @@ class Domain {
       if (!lock || !arena.IsSweepDue()) return;
       BlockQueue homeless;
       arena.Sweep(homeless, unbind);
-      while (Block* block = homeless.PopFront()) deferred_.Push(*block);
+      while (Block* block = homeless.PopFront()) Overflow(*block);
     });
   }
 
@@ -160,6 +180,7 @@ class Domain {
     const std::unique_lock lock(flush_mutex_, std::try_to_lock);
     BlockQueue dead;
     arenas_.TakeIf(is_dead, dead);
+    arenas_.ForEach([&](Arena& arena) { arena.Surplus().TakePendingIf(is_dead, dead); });
     if (lock) deferred_.TakeIf(deferred_.Count(), is_dead, dead);
     cudaError_t error = cudaSuccess;
     while (Block* block = dead.PopFront()) KeepFirstError(error, back_end_.Forget(*block));
@@ -211,7 +232,9 @@ class Domain {
   }
 
  private:
-  static bool CanRelease(const Block& block) { return block.home->IsKnownDead() || !block.IsInGraph(); }
+  static constexpr std::size_t kFewBlocks = 8;
+
+  static bool CanRelease(const Block& block) { return block.home->IsKnownDead() || !block.in_unknown_graph; }
 
   // The block's release will then wait for every device instead.
   static bool ForgetUnknownGraph(Block& block) {
@@ -238,6 +261,11 @@ class Domain {
 
   void FitUnderCap(std::size_t room, MayWait may_wait) {
     if (heap_) SucceededElseClear(heap_->FitUnderCap(room, may_wait));
+  }
+
+  [[nodiscard]] Miss WithRoom(Miss miss) const {
+    if (miss.is_growing || BlockFinder::HasOutgrownSurplus(miss)) miss.size = setup_.classes.WithRoomToGrow(miss.size);
+    return miss;
   }
 
   // For a request that fits the memory although its bin does not.
@@ -303,10 +331,40 @@ class Domain {
     return cached;
   }
 
+  // For a block that the cap has no room for, in a call that must not wait.
+  void Overflow(Block& block) {
+    if (heap_ && block.HasNoStreamWork()) return (void)back_end_.Reclaim(block);
+    const bool reusable = IsFullyFenced(block) && !setup_.options.no_cache;
+    if (!reusable || !block.arena->Surplus().Put(block, Aside::kUse)) deferred_.Push(block);
+  }
+
+  void ShortenSurplus() {
+    arenas_.ForEach([this](Arena& arena) {
+      if (arena.SurplusBytes() == 0) return;
+      ReleaseAFew([&arena](BlockQueue& due) {
+        std::size_t taken = 0;
+        arena.Surplus().GiveUpSettled(0, Spare::kNothing, [&](Block& block) {
+          due.PushBack(block);
+          return ++taken == kFewBlocks;
+        });
+      });
+    });
+  }
+
+  template <typename Choose>
+  void ReleaseAFew(Choose choose) {
+    const std::unique_lock lock(flush_mutex_, std::try_to_lock);
+    if (!lock) return;
+    BlockQueue due;
+    choose(due);
+    SucceededElseClear(back_end_.Release(due));
+  }
+
   cudaError_t ReleaseBlocks(std::size_t keep_bytes) {
     if (heap_) heap_->ReclaimEverywhere();  // First, since it may defer some.
     BlockQueue blocks;
     deferred_.TakeIf(deferred_.Count(), CanRelease, blocks);
+    arenas_.ForEach([&](Arena& arena) { arena.Surplus().TakePendingIf([](const Block&) { return true; }, blocks); });
     cudaError_t error = back_end_.Release(blocks);
     KeepFirstError(error, ReleaseOldest(keep_bytes));
     return error;
@@ -322,7 +380,8 @@ class Domain {
     MemoryStatistics statistics;
     upstream_.AddCounters(statistics);
     heaps_.AddCounters(statistics);
-    statistics.held_bytes = deferred_.Bytes();
+    statistics.held_bytes = deferred_.Bytes() + graph_bytes_;
+    arenas_.ForEach([&](const Arena& arena) { statistics.held_bytes += arena.SurplusBytes(); });
     statistics.out_of_memory_retries = out_of_memory_retries_;
     return statistics;
   }
@@ -342,6 +401,7 @@ class Domain {
   // them. Only the scavenger's mutex comes before it.
   std::mutex flush_mutex_;
   std::atomic<std::uint64_t> out_of_memory_retries_{0};
+  std::atomic<std::size_t> graph_bytes_{0};  // Written under the mutex of Captures.
 };
 
 inline Domain& DomainOf(const Block& block) { return block.arena->GetDomain(); }

@@ -13,6 +13,9 @@ struct Miss {
   Context* home = nullptr;  // Where a new block would be allocated. The caller has just named it, so it is alive.
   // The stream's open use, if its cache is in this arena. It gets a fence if the block that is found is still pending.
   Use* use = nullptr;
+  // A slightly smaller block lies unused, and can be neither merged nor released. Without room to grow, a rising size
+  // would leave one such block behind at each step.
+  bool is_growing = false;
 
   [[nodiscard]] StreamCache* OwnCache() const { return use != nullptr ? use->cache : nullptr; }
   [[nodiscard]] bool AcceptsPending() const { return use != nullptr && reuse == Reuse::kInStreamOrder; }
@@ -23,6 +26,7 @@ struct Refilled {
   Source source = Source::kOtherStream;
   cudaError_t error = cudaSuccess;
   bool over_hard_limit = false;  // The error is ours, not the driver's.
+  bool can_never_fit = false;
 
   [[nodiscard]] bool IsOutOfMemory() const { return error == cudaErrorMemoryAllocation; }
   [[nodiscard]] bool IsDriverOutOfMemory() const { return IsOutOfMemory() && !over_hard_limit; }

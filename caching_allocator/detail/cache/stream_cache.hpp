@@ -11,10 +11,10 @@
 
 #include "../base/brief_mutex.hpp"
 #include "../base/directory.hpp"
-#include "../gpu/timeline.hpp"
 #include "allowance.hpp"
 #include "bins.hpp"
 #include "block.hpp"
+#include "stream_fences.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -36,7 +36,8 @@ struct CacheRow {
   static constexpr std::size_t kEverBound = 0;
   static constexpr std::size_t kBound = 1;
   static constexpr std::size_t kLeasing = 2;  // It has a lease on the cap, as any with a block has.
-  static constexpr std::size_t Stocking(std::size_t bin) { return 3 + bin; }
+  static constexpr std::size_t kOverdue = 3;  // Its owed fence has turned a search away.
+  static constexpr std::size_t Stocking(std::size_t bin) { return 4 + bin; }
 };
 
 // A cache outlives its stream and is then bound to another, so a method that is given a key checks it.
@@ -66,11 +67,12 @@ class alignas(kCacheLine) StreamCache {
   Block* Take(StreamKey key, cudaStream_t stream, const Size& size, Reuse reuse) {
     const std::scoped_lock lock(mutex_);
     if (key != key_) return nullptr;
+    RecordIfOwed(stream);
     Block* block = reuse == Reuse::kInStreamOrder ? bins_.Newest(size) : OldestIfFinished(size);
     if (block == nullptr) return nullptr;
     bins_.Remove(*block);
     // A pending block keeps its fence: its last user's work may outlast a FreeAsync on another stream.
-    if (reuse == Reuse::kWhenFinished) timeline_.Drop(block->owner.fence);
+    if (reuse == Reuse::kWhenFinished) fences_.Drop(block->owner.fence);
     block->owner = NewUse(stream, block->owner.fence);
     block->requested = size.requested;
     bins_.CountLive(*block, Source::kSameStream);
@@ -82,6 +84,7 @@ class alignas(kCacheLine) StreamCache {
   std::optional<Use> Open(StreamKey key, cudaStream_t stream) {
     const std::scoped_lock lock(mutex_);
     if (key != key_) return std::nullopt;
+    RecordIfOwed(stream);
     return NewUse(stream, nullptr);
   }
 
@@ -89,8 +92,22 @@ class alignas(kCacheLine) StreamCache {
   Recording End(const Block& block, Use& use) {
     const std::scoped_lock lock(mutex_);
     const Recording recording = FenceOff(block, use);
+    if (recording.capturing && use.stream != cudaStreamLegacy) fences_.Owe(use);
     if (use.IsOpen()) use.state = Use::State::kUnfenced;
     return recording;
+  }
+
+  // For a use that has ended, on a stream that is capturing. Its new fence covers all the stream's work up to now.
+  bool Owe(Use& use) {
+    const std::scoped_lock lock(mutex_);
+    return !use.NeedsDrain() && fences_.Owe(use);
+  }
+
+  // For when memory is needed, and the stream's own next call may never come.
+  void RecordOverdue() {
+    const std::scoped_lock lock(mutex_);
+    if (fences_.Owes()) fences_.RecordOpenAsBarrier();
+    listing_.Remove(CacheRow::kOverdue);
   }
 
   Progress Poll(const Block& block, const Use& use) {
@@ -103,20 +120,20 @@ class alignas(kCacheLine) StreamCache {
   bool Wait(const Use& use) {
     if (!IfPending(use, [this](const Fence& fence) { return Timeline::Wait(*GetContext(), fence); })) return false;
     const std::scoped_lock lock(mutex_);
-    timeline_.NoteFinished(*use.fence);
+    fences_.NoteFinished(*use.fence);
     return true;
   }
 
   // Makes the stream of `own`, an open use of this cache, wait for another's fence. False if it cannot.
   bool WaitInStream(const Use& own, const Use& other) const {
-    return other.cache->IfPending(other, [&](const Fence& fence) { return timeline_.WaitInStream(own.stream, fence); });
+    return other.cache->IfPending(other, [&](const Fence& fence) { return fences_.WaitInStream(own.stream, fence); });
   }
 
   // Gives an open use a fence after all that its stream has waited for. Whoever has the block next inherits those
   // waits.
   bool CoverWaits(Use& own) {
     const std::scoped_lock lock(mutex_);
-    const Recording recording = NewFence(own);
+    const Recording recording = fences_.NewFence(own.stream);
     ClearLastError(recording.error);
     own.fence = recording.fence;
     return own.fence != nullptr;
@@ -124,14 +141,14 @@ class alignas(kCacheLine) StreamCache {
 
   void Close(Use& use) {
     const std::scoped_lock lock(mutex_);
-    timeline_.Drop(use.fence);
+    fences_.Drop(use.fence);
     --uses_;
   }
 
   template <typename Action>
   void IfStreamLives(const Use& use, Action action) {
     const std::scoped_lock lock(mutex_);
-    if (!MayHaveOutlivedStream(use)) action(key_);
+    if (!fences_.MayHaveOutlivedStream(use)) action(key_);
   }
 
   // --- Blocks that leave for other streams or for the driver. A settled block is idle, or else unfenced for good.
@@ -176,17 +193,17 @@ class alignas(kCacheLine) StreamCache {
     Fence* newest = nullptr;
     carve(bins_, [&](Block& block, bool is_used_up) {
       if (newest == nullptr || newest->sequence < block.owner.fence->sequence) {
-        timeline_.Drop(newest);
+        fences_.Drop(newest);
         newest = Timeline::Hold(block.owner.fence);
       }
       if (!is_used_up) return;
-      timeline_.Drop(block.owner.fence);
+      fences_.Drop(block.owner.fence);
       block.owner = {};
     });
     if (newest == nullptr) return {};
     bins_.ReturnUnusedLease();
     ++uses_;
-    return {this, nullptr, newest, detachments_, Use::State::kFenced};
+    return {this, nullptr, newest, fences_.Detachments(), Use::State::kFenced};
   }
 
   // The block that `choose` picks from the bins, if any. It may be pending, and keeps its use.
@@ -228,24 +245,18 @@ class alignas(kCacheLine) StreamCache {
 
   void Attach(cudaStream_t stream) {
     const std::scoped_lock lock(mutex_);
-    attached_ = stream;
+    fences_.Attach(stream);
   }
 
-  // The stream is detached even if the record fails, since the caller may be about to destroy it.
-  cudaError_t Detach() {
+  Detached Detach() {
     const std::scoped_lock lock(mutex_);
-    const Recording joined = timeline_.JoinOpen();
-    timeline_.Drop(at_detach_);
-    at_detach_ = joined.fence;
-    const cudaError_t error = joined.fence != nullptr ? timeline_.RecordOpen(attached_) : joined.error;
-    ForgetStream();
-    return error;
+    return fences_.Detach();
   }
 
   // For a stream that may be gone.
   void DetachWithoutRecord() {
     const std::scoped_lock lock(mutex_);
-    ForgetStream();
+    fences_.DetachWithoutRecord();
   }
 
   // --- Binding.
@@ -254,7 +265,7 @@ class alignas(kCacheLine) StreamCache {
     const std::scoped_lock lock(mutex_);
     key_ = stream.key;
     context_.store(stream.location.context);
-    timeline_.Bind(stream);
+    fences_.Bind(stream);
     listing_.Add(CacheRow::kEverBound);
     listing_.Add(CacheRow::kBound);
   }
@@ -281,8 +292,8 @@ class alignas(kCacheLine) StreamCache {
     LeaveRowsOfEmptyBins();
     listing_.Remove(CacheRow::kLeasing);
     listing_.Remove(CacheRow::kBound);
-    timeline_.Drop(at_detach_);
-    timeline_.Unbind();
+    listing_.Remove(CacheRow::kOverdue);
+    fences_.DropAll();
     context_.store(nullptr);
     return std::exchange(key_, 0);
   }
@@ -301,16 +312,12 @@ class alignas(kCacheLine) StreamCache {
   }
 
  private:
-  [[nodiscard]] bool IsUnused() const { return key_ != 0 && uses_ == 0 && attached_ == nullptr; }
-
-  [[nodiscard]] bool MayHaveOutlivedStream(const Use& use) const {
-    return attached_ == nullptr && use.detachments != detachments_;
-  }
+  [[nodiscard]] bool IsUnused() const { return key_ != 0 && uses_ == 0 && !fences_.IsAttached(); }
 
   Use NewUse(cudaStream_t stream, Fence* fence) {
     ++uses_;
     quiet_sweeps_ = 0;
-    return {this, stream, fence, detachments_, Use::State::kOpen};
+    return {this, stream, fence, fences_.Detachments(), Use::State::kOpen};
   }
 
   // The row comes first, so that whoever lowers the cap finds every cache that may have leased under the old one.
@@ -329,30 +336,17 @@ class alignas(kCacheLine) StreamCache {
     --uses_;
   }
 
-  // Puts a fence after an open use's work. If it gives none, the use is still open.
   Recording FenceOff(const Block& block, Use& use) {
-    if (!timeline_.IsOpen(use.fence)) return ReplaceFence(block, use);
-    use.state = Use::State::kFenced;  // An attached stream's record is still to come, and will cover this work too.
-    return {use.fence};
-  }
-
-  Recording ReplaceFence(const Block& block, Use& use) {
     const bool reused_in_order = use.fence != nullptr;
-    timeline_.Drop(use.fence);
-    if (MayHaveOutlivedStream(use)) {
-      // The stream may be gone, or may have used the block since the detach. This fence only says when to look again.
-      use.fence = Timeline::Hold(at_detach_);
-      return {};
-    }
-    const Recording recording = NewFence(use);
-    use.fence = recording.fence;
-    if (use.fence != nullptr) use.state = Use::State::kFenced;
-    if (timeline_.IsOpen(use.fence) && !reused_in_order) AddToBatch(block);
+    const Recording recording = fences_.FenceOff(use);
+    if (!reused_in_order && fences_.IsAttached() && recording.fence != nullptr) AddToBatch(block);
     return recording;
   }
 
-  Recording NewFence(const Use& use) {
-    return attached_ != nullptr ? timeline_.JoinOpen() : timeline_.Record(use.stream);
+  void RecordIfOwed(cudaStream_t stream) {
+    if (!fences_.Owes()) return;
+    fences_.RecordOwed(stream);
+    listing_.Remove(CacheRow::kOverdue);
   }
 
   // Runs `await` with no lock, unless the fence has finished. False if that fails, or if the fence cannot be recorded.
@@ -360,6 +354,7 @@ class alignas(kCacheLine) StreamCache {
   bool IfPending(const Use& use, Await await) {
     {
       const std::scoped_lock lock(mutex_);
+      if (fences_.Owes() && fences_.IsOpen(use.fence)) fences_.RecordOpenAsBarrier();
       if (Poll(use.fence) == Progress::kFinished) return true;
       if (!use.fence->recorded) return false;
     }
@@ -368,20 +363,19 @@ class alignas(kCacheLine) StreamCache {
 
   void AddToBatch(const Block& block) {
     Batch& batch = bins_.BatchOf(block.bin);
-    batch.Add(timeline_.OpenSequence(), block.bytes);
-    if (batch.IsFull()) TryRecordOpen();
+    batch.Add(fences_.OpenSequence(), block.bytes);
+    if (batch.IsFull()) fences_.TryRecordAttached();
   }
 
   void RecordIfWorthwhile(std::size_t bin) {
-    if (bins_.BatchOf(bin).IsWorthRecording(timeline_.OpenSequence())) TryRecordOpen();
+    if (fences_.IsAttached() && bins_.BatchOf(bin).IsWorthRecording(fences_.OpenSequence())) {
+      fences_.TryRecordAttached();
+    }
   }
 
-  bool TryRecordOpen() { return SucceededElseClear(timeline_.RecordOpen(attached_)); }
-
   Progress Poll(const Fence* fence) {
-    if (timeline_.IsKnownFinished(*fence)) return Progress::kFinished;
-    if (timeline_.IsOpen(fence) && !TryRecordOpen()) return Progress::kPending;
-    return timeline_.Poll(*fence);
+    if (fences_.Owes() && fences_.IsOpen(fence)) listing_.Add(CacheRow::kOverdue);
+    return fences_.Ask(*fence);
   }
 
   Block* OldestIfFinished(const Size& size) {
@@ -394,7 +388,7 @@ class alignas(kCacheLine) StreamCache {
     const Progress progress = block != nullptr ? Poll(block->owner.fence) : Progress::kPending;
     if (progress == Progress::kPending) return nullptr;
     Use& use = RemoveWithUse(*block).owner;
-    timeline_.Drop(use.fence);
+    fences_.Drop(use.fence);
     if (progress == Progress::kStranded) {
       use.state = Use::State::kUnfenced;
     } else {
@@ -417,12 +411,6 @@ class alignas(kCacheLine) StreamCache {
     }
   }
 
-  void ForgetStream() {
-    timeline_.AbandonOpen();
-    attached_ = nullptr;
-    ++detachments_;
-  }
-
   Arena& arena_;
   std::atomic<Context*> context_{nullptr};  // Written under mutex_.
 
@@ -431,11 +419,8 @@ class alignas(kCacheLine) StreamCache {
   std::size_t uses_ = 0;           // Uses that name this cache, apart from those of its own blocks.
   std::uint8_t quiet_sweeps_ = 0;  // Since a use last began.
   bool may_linger_ = false;        // In the row of an empty bin.
-  std::uint32_t detachments_ = 0;
-  cudaStream_t attached_ = nullptr;
-  Fence* at_detach_ = nullptr;
   Listing listing_;
-  Timeline timeline_;
+  StreamFences fences_;
   Bins bins_;
   Allowance allowance_;
 };

@@ -27,7 +27,7 @@ inline void CloseAllUses(Block& block) {
   block.in_unknown_graph = false;
   if (!block.foreign) return;
   block.foreign->recorded.clear();
-  block.foreign->graphs.reset();
+  block.foreign->graphs = {};
 }
 
 // Whether its fences, once finished, show that nothing uses the block.

@@ -6,6 +6,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <array>
 #include <atomic>
 #include <cstddef>
 
@@ -42,6 +43,15 @@ struct PageAccess {
   int flags = 3;  // Read and write.
 };
 
+// Laid out as the driver's CUgraphEdgeData.
+struct EdgeData {
+  // What the edge waits for: the parent's end, the trigger that a kernel calls, or from 2 on something earlier.
+  static constexpr unsigned char kAtEnd = 0;
+  static constexpr unsigned char kAtTrigger = 1;
+  unsigned char from_port = kAtEnd;
+  std::array<unsigned char, 7> rest{};
+};
+
 inline cudaError_t LoadDriverApi();
 
 template <typename... Parameters>
@@ -60,19 +70,23 @@ class DriverFunction {
   cudaError_t Load(LookUp look_up) {
     void* address = nullptr;
     const auto error = static_cast<cudaError_t>(look_up(name_, &address, version_, 0, nullptr));
-    if (error == cudaSuccess) address_.store(address);
-    return error == cudaErrorInvalidValue ? cudaSuccess : error;  // That is what an older driver says.
+    if (error != cudaSuccess && error != cudaErrorInvalidValue) return error;  // An older driver says the latter.
+    address_.store(address);
+    looked_up_.store(true);
+    return cudaSuccess;
   }
 
  private:
   [[gnu::noinline]] cudaError_t LoadAndCall(Parameters... arguments) const {
-    if (const cudaError_t error = LoadDriverApi(); error != cudaSuccess) return error;
+    if (const cudaError_t error = looked_up_.load() ? cudaSuccess : LoadDriverApi(); error != cudaSuccess) return error;
     return address_.load() != nullptr ? (*this)(arguments...) : cudaErrorCallRequiresNewerDriver;
   }
 
   const char* name_;
   int version_;
-  std::atomic<void*> address_{nullptr};  // Threads that race to write it write the same.
+  // Threads that race to write these write the same.
+  std::atomic<void*> address_{nullptr};
+  std::atomic<bool> looked_up_{false};
 };
 
 namespace driver {
@@ -92,7 +106,19 @@ inline DriverFunction<cudaStream_t, unsigned long long*> get_stream_id{"cuStream
 inline DriverFunction<cudaStreamCaptureMode*> exchange_capture_mode{"cuThreadExchangeStreamCaptureMode", 10010};
 inline DriverFunction<void*, int, unsigned long long> get_pointer_attribute{"cuPointerGetAttribute", 4000};
 
-using Word = unsigned long long;  // An address, a page's handle, or flags.
+using Word = unsigned long long;  // An address, a page's handle, an id, or flags.
+// The plain forms are for drivers before CUDA 12.3, whose edges have no data.
+inline DriverFunction<cudaStream_t, cudaStreamCaptureStatus*, Word*, cudaGraph_t*, const cudaGraphNode_t**,
+                      const EdgeData**, std::size_t*>
+    get_capture_info{"cuStreamGetCaptureInfo", 12030};
+inline DriverFunction<cudaStream_t, cudaStreamCaptureStatus*, Word*, cudaGraph_t*, const cudaGraphNode_t**,
+                      std::size_t*>
+    get_plain_capture_info{"cuStreamGetCaptureInfo", 11030};
+inline DriverFunction<cudaGraphNode_t, cudaGraphNode_t*, EdgeData*, std::size_t*> get_dependencies{
+    "cuGraphNodeGetDependencies", 12030};
+inline DriverFunction<cudaGraphNode_t, cudaGraphNode_t*, std::size_t*> get_plain_dependencies{
+    "cuGraphNodeGetDependencies", 10000};
+
 inline DriverFunction<int*, int, int> get_device_attribute{"cuDeviceGetAttribute", 2000};
 inline DriverFunction<int*, int, int> can_access_peer{"cuDeviceCanAccessPeer", 4000};
 inline DriverFunction<Word*, std::size_t, std::size_t, Word, Word> reserve_addresses{"cuMemAddressReserve", 10020};
@@ -122,6 +148,8 @@ inline cudaError_t LoadDriverApi() {
        driver::pop_context, driver::get_primary_state, driver::retain_primary, driver::release_primary,
        driver::get_stream_context, driver::get_stream_green_context, driver::is_stream_capturing, driver::get_stream_id,
        driver::exchange_capture_mode, driver::get_pointer_attribute);
+  load(driver::get_capture_info, driver::get_plain_capture_info, driver::get_dependencies,
+       driver::get_plain_dependencies);
   load(driver::get_device_attribute, driver::can_access_peer, driver::reserve_addresses, driver::free_addresses,
        driver::get_page_granularity, driver::create_page, driver::release_page, driver::map_page, driver::unmap_page,
        driver::set_page_access);

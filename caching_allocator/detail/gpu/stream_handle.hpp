@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "../base/os.hpp"
 #include "capture_mode.hpp"
 #include "context_handle.hpp"
 #include "fence.hpp"
@@ -54,15 +55,23 @@ inline cudaError_t ReadStreamKey(cudaStream_t stream, StreamKey& key) {
   return error;
 }
 
-// Another thread's per-thread stream has no handle here, but the legacy stream waits for its work.
-// `stream` was identified as `key`, in the context that is current. Gives a handle whose events cover its work.
-inline cudaError_t FindCoveringStream(cudaStream_t& stream, StreamKey key) {
-  if (stream != cudaStreamPerThread) return cudaSuccess;
-  StreamKey own_key = 0;
-  const cudaError_t error = ReadStreamKey(stream, own_key);
-  if (own_key != 0 && own_key != key) stream = cudaStreamLegacy;
-  return error;
-}
+// All that decides which stream a default handle names.
+struct Caller {
+  long thread = 0;
+  ContextKey context = 0;  // Zero if unknown, and then it matches no caller.
+
+  static Caller Present() {
+    thread_local const long this_thread = ThreadId();
+    ContextHandle handle = nullptr;
+    Caller caller{this_thread};
+    (void)ReadCurrentContext(handle, caller.context);
+    return caller;
+  }
+
+  [[nodiscard]] bool Matches(const Caller& other) const {
+    return context != 0 && context == other.context && thread == other.thread;
+  }
+};
 
 // The context of a stream that the caller vouches for. A default handle names the stream of the current context if
 // that is on `device`, or with kNoDevice; and otherwise the stream of that device's primary, which is started.

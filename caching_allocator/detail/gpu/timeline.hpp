@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "../base/thread_watch.hpp"
 #include "context.hpp"
 #include "fence.hpp"
 #include "stream_identity.hpp"
@@ -30,34 +31,40 @@ enum class Progress : std::uint8_t {
 // Guarded by the mutex of the stream cache that has it.
 class Timeline {
  public:
+  // For a per-thread stream, the caller is that thread.
   void Bind(const StreamIdentity& stream) {
     context_ = stream.location.context;
     green_ = stream.location.green;
     stream_ = stream.key;
+    is_per_thread_ = stream.handle == cudaStreamPerThread && green_ == 0;
+    thread_ = is_per_thread_ ? ThreadWatch::OfThisThread() : ThreadWatch();
   }
 
   void Unbind() {
+    AbandonOpen();
     while (Fence* fence = spare_.Pop()) context_->Fences().Return(*fence);
   }
 
-  // Records a new fence.
+  // Records a fence, which is the open one if there is any. Another thread's per-thread stream has no handle here, so
+  // it is given the open fence unrecorded while its thread lives.
   Recording Record(cudaStream_t stream) {
     if (green_ != 0 && IsDefaultStream(stream)) return RecordOnGreenDefault(stream);
     const ContextScope scope(*context_);
-    if (!scope && scope.Error() == cudaSuccess) return {};
-    const cudaError_t error = scope ? FindCoveringStream(stream, stream_) : scope.Error();
+    if (scope) return stream == cudaStreamPerThread ? RecordIfOwn(stream) : RecordUnlessCapturing(stream);
     // Even a free that fails must tie its block to a graph that is being captured.
-    return error == cudaSuccess ? RecordUnlessCapturing(stream) : Recording{nullptr, error, IsCapturing(stream)};
+    return {nullptr, scope.Error(), scope.Error() != cudaSuccess && IsCapturing(stream)};
   }
 
   // --- The open fence: one that is not recorded yet, and so will cover all work queued before RecordOpen.
 
   Recording JoinOpen() {
-    if (open_ == nullptr) open_ = NewFence();
+    if (open_ == nullptr) open_ = Issue();
     if (open_ == nullptr) return {nullptr, cudaErrorMemoryAllocation};
     return {Hold(open_)};
   }
 
+  [[nodiscard]] bool HasThreadExited() const { return is_per_thread_ && thread_.HasExited(); }
+  [[nodiscard]] bool HasOpen() const { return open_ != nullptr; }
   [[nodiscard]] bool IsOpen(const Fence* fence) const { return fence != nullptr && fence == open_; }
   // Zero if there is no open fence.
   [[nodiscard]] std::uint64_t OpenSequence() const { return open_ != nullptr ? open_->sequence : 0; }
@@ -69,6 +76,16 @@ class Timeline {
     SucceededElseClear(error);  // The stream's green context has gone, and the fence is stranded.
     AbandonOpen();
     return cudaSuccess;
+  }
+
+  // For any thread, and without the stream's handle. The legacy stream follows a per-thread stream, even once its
+  // thread has exited. But it holds up every blocking stream to do so. For any other stream, the fence is stranded.
+  [[gnu::noinline]] void RecordOpenAsBarrier() {
+    if (!is_per_thread_) return AbandonOpen();
+    const ContextScope scope(*context_);
+    Recording recording = scope ? RecordUnlessCapturing(cudaStreamLegacy) : Recording{};
+    ClearLastError(recording.error);
+    Drop(recording.fence);
   }
 
   void AbandonOpen() { Drop(open_); }
@@ -133,16 +150,28 @@ class Timeline {
     return key == green_ && stream == cudaStreamLegacy ? RecordUnlessCapturing(stream) : Recording{nullptr, error};
   }
 
+  Recording RecordIfOwn(cudaStream_t stream) {
+    StreamKey own = 0;
+    const cudaError_t error = ReadStreamKey(stream, own);
+    if (error != cudaSuccess || own == 0) return {nullptr, error, error == cudaSuccess || IsCapturing(stream)};
+    if (own == stream_) return RecordNow(stream);
+    const Recording joined = JoinOpen();
+    if (HasOpen() && HasThreadExited()) RecordOpenAsBarrier();
+    return joined;
+  }
+
   Recording RecordUnlessCapturing(cudaStream_t stream) {
     StreamStatus status = StreamStatus::kReady;
-    cudaError_t error = ReadStreamStatus(stream, status);
-    if (error != cudaSuccess || status != StreamStatus::kReady) {
-      return {nullptr, error, status == StreamStatus::kCapturing};
-    }
-    Fence* fence = NewFence();
+    const cudaError_t error = ReadStreamStatus(stream, status);
+    if (error == cudaSuccess && status == StreamStatus::kReady) return RecordNow(stream);
+    return {nullptr, error, status == StreamStatus::kCapturing};
+  }
+
+  Recording RecordNow(cudaStream_t stream) {
+    Fence* fence = open_ != nullptr ? Hold(open_) : Issue();
     if (fence == nullptr) return {nullptr, cudaErrorMemoryAllocation};
-    error = RecordFence(*fence, stream);
-    if (error != cudaSuccess) Drop(fence);
+    const cudaError_t error = RecordFence(*fence, stream);
+    Drop(error == cudaSuccess ? open_ : fence);
     return {fence, error};
   }
 
@@ -161,7 +190,7 @@ class Timeline {
     return scope ? CreateEvent(fence.event) : scope.WhyNot();
   }
 
-  Fence* NewFence() {
+  Fence* Issue() {
     Fence* fence = spare_.Size() != 0 ? spare_.Pop() : context_->Fences().Lend();
     if (fence == nullptr) return nullptr;
     fence->stream = stream_;
@@ -186,8 +215,10 @@ class Timeline {
   std::uint64_t finished_ = 0;  // The highest that is known to have finished.
   Fence* newest_ = nullptr;     // The last fence recorded, while anything holds it.
   Fence* open_ = nullptr;
+  bool is_per_thread_ = false;
   bool was_idle_ = false;  // At the last query of the newest fence.
   FenceStack spare_;
+  ThreadWatch thread_;
 };
 
 }  // namespace detail

@@ -40,17 +40,17 @@ class Attachments {
   }
 
   // `key` is what Attach gave, or zero for whichever stream has the handle.
-  cudaError_t Detach(cudaStream_t handle, StreamKey key) {
+  Detached Detach(cudaStream_t handle, StreamKey key) {
     const std::scoped_lock lock(mutex_);
     const auto found = counts_.find(handle);
-    if (found == counts_.end()) return cudaErrorInvalidValue;
+    if (found == counts_.end()) return {cudaErrorInvalidValue};
     Counts& counts = found->second;
     const bool is_live = counts.live != 0 && (key == 0 || key == KeyOfHandle(handle));
-    if (!is_live && counts.orphaned == 0) return cudaErrorInvalidValue;
+    if (!is_live && counts.orphaned == 0) return {cudaErrorInvalidValue};
     --(is_live ? counts.live : counts.orphaned);
-    const cudaError_t error = is_live && counts.live == 0 ? Unlist(handle).Detach() : cudaSuccess;
+    const Detached detached = is_live && counts.live == 0 ? Unlist(handle).Detach() : Detached{};
     if (counts.live + counts.orphaned == 0) counts_.erase(found);
-    return error;
+    return detached;
   }
 
   // Ends the attachments whose context the predicate accepts, without touching their streams.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <new>
 #include <utility>
@@ -94,7 +95,12 @@ class Pool {
   }
 
   cudaError_t Detach(cudaStream_t stream, StreamKey key = 0) noexcept {
-    return Enter([&] { return attachments_.Detach(stream, key); });
+    return Enter([&] {
+      const Detached detached = attachments_.Detach(stream, key);
+      // Misses will defer the stream's blocks, and no allocation releases those.
+      if (detached.stranded) domains_.ForEach([](Domain& domain) { domain.ShortenDeferredFrees(); });
+      return detached.error;
+    });
   }
 
   cudaError_t Trim(std::size_t keep_bytes) noexcept {
@@ -111,7 +117,7 @@ class Pool {
   Statistics Stats() {
     Statistics statistics;
     if (fork_guard_.IsInherited()) return statistics;
-    scavenger_.FindAndForgetDeadContexts();
+    scavenger_.CatchUp();
     domains_.ForEach([&](Domain& domain) { statistics.devices[domain.Device()] = domain.Describe(); });
     return statistics;
   }
@@ -160,7 +166,7 @@ class Pool {
   template <typename Operation>
   cudaError_t OnEachDomain(Operation operation) noexcept {
     if (fork_guard_.IsInherited()) return cudaErrorInitializationError;
-    scavenger_.FindAndForgetDeadContexts();
+    scavenger_.CatchUp();
     cudaError_t error = cudaSuccess;
     domains_.ForEach([&](Domain& domain) { error = FirstError(error, operation(domain)); });
     return error;
@@ -218,14 +224,15 @@ class Pool {
                error != cudaSuccess) {
       return error;
     }
-    const Refilled refilled = Refill(miss);
+    Refilled refilled{stream.IsCapturing() ? uses_.ReuseInCapture(stream, miss) : nullptr, Source::kSameStream};
+    if (refilled.block == nullptr) refilled = Refill(miss);
     if (refilled.error != cudaSuccess) return refilled.error;
 
     block = refilled.block;
     block->requested = miss.size.requested;
     if (miss.use != nullptr) block->owner = use.HandOn();
     CountLive(*block, refilled.source);
-    const cudaError_t error = miss.use != nullptr ? cudaSuccess : UseTracker::Lead(*block, use, stream);
+    const cudaError_t error = miss.use != nullptr ? cudaSuccess : uses_.Lead(*block, use, stream);
     if (error != cudaSuccess) Discard(*block);
     return error;
   }
@@ -240,16 +247,27 @@ class Pool {
     scavenger_.OnMiss(*miss.arena);
     Domain& domain = miss.arena->GetDomain();
     const Refilled refilled = domain.Refill(miss);
-    if (!refilled.IsOutOfMemory()) return refilled;
-    scavenger_.FindAndForgetDeadContexts();  // Dead blocks count towards the hard limit until they are noticed.
-    return domain.Recover(miss, refilled);
+    if (refilled.source == Source::kDriver) scavenger_.OnGrowth();
+    return refilled.IsOutOfMemory() ? Recover(domain, miss, refilled) : refilled;
+  }
+
+  Refilled Recover(Domain& domain, const Miss& miss, Refilled refilled) {
+    const std::uint64_t graphs_ended = captures_.GraphsEnded();
+    scavenger_.CatchUp();  // Dead blocks count towards the hard limit until they are noticed.
+    const auto still_fails = [&] {
+      refilled = domain.Recover(miss, refilled);
+      return refilled.IsOutOfMemory() && !refilled.can_never_fit;
+    };
+    if (still_fails()) scavenger_.AwaitGraphs(domain, graphs_ended, still_fails);
+    return refilled;
   }
 
   // Gives up a block that is counted as live, but that the caller has not seen.
-  [[gnu::noinline]] static void Discard(Block& block) {
+  [[gnu::noinline]] void Discard(Block& block) {
     block.ForEachUse([](Use& use) { use.EndWithoutWork(); });
     CountFreed(block);
-    DomainOf(block).Defer(block);
+    if (block.foreign) block.foreign->graphs.freed_at.reset();
+    if (!captures_.Keep(block)) DomainOf(block).Defer(block);
   }
 
   // --- Freeing. The block is claimed, and is consumed even on failure.
@@ -268,7 +286,13 @@ class Pool {
   [[gnu::noinline]] cudaError_t FreeSlowly(Block& block, cudaError_t error) {
     block.ForEachUse([&](Use& use) { error = FirstError(error, uses_.End(block, use)); });
     CountFreed(block);
-    error = DomainOf(block).Retire(block, error);
+    Domain& domain = DomainOf(block);
+    if (block.WasInGraph()) {
+      // A graph's blocks may come back unfenced, and no allocation releases those.
+      domain.ShortenDeferredFrees();
+      if (error != cudaSuccess && !block.owner.NeedsDrain()) block.owner.state = Use::State::kUnfenced;
+    }
+    if (block.home->IsKnownDead() || !captures_.Keep(block)) error = domain.Retire(block, error);
     scavenger_.ForgetDeadContexts();
     return error;
   }
@@ -284,8 +308,9 @@ class Pool {
   Domains domains_{{options_, kind_, classes_, map_, contexts_, observers_.Listener()}};
   StreamRegistry streams_{contexts_, domains_};
   Attachments attachments_{contexts_, streams_};
-  UseTracker uses_{streams_, attachments_, contexts_};
-  Scavenger scavenger_{map_, contexts_, domains_, streams_, attachments_};
+  Captures captures_{!kind_.IsOnHost() && !options_.no_cache};
+  UseTracker uses_{streams_, attachments_, contexts_, captures_};
+  Scavenger scavenger_{map_, contexts_, domains_, streams_, attachments_, captures_};
 };
 
 }  // namespace detail

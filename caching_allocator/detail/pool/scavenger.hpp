@@ -1,9 +1,14 @@
-// Housekeeping across all domains: it clears away what dead contexts and quiet streams leave behind.
+// Housekeeping across all domains: it clears away what dead contexts, ended graphs and quiet streams leave behind.
 #pragma once
 
+#include <chrono>
+#include <cstdint>
 #include <mutex>
+#include <thread>
+#include <utility>
 
 #include "attachments.hpp"
+#include "captures.hpp"
 #include "domains.hpp"
 #include "stream_registry.hpp"
 
@@ -13,15 +18,44 @@ namespace detail {
 // The caller of any method holds no mutex.
 class Scavenger {
  public:
-  Scavenger(BlockMap& map, Contexts& contexts, Domains& domains, StreamRegistry& streams, Attachments& attachments)
-      : map_(map), contexts_(contexts), domains_(domains), streams_(streams), attachments_(attachments) {}
+  Scavenger(BlockMap& map, Contexts& contexts, Domains& domains, StreamRegistry& streams, Attachments& attachments,
+            Captures& captures)
+      : map_(map),
+        contexts_(contexts),
+        domains_(domains),
+        streams_(streams),
+        attachments_(attachments),
+        captures_(captures) {}
 
-  // A little housekeeping, paid for by an allocation that its own cache could not serve.
+  // A little housekeeping, paid for by an allocation that its own cache could not serve. It never waits for a device.
   void OnMiss(Arena& arena) {
     ForgetDeadContexts();
-    arena.GetDomain().ShortenDeferredFrees();
+    if (captures_.HasNews()) captures_.Collect();
     arena.CountMiss();
     if (arena.IsSweepDue()) SweepWhereDue();
+  }
+
+  // Memory has come from the driver. If an owed fence was the reason, it should not be the next time.
+  void OnGrowth() {
+    domains_.ForEach([](Domain& domain) { domain.RecordOverdueFences(); });
+  }
+
+  // CUDA reports a graph's end late, and offers no way to wait for that. So this waits for the launches that may be
+  // running, and then briefly for the reports. After each report, and at the end, it asks `needs_more`.
+  template <typename NeedsMore>
+  void AwaitGraphs(Domain& domain, std::uint64_t graphs_ended, NeedsMore needs_more) {
+    constexpr std::chrono::milliseconds kPatience{100};
+    constexpr std::chrono::microseconds kNap{50};
+    if (domain.GraphBytes() == 0 && graphs_ended == captures_.GraphsEnded()) return;
+    if (domain.GraphBytes() != 0) DrainContextsOf(domain);
+    const auto deadline = std::chrono::steady_clock::now() + kPatience;
+    for (;; std::this_thread::sleep_for(kNap)) {
+      captures_.Collect();
+      const bool is_last = domain.GraphBytes() == 0 || std::chrono::steady_clock::now() >= deadline;
+      const std::uint64_t before = std::exchange(graphs_ended, captures_.GraphsEnded());
+      if (is_last) return (void)needs_more();
+      if (before != graphs_ended && !needs_more()) return;
+    }
   }
 
   // Covers every domain, since caches are also made without a miss: by recording or attaching a stream.
@@ -37,20 +71,34 @@ class Scavenger {
   }
 
   // Asks the driver about every context first, and also sees through what another thread has begun.
-  void FindAndForgetDeadContexts() {
+  void CatchUp() {
     contexts_.CheckAll();
     Settle();
+    captures_.Collect();
   }
 
   // For the allocator's destructor, which cannot know whether attached streams have outlived it.
   void ReleaseEverything() {
     contexts_.CheckAll();
     attachments_.OrphanIf([](const Context&) { return true; });
+    ForgetDeadBlocksOfGraphs();
+    domains_.ForEach([this](Domain& domain) { AwaitGraphs(domain, captures_.GraphsEnded(), [] { return true; }); });
     domains_.ForEach([](Domain& domain) { domain.ReleaseEverything(); });
     contexts_.ForEach([](Context& context) { context.ReleaseResources(); });
   }
 
  private:
+  void DrainContextsOf(const Domain& domain) {
+    contexts_.ForEach([&domain](Context& context) {
+      if (domain.Device() == kNoDevice || domain.Device() == context.Device()) SucceededElseClear(context.Drain());
+    });
+  }
+
+  void ForgetDeadBlocksOfGraphs() {
+    BlockQueue dead = captures_.TakeDead();
+    while (Block* block = dead.PopFront()) SucceededElseClear(DomainOf(*block).Retire(*block, cudaSuccess));
+  }
+
   // It never waits for a device.
   void Settle() {
     const std::scoped_lock lock(mutex_);
@@ -61,6 +109,7 @@ class Scavenger {
       CountFreed(*block);
       SucceededElseClear(DomainOf(*block).Retire(*block, cudaSuccess));
     }
+    ForgetDeadBlocksOfGraphs();
     settled_ = true;
     domains_.ForEach([this](Domain& domain) { settled_ = domain.ForgetDeadBlocks() && settled_; });
   }
@@ -70,6 +119,7 @@ class Scavenger {
   Domains& domains_;
   StreamRegistry& streams_;
   Attachments& attachments_;
+  Captures& captures_;
   std::mutex mutex_;     // Held while dead blocks are in no cache, so that an allocation can wait for their room.
   bool settled_ = true;  // Guarded by mutex_. False while a later call must finish the job.
 };

@@ -9,8 +9,8 @@
 #include <optional>
 #include <utility>
 
-#include "../gpu/graph_reference.hpp"
 #include "attachments.hpp"
+#include "captures.hpp"
 #include "stream_registry.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
@@ -18,14 +18,27 @@ namespace detail {
 
 class UseTracker {
  public:
-  UseTracker(StreamRegistry& streams, const Attachments& attachments, Contexts& contexts)
-      : streams_(streams), attachments_(attachments), contexts_(contexts) {}
+  UseTracker(StreamRegistry& streams, const Attachments& attachments, Contexts& contexts, Captures& captures)
+      : streams_(streams), attachments_(attachments), contexts_(contexts), captures_(captures) {}
+
+  // A block that the stream's capture has finished with, or null.
+  Block* ReuseInCapture(const StreamIdentity& stream, Miss& miss) {
+    const ContextScope scope(*stream.location.context);
+    Block* block = scope ? captures_.TakeFreed(stream.handle, miss) : nullptr;
+    if (block == nullptr) return nullptr;
+    block->ForEachUse([](Use& use) { Close(use); });
+    block->foreign->recorded.clear();
+    block->foreign->graphs.caller.reset();
+    return block;
+  }
 
   // Makes the allocation's stream the leading use of a block that it cannot own: the stream is capturing, or is in
   // another context than the memory.
-  static cudaError_t Lead(Block& block, ScopedUse& use, const StreamIdentity& stream) noexcept {
+  cudaError_t Lead(Block& block, ScopedUse& use, const StreamIdentity& stream) noexcept {
     if (!TryLead(block, use)) return cudaErrorMemoryAllocation;
-    return stream.IsCapturing() ? TieToGraph(block, stream.handle, stream.location.context) : cudaSuccess;
+    if (!stream.IsCapturing()) return cudaSuccess;
+    NoteCaller(block, stream.handle, stream.location.is_current);
+    return TieToGraph(block, stream.handle, stream.location.context, Occasion::kAllocation);
   }
 
   // The block is live, so other threads may be recording streams on it too. On failure or a throw nothing has changed.
@@ -37,7 +50,9 @@ class UseTracker {
     std::vector<Use>& recorded = block.Foreign().recorded;
     recorded.reserve(recorded.size() + 1);
     if (added.cache == nullptr) {
-      if (const cudaError_t error = TieToGraph(block, handle, nullptr); error != cudaSuccess) return error;
+      const cudaError_t error = TieToGraph(block, handle, nullptr, Occasion::kRecord);
+      if (error != cudaSuccess) return error;
+      NoteCaller(block, handle);
     }
     const auto known = std::find_if(recorded.begin(), recorded.end(), [&added](const Use& other) {
       return other.cache == added.cache && other.stream == added.stream;
@@ -58,7 +73,10 @@ class UseTracker {
     // On failure the use stays unidentified. End tries again, which it cannot for a default stream.
     const cudaError_t error = Open(handle, use.Get());
     if (!IsDefaultStream(handle)) SucceededElseClear(error);
-    if (TryOwn(block, use) || TryLead(block, use)) return IsDefaultStream(handle) ? error : cudaSuccess;
+    if (TryOwn(block, use) || TryLead(block, use)) {
+      if (error == cudaSuccess && block.LeadingUse().cache == nullptr) NoteCaller(block, handle);
+      return IsDefaultStream(handle) ? error : cudaSuccess;
+    }
     // With no room to note the stream, the release must allow for any.
     block.owner.state = Use::State::kLost;
     block.in_unknown_graph = use.Get().cache == nullptr && IsCapturing(handle);
@@ -70,12 +88,16 @@ class UseTracker {
     if (!use.IsOpen()) return cudaSuccess;
     const Recording recording = use.cache != nullptr ? use.cache->End(block, use) : EndUnidentified(block, use);
     if (!recording.capturing) return recording.error;
-    const cudaError_t error = TieToGraph(block, use.stream, use.cache != nullptr ? use.cache->GetContext() : nullptr);
+    Context* context = use.cache != nullptr ? use.cache->GetContext() : nullptr;
+    const cudaError_t error = TieToGraph(block, use.stream, context, Occasion::kFree);
     if (error != cudaSuccess) block.in_unknown_graph = true;
+    if (error == cudaSuccess && use.cache == nullptr && IsEarlierWorkCovered(block, use)) use.EndWithoutWork();
     return error;
   }
 
  private:
+  using Occasion = Captures::Occasion;
+
   std::mutex& MutexOf(const Block& block) { return mutexes_[KeyOf(&block) / sizeof(Block) % mutexes_.size()]; }
 
   // The use is left open in any case. It has no cache if the stream is capturing, or on failure.
@@ -89,18 +111,39 @@ class UseTracker {
   }
 
   // `context` is the one whose stream a per-thread handle names, or null for the current one.
-  static cudaError_t TieToGraph(Block& block, cudaStream_t stream, Context* context) noexcept try {
+  cudaError_t TieToGraph(Block& block, cudaStream_t stream, Context* context, Occasion occasion) noexcept {
     std::optional<ContextScope> scope;
     if (context != nullptr && !scope.emplace(*context)) return scope->WhyNot();
-    return ShareWithCapture(block.Foreign().graphs, stream);
-  } catch (const std::bad_alloc&) {
-    return cudaErrorMemoryAllocation;
+    return captures_.Tie(block, stream, occasion);
+  }
+
+  // A use that begins in a capture has only its handle to go by. By the free, a default handle may name another
+  // thread's or context's stream.
+  static void NoteCaller(Block& block, cudaStream_t stream, bool in_current_context = true) {
+    if (!IsDefaultStream(stream)) return;
+    std::optional<Caller>& noted = block.foreign->graphs.caller;
+    const Caller caller = in_current_context ? Caller::Present() : Caller{};
+    noted = !noted || noted->Matches(caller) ? caller : Caller{};
+  }
+
+  static bool NamesSameStream(const Block& block, const Use& use) {
+    if (!IsDefaultStream(use.stream)) return true;
+    const std::optional<Caller>& noted = block.foreign->graphs.caller;
+    return use.located && noted && noted->Matches(Caller::Present());
+  }
+
+  // The graph's own work ends with the graph. This is about what the stream may have done before its capture began.
+  static bool IsEarlierWorkCovered(Block& block, const Use& use) {
+    if (block.foreign->graphs.born_in) return NamesSameStream(block, use);
+    // If the handle has passed to another stream, the owner is gone and its fence will be stranded.
+    Use& owner = block.owner;
+    return owner.cache != nullptr && owner.stream == use.stream && !IsDefaultStream(use.stream) &&
+           owner.cache->Owe(owner);
   }
 
   Recording EndUnidentified(const Block& block, Use& use) {
     const bool was_located = use.located;
-    // By now a default handle may name another thread's or context's stream, so a fence on it would prove nothing.
-    const cudaError_t error = IsDefaultStream(use.stream) ? cudaSuccess : Open(use.stream, use);
+    const cudaError_t error = NamesSameStream(block, use) ? Open(use.stream, use) : cudaSuccess;
     if (use.cache != nullptr) return use.cache->End(block, use);
     use.state = was_located || use.located ? Use::State::kUnfenced : Use::State::kLost;
     return {nullptr, error, IsCapturing(use.stream)};
@@ -134,6 +177,7 @@ class UseTracker {
   StreamRegistry& streams_;
   const Attachments& attachments_;
   Contexts& contexts_;
+  Captures& captures_;
   std::array<std::mutex, 61> mutexes_;  // Each guards the foreign uses of the live blocks that map to it.
 };
 

@@ -1,0 +1,188 @@
+// The graphs that have used blocks. A freed block waits here until its graphs have ended, and meanwhile serves later
+// allocations of the capture that it was allocated in.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+#include <map>
+#include <mutex>
+#include <new>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "../cache/domain.hpp"
+#include "../gpu/graph_order.hpp"
+#include "../gpu/graph_watch.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
+
+// A default handle names the stream of the current context.
+class Captures {
+ public:
+  // `reuses` is false for memory that the CPU may write, since the CPU does not follow the graph's order.
+  explicit Captures(bool reuses) : reuses_(reuses) {}
+
+  // When a stream is named for a block.
+  enum class Occasion : std::uint8_t { kAllocation, kRecord, kFree };
+
+  // Keeps the block for the graph that the stream is capturing, if any. On failure the graph may not know the block.
+  cudaError_t Tie(Block& block, cudaStream_t stream, Occasion occasion) noexcept try {
+    GraphUses& uses = block.Foreign().graphs;
+    const std::optional<CaptureId> born_in = std::exchange(uses.born_in, std::nullopt);
+    const std::scoped_lock lock(mutex_);
+    CaptureInfo capture;
+    if (const cudaError_t error = ReadCapture(stream, capture); error != cudaSuccess) return error;
+    if (capture.graph == nullptr) return cudaSuccess;
+    if (const cudaError_t error = Meet(stream, capture); error != cudaSuccess) return error;
+    DropEndedGraphs(uses);
+    if (std::count(uses.ids.begin(), uses.ids.end(), capture.id) == 0) uses.ids.push_back(capture.id);
+    if (occasion == Occasion::kAllocation || born_in == capture.id) uses.born_in = capture.id;
+    if (occasion == Occasion::kAllocation) uses.freed_at.emplace();
+    if (occasion == Occasion::kFree && reuses_ && uses.born_in) NoteEndOfUse(capture, uses);
+    return cudaSuccess;
+  } catch (const std::bad_alloc&) {
+    return cudaErrorMemoryAllocation;
+  }
+
+  // A block that this capture has freed, and that the stream's next work will follow. It stays tied to the graph.
+  Block* TakeFreed(cudaStream_t stream, Miss& miss) noexcept try {
+    if (!reuses_) return nullptr;
+    const std::scoped_lock lock(mutex_);
+    CaptureInfo capture;
+    if (ReadCapture(stream, capture) != cudaSuccess || capture.graph == nullptr) return nullptr;
+    const auto graph = graphs_.find(capture.id);
+    return graph != graphs_.end() ? TakeFrom(graph->second, capture, miss) : nullptr;
+  } catch (const std::bad_alloc&) {
+    return nullptr;
+  }
+
+  // Takes a freed block whose uses have all ended. False if no graph that lives has used it.
+  bool Keep(Block& block) noexcept {
+    if (!block.WasInGraph()) return false;
+    const std::scoped_lock lock(mutex_);
+    ReturnBlocksOfEnded();
+    return KeepForNextGraph(block);
+  }
+
+  // Gives the blocks of graphs that have ended back to their domains. It never waits for a device.
+  void Collect() noexcept {
+    const std::scoped_lock lock(mutex_);
+    ReturnBlocksOfEnded();
+  }
+
+  // These two take no lock.
+  [[nodiscard]] bool HasNews() const { return watch_.HasNews(); }
+  [[nodiscard]] std::uint64_t GraphsEnded() const { return ended_.load(); }
+
+  BlockQueue TakeDead() noexcept {
+    BlockQueue dead;
+    const std::scoped_lock lock(mutex_);
+    for (auto& [id, graph] : graphs_) {
+      graph.kept.ForEach([&, &graph = graph](Block& block) {
+        if (!block.home->IsKnownDead()) return;
+        graph.reusable.clear();
+        dead.PushBack(Remove(graph, block));
+      });
+    }
+    return dead;
+  }
+
+ private:
+  struct Graph {
+    GraphOrder order;
+    BlockQueue kept;
+    std::multimap<std::size_t, Block*> reusable;  // Of those, by size and then newest first.
+  };
+
+  cudaError_t Meet(cudaStream_t stream, const CaptureInfo& capture) {
+    if (graphs_.count(capture.id) != 0) return cudaSuccess;
+    std::map<CaptureId, Graph> one;  // Made first, since nothing may throw once the graph is watched.
+    one[capture.id];
+    const cudaError_t error = watch_.Watch(stream, capture);
+    if (error == cudaSuccess) graphs_.merge(one);
+    return error;
+  }
+
+  // If the driver will not say where the use ends, the block is simply not reused.
+  void NoteEndOfUse(const CaptureInfo& capture, GraphUses& uses) noexcept try {
+    if (uses.freed_at && graphs_[capture.id].order.JoinEndOf(capture, *uses.freed_at) != cudaSuccess) {
+      uses.freed_at.reset();
+    }
+  } catch (const std::bad_alloc&) {
+    uses.freed_at.reset();
+  }
+
+  // Nobody else can have the blocks, so one that is too large is better than a new one.
+  static Block* TakeFrom(Graph& graph, const CaptureInfo& capture, Miss& miss) {
+    GraphPoint start;
+    if (graph.reusable.empty() || graph.order.JoinStartOfNext(capture, start) != cudaSuccess) return nullptr;
+    const Size roomy = miss.size.UpToDouble();
+    const auto first = graph.reusable.lower_bound(roomy.bytes);
+    for (auto entry = first; entry != graph.reusable.end() && roomy.IsServedBy(entry->first); ++entry) {
+      Block& block = *entry->second;
+      if (block.home != miss.home || !start.IsAtOrAfter(*block.foreign->graphs.freed_at)) continue;
+      graph.reusable.erase(entry);
+      return &Remove(graph, block);
+    }
+    miss.is_growing = first != graph.reusable.begin() && miss.size.JustBelow().IsServedBy(std::prev(first)->first);
+    return nullptr;
+  }
+
+  void DropEndedGraphs(GraphUses& uses) const {
+    const auto has_ended = [this](CaptureId id) { return graphs_.count(id) == 0; };
+    uses.ids.erase(std::remove_if(uses.ids.begin(), uses.ids.end(), has_ended), uses.ids.end());
+  }
+
+  bool KeepForNextGraph(Block& block) {
+    if (!block.foreign) return false;
+    GraphUses& uses = block.foreign->graphs;
+    DropEndedGraphs(uses);
+    if (uses.ids.empty()) return false;
+    Graph& graph = graphs_[uses.ids.back()];
+    block.Become(BlockState::kDeferred);
+    DomainOf(block).GraphBytes() += block.bytes;
+    graph.kept.PushBack(block);
+    if (reuses_ && uses.born_in && uses.freed_at && block.HasNoStreamWork()) OfferAgain(graph, block);
+    return true;
+  }
+
+  static void OfferAgain(Graph& graph, Block& block) noexcept try {
+    graph.reusable.emplace_hint(graph.reusable.lower_bound(block.bytes), block.bytes, &block);
+  } catch (const std::bad_alloc&) {
+    return;
+  }
+
+  static Block& Remove(Graph& graph, Block& block) {
+    graph.kept.Remove(block);
+    DomainOf(block).GraphBytes() -= block.bytes;
+    block.Claim(BlockState::kDeferred);
+    return block;
+  }
+
+  void ReturnBlocksOfEnded() {
+    if (!HasNews()) return;
+    for (const CaptureId id : watch_.TakeEnded()) {
+      ++ended_;
+      const auto ended = graphs_.extract(id);
+      Graph& graph = ended.mapped();
+      graph.kept.ForEach([&](Block& block) {
+        if (!KeepForNextGraph(Remove(graph, block))) DomainOf(block).Readmit(block);
+      });
+    }
+  }
+
+  const bool reuses_;
+  GraphWatch watch_;
+  // Also held while blocks are on their way back to a domain, so that an allocation can wait for them.
+  std::mutex mutex_;
+  std::map<CaptureId, Graph> graphs_;    // Guarded by mutex_. Those that are not known to have ended.
+  std::atomic<std::uint64_t> ended_{0};  // Written under mutex_.
+};
+
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE

@@ -1,0 +1,130 @@
+// What becomes of a graph's blocks once it has ended.
+#include "tests/allocator/graph_fixtures.hpp"
+
+namespace allocator_test {
+
+TEST_CASE("A graph's blocks go back to the cache, with no call that waits", "[capture]") {
+  enum class Life { kWithin, kFreedAfter, kFromBefore, kFromBeforeAsync };
+  const Life life = GENERATE(Life::kWithin, Life::kFreedAfter, Life::kFromBefore, Life::kFromBeforeAsync);
+  const Options options = BINS_AND_HEAP;
+  const Cache cache(EACH_KIND, options);
+  const Stream created;
+  const Stream other;
+  const bool per_thread = life != Life::kFromBeforeAsync && GENERATE(false, true);
+  cudaStream_t stream = per_thread ? cudaStreamPerThread : cudaStream_t{created};
+  Calls calls;
+  void* block = life >= Life::kFromBefore ? cache.Allocate(kMiB, stream) : nullptr;
+  Capture capture(stream);
+  if (block == nullptr) block = cache.Allocate(kMiB, stream);
+  if (life == Life::kFromBeforeAsync) REQUIRE_CUDA(cache->FreeAsync(block, stream));
+  if (life == Life::kWithin || life == Life::kFromBefore) cache.Free(block);
+  Discard(capture);
+  if (life == Life::kFreedAfter) cache.Free(block);
+  REQUIRE(GraphsLetGo(cache));
+  CHECK(cache.Bytes().free == kMiB);
+
+  void* next_call = cache.Allocate(256, stream);
+  REQUIRE_CUDA(cudaStreamSynchronize(stream));
+  CHECK(cache.Statistics().pending_bytes == 0);
+  CHECK((options.heap ? OffersPartOf(cache, {block, kMiB}, kMiB, other) : cache.Cycle(kMiB, other) == block));
+  CHECK(calls.counts["cudaFree"] + calls.counts["cudaFreeHost"] == 0);
+  cache.Free(next_call);
+}
+
+TEST_CASE("Work from before a capture still guards a block whose graph is never launched", "[capture]") {
+  enum class Route { kFree, kFreeAsync, kFreeAsyncElsewhere, kRecordElsewhere };
+  const Route route = GENERATE(Route::kFree, Route::kFreeAsync, Route::kFreeAsyncElsewhere, Route::kRecordElsewhere);
+  const Cache cache(Kind::kDevice, BINS_AND_HEAP);
+  const Stream busy;
+  const Stream other;
+  void* block = cache.Allocate(kMiB, route >= Route::kFreeAsyncElsewhere ? other : busy);
+  void* witness = cache.Allocate(512, other);
+  cache.Free(witness);
+  other.Synchronize();
+  const Gate gate(busy);
+  Capture capture(busy);
+  cache.Cycle(512, busy);
+  if (route == Route::kRecordElsewhere) REQUIRE_CUDA(cache->RecordStream(block, busy));
+  const bool async = route == Route::kFreeAsync || route == Route::kFreeAsyncElsewhere;
+  REQUIRE_CUDA(async ? cache->FreeAsync(block, busy) : cache.TryFree(block));
+  Discard(capture);
+  REQUIRE(Eventually([&] { return cache.Statistics().held_bytes % kMiB == 0; }));
+  for (int round = 0; round < 2; ++round) {
+    CHECK_FALSE(OffersPartOf(cache, {block, kMiB}, kMiB, other));
+    cache.Cycle(256, busy);
+  }
+}
+
+TEST_CASE("A block that two graphs have used waits for both", "[capture]") {
+  const Cache cache(EACH_KIND, BINS_AND_HEAP);
+  const Stream stream;
+  void* block = cache.Allocate(kMiB, stream);
+  std::vector<runtime_test::Executable> executables;
+  for (int graph = 0; graph < 2; ++graph) {
+    Capture capture(stream);
+    REQUIRE_CUDA(cache->RecordStream(block, stream));
+    REQUIRE_CUDA(harness::Stamp(stream, block, 8, 1));
+    cache.Cycle(512, stream);  // Its return shows that the graph has ended.
+    executables.push_back(Instantiate(capture));
+  }
+  cache.Free(block);
+  REQUIRE_CUDA(cudaGraphExecDestroy(executables.at(GENERATE(0U, 1U)).Release()));
+  REQUIRE(Eventually([&] { return cache.Statistics().held_bytes <= kMiB + 512; }));
+  CHECK(cache.Statistics().held_bytes == kMiB + 512);
+  executables.clear();
+  CHECK(GraphsLetGo(cache));
+}
+
+TEST_CASE("Graphs that come and go keep using the same memory, even above the cap", "[capture][footprint]") {
+  const Cache cache(Kind::kDevice, GENERATE(UncappedOptions(), HeapOptions(), Options()));
+  const Stream stream;
+  for (int round = 0; round < 50; ++round) {
+    Capture capture(stream);
+    UseTemporary(cache, 4 * kMiB, stream);
+    cache.Cycle(512, stream);
+    REQUIRE_CUDA(cudaGraphLaunch(Instantiate(capture), stream));
+    stream.Synchronize();
+    REQUIRE(Eventually([&] { return cache.Statistics().held_bytes % kMiB == 0; }));
+  }
+  CHECK(cache.Statistics().driver_allocations <= 3);
+}
+
+TEST_CASE("An allocation that would fail waits for a destroyed graph's blocks", "[capture]") {
+  Options options = BINS_AND_HEAP;
+  options.max_total_bytes = 6 * kMiB;
+  const Cache cache(EACH_KIND, options);
+  const Stream stream;
+  const Stream other;
+  Capture capture(stream);
+  UseTemporary(cache, 4 * kMiB, stream);
+  runtime_test::Executable executable = Instantiate(capture);
+  REQUIRE_CUDA(cudaGraphLaunch(executable, stream));  // The first launch uploads, which might wait behind a gate.
+  stream.Synchronize();
+  void* block = nullptr;
+  CHECK(cache.TryAllocate(&block, 4 * kMiB, other) == cudaErrorMemoryAllocation);
+
+  Gate gate(stream);
+  REQUIRE_CUDA(cudaGraphLaunch(executable, stream));
+  REQUIRE_CUDA(cudaGraphExecDestroy(executable.Release()));
+  const Calls calls(Calls::Once("cudaFree", [&gate] { gate.Open(); }));
+  cache.Cycle(4 * kMiB, other);
+}
+
+TEST_CASE("The destructor releases the blocks of a graph that has just been destroyed", "[capture]") {
+  const Stream stream;
+  const std::size_t before = DriverBlocks();
+  std::optional<Cache> cache(std::in_place, EACH_KIND);
+  Capture capture(stream);
+  UseTemporary(*cache, kKiB, stream);
+  runtime_test::Executable executable = Instantiate(capture);
+  REQUIRE_CUDA(cudaGraphLaunch(executable, stream));
+  stream.Synchronize();
+  Gate gate(stream);
+  REQUIRE_CUDA(cudaGraphLaunch(executable, stream));
+  REQUIRE_CUDA(cudaGraphExecDestroy(executable.Release()));
+  const Calls calls(Calls::Once("cudaFree", [&gate] { gate.Open(); }));
+  cache.reset();
+  CHECK(DriverBlocks() == before);
+}
+
+}  // namespace allocator_test
