@@ -2,6 +2,7 @@
 
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <fstream>
 #include <stdexcept>
@@ -46,6 +47,8 @@ void StartRuntime(const Settings& settings) {
 }  // namespace
 
 void ReplayCommand(const Settings& settings) {
+  // Whoever has exported an earlier recommendation would otherwise get that in every row.
+  unsetenv("CACHING_ALLOCATOR_OPTIONS");
   replay::ComparisonPlan plan{settings.subjects, {}, settings.keep_threads};
   for (const std::string& text : settings.bins) plan.bins.push_back(replay::ParseBins(text));
   if (!settings.html.empty()) stress::CheckWritable(settings.html);

@@ -22,6 +22,7 @@ expect() {
 expect 3 0 '^2 rows over 2.50 s, replayed on a GPU of 64 GiB'
 expect 3 0 '^caching_allocator::Options device_options = caching_allocator::HeapOptions\(\);$'
 expect 3 0 '^CACHING_ALLOCATOR_OPTIONS="device.heap=1,device.max_cached_bytes=none,device.max_cached_fraction=1"$'
+CACHING_ALLOCATOR_OPTIONS=max_total_bytes=1G expect 3 0 '^\* hardened +heap '
 expect 40 0 'max_cached_bytes = std::size_t\{64\} << 30;' --bins 2,8,36,fine
 expect 70 2 '^allocator-bench: Device 0: every setting ran out of memory: .* 70 GiB .* only 64 GiB' \
   --html "$scratch/page.html"

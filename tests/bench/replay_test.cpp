@@ -3,9 +3,12 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <cstdlib>
 #include <sstream>
 #include <thread>
+#include <tuple>
 
+#include "caching_allocator/caching_allocator.hpp"
 #include "stress/common/files.hpp"
 #include "stress/common/text.hpp"
 #include "stress/replay/bins.hpp"
@@ -206,6 +209,27 @@ TEST_CASE("A buffer that grows wants the heap, not exact blocks", "[replay][heap
   CHECK(Compare(trace, {}).code ==
         "caching_allocator::Options device_options = caching_allocator::HeapOptions();\n"
         "caching_allocator::CachingDeviceAllocator device_allocator(device_options);\n");
+}
+
+TEST_CASE("The recommended entries override a program's own options, for their kind of memory", "[replay]") {
+  namespace detail = caching_allocator::detail;
+  const Config config = ParseBins(GENERATE("2,8,30,cap=1T", "4,3,12,fine,exact=1000,cap=3M"));
+  caching_allocator::Options own = caching_allocator::HeapOptions();
+  own.fine_classes = own.evict_oldest = true;
+  own.exact_above = 77;
+  own.max_cached_fraction = 0.5;
+  setenv("CACHING_ALLOCATOR_OPTIONS", FormatAsEntries(config, Memory::kPinned).c_str(), 1);
+  const auto pinned = detail::WithEnvironment(own, detail::MemoryKind::Pinned(), detail::FindProblem);
+  const auto device = detail::WithEnvironment(own, detail::MemoryKind::Device(), detail::FindProblem);
+  unsetenv("CACHING_ALLOCATOR_OPTIONS");
+
+  const auto settings = [](const auto& of) {
+    return std::tuple(of.heap, of.bin_growth, of.min_bin, of.max_bin, of.fine_classes, of.exact_above,
+                      of.max_cached_bytes);
+  };
+  CHECK(settings(pinned) == settings(config));
+  CHECK((pinned.max_cached_fraction == 1 && !pinned.evict_oldest));
+  CHECK(settings(device) == settings(own));
 }
 
 TEST_CASE("Releases do not count against a heap that has no cap", "[replay][heap]") {
