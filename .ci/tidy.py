@@ -85,6 +85,7 @@ class Checker:
     def run(self, model: Path, *arguments: str) -> "subprocess.CompletedProcess[str]":
         """Runs clang-tidy with the compiler's flags for `model`."""
         command = [shutil.which("clang-tidy-22") or "clang-tidy", "--quiet", *arguments, "--", f"-I{ROOT}"]
+        command += [f"-isystem{ROOT}/tests/dropin/double"]  # Stands in for alpaka.
         command += preprocessor_flags(self.nearest(model).command) + language_flags(model, self.build)
         return subprocess.run(command, check=False, capture_output=True, text=True)
 

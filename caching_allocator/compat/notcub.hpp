@@ -19,12 +19,6 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
-inline cudaError_t ThrowAsCmsDoes(cudaError_t error, const AllocatorBase& allocator, std::size_t bytes) {
-  if (error == cudaSuccess) return error;
-  ClearLastError(error);
-  throw CudaError(error, buffers::DescribeFailure(error, allocator, bytes));
-}
-
 // CMS declares the map in a header of its own, so the type is known only where the result is used.
 struct ConvertibleCachedBytes : GpuCachedBytes {
   template <typename Bytes, typename Compare, typename Allocator>
@@ -55,7 +49,7 @@ class CachingDeviceAllocator : public ::CACHING_ALLOCATOR_NAMESPACE::CachingDevi
   CACHING_ALLOCATOR_STREAM_ABI cudaError_t DeviceAllocate(int device, void** pointer, std::size_t bytes,
                                                           cudaStream_t stream = nullptr) {
     const cudaError_t error = Base::DeviceAllocate(device, pointer, bytes, stream);
-    return detail::ThrowAsCmsDoes(error, *this, bytes);
+    return detail::buffers::ThrowAsCmsDoes(error, *this, bytes);
   }
 
   CACHING_ALLOCATOR_STREAM_ABI cudaError_t DeviceAllocate(void** pointer, std::size_t bytes,
@@ -75,7 +69,7 @@ class CachingHostAllocator : public ::CACHING_ALLOCATOR_NAMESPACE::CachingHostAl
 
   CACHING_ALLOCATOR_STREAM_ABI cudaError_t HostAllocate(void** pointer, std::size_t bytes,
                                                         cudaStream_t stream = nullptr) {
-    return detail::ThrowAsCmsDoes(Base::HostAllocate(pointer, bytes, stream), *this, bytes);
+    return detail::buffers::ThrowAsCmsDoes(Base::HostAllocate(pointer, bytes, stream), *this, bytes);
   }
 };
 // NOLINTEND(bugprone-derived-method-shadowing-base-method)

@@ -10,7 +10,8 @@ set(CACHING_ALLOCATOR_OTHER_COMPILERS "" CACHE STRING "Paths of more C++ compile
 
 find_path(toolkit_cub cub/util_allocator.cuh PATHS ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES cccl
           NO_DEFAULT_PATH NO_CACHE REQUIRED)
-set(toolkit_dirs ${toolkit_cub} ${CUDAToolkit_INCLUDE_DIRS})
+set(alpaka_double ${PROJECT_SOURCE_DIR}/tests/dropin/double)
+set(toolkit_dirs ${toolkit_cub} ${CUDAToolkit_INCLUDE_DIRS} ${alpaka_double})
 list(TRANSFORM toolkit_dirs PREPEND -isystem OUTPUT_VARIABLE toolkit_includes)
 set(host_flags -std=c++17 -I${PROJECT_SOURCE_DIR} ${toolkit_includes} ${host_warnings})
 
@@ -23,6 +24,11 @@ foreach(header IN LISTS headers)
     COMMAND ${CMAKE_CXX_COMPILER} ${host_flags} -fsyntax-only -include ${header} -include ${header} -xc++ /dev/null)
 endforeach()
 
+# With no folder of CUDA's, as for alpaka's other back ends.
+add_test(NAME headers.alpaka-without-cuda
+  COMMAND ${CMAKE_CXX_COMPILER} -std=c++17 -I${PROJECT_SOURCE_DIR} -isystem${alpaka_double} ${host_warnings}
+          -fsyntax-only ${CMAKE_CURRENT_SOURCE_DIR}/alpaka_without_cuda.cpp)
+
 # As a release is built, because some of GCC's warnings come only from its optimiser. The other tests keep assertions.
 function(add_client_test name compiler)
   add_test(NAME headers.client.${name}
@@ -34,7 +40,7 @@ function(add_syntax_test name compiler standard)
   list(TRANSFORM ARGN PREPEND -isystem OUTPUT_VARIABLE includes)
   add_test(NAME headers.${name}.c++${standard}
     COMMAND ${compiler} -std=c++${standard} -I${PROJECT_SOURCE_DIR}/caching_allocator/compat/overlay
-            -I${PROJECT_SOURCE_DIR} ${includes} ${host_warnings} -fsyntax-only
+            -I${PROJECT_SOURCE_DIR} ${includes} -isystem${alpaka_double} ${host_warnings} -fsyntax-only
             ${CMAKE_CURRENT_SOURCE_DIR}/everything.cpp)
 endfunction()
 

@@ -8,6 +8,7 @@
 #include "caching_allocator/adapters/thrust.hpp"
 #include "caching_allocator/buffer.hpp"
 #include "caching_allocator/caching_allocator.hpp"
+#include "caching_allocator/compat/alpaka.hpp"
 #include "caching_allocator/compat/notcub.hpp"
 
 #if __has_include(<cuda/memory_resource>)  // CUDA 12.0 has none.
@@ -19,6 +20,8 @@ static_assert(cuda::mr::resource_with<caching_allocator::DeviceMemoryResource, c
 static_assert(cuda::mr::async_resource_with<caching_allocator::DeviceMemoryResource, cuda::mr::device_accessible>);
 #endif
 #endif
+
+template class caching_allocator::AlpakaCachingAllocator<alpaka::DevCudaRt, alpaka::QueueCudaRtNonBlocking>;
 
 void Instantiate(cudaStream_t stream) {
   const std::vector<int, caching_allocator::PinnedAllocator<int>> vector(1);

@@ -56,6 +56,13 @@ inline std::string DescribeFailure(cudaError_t error, const AllocatorBase& alloc
   return Message("cannot allocate " + std::to_string(bytes) + " bytes: " + ReasonFor(error, allocator));
 }
 
+// CMS's allocators throw a std::runtime_error even when memory runs out.
+inline cudaError_t ThrowAsCmsDoes(cudaError_t error, const AllocatorBase& allocator, std::size_t bytes) {
+  if (error == cudaSuccess) return error;
+  ClearLastError(error);
+  throw CudaError(error, DescribeFailure(error, allocator, bytes));
+}
+
 [[noreturn]] inline void ThrowRefusal(const AllocatorBase& allocator, const char* memory, const Extent& extent,
                                       cudaError_t error) {
   if (!extent.Overflows()) ClearLastError(error);

@@ -1,0 +1,64 @@
+// Device and pinned memory behind one interface, with the rules of CMS's allocator for alpaka.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+
+#include "../../buffers/detail/allocation.hpp"
+#include "../../detail/base/size_classes.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
+
+template <typename Allocator>
+class AlpakaMemory : public Allocator {
+ public:
+  using Allocator::TotalUsage;
+
+  // `device` is ignored for pinned memory. Unless `in_queue_order`, no work is using a block when it is handed out.
+  AlpakaMemory(const Options& options, int device, bool in_queue_order)
+      : Allocator(options), device_(device), in_queue_order_(in_queue_order) {}
+
+  // Throws std::runtime_error.
+  void* Allocate(std::size_t bytes, cudaStream_t stream) {
+    if (bytes > top_bin_bytes_ && this->ConfigurationError() == nullptr) RefuseSize(bytes);
+    void* block = nullptr;
+    buffers::ThrowAsCmsDoes(TryAllocate(&block, bytes, stream), *this, bytes);
+    return block;
+  }
+
+  // Destructors call this while an earlier failure unwinds the stack, so it must not throw for that failure too.
+  void Free(void* block) noexcept { buffers::FreeQuietly<Allocator>(*this, block); }
+
+  // Whether the CPU may write a block as soon as it is handed out.
+  [[nodiscard]] bool IsReadyForCpu() const { return kIsPinned && !in_queue_order_; }
+
+ private:
+  static constexpr bool kIsPinned = std::is_same_v<Allocator, CachingHostAllocator>;
+
+  cudaError_t TryAllocate(void** block, std::size_t bytes, cudaStream_t stream) {
+    if constexpr (kIsPinned) {
+      return in_queue_order_ ? this->HostAllocateAsync(block, bytes, stream) : this->HostAllocate(block, bytes, stream);
+    } else {
+      return in_queue_order_ ? this->DeviceAllocate(device_, block, bytes, stream)
+                             : this->Engine().Allocate({device_, bytes, stream, Reuse::kWhenFinished}, block);
+    }
+  }
+
+  [[noreturn]] void RefuseSize(std::size_t bytes) const {
+    throw std::runtime_error(buffers::Message("cannot allocate " + std::to_string(bytes) +
+                                              " bytes: the top bin holds " + std::to_string(top_bin_bytes_) +
+                                              ". Raise maxBin."));
+  }
+
+  const int device_;
+  const bool in_queue_order_;
+  const std::size_t top_bin_bytes_ = SaturatingPower(this->bin_growth, this->max_bin);
+};
+
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE
