@@ -69,6 +69,18 @@ TEST_CASE("A block that is recorded on a branch waits for that branch to join", 
   Discard(capture);
 }
 
+TEST_CASE("A free on another branch does not forget the block's previous user", "[capture]") {
+  const Cache cache(Kind::kDevice);
+  const Stream origin;
+  const Stream branch;
+  Capture capture(origin);
+  Follow(branch, origin);
+  void* block = UseTemporary(cache, kKiB, origin);
+  REQUIRE(cache.Allocate(kKiB, origin) == block);
+  REQUIRE_CUDA(cache->FreeAsync(block, branch));
+  CHECK(UseTemporary(cache, kKiB, branch) != block);
+}
+
 TEST_CASE("A stream that is cut off from its earlier work does not get that work's block", "[capture]") {
   const Cache cache(Kind::kDevice);
   const Stream stream;

@@ -42,7 +42,8 @@ class Captures {
     DropEndedGraphs(uses);
     if (std::count(uses.ids.begin(), uses.ids.end(), capture.id) == 0) uses.ids.push_back(capture.id);
     if (occasion == Occasion::kAllocation || born_in == capture.id) uses.born_in = capture.id;
-    if (occasion == Occasion::kAllocation) uses.freed_at.emplace();
+    // A reused block keeps its point: its last user's work may outlast a FreeAsync on another branch.
+    if (occasion == Occasion::kAllocation && !uses.freed_at) uses.freed_at.emplace();
     if (occasion == Occasion::kFree && reuses_ && uses.born_in) NoteEndOfUse(capture, uses);
     return cudaSuccess;
   } catch (const std::bad_alloc&) {
