@@ -83,6 +83,12 @@ class AllocatorBase {
     return pool_->Free(INVALID_DEVICE_ORDINAL, pointer, detail::Explicit(stream));
   }
 
+  /// Frees a block that the caller knows no work to be using, on any stream. Its streams may be gone. Any stream may
+  /// have the block at once, unless the user before the caller is still at work on it.
+  /// It makes no CUDA call and waits for nothing, so it also works in a host function. What the cap has no room for is
+  /// left for a later call to release. Null succeeds; a pointer that is not a live block's gives cudaErrorInvalidValue.
+  cudaError_t FreeIdle(void* pointer) noexcept { return pool_->FreeIdle(pointer); }
+
   /// Says that the live block containing `pointer` is also used on `stream`, of any device. It will be neither reused
   /// nor released until the work queued there by the time of the free has ended, so the stream must live until the
   /// free. Null succeeds; any other pointer outside a live block gives cudaErrorInvalidValue.

@@ -14,11 +14,16 @@ namespace detail {
 // All the exclusion comes from `taken_`. The rest only decides when a waiting thread looks again.
 class BriefMutex {
  public:
-  // NOLINTBEGIN(readability-identifier-naming): the names that std::scoped_lock calls.
+  // NOLINTBEGIN(readability-identifier-naming): the names that the standard's locks call.
   void lock() {
     AnnounceLock(this, [this] {
       if (!TryLock()) Wait();
     });
+  }
+
+  // It spins, but never sleeps.
+  bool try_lock() {
+    return AnnounceTryLock(this, [this] { return TryLock() || TryForAWhile(); });
   }
 
   void unlock() {
@@ -50,7 +55,7 @@ class BriefMutex {
     if (has_sleepers_.exchange(0) != 0) WakeOneSleeper(has_sleepers_);
   }
 
-  bool TryForAWhile() {
+  [[gnu::noinline]] bool TryForAWhile() {
     constexpr int kMostPauses = 128;
     for (int pauses = 1; pauses <= kMostPauses; pauses *= 2) {
       for (int pause = 0; pause < pauses; ++pause) Pause();

@@ -27,13 +27,24 @@ inline void AllowHostAccess(const void* address, std::size_t bytes) {
   if (&__asan_unpoison_memory_region != nullptr) __asan_unpoison_memory_region(address, bytes);
 }
 
-// Through these two, ThreadSanitizer sees a mutex of our own as it sees any other, and checks the lock order.
+// Through these, ThreadSanitizer sees a mutex of our own as it sees any other, and checks the lock order.
 template <typename Lock>
 void AnnounceLock(void* mutex, Lock lock) {
   if (__builtin_expect(&__tsan_mutex_pre_lock == nullptr, 1)) return lock();
   __tsan_mutex_pre_lock(mutex, 0);
   lock();
   __tsan_mutex_post_lock(mutex, 0, 0);
+}
+
+template <typename TryLock>
+bool AnnounceTryLock(void* mutex, TryLock try_lock) {
+  constexpr unsigned kTry = 1U << 4U;     // __tsan_mutex_try_lock
+  constexpr unsigned kFailed = 1U << 5U;  // __tsan_mutex_try_lock_failed
+  if (__builtin_expect(&__tsan_mutex_pre_lock == nullptr, 1)) return try_lock();
+  __tsan_mutex_pre_lock(mutex, kTry);
+  const bool locked = try_lock();
+  __tsan_mutex_post_lock(mutex, locked ? kTry : kTry | kFailed, 0);
+  return locked;
 }
 
 template <typename Unlock>

@@ -72,11 +72,11 @@ class Bins {
 
   Age Now() { return {budget_.Now(), ++frees_}; }
 
-  // The block's bytes must be leased.
-  void Push(Block& block) {
+  // The block's bytes must be leased. It goes before `next`, or else last.
+  void Push(Block& block, Block* next = nullptr) {
     block.Become(state_);
     Bin& bin = bins_[block.bin];
-    bin.blocks.PushBack(block);
+    bin.blocks.InsertBefore(next, block);
     bin.usage.idle_bytes += block.bytes;
     ++bin.usage.cached_blocks;
     cached_bytes_ += block.bytes;
@@ -132,6 +132,17 @@ class Bins {
   }
 
   // --- For stream caches only.
+
+  // The first block of the bin whose fence comes after this one, or null. The search goes inwards from both ends.
+  [[nodiscard]] Block* FirstAfter(std::size_t bin, const Fence& fence) const {
+    const auto is_after = [&fence](const Block& block) { return block.owner.fence->sequence > fence.sequence; };
+    Block* front = Oldest(bin);
+    for (const Block* back = Newest(bin); back != nullptr; back = back->previous, front = front->next) {
+      if (!is_after(*back)) return back->next;
+      if (is_after(*front)) return front;
+    }
+    return nullptr;
+  }
 
   Batch& BatchOf(std::size_t bin) { return bins_[bin].batch; }
   StealHistory& StealsOf(std::size_t bin) { return bins_[bin].steals; }

@@ -163,11 +163,13 @@ class BlockQueue {
   [[nodiscard]] Block* Front() const { return front_; }
   [[nodiscard]] Block* Back() const { return back_; }
 
-  void PushBack(Block& block) {
-    block.previous = back_;
-    block.next = nullptr;
-    (back_ != nullptr ? back_->next : front_) = &block;
-    back_ = &block;
+  void PushBack(Block& block) { InsertBefore(nullptr, block); }
+
+  // Null stands for the end.
+  void InsertBefore(Block* next, Block& block) {
+    block.next = next;
+    block.previous = std::exchange(next != nullptr ? next->previous : back_, &block);
+    (block.previous != nullptr ? block.previous->next : front_) = &block;
   }
 
   void Remove(Block& block) {

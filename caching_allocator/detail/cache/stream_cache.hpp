@@ -64,15 +64,28 @@ class alignas(kCacheLine) StreamCache {
     return {};
   }
 
+  // As Put, for a block that the caller knows to have no work. False if the cap is full.
+  bool PutIdle(Block& block) {
+    const std::scoped_lock lock(mutex_);
+    return PushIdle(block);
+  }
+
+  // False also if the mutex stays taken.
+  bool TryPutIdle(Block& block) {
+    const std::unique_lock lock(mutex_, std::try_to_lock);
+    return lock && PushIdle(block);
+  }
+
+  // With no key, the stream must be attached.
   Block* Take(StreamKey key, cudaStream_t stream, const Size& size, Reuse reuse) {
     const std::scoped_lock lock(mutex_);
-    if (key != key_) return nullptr;
+    if (key != 0 ? key != key_ : !fences_.IsAttachedAs(stream)) return nullptr;
     RecordIfOwed(stream);
     Block* block = reuse == Reuse::kInStreamOrder ? bins_.Newest(size) : OldestIfFinished(size);
     if (block == nullptr) return nullptr;
     bins_.Remove(*block);
     // A pending block keeps its fence: its last user's work may outlast a FreeAsync on another stream.
-    if (reuse == Reuse::kWhenFinished) fences_.Drop(block->owner.fence);
+    if (reuse == Reuse::kWhenFinished || block->owner.fence->sequence == 0) fences_.Drop(block->owner.fence);
     block->owner = NewUse(stream, block->owner.fence);
     block->requested = size.requested;
     bins_.CountLive(*block, Source::kSameStream);
@@ -327,10 +340,17 @@ class alignas(kCacheLine) StreamCache {
     return bins_.Lease(bytes, aside);
   }
 
-  void Push(Block& block) {
+  bool PushIdle(Block& block) {
+    if (!Lease(block.bytes, Aside::kLeave)) return false;
+    fences_.FenceWithoutWork(block.owner);
+    Push(block, bins_.FirstAfter(block.bin, *block.owner.fence));
+    return true;
+  }
+
+  void Push(Block& block, Block* next = nullptr) {
     bins_.CountFreed(block);
     block.age = bins_.Now();
-    bins_.Push(block);
+    bins_.Push(block, next);
     listing_.Add(CacheRow::Stocking(block.bin));
     may_linger_ = true;
     --uses_;

@@ -23,6 +23,7 @@ struct Detached {
 class StreamFences : public Timeline {
  public:
   [[nodiscard]] bool IsAttached() const { return attached_ != nullptr; }
+  [[nodiscard]] bool IsAttachedAs(cudaStream_t stream) const { return attached_ == stream; }
   [[nodiscard]] bool Owes() const { return HasOpen() && !IsAttached(); }
   [[nodiscard]] std::uint32_t Detachments() const { return detachments_; }
   [[nodiscard]] bool MayHaveOutlivedStream(const Use& use) const {
@@ -49,6 +50,13 @@ class StreamFences : public Timeline {
     use.fence = recording.fence;
     if (use.fence != nullptr) use.state = Use::State::kFenced;
     return recording;
+  }
+
+  // For an open use with no work. The fence of the block's previous use stays, unless it is known to have finished.
+  void FenceWithoutWork(Use& use) {
+    if (use.fence != nullptr && IsKnownFinished(*use.fence)) Drop(use.fence);
+    if (use.fence == nullptr) use.fence = HoldStart();
+    use.state = Use::State::kFenced;
   }
 
   // For the work that a capturing stream was given before its capture. False if the use is left as it was.

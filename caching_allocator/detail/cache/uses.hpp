@@ -22,11 +22,20 @@ inline void Close(Use& use) {
   use = {};
 }
 
+// The block stays tied to its graphs.
+inline void CloseForeignUses(Block& block) {
+  ForeignUses& foreign = *block.foreign;
+  Close(foreign.leading);
+  for (Use& use : foreign.recorded) Close(use);
+  foreign.recorded.clear();
+  foreign.graphs.caller.reset();
+}
+
 inline void CloseAllUses(Block& block) {
-  block.ForEachUse([](Use& use) { Close(use); });
+  Close(block.owner);
   block.in_unknown_graph = false;
   if (!block.foreign) return;
-  block.foreign->recorded.clear();
+  CloseForeignUses(block);
   block.foreign->graphs = {};
 }
 

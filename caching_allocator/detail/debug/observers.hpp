@@ -50,6 +50,11 @@ class Observers {
     if (options_.poison) poison_.FillFreed(block);
   }
 
+  [[gnu::noinline]] void FreeingIdle(const Block& block) noexcept {
+    Note("free", block);
+    if (options_.poison) poison_.FillIdle(block);
+  }
+
   // Leaves the blocks claimed, so it is for the destructor only.
   void ReportLeaks(BlockMap& map) const {
     map.ClaimIf([](const Block&) { return true; }).ForEach([this](const Block& block) {

@@ -93,6 +93,17 @@ class Poison {
     if (filled) Remember(block.GetSpan());
   }
 
+  // The fill overtakes any work that the caller has overlooked, so such work shows as a write after free.
+  // In a host function the driver refuses the first question, and the block goes unchecked.
+  void FillIdle(const Block& block) noexcept {
+    if (block.WasInGraph()) return;
+    const ContextScope scope(*block.home);
+    if (!scope) return;
+    const auto fill = [&](cudaStream_t stream) { return FillInOrder(block.address, kFreedByte, block.bytes, stream); };
+    if (kind_.IsOnHost()) std::memset(block.address, kFreedByte, block.bytes);
+    if (kind_.IsOnHost() || SucceededElseClear(RunOnPrivateStream(fill))) Remember(block.GetSpan());
+  }
+
   void Forget(Span span) noexcept {
     while (TakeFilledPart(span)) {
     }

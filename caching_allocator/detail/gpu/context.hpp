@@ -64,6 +64,18 @@ class Context {
   // False also if the driver would not say.
   [[nodiscard]] bool IsAlive() { return Check() == cudaSuccess && !IsKnownDead(); }
 
+  // Whether it lives and is current, in one call of the driver. A false answer may also be an error's.
+  [[nodiscard]] bool IsCurrent() const {
+    ContextKey current = 0;
+    return ReadContextKey(nullptr, current) == cudaSuccess && current == key_;
+  }
+
+  // The same, and quicker, for a context that is known to live: no other then has its handle.
+  [[nodiscard]] bool HasCurrentHandle() const {
+    ContextHandle current = nullptr;
+    return driver::get_current_context(&current) == cudaSuccess && current == handle_;
+  }
+
   FenceStore& Fences() { return fences_; }
 
   // Waits for all the context's work, and its green contexts'. A dead context has none.
@@ -111,7 +123,7 @@ class Context {
 };
 
 // A checked context: if it converts to true, the driver has just said that the context lives, and it is current until
-// the end of the scope. Every call that works in the current context is made in one.
+// the end of the scope. Every call that works in the current context is made in one, or after Context::IsCurrent.
 class ContextScope {
  public:
   explicit ContextScope(Context& context) {

@@ -35,7 +35,7 @@ class Timeline {
   void Bind(const StreamIdentity& stream) {
     context_ = stream.location.context;
     green_ = stream.location.green;
-    stream_ = stream.key;
+    start_.stream = stream_ = stream.key;
     is_per_thread_ = stream.handle == cudaStreamPerThread && green_ == 0;
     thread_ = is_per_thread_ ? ThreadWatch::OfThisThread() : ThreadWatch();
   }
@@ -49,10 +49,7 @@ class Timeline {
   // it is given the open fence unrecorded while its thread lives.
   Recording Record(cudaStream_t stream) {
     if (green_ != 0 && IsDefaultStream(stream)) return RecordOnGreenDefault(stream);
-    const ContextScope scope(*context_);
-    if (scope) return stream == cudaStreamPerThread ? RecordIfOwn(stream) : RecordUnlessCapturing(stream);
-    // Even a free that fails must tie its block to a graph that is being captured.
-    return {nullptr, scope.Error(), scope.Error() != cudaSuccess && IsCapturing(stream)};
+    return context_->IsCurrent() ? RecordInContext(stream) : EnterAndRecord(stream);
   }
 
   // --- The open fence: one that is not recorded yet, and so will cover all work queued before RecordOpen.
@@ -91,6 +88,9 @@ class Timeline {
   void AbandonOpen() { Drop(open_); }
 
   // --- Holding.
+
+  // The fence before all the stream's work. It has always finished, and has no event.
+  Fence* HoldStart() { return Hold(&start_); }
 
   static Fence* Hold(Fence* fence) {
     if (fence != nullptr) ++fence->holders;
@@ -150,7 +150,18 @@ class Timeline {
     return key == green_ && stream == cudaStreamLegacy ? RecordUnlessCapturing(stream) : Recording{nullptr, error};
   }
 
-  Recording RecordIfOwn(cudaStream_t stream) {
+  [[gnu::noinline]] Recording EnterAndRecord(cudaStream_t stream) {
+    const ContextScope scope(*context_);
+    if (scope) return RecordInContext(stream);
+    // Even a free that fails must tie its block to a graph that is being captured.
+    return {nullptr, scope.Error(), scope.Error() != cudaSuccess && IsCapturing(stream)};
+  }
+
+  Recording RecordInContext(cudaStream_t stream) {
+    return stream == cudaStreamPerThread ? RecordIfOwn(stream) : RecordUnlessCapturing(stream);
+  }
+
+  [[gnu::noinline]] Recording RecordIfOwn(cudaStream_t stream) {
     StreamKey own = 0;
     const cudaError_t error = ReadStreamKey(stream, own);
     if (error != cudaSuccess || own == 0) return {nullptr, error, error == cudaSuccess || IsCapturing(stream)};
@@ -219,6 +230,7 @@ class Timeline {
   bool was_idle_ = false;  // At the last query of the newest fence.
   FenceStack spare_;
   ThreadWatch thread_;
+  Fence start_{nullptr, 0, /*sequence=*/0, /*holders=*/1};
 };
 
 }  // namespace detail

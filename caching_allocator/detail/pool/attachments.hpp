@@ -20,6 +20,9 @@ class Attachments {
   // Zero unless the stream is attached. Takes no lock.
   [[nodiscard]] StreamKey KeyOfHandle(cudaStream_t handle) const { return keys_.Find(KeyOf(handle)); }
 
+  // Null unless the stream is attached. Takes no lock, so by the time the caller locks the cache it may be another's.
+  [[nodiscard]] StreamCache* CacheOfHandle(cudaStream_t handle) const { return caches_.Find(KeyOf(handle)); }
+
   // Asks the driver even about a handle that is attached: its stream may have died with its context.
   // May throw std::bad_alloc.
   cudaError_t Attach(cudaStream_t handle, StreamKey& key) {
@@ -31,10 +34,12 @@ class Attachments {
     if (const cudaError_t error = streams_.Open(stream, use.Get()); error != cudaSuccess) return error;
     const std::scoped_lock lock(mutex_);
     keys_.ReserveOne();
+    caches_.ReserveOne();
     Counts& counts = counts_[handle];
     if (counts.live != 0 && KeyOfHandle(handle) != stream.key) Orphan(handle, counts);
     ++counts.live;
     use.Get().cache->Attach(handle);
+    caches_.Insert(KeyOf(handle), use.Get().cache);
     keys_.Insert(KeyOf(handle), key = stream.key);
     return cudaSuccess;
   }
@@ -58,7 +63,7 @@ class Attachments {
   void OrphanIf(Predicate accepts) {
     const std::scoped_lock lock(mutex_);
     for (auto& [handle, counts] : counts_) {
-      if (counts.live != 0 && accepts(*streams_.Find(KeyOfHandle(handle))->GetContext())) Orphan(handle, counts);
+      if (counts.live != 0 && accepts(*CacheOfHandle(handle)->GetContext())) Orphan(handle, counts);
     }
   }
 
@@ -71,7 +76,8 @@ class Attachments {
 
   // The cache stays bound until the caller has detached it.
   StreamCache& Unlist(cudaStream_t handle) {
-    StreamCache& cache = *streams_.Find(KeyOfHandle(handle));
+    StreamCache& cache = *CacheOfHandle(handle);
+    caches_.Erase(KeyOf(handle));
     keys_.Erase(KeyOf(handle));
     return cache;
   }
@@ -81,7 +87,8 @@ class Attachments {
     counts.orphaned += std::exchange(counts.live, 0);
   }
 
-  LookupTable<StreamKey> keys_;  // Written under mutex_.
+  LookupTable<StreamKey> keys_;       // Written under mutex_.
+  LookupTable<StreamCache*> caches_;  // Written under mutex_.
   Contexts& contexts_;
   StreamRegistry& streams_;
   std::mutex mutex_;

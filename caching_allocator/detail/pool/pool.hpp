@@ -14,6 +14,7 @@
 #include "attachments.hpp"
 #include "configuration.hpp"
 #include "domains.hpp"
+#include "idle_frees.hpp"
 #include "scavenger.hpp"
 #include "stream_registry.hpp"
 #include "use_tracker.hpp"
@@ -45,7 +46,7 @@ class Pool {
   [[nodiscard]] const char* ConfigurationError() const { return problem_; }
   [[nodiscard]] const std::size_t& MaxCachedBytes() const { return domains_.MaxCachedBytes(); }
 
-  // These two are each compiled as one piece, less the slow paths marked noinline. Left to itself, a compiler stops
+  // These three are each compiled as one piece, less the slow paths marked noinline. Left to itself, a compiler stops
   // inlining in a large file, and a warm pair then takes half as long again.
   [[gnu::noinline, gnu::flatten]] cudaError_t Allocate(const Request& request, void** pointer) noexcept {
     if (pointer == nullptr) return cudaErrorInvalidValue;
@@ -74,6 +75,16 @@ class Pool {
     if (!block->HasOneStream() || block->bin == classes_.UncachedBin()) return FreeSlowly(*block, error);
     const PutResult result = block->owner.cache->Put(*block, Aside::kLeave);
     return result.outcome == PutResult::Outcome::kCached ? cudaSuccess : FreeAfterRefusal(*block, result);
+  }
+
+  [[gnu::noinline, gnu::flatten]] cudaError_t FreeIdle(void* pointer) noexcept {
+    if (pointer == nullptr) return cudaSuccess;
+    if (fork_guard_.IsInherited()) return cudaErrorInitializationError;
+    Block* block = map_.Claim(pointer);
+    if (block == nullptr) return cudaErrorInvalidValue;
+    if (observers_.AreActive()) observers_.FreeingIdle(*block);
+    idle_frees_.Begin(*block);
+    return cudaSuccess;
   }
 
   cudaError_t RecordStream(const void* pointer, cudaStream_t stream) noexcept {
@@ -124,17 +135,19 @@ class Pool {
 
   // Gives the visitor each device, or kNoDevice for pinned memory, with its Domain::Tally. Makes no CUDA call.
   template <typename Visit>
-  void Tally(int device, Visit visit) const {
+  void Tally(int device, Visit visit) {
     if (fork_guard_.IsInherited()) return;
+    idle_frees_.Finish();
     domains_.ForEach([&](Domain& domain) {
       if (device == kNoDevice || device == domain.Device()) visit(domain.Device(), domain.Tally());
     });
   }
 
   // What is wrong with the books, or null. For tests: no other thread may be in the allocator.
-  [[nodiscard]] const char* Validate() const {
+  [[nodiscard]] const char* Validate() {
     const char* problem = nullptr;
     if (fork_guard_.IsInherited()) return problem;
+    idle_frees_.Finish();
     domains_.ForEach([&problem](Domain& domain) { problem = problem != nullptr ? problem : domain.Validate(); });
     return problem;
   }
@@ -188,6 +201,35 @@ class Pool {
 
   // Gives a claimed block that is counted as live. May throw std::bad_alloc, and then holds nothing.
   cudaError_t Obtain(const Request& request, Block*& block) {
+    const Size size = classes_.Classify(request.bytes);
+    // Only an idle block can be checked and filled at once.
+    const Reuse reuse = options_.poison ? Reuse::kWhenFinished : request.reuse;
+    StreamKey key = 0;
+    StreamCache* cache = attachments_.CacheOfHandle(request.stream);
+    if (cache == nullptr) cache = FindCacheQuickly(request.stream, key);
+    if (cache != nullptr && !Serves(*cache, {}, request.device)) cache = nullptr;
+    block = cache != nullptr ? TakeFrom(*cache, key, request.stream, size, reuse) : nullptr;
+    return block != nullptr ? cudaSuccess : ObtainSlowly(request, {size, reuse}, cache, block);
+  }
+
+  // For the usual case, a known stream whose context is current. Anything else, errors included, is ObtainSlowly's.
+  StreamCache* FindCacheQuickly(cudaStream_t stream, StreamKey& key) const {
+    StreamCache* cache = ReadStreamKey(stream, key) == cudaSuccess ? streams_.Find(key) : nullptr;
+    if (cache == nullptr || kind_.IsPortable() || IsDefaultStream(stream)) return cache;
+    const Context* context = cache->GetContext();
+    return context != nullptr && context->HasCurrentHandle() ? cache : nullptr;
+  }
+
+  Block* TakeFrom(StreamCache& cache, StreamKey key, cudaStream_t stream, const Size& size, Reuse reuse) {
+    Block* block = cache.Take(key, stream, size, reuse);
+    if (block == nullptr || IsMemoryAlive(*block, cache.GetContext())) return block;
+    Discard(*block);
+    return nullptr;
+  }
+
+  // `tried` is a cache that has just had nothing, or null.
+  [[gnu::noinline]] cudaError_t ObtainSlowly(const Request& request, const Miss& miss, const StreamCache* tried,
+                                             Block*& block) {
     StreamIdentity stream{request.stream, attachments_.KeyOfHandle(request.stream), {}};
     Location place;  // Where the caller wants the memory. Unknown if the stream decides that.
     if (stream.key == 0) {
@@ -196,16 +238,11 @@ class Pool {
       if (error == cudaSuccess) error = IdentifyAt(place, stream);
       if (error != cudaSuccess) return error;
     }
-    const Size size = classes_.Classify(request.bytes);
-    // Only an idle block can be checked and filled at once.
-    const Reuse reuse = options_.poison ? Reuse::kWhenFinished : request.reuse;
     StreamCache* cache = streams_.Find(stream.key);
-    if (cache != nullptr && Serves(*cache, place, request.device)) {
-      block = cache->Take(stream.key, stream.handle, size, reuse);
-      if (block != nullptr && IsMemoryAlive(*block, cache->GetContext())) return cudaSuccess;
-      if (block != nullptr) Discard(*block);
+    if (cache != nullptr && cache != tried && Serves(*cache, place, request.device)) {
+      block = TakeFrom(*cache, stream.key, stream.handle, miss.size, miss.reuse);
     }
-    return ObtainAfterMiss(stream, place, request.device, {size, reuse}, block);
+    return block != nullptr ? cudaSuccess : ObtainAfterMiss(stream, place, request.device, miss, block);
   }
 
   // Whether the memory in a stream's cache is where the caller wants it.
@@ -214,8 +251,7 @@ class Pool {
     return device == kNoDevice || device == cache.GetArena().GetDomain().Device();
   }
 
-  [[gnu::noinline]] cudaError_t ObtainAfterMiss(StreamIdentity& stream, const Location& place, int device, Miss miss,
-                                                Block*& block) {
+  cudaError_t ObtainAfterMiss(StreamIdentity& stream, const Location& place, int device, Miss miss, Block*& block) {
     ScopedUse use;
     if (const cudaError_t error = streams_.Open(stream, use.Get()); error != cudaSuccess) return error;
     if (StreamCache* cache = use.Get().cache; cache != nullptr && Serves(*cache, place, device)) {
@@ -286,6 +322,7 @@ class Pool {
   [[gnu::noinline]] cudaError_t FreeSlowly(Block& block, cudaError_t error) {
     block.ForEachUse([&](Use& use) { error = FirstError(error, uses_.End(block, use)); });
     CountFreed(block);
+    if (idle_frees_.HasUnfinished()) idle_frees_.Finish();  // So that this free can release their excess.
     Domain& domain = DomainOf(block);
     if (block.WasInGraph()) {
       // A graph's blocks may come back unfenced, and no allocation releases those.
@@ -310,7 +347,8 @@ class Pool {
   Attachments attachments_{contexts_, streams_};
   Captures captures_{!kind_.IsOnHost() && !options_.no_cache};
   UseTracker uses_{streams_, attachments_, contexts_, captures_};
-  Scavenger scavenger_{map_, contexts_, domains_, streams_, attachments_, captures_};
+  IdleFrees idle_frees_{classes_, captures_};
+  Scavenger scavenger_{map_, contexts_, domains_, streams_, attachments_, captures_, idle_frees_};
 };
 
 }  // namespace detail

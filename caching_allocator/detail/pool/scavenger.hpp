@@ -10,6 +10,7 @@
 #include "attachments.hpp"
 #include "captures.hpp"
 #include "domains.hpp"
+#include "idle_frees.hpp"
 #include "stream_registry.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
@@ -19,17 +20,19 @@ namespace detail {
 class Scavenger {
  public:
   Scavenger(BlockMap& map, Contexts& contexts, Domains& domains, StreamRegistry& streams, Attachments& attachments,
-            Captures& captures)
+            Captures& captures, IdleFrees& idle_frees)
       : map_(map),
         contexts_(contexts),
         domains_(domains),
         streams_(streams),
         attachments_(attachments),
-        captures_(captures) {}
+        captures_(captures),
+        idle_frees_(idle_frees) {}
 
   // A little housekeeping, paid for by an allocation that its own cache could not serve. It never waits for a device.
   void OnMiss(Arena& arena) {
     ForgetDeadContexts();
+    if (idle_frees_.HasUnfinished()) idle_frees_.Finish();
     if (captures_.HasNews()) captures_.Collect();
     arena.CountMiss();
     if (arena.IsSweepDue()) SweepWhereDue();
@@ -81,6 +84,7 @@ class Scavenger {
   void ReleaseEverything() {
     contexts_.CheckAll();
     attachments_.OrphanIf([](const Context&) { return true; });
+    idle_frees_.Finish();
     ForgetDeadBlocksOfGraphs();
     domains_.ForEach([this](Domain& domain) { AwaitGraphs(domain, captures_.GraphsEnded(), [] { return true; }); });
     domains_.ForEach([](Domain& domain) { domain.ReleaseEverything(); });
@@ -102,6 +106,7 @@ class Scavenger {
   // It never waits for a device.
   void Settle() {
     const std::scoped_lock lock(mutex_);
+    idle_frees_.Finish();
     if (!contexts_.DropDead() && settled_) return;
     attachments_.OrphanIf([](const Context& context) { return context.IsKnownDead(); });
     BlockQueue live = map_.ClaimIf([](const Block& block) { return block.home->IsKnownDead(); });
@@ -120,6 +125,7 @@ class Scavenger {
   StreamRegistry& streams_;
   Attachments& attachments_;
   Captures& captures_;
+  IdleFrees& idle_frees_;
   std::mutex mutex_;     // Held while dead blocks are in no cache, so that an allocation can wait for their room.
   bool settled_ = true;  // Guarded by mutex_. False while a later call must finish the job.
 };

@@ -25,10 +25,7 @@ class UseTracker {
   Block* ReuseInCapture(const StreamIdentity& stream, Miss& miss) {
     const ContextScope scope(*stream.location.context);
     Block* block = scope ? captures_.TakeFreed(stream.handle, miss) : nullptr;
-    if (block == nullptr) return nullptr;
-    block->ForEachUse([](Use& use) { Close(use); });
-    block->foreign->recorded.clear();
-    block->foreign->graphs.caller.reset();
+    if (block != nullptr) CloseForeignUses(*block);
     return block;
   }
 
