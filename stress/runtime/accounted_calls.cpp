@@ -117,6 +117,11 @@ cudaError_t AccountedCalls::Malloc(void** pointer, std::size_t bytes) {
   return Obtain(ResourceLedger::kDeviceBlock, pointer, bytes, [&] { return backend_.Malloc(pointer, bytes); });
 }
 
+cudaError_t AccountedCalls::MallocManaged(void** pointer, std::size_t bytes, unsigned flags) {
+  return Obtain(ResourceLedger::kDeviceBlock, pointer, bytes,
+                [&] { return backend_.MallocManaged(pointer, bytes, flags); });
+}
+
 cudaError_t AccountedCalls::Free(void* pointer) {
   return GiveBack(ResourceLedger::kDeviceBlock, pointer, [&] { return backend_.Free(pointer); });
 }

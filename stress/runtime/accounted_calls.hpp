@@ -42,6 +42,7 @@ class AccountedCalls : public ForwardedCalls {
                             CUdriverProcAddressQueryResult* found);
   cudaError_t MemGetInfo(std::size_t* free, std::size_t* total);
   cudaError_t Malloc(void** pointer, std::size_t bytes);
+  cudaError_t MallocManaged(void** pointer, std::size_t bytes, unsigned flags);
   cudaError_t Free(void* pointer);
   cudaError_t HostAlloc(void** pointer, std::size_t bytes, unsigned flags);
   cudaError_t MallocHost(void** pointer, std::size_t bytes) { return HostAlloc(pointer, bytes, cudaHostAllocDefault); }

@@ -43,7 +43,8 @@ RuntimeInfo StartRuntime(const RuntimeConfig& config);
 const RuntimeInfo& CurrentRuntime();
 
 /// What the program has obtained through the layer and not given back. The harness's own objects are not counted.
-/// A page from cuMemCreate counts as a block, until it has neither a handle nor a mapping.
+/// A page from cuMemCreate counts as a block, until it has neither a handle nor a mapping. Managed memory counts as
+/// device memory, here and towards the limit.
 struct Resources {
   std::size_t device_blocks = 0;
   std::size_t device_bytes = 0;

@@ -2,7 +2,7 @@
 add_library(planted-escape OBJECT planted/escape.cpp)
 target_link_libraries(planted-escape PRIVATE CUDA::toolkit)
 add_escaped_calls_test(planted-escape)
-set_tests_properties(planted-escape.no-escaped-calls PROPERTIES PASS_REGULAR_EXPRESSION "harness: cudaMallocManaged")
+set_tests_properties(planted-escape.no-escaped-calls PROPERTIES PASS_REGULAR_EXPRESSION "harness: cudaMallocPitch")
 
 add_executable(driver-shutdown programs/shutdown.cpp)
 target_link_libraries(driver-shutdown PRIVATE harness_runtime)

@@ -34,6 +34,35 @@ TEST_CASE("Freeing memory waits for all of its device's work", "[runtime][driver
   CHECK(word_after_free.get() == 1);
 }
 
+TEST_CASE("Managed memory serves the CPU and kernels, and lives as device memory does", "[runtime][driver]") {
+  constexpr std::size_t kBytes = 256;
+  const std::size_t bytes_before = harness::OutstandingResources().device_bytes;
+  harness::LimitMemory(bytes_before + kBytes, SIZE_MAX);
+  DeviceMemory memory;
+  REQUIRE_CUDA(cudaMallocManaged(memory.Out(), kBytes));
+  void* refused = nullptr;
+  CHECK(cudaMallocManaged(&refused, kBytes) == cudaErrorMemoryAllocation);
+  REQUIRE(cudaGetLastError() == cudaErrorMemoryAllocation);
+  CHECK(AttributesOf(memory).type == cudaMemoryTypeManaged);
+  {
+    const test::Stream stream(test::IsSimulated() ? 1 : 0);
+    REQUIRE_CUDA(harness::Stamp(stream, memory, 8, 5));
+    stream.Synchronize();
+    CHECK(*memory.As<std::uint64_t>() == 5);
+  }
+  void* const pointer = memory.Release();
+  SECTION("cudaFree waits for the device") {
+    const test::Stream stream;
+    harness::Gate gate(stream);
+    CHECK(WaitsFor(gate, [&] { return cudaFree(pointer); }));
+    CHECK(harness::OutstandingResources().device_bytes == bytes_before);
+  }
+  SECTION("a reset takes it") {
+    REQUIRE_CUDA(cudaDeviceReset());
+    CHECK(cudaFree(pointer) == cudaErrorInvalidValue);
+  }
+}
+
 TEST_CASE("Freeing memory does not wait for another device", "[runtime][driver]") {
   test::SkipUnlessDevices(2);
   DeviceMemory memory = NewDeviceMemory(256);

@@ -56,7 +56,8 @@ bool Heap::Charge(int device, bool pinned, std::size_t bytes) {
   return true;
 }
 
-void* Heap::Allocate(const Context& context, bool pinned, std::size_t bytes) {
+void* Heap::Allocate(const Context& context, cudaMemoryType type, std::size_t bytes) {
+  const bool pinned = type == cudaMemoryTypeHost;
   if (!Charge(context.device, pinned, bytes)) return nullptr;
   std::size_t capacity = kSmallestBlock;
   while (capacity < bytes) capacity *= 2;
@@ -67,9 +68,10 @@ void* Heap::Allocate(const Context& context, bool pinned, std::size_t bytes) {
     Refund(context.device, pinned, bytes);
     return nullptr;
   }
+  block->managed = type == cudaMemoryTypeManaged;
   if (!released.empty()) {
     released.pop_back();
-    if (pinned) AcquireFrom(block->start);
+    if (block->IsShared()) AcquireFrom(block->start);
   }
   block->bytes = bytes;
   block->context = &context;
@@ -78,7 +80,7 @@ void* Heap::Allocate(const Context& context, bool pinned, std::size_t bytes) {
 }
 
 void Heap::Release(Block& block) {
-  if (block.pinned) ReleaseTo(block.start);  // The last owner's accesses do not race with the next one's.
+  if (block.IsShared()) ReleaseTo(block.start);  // The last owner's accesses do not race with the next one's.
   if (block.capacity >= kLargeBlock) madvise(block.start, block.capacity, MADV_DONTNEED);
   Refund(block.context->device, block.pinned, block.bytes);
   block.serial = 0;

@@ -1,5 +1,7 @@
-// Simulated device and pinned memory. It is host memory, which the system backs only where it is touched.
+// Simulated device, managed and pinned memory. It is host memory, which the system backs only where it is touched.
 #pragma once
+
+#include <cuda_runtime_api.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -16,10 +18,12 @@ struct Block {
   std::byte* start = nullptr;
   std::size_t capacity = 0;  // A power of two.
   bool pinned = false;
+  bool managed = false;  // It takes up its device's memory, but the CPU and every device can reach it.
   std::size_t bytes = 0;
   const Context* context = nullptr;  // Never a green one.
   std::uint64_t serial = 0;          // Tells one allocation at this address from the next. Zero while released.
 
+  [[nodiscard]] bool IsShared() const { return pinned || managed; }
   [[nodiscard]] bool Holds(const void* pointer, std::size_t count) const;
 };
 
@@ -34,7 +38,7 @@ class Heap {
   Heap& operator=(const Heap&) = delete;
 
   /// Null when out of memory.
-  void* Allocate(const Context& context, bool pinned, std::size_t bytes);
+  void* Allocate(const Context& context, cudaMemoryType type, std::size_t bytes);
   void Release(Block& block);
   void ReleaseAll(const Context& context);
   /// The block, live or released, whose capacity covers the address. Blocks never move or vanish.

@@ -67,7 +67,7 @@ Machine::Access Machine::ResolveForKernel(const void* pointer, std::size_t bytes
                           [&](const Mapping& mapping) { return mapping.Admits(context.device); });
   }
   const Access access = ResolveInBlock(pointer, bytes, cudaErrorIllegalAddress);
-  if (!access.block->pinned && access.block->context != context.owner) {
+  if (!access.block->IsShared() && access.block->context != context.owner) {
     const bool same_device = access.block->context->device == context.device;
     Crash(same_device ? "another context's memory" : "another device's memory", pointer, cudaErrorIllegalAddress);
   }

@@ -88,7 +88,7 @@ class Machine {
   void WaitFor(const Context& context);
 
   // memory.cpp
-  cudaError_t AllocateBlock(void** pointer, std::size_t bytes, bool pinned);
+  cudaError_t AllocateBlock(void** pointer, std::size_t bytes, cudaMemoryType type);
   cudaError_t ReleaseBlock(void* pointer, bool pinned);
 
   // virtual_memory.cpp
