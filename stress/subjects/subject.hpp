@@ -118,6 +118,7 @@ struct Subject {
   bool extended = false;  // It has the calls and settings beyond CUB's.
   bool has_heap = false;
   bool has_free_idle = false;
+  bool has_graphs = false;  // It reuses memory within a capture, and takes a destroyed graph's back.
   bool has_bins = true;     // It heeds the Config.
   bool attaches = false;    // The benchmark attaches every stream to it.
   std::string unavailable;  // Why this build lacks it; empty if it is there.

@@ -150,6 +150,7 @@ struct Release {
     subject.extended = true;
     subject.has_heap = kHasHeap<Options>;
     subject.has_free_idle = kHasFreeIdle<DeviceAllocator>;
+    subject.has_graphs = subject.has_free_idle;  // One release brought both.
     subject.make = Make;
     return subject;
   }

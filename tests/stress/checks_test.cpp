@@ -38,6 +38,16 @@ TEST_CASE("each flaw gives its finding", "[checks]") {
       {"leaks-pinned", "--scenario device-reuse", "leak", "2 pinned blocks"},
       {"leaks-event", "--scenario device-reuse", "leak", "2 events"},
       {"misuses-event", "--scenario device-reuse", "misuse", "destroyed event"},
+      {"fences-own-thread", "--scenario cross-thread", "corruption", "changed while in use"},
+      {"idle-at-once", "--scenario cross-thread", "corruption", "changed while in use"},
+      {"idle-calls-cuda", "--scenario pixel", "contract", "FreeIdle made a CUDA call"},
+      {"idle-fails-in-host-function", "--scenario cross-thread", "cuda-error", "FreeIdle in a host function returned"},
+      {"ignores-record-stream", "--scenario graphs", "corruption", "changed while in use"},
+      {"frees-on-first-stream", "--heap --scenario graphs", "corruption", "changed while in use"},
+      {"ignores-graphs", "--scenario graphs", "overlap", "a graph that still lives"},
+      {"spoils-captures", "--scenario graphs", "cuda-error", "cudaErrorStreamCapture"},
+      {"stays-relaxed", "--scenario graphs", "contract", "changed the thread's capture mode"},
+      {"keeps-temporaries", "--scenario graphs --timeout 2", "leak", "after its last graph ended"},
       {"merges-busy", "--heap --scenario device-reuse --devices 1", "corruption", "changed while in use"},
       {"merges-busy", "--heap --scenario pinned-migration", "corruption", "changed while in use"},
       {"merges-busy", "--heap --scenario split-merge --devices 1", "corruption", "changed while in use"},
@@ -87,6 +97,18 @@ TEST_CASE("a trial that proves nothing is not clean", "[checks]") {
   CHECK(Text(result.Report().at("verdict")) == "inconclusive");
   CHECK(Text(result.Trials().at(0).at("reason")) == reason);
   CHECK_THAT(result.output, ContainsSubstring(reason));
+}
+
+TEST_CASE("graphs proves nothing unless blocks are reused within a capture, and after their graph", "[checks]") {
+  const auto [flaw, reason] = GENERATE(table<std::string, std::string>({
+      {"no-reuse-in-capture", "no block was reused within a capture"},
+      {"no-reuse-after-graph", "no block was reused after its graph was destroyed"},
+  }));
+  const Result result =
+      Stress("--scenario graphs --devices 1 --threads 1 --seconds 0.01 --allocator " + flaw, kFaultyProgram);
+  INFO(result.output);
+  CHECK(result.status == 2);
+  CHECK(Text(result.Trials().at(0).at("reason")) == reason);
 }
 
 TEST_CASE("a sanitizer's own report is a finding", "[sanitizer]") {

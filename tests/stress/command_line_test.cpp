@@ -15,6 +15,7 @@ TEST_CASE("bad usage names its cause and changes nothing", "[command-line]") {
       {"--scenario everything", "--scenario 'everything' is unknown"},
       {"--allocator cub --scenario pinned-migration", "lacks pinned memory"},
       {"--allocator single-lock --scenario record-stream", "does not apply to single-lock"},
+      {"--allocator cub --scenario graphs", "lacks safe reuse within a capture"},
       {"--allocator cub --attach", "cannot attach"},
       {"--allocator cub --heap", "--heap does not apply to cub, which has no heap"},
       {"--allocator single-lock --wait-in-stream", "--wait-in-stream does not apply to single-lock"},

@@ -8,12 +8,14 @@
 #include <cstdlib>
 #include <deque>
 #include <mutex>
+#include <set>
 #include <string>
 #include <utility>
 
 #include "stress/harness/cli/program.hpp"
 #include "stress/runtime/contexts.hpp"
 #include "stress/runtime/driver_entry_points.hpp"
+#include "stress/runtime/thread_state.hpp"
 
 namespace {
 
@@ -28,6 +30,20 @@ cudaError_t Give(void** pointer, void* block, cudaError_t result = cudaSuccess) 
   *pointer = block;
   return result;
 }
+
+bool IsCapturing(cudaStream_t stream) {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  return cudaStreamIsCapturing(stream, &status) == cudaSuccess && status != cudaStreamCaptureStatusNone;
+}
+
+/// The temporaries of the capture that a thread is making, which the sound allocator takes to be live until it ends.
+struct Temporaries {
+  Allocator* allocator = nullptr;
+  cudaStream_t stream = nullptr;  // One of the capture's.
+  std::map<void*, std::size_t> sizes;
+  std::multimap<std::size_t, void*> freed;
+};
+thread_local Temporaries temporaries;
 
 /// The hardened allocator, but for the flaw that it is named after.
 class Flawed final : public Allocator {
@@ -52,6 +68,9 @@ class Flawed final : public Allocator {
   }
 
   cudaError_t Allocate(void** pointer, std::size_t bytes, cudaStream_t stream) override {
+    if (Has("spoils-captures")) cudaStreamQuery(nullptr);
+    if (Has("stays-relaxed")) SetCaptureMode(cudaStreamCaptureModeRelaxed);
+    if (Has("no-reuse-after-graph")) DrainAndFlush();
     if (Has("data-race")) ++unguarded_;
     if (Has("sends-sigint")) SignalParentOnce(SIGINT);
     if (Has("sends-sigterm")) SignalParentOnce(SIGTERM);
@@ -62,8 +81,12 @@ class Flawed final : public Allocator {
     if (Has("gives-up-when-full") && !FitsWithoutFlush(bytes)) return Give(pointer, nullptr, cudaErrorMemoryAllocation);
     if (Has("pinned-in-stream-order") && pinned_) return sound_->AllocateAsync(pointer, bytes, stream);
     if (Has("ignores-streams")) return AllocateUnordered(pointer, bytes);
+    if (Has("idle-at-once")) return AllocateUnordered(pointer, bytes, stream);
+    if (KeepsTemporaries()) return AllocateTemporary(pointer, bytes, stream);
     if (Has("merges-busy") && bytes >= kSmallestMerger) return AllocateAroundLast(pointer, bytes, stream);
-    return sound_->Allocate(pointer, bytes, stream);
+    const cudaError_t error = sound_->Allocate(pointer, bytes, stream);
+    if (Has("fences-own-thread") && stream == cudaStreamPerThread) NotePerThread(*pointer);
+    return error;
   }
 
   cudaError_t Free(int device, void* pointer) override {
@@ -78,6 +101,8 @@ class Flawed final : public Allocator {
     if (Has("binds-when-none") && harness::CurrentContext() == nullptr) BindPrimary();
     if (Has("changes-device")) cudaSetDevice(3);
     if (Has("ignores-streams")) return FreeUnordered(pointer);
+    if (KeepTemporary(pointer)) return cudaSuccess;
+    if (Has("fences-own-thread") && ForgetPerThread(pointer)) return sound_->FreeAsync(pointer, cudaStreamPerThread);
     if (Has("merges-busy") && KeepForMerger(pointer)) return cudaSuccess;
     return slab_ != nullptr ? cudaSuccess : sound_->Free(device, pointer);
   }
@@ -87,9 +112,16 @@ class Flawed final : public Allocator {
   }
   cudaError_t FreeAsync(void* pointer, cudaStream_t stream) override {
     if (Has("ignores-streams")) return FreeUnordered(pointer);
+    if (KeepTemporary(pointer)) return cudaSuccess;
     if (Has("grows-slowly") || Has("never-reuses") || Has("warms-up-large")) return Quarantine(pointer, stream);
     return Has("frees-on-first-stream") ? sound_->Free(subjects::kCurrentDevice, pointer)
                                         : sound_->FreeAsync(pointer, stream);
+  }
+  cudaError_t FreeIdle(void* pointer) override {
+    if (Has("ignores-streams") || Has("idle-at-once")) return FreeUnordered(pointer);
+    if (Has("idle-calls-cuda")) cudaPeekAtLastError();
+    if (Has("idle-fails-in-host-function") && InHostFunction()) return cudaErrorNotPermitted;
+    return slab_ != nullptr ? cudaSuccess : sound_->FreeIdle(pointer);
   }
   cudaError_t RecordStream(void* pointer, cudaStream_t stream) override {
     return Has("ignores-record-stream") || Has("ignores-streams") ? cudaSuccess : sound_->RecordStream(pointer, stream);
@@ -112,7 +144,7 @@ class Flawed final : public Allocator {
   cudaError_t Trim(std::size_t keep_bytes) override { return sound_->Trim(keep_bytes); }
 
   std::map<int, subjects::Usage> Counters() override {
-    if (Has("ignores-streams")) ReleaseUnordered();  // Or an epoch that happens to go well would fail the audit.
+    ReleaseUnordered();  // Or an epoch that happens to go well would fail the audit.
     auto counters = sound_->Counters();
     if (Has("miscounts-live")) ++counters[0].live;
     if (Has("overcounts-cached")) ++counters[0].free;
@@ -134,6 +166,14 @@ class Flawed final : public Allocator {
     int device = 0;
     if (cudaGetDevice(&device) == cudaSuccess) cudaSetDevice(device);
   }
+
+  static cudaStreamCaptureMode SetCaptureMode(cudaStreamCaptureMode mode) {
+    cudaThreadExchangeStreamCaptureMode(&mode);
+    return mode;
+  }
+
+  /// A CUDA call would tell too, but the harness would object to that first.
+  static bool InHostFunction() { return harness::layer_thread.interceptor == nullptr; }
 
   static void ReserveAddresses() {
     CUdeviceptr start = 0;
@@ -158,14 +198,16 @@ class Flawed final : public Allocator {
   }
 
   // A cache with no events at all.
-  cudaError_t AllocateUnordered(void** pointer, std::size_t bytes) {
+  cudaError_t AllocateUnordered(void** pointer, std::size_t bytes, cudaStream_t stream = nullptr) {
     int device = 0;
     if (!pinned_) cudaGetDevice(&device);
     Bin bin{device, 256};
     while (bin.second < bytes) bin.second *= 2;
-    const std::scoped_lock lock(mutex_);
+    std::unique_lock lock(mutex_);
     if (const auto idle = idle_.extract(bin)) return Give(pointer, idle.mapped());
-    const cudaError_t error = sound_->Allocate(pointer, bin.second, nullptr);
+    lock.unlock();  // A CUDA call may wait for a host function that frees.
+    const cudaError_t error = sound_->Allocate(pointer, bin.second, stream);
+    lock.lock();
     bins_[*pointer] = bin;
     return error;
   }
@@ -176,6 +218,7 @@ class Flawed final : public Allocator {
   }
 
   void ReleaseUnordered() {
+    if (!Has("ignores-streams") && !Has("idle-at-once")) return;
     for (const auto& [bin, block] : std::exchange(idle_, {})) sound_->Free(bin.first, block);
     sound_->FreeAllCached();
   }
@@ -198,6 +241,55 @@ class Flawed final : public Allocator {
   }
   void ReleaseMergers() {
     if (range_ != nullptr) sound_->Free(0, std::exchange(range_, nullptr));
+  }
+
+  // A capture's freed blocks serve any of its branches, joined or not; or ordinary work; or nobody; or they are lost.
+  [[nodiscard]] bool KeepsTemporaries() const {
+    return Has("ignores-branches") || Has("ignores-graphs") || Has("no-reuse-in-capture") || Has("keeps-temporaries");
+  }
+  cudaError_t AllocateTemporary(void** pointer, std::size_t bytes, cudaStream_t stream) {
+    const bool capturing = IsCapturing(stream);
+    if (!pinned_ && Has(capturing ? "ignores-branches" : "ignores-graphs")) {
+      const auto fit = temporaries.freed.lower_bound(bytes);
+      if (fit != temporaries.freed.end()) return Give(pointer, temporaries.freed.extract(fit).mapped());
+    }
+    EndTemporaries();
+    const cudaError_t error = sound_->Allocate(pointer, bytes, stream);
+    if (pinned_ || !capturing) return error;
+    temporaries.allocator = sound_.get();
+    temporaries.stream = stream;
+    temporaries.sizes[*pointer] = bytes;
+    return error;
+  }
+  [[nodiscard]] bool KeepTemporary(void* pointer) const {
+    EndTemporaries();
+    const auto found = temporaries.sizes.find(pointer);
+    if (found != temporaries.sizes.end()) temporaries.freed.emplace(found->second, pointer);
+    return found != temporaries.sizes.end();
+  }
+  void EndTemporaries() const {
+    if (temporaries.stream == nullptr || IsCapturing(temporaries.stream)) return;
+    const Temporaries ended = std::exchange(temporaries, {});
+    if (Has("keeps-temporaries")) return;
+    for (const auto& [bytes, block] : ended.freed) ended.allocator->Free(subjects::kCurrentDevice, block);
+  }
+
+  /// So that all which a destroyed graph had goes back to the driver. Unlike cudaDeviceSynchronize it spares captures.
+  void DrainAndFlush() {
+    const cudaStreamCaptureMode mode = SetCaptureMode(cudaStreamCaptureModeRelaxed);
+    void* byte = nullptr;
+    if (cudaMalloc(&byte, 1) == cudaSuccess) cudaFree(byte);
+    SetCaptureMode(mode);
+    sound_->FreeAllCached();
+  }
+
+  void NotePerThread(void* pointer) {
+    const std::scoped_lock lock(mutex_);
+    per_thread_.insert(pointer);
+  }
+  bool ForgetPerThread(void* pointer) {
+    const std::scoped_lock lock(mutex_);
+    return per_thread_.erase(pointer) != 0;
   }
 
   // An attached stream's blocks queue up before they can be reused. The queue grows for ever, or as the square root of
@@ -252,6 +344,7 @@ class Flawed final : public Allocator {
   std::map<cudaStream_t, Queue> quarantines_;
   std::multimap<Bin, void*> idle_;
   std::map<void*, Bin> bins_;
+  std::set<void*> per_thread_;
 };
 
 }  // namespace

@@ -68,15 +68,15 @@ std::string Sandbox::Files() const {
   return list;
 }
 
-Result Stress(const std::string& flags) {
-  if (std::getenv("STRESS_TEST_ON_GPU") == nullptr) return Invoke(kProgram + " --runtime simulated " + flags);
+Result Stress(const std::string& flags, const std::string& program) {
+  if (std::getenv("STRESS_TEST_ON_GPU") == nullptr) return Invoke(program + " --runtime simulated " + flags);
   static const bool kHasGpu = HasGpu();
   if (!kHasGpu) SKIP("no usable GPU for the stress test");
-  return Invoke(kProgram + " --runtime contexts --devices 4 " + flags);
+  return Invoke(program + " --runtime contexts --devices 4 " + flags);
 }
 
 Result Faulty(const std::string& flaw, const std::string& flags) {
-  return Invoke("'" FAULTY_PROGRAM "' --runtime simulated --threads 2 --seconds 30 --allocator " + flaw + " " + flags);
+  return Invoke(kFaultyProgram + " --runtime simulated --threads 2 --seconds 30 --allocator " + flaw + " " + flags);
 }
 
 }  // namespace stress_test

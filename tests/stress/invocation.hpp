@@ -15,6 +15,7 @@ using Catch::Matchers::StartsWith;
 using Json = nlohmann::json;
 
 inline const std::string kProgram = "'" STRESS_PROGRAM "'";
+inline const std::string kFaultyProgram = "'" FAULTY_PROGRAM "'";
 
 /// An empty folder in which commands run. It is also their TMPDIR, so that anything they leave behind shows.
 class Sandbox {
@@ -53,7 +54,7 @@ struct Result {
 inline std::string Text(const Json& json) { return json.get<std::string>(); }
 
 /// On four simulated devices or, with STRESS_TEST_ON_GPU set, on four contexts; skips the test if there is no GPU.
-Result Stress(const std::string& flags);
+Result Stress(const std::string& flags, const std::string& program = kProgram);
 /// With an allocator of faulty_main.cpp, on the simulator. The trial is long, as it ends at its finding.
 Result Faulty(const std::string& flaw, const std::string& flags);
 

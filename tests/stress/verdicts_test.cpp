@@ -38,6 +38,7 @@ TEST_CASE("hardened is clean in every scenario", "[hardened]") {
   const Result result = Stress("--threads 4 --seconds 0.15 --jobs 2 " + mode);
   RequireAllClean(result);
   CHECK(result.Count("planned") >= 8);
+  for (const char* count : {"graph_launches", "idle_frees"}) CHECK(Total(result, count) > 0);
   CHECK((Total(result, "injected_faults") > 0) == (mode.find("faults") != std::string::npos));
 }
 
@@ -88,6 +89,16 @@ TEST_CASE("the device race is caught corrupting data", "[races]") {
   INFO(result.output);
   CHECK(result.status == 1);
   REQUIRE(result.Count("violation") == 10);
+  for (const Json& trial : result.Trials()) CHECK(Text(trial.at("finding").at("kind")) == "corruption");
+}
+
+TEST_CASE("a block that is reused across branches which have not joined is caught corrupting data", "[races]") {
+  const std::string mode = GENERATE("", "--heap");
+  const Result result =
+      Stress("--allocator ignores-branches --scenario graphs --threads 2 --trials 4 --seconds 10 --jobs 2 " + mode,
+             kFaultyProgram);
+  INFO(result.output);
+  REQUIRE(result.Count("violation") == 4);
   for (const Json& trial : result.Trials()) CHECK(Text(trial.at("finding").at("kind")) == "corruption");
 }
 

@@ -90,15 +90,21 @@ void PrintFootprints(const Run& run) {
   }
 }
 
-void PrintHeapUse(const Run& run) {
-  if (!run.common.heap) return;
+void PrintWhatWasExercised(const Run& run) {
   const auto total = [&](Count count) {
     std::uint64_t sum = 0;
     for (const TrialResult& result : run.results) sum += result.outcome.counts[count];
     return sum;
   };
-  Say(fmt::format("\nThe heap recut {} blocks from others, mapped {} pages, and unmapped {} under load.", total(kRecut),
-                  total(kPagesMapped), total(kPagesUnmapped)));
+  if (total(kGraphLaunches) > 0) {
+    Say(fmt::format(
+        "\nGraphs were launched {} times. {} blocks were reused within a capture, and {} after their graph.",
+        total(kGraphLaunches), total(kWithinCapture), total(kAfterGraph)));
+  }
+  if (run.common.heap) {
+    Say(fmt::format("\nThe heap recut {} blocks from others, mapped {} pages, and unmapped {} under load.",
+                    total(kRecut), total(kPagesMapped), total(kPagesUnmapped)));
+  }
 }
 
 }  // namespace
@@ -174,7 +180,7 @@ void PrintSummary(const Run& run) {
   }
   for (const auto& [scenario, reason] : run.skipped) Say(fmt::format("{:<17} skipped: {}", scenario, reason));
   PrintFootprints(run);
-  PrintHeapUse(run);
+  PrintWhatWasExercised(run);
   const std::size_t clean = run.tally[Verdict::kClean];
   const std::size_t violated = run.tally[Verdict::kViolation];
   const bool simulated = run.runtime.kind == harness::RuntimeKind::kSimulated;

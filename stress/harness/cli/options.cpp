@@ -75,6 +75,11 @@ void CheckModes(const Flags& flags, const subjects::Subject& subject) {
   if (flags.wait_in_stream && !subject.has_heap) refuse("--wait-in-stream", "has no such option");
 }
 
+const char* Describe(Needs needs) {
+  if (needs == Needs::kGraphs) return "safe reuse within a capture";
+  return needs == Needs::kPinnedMemory ? "pinned memory" : "the calls beyond CUB's";
+}
+
 std::vector<const Scenario*> ChooseScenarios(const std::vector<std::string>& names, const TrialSpec& spec) {
   const subjects::Subject& subject = *spec.subject;
   const auto lacks_heap = [&](const Scenario& scenario) { return scenario.needs == Needs::kHeap && !spec.heap; };
@@ -88,9 +93,8 @@ std::vector<const Scenario*> ChooseScenarios(const std::vector<std::string>& nam
     const Scenario& scenario = FindNamed("--scenario", name, AllScenarios(), [](const auto& it) { return it.name; });
     if (lacks_heap(scenario)) throw UsageError(fmt::format("--scenario {} needs --heap", name));
     if (!scenario.AppliesTo(subject)) {
-      throw UsageError(
-          fmt::format("--scenario {} does not apply to {}, which lacks {}", name, subject.name,
-                      scenario.needs == Needs::kPinnedMemory ? "pinned memory" : "the calls beyond CUB's"));
+      throw UsageError(fmt::format("--scenario {} does not apply to {}, which lacks {}", name, subject.name,
+                                   Describe(scenario.needs)));
     }
     AddOnce(chosen, &scenario);
   }

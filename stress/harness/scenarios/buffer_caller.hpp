@@ -161,7 +161,7 @@ class Caller final : private harness::Interceptor {
 
   const Faults faults_;
   Activity& activity_ = worker.epoch().trial().activity(worker.thread());
-  FaultInjector injector_{worker.epoch().trial(), worker.thread(), worker.random().Next()};
+  FaultInjector injector_{worker.epoch(), worker.thread(), worker.random().Next()};
   harness::ScopedInterceptor interception_{*this};
 };
 

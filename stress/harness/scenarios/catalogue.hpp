@@ -23,6 +23,7 @@ namespace stress {
   X(SplitMergeScenario)      \
   X(SoakScenario)            \
   X(ContextsScenario)        \
+  X(GraphsScenario)          \
   X(LargeScenario)
 // clang-format on
 

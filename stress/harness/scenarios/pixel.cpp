@@ -32,7 +32,9 @@ class PixelEvent {
   }
 
   void End(Worker& worker) {
-    if (copy_back_) {
+    if (worker.spec().subject->has_free_idle && worker.random().OneIn(2)) {
+      EndAfterWaiting(worker);
+    } else if (copy_back_) {
       Follow(worker, pixel::kEventEndAfterCopyBack);
     } else {
       Follow(worker, pixel::kEventEnd);
@@ -65,7 +67,19 @@ class PixelEvent {
         if (worker.random().OneIn(4)) Delay(worker, lane);
         Verify(worker, *block, lane);
         worker.Free(*block);
+        block.reset();
       }
+    }
+  }
+
+  /// As a framework does that waits for an event's work before it drops the event's products.
+  void EndAfterWaiting(Worker& worker) {
+    for (const std::optional<Block>& block : blocks_) {
+      if (block) Verify(worker, *block, worker.LaneOf(*block));
+    }
+    for (const std::uint32_t stream : streams_) worker.Synchronize(worker.LaneAt(stream));
+    for (const std::optional<Block>& block : blocks_) {
+      if (block) worker.FreeIdle(*block);
     }
   }
 

@@ -14,6 +14,7 @@ class Pressure final : public Workload {
     plan.rounds = 48;
     plan.config.max_bin = kTopBin;
     plan.config.max_cached_bytes = CapOf(spec, epoch);
+    plan.defers_blocks = FreesIdle(spec, epoch);  // Over the cap, FreeIdle leaves the release to a later call.
     if (IsLimited(epoch)) plan.memory_limit = MemoryOf(spec);
     return plan;
   }
@@ -23,7 +24,7 @@ class Pressure final : public Workload {
     std::array<std::optional<Block>, 3> held;
     while (worker.NextRound()) {
       std::optional<Block>& block = held[random.Below(held.size())];
-      if (block) CheckLateAndFree(worker, *block);
+      if (block) Drop(worker, *block);
       Lane& lane = worker.AnyLane();
       const Memory memory = worker.AnyMemory();
       // Some are too large to cache.
@@ -33,7 +34,7 @@ class Pressure final : public Workload {
       if (random.OneIn(4)) worker.SynchronizeAll();
     }
     for (const std::optional<Block>& block : held) {
-      if (block) CheckLateAndFree(worker, *block);
+      if (block) Drop(worker, *block);
     }
   }
 
@@ -58,6 +59,20 @@ class Pressure final : public Workload {
   static bool IsLimited(std::uint64_t epoch) { return epoch % 4 == 1 || epoch % 4 == 2; }
   static std::size_t CapOf(const TrialSpec& spec, std::uint64_t epoch) {
     return MemoryOf(spec) / (IsLimited(epoch) ? 1 : 4);
+  }
+
+  // Not in all, so that the others' audit can demand that nothing is deferred.
+  static bool FreesIdle(const TrialSpec& spec, std::uint64_t epoch) {
+    return spec.subject->has_free_idle && epoch % 3 != 0;
+  }
+
+  static void Drop(Worker& worker, const Block& block) {
+    if (!FreesIdle(worker.spec(), worker.epoch().number()) || worker.random().OneIn(2)) {
+      CheckLateAndFree(worker, block);
+      return;
+    }
+    Verify(worker, block, worker.LaneOf(block));
+    FreeWhenIdle(worker, block, worker.LaneOf(block));
   }
 
   static void Squeeze(Worker& worker) {

@@ -9,7 +9,8 @@
 namespace stress {
 
 std::string ToString(const Party& party) {
-  return fmt::format("thread {}, stream {}, device {}", party.thread, party.stream, party.device);
+  return fmt::format("thread {}, stream {}, device {}{}", party.thread, party.stream, party.device,
+                     party.graph != 0 ? fmt::format(", graph {}", party.graph) : "");
 }
 
 std::vector<AllocationTracker::Entry> AllocationTracker::Record::History() const {
@@ -48,7 +49,31 @@ Reuse AllocationTracker::Allocated(std::uintptr_t address, std::size_t bytes, co
     finding.parties = {last_here ? last_here->party : party, party};
     throw Violation(WithHistory(std::move(finding), address));
   }
-  return TakeOver(address, last_here, known_extent ? std::vector<Record>() : ClaimExtent(address, bytes, party));
+  const Reuse reuse =
+      TakeOver(address, last_here, known_extent ? std::vector<Record>() : ClaimExtent(address, bytes, party));
+  if (reuse.previous && reuse.previous->graph != party.graph && GraphLives(reuse.previous->graph)) {
+    Finding finding("overlap", "a block of a graph that still lives was handed out beyond that graph");
+    finding.parties = {*reuse.previous, party};
+    throw Violation(WithHistory(std::move(finding), address));
+  }
+  return reuse;
+}
+
+std::uint32_t AllocationTracker::NewGraph() {
+  const std::scoped_lock lock(graphs_mutex_);
+  live_graphs_.insert(++last_graph_);
+  return last_graph_;
+}
+
+void AllocationTracker::DestroyingGraph(std::uint32_t graph) {
+  const std::scoped_lock lock(graphs_mutex_);
+  live_graphs_.erase(graph);
+}
+
+bool AllocationTracker::GraphLives(std::uint32_t graph) {
+  if (graph == 0) return false;  // Spares the other scenarios a lock that all threads share.
+  const std::scoped_lock lock(graphs_mutex_);
+  return live_graphs_.count(graph) != 0;
 }
 
 // Gives the records of the freed blocks whose latest use the new one overlaps, the latest first.

@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "stress/harness/trial/outcome.hpp"
@@ -27,13 +28,19 @@ struct Reuse {
 /// hide the races that they are there to find.
 class AllocationTracker {
  public:
-  /// Notes an allocation, after the allocator returns. Throws a Violation if the range overlaps a live one.
+  /// Notes an allocation, after the allocator returns. Throws a Violation if the range overlaps a live one, or was
+  /// last used by another graph that still lives.
   Reuse Allocated(std::uintptr_t address, std::size_t bytes, const Party& party, std::uint64_t stamp);
   /// Notes that the driver has just given this range. It repeats addresses too, which is no reuse by the allocator.
   void Renewed(std::uintptr_t address, std::size_t bytes);
   /// Notes a free, before the allocator is called. `operation` must be a literal.
   void Freeing(std::uintptr_t address, const char* operation, const Party& party);
   void Note(std::uintptr_t address, const char* operation, const Party& party);
+
+  /// Numbers a graph, before its capture begins. From then on, what a party of that graph frees is for it alone.
+  std::uint32_t NewGraph();
+  /// Ends that, before the last of the graph's clones and executables is destroyed.
+  void DestroyingGraph(std::uint32_t graph);
 
   /// Completes a finding with the block that holds `address`, and its history.
   Finding Explain(Finding finding, std::uintptr_t address);
@@ -76,6 +83,7 @@ class AllocationTracker {
   Shard& ShardOf(std::uintptr_t address);
   std::vector<Record> ClaimExtent(std::uintptr_t address, std::size_t bytes, const Party& party);
   Reuse TakeOver(std::uintptr_t address, const std::optional<Entry>& last_here, const std::vector<Record>& displaced);
+  bool GraphLives(std::uint32_t graph);
   Extents::iterator FirstEndingAfter(std::uintptr_t address);
   Record ShrinkToLive(Extents::iterator extent);
   Finding WithHistory(Finding finding, std::uintptr_t block);
@@ -84,6 +92,9 @@ class AllocationTracker {
   std::array<Shard, std::size_t{1} << kShardBits> shards_;
   std::mutex extents_mutex_;  // Taken before a shard's.
   Extents extents_;           // Guarded by extents_mutex_. Disjoint.
+  std::mutex graphs_mutex_;
+  std::uint32_t last_graph_ = 0;                   // Guarded by graphs_mutex_.
+  std::unordered_set<std::uint32_t> live_graphs_;  // Guarded by graphs_mutex_.
 };
 
 std::string ToString(const Party& party);

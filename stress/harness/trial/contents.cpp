@@ -108,6 +108,17 @@ void CheckLateAndFree(Worker& worker, const Block& block) {
   worker.Free(block);
 }
 
+void FreeWhenIdle(Worker& worker, const Block& block, Lane& lane) {
+  if (!worker.spec().subject->has_free_idle) {
+    worker.Free(block);
+  } else if (worker.random().OneIn(2)) {
+    worker.FreeInHostFunction(block, lane);
+  } else {
+    worker.Synchronize(lane);
+    worker.FreeIdle(block);
+  }
+}
+
 void Order(Worker& worker, const Lane& first, Lane& waiter) {
   cudaStream_t stream = QueueOn(worker, waiter);
   cudaEvent_t event = nullptr;

@@ -22,6 +22,9 @@ void Delay(Worker& worker, Lane& lane);
 void Use(Worker& worker, const Block& block, Lane& lane);
 /// Delay and Verify on the block's own stream, then the free.
 void CheckLateAndFree(Worker& worker, const Block& block);
+/// Frees a block that only the lane still uses, with FreeIdle: after a wait for the lane, or from a host function in
+/// it. An allocator that lacks FreeIdle gets a plain free.
+void FreeWhenIdle(Worker& worker, const Block& block, Lane& lane);
 /// Makes later work on `waiter` follow what is now queued on `first`. Both must be on one device.
 void Order(Worker& worker, const Lane& first, Lane& waiter);
 

@@ -128,7 +128,8 @@ void Epoch::AuditCounters(Worker& worker, Memory memory) {
     throw Violation({"accounting", fmt::format("the {} allocator {}", ToString(memory), message)});
   };
   // Every other epoch leaves the cache for the destructor to empty, or every other trial if it has only one.
-  const bool flush = (plan_.rounds == Plan::kWholeTrial ? trial_.spec().seed : number_) % 2 == 1;
+  // A graph's blocks could return just after the flush, so a scenario that captures makes its own.
+  const bool flush = !plan_.captures && (plan_.rounds == Plan::kWholeTrial ? trial_.spec().seed : number_) % 2 == 1;
   if (flush) worker.FreeAllCached(memory, Faults::kNever);
 
   // A heap also has memory that is in no block, and only its statistics tell how much.
@@ -149,7 +150,8 @@ void Epoch::AuditCounters(Worker& worker, Memory memory) {
       memory == Memory::kDevice ? now.device_bytes - baseline_.device_bytes : now.pinned_bytes - baseline_.pinned_bytes;
   // A block that met an injected fault, or outlived its stream, may wait uncounted for the next flush. Anything less
   // than a block is the allocator's own, and need only be gone once it is destroyed.
-  const bool may_defer = (plan_.defers_blocks || trial_.spec().fault_rate > 0 || trial_.spec().attach) && !flush;
+  const bool may_defer =
+      (plan_.defers_blocks || plan_.captures || trial_.spec().fault_rate > 0 || trial_.spec().attach) && !flush;
   const std::size_t most_uncached = may_defer || (heap && !flush) ? SIZE_MAX : kSmallestBlock - 1;
   if (reserved < cached || reserved - cached > most_uncached) {
     fail(fmt::format("counts {} cached bytes but holds {} from the driver", cached, reserved));

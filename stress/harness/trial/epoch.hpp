@@ -62,6 +62,7 @@ struct Plan {
   subjects::Config config;
   std::optional<std::size_t> memory_limit;  // For each device, and for pinned memory.
   bool defers_blocks = false;  // Some freed blocks may wait for a flush, and count as neither live nor cached.
+  bool captures = false;       // Any thread may be capturing, and graphs may keep blocks for a moment after the epoch.
 };
 
 class Worker;
@@ -77,6 +78,7 @@ class Epoch {
   Trial& trial() { return trial_; }
   [[nodiscard]] const Testbed& testbed() const { return testbed_; }
   [[nodiscard]] std::uint64_t number() const { return number_; }
+  [[nodiscard]] const Plan& plan() const { return plan_; }
   subjects::Allocator& allocator(Memory memory) { return memory == Memory::kDevice ? *device_ : *pinned_; }
   /// The kinds of memory that the subject offers.
   [[nodiscard]] const std::vector<Memory>& memories() const { return memories_; }

@@ -44,11 +44,18 @@ cudaError_t AnyErrorOf(const harness::Call& call, Random& random) {
 
 cudaError_t FaultInjector::Before(const harness::Call& call) {
   if (!active_) return cudaSuccess;
+  observed_.called_cuda = true;
   if (jitter_) MaybePause(call.name == "cudaEventRecord" ? kBeforeRecord : kElsewhere, random_);
-  if (!may_fail_ || !random_.Chance(fault_rate_) || ReadsLastError(call)) return cudaSuccess;
+  if (!Fails(call)) return cudaSuccess;
   observed_.injected = true;
   activity_.Add(kFaults);
   return AnyErrorOf(call, random_);
+}
+
+bool FaultInjector::Fails(const harness::Call& call) {
+  // The heap's last resort, once it has been told that no memory is left, is allowed to ruin captures.
+  if (beside_captures_ && observed_.injected && call.name == "cudaDeviceSynchronize") return true;
+  return may_fail_ && random_.Chance(fault_rate_) && !ReadsLastError(call);
 }
 
 void FaultInjector::After(const harness::Call& call, cudaError_t result) {

@@ -16,15 +16,17 @@ class FaultInjector final : public harness::Interceptor {
  public:
   /// What happened below the allocator during one call to it.
   struct Observed {
+    bool called_cuda = false;
     bool injected = false;
     bool out_of_memory = false;
   };
 
-  FaultInjector(Trial& trial, int thread, std::uint64_t seed)
-      : jitter_(trial.spec().jitter),
-        fault_rate_(trial.spec().fault_rate),
-        activity_(trial.activity(thread)),
-        tracker_(trial.tracker()),
+  FaultInjector(Epoch& epoch, int thread, std::uint64_t seed)
+      : jitter_(epoch.trial().spec().jitter),
+        fault_rate_(epoch.trial().spec().fault_rate),
+        beside_captures_(epoch.plan().captures),
+        activity_(epoch.trial().activity(thread)),
+        tracker_(epoch.trial().tracker()),
         random_(seed) {}
 
   void Begin(bool may_fail) {
@@ -40,10 +42,12 @@ class FaultInjector final : public harness::Interceptor {
   void After(const harness::Call& call, cudaError_t result) override;
 
  private:
+  bool Fails(const harness::Call& call);
   void NoteSuccess(const harness::Call& call);
 
   const bool jitter_;
   const double fault_rate_;
+  const bool beside_captures_;
   Activity& activity_;
   AllocationTracker& tracker_;
   Random random_;

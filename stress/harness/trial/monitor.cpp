@@ -54,6 +54,10 @@ std::string WhatIsMissing(const TrialSpec& spec, const Testbed& testbed, const C
   if (spec.scenario->crosses_devices && testbed.devices() > 1 && counts[kCrossDevice] == 0) {
     return "no block was reused by another device";
   }
+  if (spec.scenario->needs == Needs::kGraphs) {
+    if (counts[kWithinCapture] == 0) return "no block was reused within a capture";
+    if (counts[kAfterGraph] == 0) return "no block was reused after its graph was destroyed";
+  }
   return {};
 }
 

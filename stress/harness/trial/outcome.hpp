@@ -41,6 +41,7 @@ struct Party {
   int thread = 0;
   std::uint32_t stream = 0;
   int device = 0;
+  std::uint32_t graph = 0;  // The one that keeps the block, or 0. A stamp does not tell it, so it is not compared.
 
   bool operator==(const Party& other) const {
     return thread == other.thread && stream == other.stream && device == other.device;
@@ -79,11 +80,26 @@ enum Count : std::uint8_t {
   kEpochs,
   kRecut,
   kPagesMapped,
-  kPagesUnmapped
+  kPagesUnmapped,
+  kGraphLaunches,
+  kWithinCapture,
+  kAfterGraph,
+  kIdleFrees
 };
-inline constexpr std::array kCountNames{
-    "allocations",     "frees",  "cross_stream_reuses", "cross_device_reuses", "out_of_memory",
-    "injected_faults", "epochs", "recut_reuses",        "pages_mapped",        "pages_unmapped"};
+inline constexpr std::array kCountNames{"allocations",
+                                        "frees",
+                                        "cross_stream_reuses",
+                                        "cross_device_reuses",
+                                        "out_of_memory",
+                                        "injected_faults",
+                                        "epochs",
+                                        "recut_reuses",
+                                        "pages_mapped",
+                                        "pages_unmapped",
+                                        "graph_launches",
+                                        "within_capture_reuses",
+                                        "after_graph_reuses",
+                                        "idle_frees"};
 using Counts = std::array<std::uint64_t, kCountNames.size()>;
 
 /// The most blocks that an allocator reserved for one kind of traffic, against those that the traffic keeps in flight.

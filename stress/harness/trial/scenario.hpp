@@ -23,7 +23,7 @@ class Workload {
   virtual void Finish(Worker& /*worker*/) {}
 };
 
-enum class Needs { kDeviceMemory, kPinnedMemory, kExtensions, kHeap };
+enum class Needs { kDeviceMemory, kPinnedMemory, kExtensions, kHeap, kGraphs };
 
 struct Scenario {
   std::string_view name;
@@ -37,6 +37,7 @@ struct Scenario {
 
   [[nodiscard]] bool AppliesTo(const subjects::Subject& subject) const {
     if (needs == Needs::kHeap) return subject.has_heap;
+    if (needs == Needs::kGraphs) return subject.has_graphs;
     return needs == Needs::kDeviceMemory || (needs == Needs::kPinnedMemory ? subject.has_pinned : subject.extended);
   }
 };

@@ -16,6 +16,7 @@ struct Stream {
   cudaStream_t handle = nullptr;
   int device = 0;
   std::uint32_t number = 0;  // The harness's own; unlike a handle, it is not given to the next new stream.
+  std::uint32_t graph = 0;   // The tracker's number for the graph that it is capturing, or 0.
 };
 
 /// One thread's way onto one stream. Threads share streams, but never these.

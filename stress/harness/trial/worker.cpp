@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <memory>
 #include <utility>
 
 namespace stress {
@@ -15,6 +16,25 @@ std::string NameOf(harness::ContextHandle context) {
   return context != nullptr ? fmt::format("{}", fmt::ptr(context)) : "none";
 }
 
+/// A free for a host function to make. That runs on a thread of the driver's, so it has no Worker and cannot throw.
+struct IdleFree {
+  Trial& trial;
+  subjects::Allocator& allocator;
+  Block block;
+  Party party;
+
+  static void CUDART_CB RunAndDelete(void* errand) {
+    const std::unique_ptr<IdleFree> owned(static_cast<IdleFree*>(errand));
+    const auto& [trial, allocator, block, party] = *owned;
+    trial.tracker().Freeing(block.address(), "FreeIdle in a host function", party);
+    const cudaError_t error = allocator.FreeIdle(block.data);
+    if (error == cudaSuccess) return;
+    const Finding finding("cuda-error",
+                          fmt::format("FreeIdle in a host function returned {}", cudaGetErrorName(error)));
+    trial.Report(trial.tracker().Explain(finding, block.address()));
+  }
+};
+
 }  // namespace
 
 Worker::Worker(Epoch& epoch, int thread)
@@ -22,10 +42,11 @@ Worker::Worker(Epoch& epoch, int thread)
       thread_(thread),
       activity_(epoch.trial().activity(thread)),
       random_(SeedFor(spec().seed, epoch.number(), thread)),
-      injector_(epoch.trial(), thread, random_.Next()),
+      injector_(epoch, thread, random_.Next()),
       lanes_(epoch.testbed().LanesOf(thread)) {
   this_worker = thread;
   SetDevice(LaneAt(static_cast<std::size_t>(thread)).stream.device);
+  SwitchCaptureMode(cudaStreamCaptureModeGlobal, cudaStreamCaptureModeRelaxed);
 }
 
 std::size_t Worker::AnySize(std::size_t low, std::size_t high) {
@@ -71,6 +92,14 @@ std::string Worker::DescribeSwitch(harness::ContextHandle before) const {
   return after != before ? fmt::format("context from {} to {}", NameOf(before), NameOf(after)) : "";
 }
 
+// The harness's own waits would ruin other threads' captures, so they run in relaxed mode. The allocator is called in
+// global mode, as a program would call it.
+bool Worker::SwitchCaptureMode(cudaStreamCaptureMode expected, cudaStreamCaptureMode mode) {
+  if (!epoch_.plan().captures) return true;
+  Require(cudaThreadExchangeStreamCaptureMode(&mode), "changing the capture mode");
+  return mode == expected;
+}
+
 void Worker::Throw(Finding finding, std::uintptr_t block, const Stream& stream) {
   finding.parties = {PartyOn(stream)};
   throw Violation(tracker().Explain(std::move(finding), block));
@@ -81,11 +110,19 @@ cudaError_t Worker::Invoke(const char* operation, std::uintptr_t block, const St
                            const Call& call) {
   const harness::ContextHandle context = harness::CurrentContext();
   activity_.Enter({operation, block, stream.number, stream.device});
+  SwitchCaptureMode(cudaStreamCaptureModeRelaxed, cudaStreamCaptureModeGlobal);
   injector_.Begin(faults == Faults::kAllowed);
   const cudaError_t error = call();
   const FaultInjector::Observed observed = injector_.End();
+  const bool kept_mode = SwitchCaptureMode(cudaStreamCaptureModeGlobal, cudaStreamCaptureModeRelaxed);
   activity_.Leave();
 
+  if (!kept_mode && !observed.injected) {
+    Throw({"contract", fmt::format("{} changed the thread's capture mode", operation)}, block, stream);
+  }
+  if (faults == Faults::kNoCudaCall && observed.called_cuda) {
+    Throw({"contract", fmt::format("{} made a CUDA call", operation)}, block, stream);
+  }
   const bool excused = observed.injected || (observed.out_of_memory && error == cudaErrorMemoryAllocation);
   if (error != cudaSuccess && !excused) {
     Throw({"cuda-error", fmt::format("{} returned {}", operation, cudaGetErrorName(error))}, block, stream);
@@ -128,6 +165,9 @@ Reuse Worker::Track(std::uintptr_t address, std::size_t bytes, const Stream& str
   if (reuse.previous && reuse.previous->stream != stream.number) activity_.Add(kCrossStream);
   if (reuse.previous && reuse.previous->device != stream.device) activity_.Add(kCrossDevice);
   if (reuse.recut) activity_.Add(kRecut);
+  if (reuse.previous && reuse.previous->graph != 0) {
+    activity_.Add(reuse.previous->graph == stream.graph ? kWithinCapture : kAfterGraph);
+  }
   return reuse;
 }
 
@@ -156,6 +196,23 @@ void Worker::FreeAsync(const Block& block, const Lane& lane) {
   Invoke("FreeAsync", block.address(), lane.stream, Faults::kAllowed,
          [&] { return epoch_.allocator(block.memory).FreeAsync(block.data, lane.stream.handle); });
   activity_.Add(kFrees);
+}
+
+void Worker::FreeIdle(const Block& block) {
+  tracker().Freeing(block.address(), "FreeIdle", PartyOn(block.stream));
+  Invoke("FreeIdle", block.address(), block.stream, Faults::kNoCudaCall,
+         [&] { return epoch_.allocator(block.memory).FreeIdle(block.data); });
+  activity_.Add(kFrees);
+  activity_.Add(kIdleFrees);
+}
+
+void Worker::FreeInHostFunction(const Block& block, Lane& lane) {
+  auto* errand = new IdleFree{epoch_.trial(), epoch_.allocator(block.memory), block, PartyOn(block.stream)};
+  SetDevice(lane.stream.device);
+  lane.busy = true;
+  Require(cudaLaunchHostFunc(lane.stream.handle, IdleFree::RunAndDelete, errand), "queueing a host function");
+  activity_.Add(kFrees);
+  activity_.Add(kIdleFrees);
 }
 
 bool Worker::RecordStream(const Block& block, std::size_t offset, const Lane& lane) {
@@ -212,6 +269,16 @@ void Worker::Synchronize(Lane& lane) {
 void Worker::SynchronizeAll() {
   for (Lane& lane : lanes_) {
     if (lane.busy) Synchronize(lane);
+  }
+}
+
+void Worker::SynchronizeEveryThread() {
+  for (int device = 0; device < epoch_.testbed().devices(); ++device) {
+    SetDevice(device);
+    Require(cudaDeviceSynchronize(), "waiting for a device's work");
+  }
+  for (int thread = 0; thread < spec().threads; ++thread) {
+    for (Lane& lane : epoch_.testbed().LanesOf(thread)) ReadReport(lane);
   }
 }
 

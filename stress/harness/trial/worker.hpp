@@ -16,7 +16,7 @@
 
 namespace stress {
 
-enum class Faults { kAllowed, kNever };
+enum class Faults { kAllowed, kNever, kNoCudaCall };
 
 class Worker {
  public:
@@ -29,6 +29,7 @@ class Worker {
   [[nodiscard]] const TrialSpec& spec() const { return epoch_.trial().spec(); }
   Epoch& epoch() { return epoch_; }
   Random& random() { return random_; }
+  void Note(Count count) { activity_.Add(count); }
   Memory AnyMemory() { return epoch_.memories()[random_.Below(epoch_.memories().size())]; }
   /// Bytes that round up to 2^low to 2^high. On a heap, every other size is instead one of 8 KiB to 8 MiB.
   std::size_t AnySize(std::size_t low, std::size_t high);
@@ -56,6 +57,9 @@ class Worker {
   // These leave whichever device is current.
   void Free(const Block& block);
   void FreeAsync(const Block& block, const Lane& lane);
+  void FreeIdle(const Block& block);
+  /// Has a host function call FreeIdle, behind the work that is now queued on the lane.
+  void FreeInHostFunction(const Block& block, Lane& lane);
   /// Names the block by a pointer `offset` bytes into it. After false, the lane must not use the block.
   [[nodiscard]] bool RecordStream(const Block& block, std::size_t offset, const Lane& lane);
   void Attach(const Stream& stream);
@@ -68,6 +72,8 @@ class Worker {
   /// Waits for the lane's stream, then reads what its checks found.
   void Synchronize(Lane& lane);
   void SynchronizeAll();
+  /// Waits for all work on every device, and reads every thread's reports. No other thread may be running.
+  void SynchronizeEveryThread();
   /// For a lane whose work is known to have finished.
   void ReadReport(Lane& lane);
   /// Says that the lane's staging memory holds a copy of `block`, so that a bad copy is traced to it.
@@ -80,10 +86,14 @@ class Worker {
                      const Call& call);
   /// What a call to the allocator changed of the thread's device and context; empty if nothing.
   [[nodiscard]] std::string DescribeSwitch(harness::ContextHandle before) const;
+  /// In an epoch with captures, sets this thread's capture mode, and tells whether it was still `expected`.
+  bool SwitchCaptureMode(cudaStreamCaptureMode expected, cudaStreamCaptureMode mode);
   template <typename Call>
   std::optional<Block> Obtain(Memory memory, std::size_t bytes, const Stream& stream, const Call& call);
   [[noreturn]] void Throw(Finding finding, std::uintptr_t block, const Stream& stream);
-  [[nodiscard]] Party PartyOn(const Stream& stream) const { return {thread_, stream.number, stream.device}; }
+  [[nodiscard]] Party PartyOn(const Stream& stream) const {
+    return {thread_, stream.number, stream.device, stream.graph};
+  }
   AllocationTracker& tracker() { return epoch_.trial().tracker(); }
 
   Epoch& epoch_;

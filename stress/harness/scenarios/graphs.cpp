@@ -1,0 +1,273 @@
+// Every thread captures graphs whose branches fork and join, and launches them between ordinary work. The checks are
+// nodes of the graph, so each launch repeats them.
+#include <fmt/format.h>
+
+#include <array>
+#include <chrono>
+#include <thread>
+#include <vector>
+
+#include "stress/harness/scenarios/captured_graph.hpp"
+#include "stress/harness/scenarios/catalogue.hpp"
+#include "stress/harness/scenarios/exchange.hpp"
+#include "stress/harness/trial/contents.hpp"
+
+namespace stress {
+namespace {
+
+/// One thread's own streams: no other may allocate on a stream that may begin to capture. The first is the origin.
+using Branches = std::array<Lane, 3>;
+
+/// Few bins, so that ordinary work asks for just what the graphs have.
+std::size_t AnyGraphSize(Worker& worker) { return worker.AnySize(8, 9); }
+
+void DoOrdinaryWork(Worker& worker, Lane& lane) {
+  const auto block = worker.Allocate(worker.AnyMemory(), AnyGraphSize(worker), lane);
+  if (!block) return;
+  Fill(worker, *block, lane);
+  Delay(worker, lane);
+  CheckInPlace(worker, *block, lane);
+  worker.Free(*block);
+}
+
+/// Captures one graph of random shape.
+class GraphAuthor {
+ public:
+  GraphAuthor(Worker& worker, const Branches& branches, Lane& home)
+      : worker_(worker), random_(worker.random()), branches_(branches), home_(home) {}
+
+  CapturedGraph Capture() {
+    PrepareInputs();
+    Fork();
+    for (std::size_t left = 8 + random_.Below(16); left > 0; --left) Step();
+    for (std::optional<Held>& slot : slots_) {
+      if (slot && random_.OneIn(3)) {
+        Outlive(*slot);
+      } else if (slot) {
+        Retire(*slot);
+      }
+    }
+    return JoinAndEnd();
+  }
+
+  /// Checks, behind a launch, the blocks that outlived the capture, and frees them.
+  void FreeSurvivors() {
+    for (const Block& block : std::exchange(survivors_, {})) {
+      if (!worker_.RecordStream(block, 0, home_)) {
+        worker_.Free(block);
+        continue;
+      }
+      CheckInPlace(worker_, block, home_);
+      if (random_.OneIn(2)) {
+        worker_.Free(block);
+      } else {
+        FreeWhenIdle(worker_, block, home_);
+      }
+    }
+  }
+
+ private:
+  /// A live block that has been filled on its branch.
+  struct Held {
+    Block block;
+    Lane* branch;
+  };
+
+  Lane& AnyBranch() { return branches_[random_.Below(branches_.size())]; }
+
+  std::optional<Held> AllocateAndFill(Lane& branch) {
+    // The CPU fills pinned memory at once, and only once, so a capture that reused it would spoil every launch.
+    const Memory memory = random_.OneIn(6) ? Memory::kPinned : Memory::kDevice;
+    const auto block = worker_.Allocate(memory, random_.OneIn(4) ? AnyGraphSize(worker_) : usual_bytes_, branch);
+    if (!block) return std::nullopt;
+    Fill(worker_, *block, branch);
+    return Held{*block, &branch};
+  }
+
+  // The graph reads these but never fills them, so one that served as a temporary would spoil the second launch.
+  void PrepareInputs() {
+    for (std::optional<Held>& slot : slots_) {
+      if (random_.OneIn(3)) slot = AllocateAndFill(AnyBranch());
+      if (slot) Order(worker_, *slot->branch, home_);
+    }
+    DoOrdinaryWork(worker_, AnyBranch());  // Leaves a block that is pending there, and that no launch will wait for.
+  }
+
+  void Fork() {
+    constexpr std::array kModes{cudaStreamCaptureModeGlobal, cudaStreamCaptureModeThreadLocal,
+                                cudaStreamCaptureModeRelaxed};
+    Lane& origin = branches_.front();
+    worker_.SetDevice(origin.stream.device);
+    Require(cudaStreamBeginCapture(origin.stream.handle, kModes[random_.Below(kModes.size())]), "beginning a capture");
+    Delay(worker_, origin);
+    for (Lane& branch : branches_) {
+      branch.stream.graph = number_;
+      Follow(origin, branch);
+    }
+  }
+
+  CapturedGraph JoinAndEnd() {
+    Lane& origin = branches_.front();
+    for (const Lane& branch : branches_) Follow(branch, origin);
+    cudaGraph_t graph = nullptr;
+    Require(cudaStreamEndCapture(origin.stream.handle, &graph), "ending a capture");
+    return {graph, number_, home_};
+  }
+
+  void Follow(const Lane& first, Lane& waiter) {
+    if (&first != &waiter) Order(worker_, first, waiter);
+  }
+
+  void Step() {
+    std::optional<Held>& slot = slots_[random_.Below(slots_.size())];
+    if (slot) Retire(*slot);
+    Lane& branch = AnyBranch();
+    if (random_.OneIn(6)) Follow(AnyBranch(), branch);
+    if (random_.OneIn(8)) PassOnUnused(branch);
+    slot = AllocateAndFill(branch);
+    if (random_.OneIn(8)) DoOrdinaryWork(worker_, worker_.AnyLane());
+  }
+
+  /// With no work on the block, FreeAsync may name any branch. The block's previous user may still be at work.
+  void PassOnUnused(const Lane& branch) {
+    if (const auto block = worker_.Allocate(Memory::kDevice, usual_bytes_, branch))
+      worker_.FreeAsync(*block, AnyBranch());
+  }
+
+  /// Late, so that a branch which was wrongly given the block has time to write to it.
+  void ReadLate(const Held& held, Lane& reader) {
+    Follow(*held.branch, reader);
+    Delay(worker_, reader);
+    CheckInPlace(worker_, held.block, reader);
+  }
+
+  bool ReadAfterRecordStream(const Held& held) {
+    Lane& reader = AnyBranch();
+    if (!worker_.RecordStream(held.block, random_.Below(held.block.bytes), reader)) return false;
+    ReadLate(held, reader);
+    return true;
+  }
+
+  // A free in the capture gives even an older block to the graph.
+  void Retire(Held& held) {
+    held.block.stream.graph = number_;
+    if (random_.OneIn(4)) ReadAfterRecordStream(held);
+    if (random_.OneIn(4)) {
+      Lane& last = AnyBranch();
+      ReadLate(held, last);
+      worker_.FreeAsync(held.block, last);
+    } else {
+      ReadLate(held, *held.branch);
+      worker_.Free(held.block);
+    }
+  }
+
+  // The graph knows of an older block only through RecordStream.
+  void Outlive(Held& held) {
+    if (held.block.stream.graph == number_) {
+      ReadLate(held, *held.branch);
+    } else if (ReadAfterRecordStream(held)) {
+      held.block.stream.graph = number_;
+    }
+    survivors_.push_back(held.block);
+  }
+
+  Worker& worker_;
+  Random& random_;
+  Branches branches_;
+  Lane& home_;
+  const std::uint32_t number_ = worker_.epoch().trial().tracker().NewGraph();
+  const std::size_t usual_bytes_ = AnyGraphSize(worker_);
+  std::array<std::optional<Held>, 4> slots_;
+  std::vector<Block> survivors_;
+};
+
+class Graphs final : public Workload {
+ public:
+  [[nodiscard]] Plan PlanEpoch(const TrialSpec& spec, std::uint64_t epoch) const override {
+    Plan plan;
+    plan.rounds = 8;
+    plan.captures = true;
+    // A cap that a destroyed graph's blocks often exceed. In pairs, to meet both ways of ending an epoch.
+    if (epoch % 4 >= 2) plan.config.max_cached_bytes = spec.heap ? 16 << 20 : 4 << 10;
+    return plan;
+  }
+
+  void Run(Worker& worker) override {
+    Lane& home = worker.AnyLane();
+    worker.SetDevice(home.stream.device);
+    Branches branches{home, home, home};
+    for (Lane& branch : branches) worker.CreateStream(branch);
+    while (worker.NextRound()) Round(worker, branches, home);
+    worker.Synchronize(home);  // Its host functions may have yet to free blocks of the branches.
+    for (const Lane& branch : branches) Require(cudaStreamDestroy(branch.stream.handle), "destroying a stream");
+  }
+
+  void Finish(Worker& worker) override {
+    exchange_.Drain([&](CapturedGraph& graph) { Conclude(worker, graph); });
+    worker.SynchronizeEveryThread();
+    // In the other epochs the destructor must give the blocks back. So it must those of a free that met a fault.
+    if (worker.epoch().number() % 2 != 0 || worker.spec().fault_rate > 0) return;
+    for (const Memory memory : worker.epoch().memories()) AwaitEveryBlock(worker, memory);
+  }
+
+ private:
+  void Round(Worker& worker, const Branches& branches, Lane& home) {
+    GraphAuthor author(worker, branches, home);
+    CapturedGraph graph = author.Capture();
+    Exercise(worker, graph);
+    if (worker.random().OneIn(3)) {
+      Conclude(worker, graph);
+      author.FreeSurvivors();
+      return;
+    }
+    author.FreeSurvivors();
+    if (auto other = exchange_.Swap(worker.random().Next(), graph)) Conclude(worker, *other);
+  }
+
+  static void Exercise(Worker& worker, CapturedGraph& graph) {
+    Random& random = worker.random();
+    for (std::size_t left = 1 + random.Below(2); left > 0; --left) {
+      if (random.OneIn(3)) graph.ReplaceByClone(worker);
+      if (random.OneIn(8)) worker.GetStatistics(worker.AnyMemory());
+      if (random.OneIn(32)) worker.Trim(worker.AnyMemory(), 0);
+      DoOrdinaryWork(worker, worker.AnyLane());
+      graph.Launch(worker);
+    }
+  }
+
+  static void Conclude(Worker& worker, CapturedGraph& graph) {
+    Exercise(worker, graph);
+    graph.Destroy(worker);
+    DoOrdinaryWork(worker, worker.AnyLane());
+  }
+
+  /// The driver lets go of a destroyed graph on a thread of its own, and nothing can wait for that.
+  static void AwaitEveryBlock(Worker& worker, Memory memory) {
+    const std::chrono::duration<double> patience(worker.spec().timeout / 2);
+    const auto deadline = std::chrono::steady_clock::now() + patience;
+    while (true) {
+      worker.FreeAllCached(memory);
+      const std::size_t reserved = worker.epoch().allocator(memory).Measure().reserved;
+      if (reserved == 0) return;
+      if (std::chrono::steady_clock::now() > deadline) {
+        throw Violation(
+            {"leak", fmt::format("the {} allocator still reserves {} bytes, {} s after its last graph ended",
+                                 ToString(memory), reserved, patience.count())});
+      }
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      worker.SynchronizeEveryThread();
+    }
+  }
+
+  Exchange<CapturedGraph, 4> exchange_;
+};
+
+}  // namespace
+
+Scenario GraphsScenario() {
+  return {"graphs", "graphs with branches are captured, launched, cloned and destroyed beside ordinary work",
+          Needs::kGraphs, Make<Graphs>};
+}
+
+}  // namespace stress
