@@ -1,9 +1,12 @@
 // Calls the hooks as PyTorch does, on the simulator. pytorch_test.py runs PyTorch itself.
+#include <algorithm>
 #include <cstddef>
 #include <stdexcept>
 #include <string_view>
+#include <vector>
 
 #include "caching_allocator/adapters/pytorch/hooks.h"
+#include "stress/runtime/interceptor.hpp"
 #include "stress/runtime/runtime.hpp"
 #include "stress/runtime/work.hpp"
 #include "tests/dropin/require.hpp"
@@ -21,12 +24,50 @@ void* CycleTensor(cudaStream_t also_used_on = nullptr) {
   return tensor;
 }
 
-bool ReportsOutOfMemory() try {
-  harness::LimitMemory(0, 0);
-  CycleTensor();
-  return false;
+// Null if it reports that memory has run out.
+void* TryTensor(std::size_t bytes, int device) try {
+  return caching_allocator_torch_allocate(bytes, device, nullptr);
 } catch (const std::runtime_error& error) {
-  return std::string_view(error.what()).find("CUDA out of memory") == 0;
+  if (std::string_view(error.what()).find("CUDA out of memory") == 0) return nullptr;
+  throw;
+}
+
+bool Fits(std::size_t bytes, int device) {
+  void* const tensor = TryTensor(bytes, device);
+  caching_allocator_torch_free(tensor, bytes, device, nullptr);
+  return tensor != nullptr;
+}
+
+struct PeakMeter : harness::Interceptor {
+  void After(const harness::Call& /*call*/, cudaError_t /*result*/) override {
+    bytes = std::max(bytes, harness::OutstandingResources().device_bytes);
+  }
+  std::size_t bytes = 0;
+};
+
+void CheckMemoryFraction() {
+  constexpr std::size_t kMiB = 1 << 20;
+  constexpr std::size_t kLimit = 255 * kMiB;  // Not a whole number of pages.
+  std::size_t free = 0;
+  std::size_t total = 0;
+  Require(cudaMemGetInfo(&free, &total) == cudaSuccess, "the device is measured");
+  caching_allocator_torch_set_memory_fraction(static_cast<double>(kLimit) / static_cast<double>(total), 1);
+  {
+    PeakMeter peak;
+    const harness::ScopedInterceptor watching(peak);
+    Require(!Fits(kLimit + 1, 1), "a tensor above the fraction is refused");
+    std::vector<void*> small(400);
+    for (void*& tensor : small) tensor = caching_allocator_torch_allocate(kMiB / 2, 1, nullptr);
+    Require(!Fits(200 * kMiB, 1), "live tensors count towards the fraction");
+    for (void* tensor : small) caching_allocator_torch_free(tensor, kMiB / 2, 1, nullptr);
+    Require(Fits(200 * kMiB, 1), "cached memory makes way");
+    Require(peak.bytes <= kLimit, "it makes way before more is taken from the driver");
+  }
+  Require(!Fits(kLimit, 1) && harness::OutstandingResources().device_bytes <= kLimit, "whole pages count");
+  Require(Fits(2 * kLimit, 0), "another device has no limit");
+  caching_allocator_torch_set_memory_fraction(1, 1);
+  Require(Fits(2 * kLimit, 1), "a fraction of 1 lifts the limit");
+  caching_allocator_torch_empty_cache();
 }
 
 }  // namespace
@@ -48,7 +89,9 @@ int main() try {
   Require(live == 0 && cached == 2 * kTensorBytes, "both blocks are cached on the device that was named");
   caching_allocator_torch_empty_cache();
   Require(harness::OutstandingResources().device_bytes < kTensorBytes, "emptying the cache releases them");
-  Require(ReportsOutOfMemory(), "running out of memory throws");
+  CheckMemoryFraction();
+  harness::LimitMemory(0, 0);
+  Require(!Fits(kTensorBytes, 1), "running out of memory throws");
 } catch (const std::exception& error) {
   Require(false, error.what());
 }

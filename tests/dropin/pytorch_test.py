@@ -88,6 +88,35 @@ def check_capture() -> None:
         assert bool((result == start + 100).all()), "the graph gave a wrong result"
 
 
+def check_memory_fraction() -> None:
+    gibibyte = 1 << 30
+    torch.cuda.set_per_process_memory_fraction(gibibyte / torch.cuda.mem_get_info()[1])
+    torch.empty(gibibyte // 4, dtype=torch.uint8, device="cuda")
+    try:
+        torch.empty(2 * gibibyte, dtype=torch.uint8, device="cuda")
+    except RuntimeError as error:
+        assert "CUDA out of memory. caching_allocator" in str(error), error
+    else:
+        raise AssertionError("the memory fraction was ignored")
+    torch.cuda.set_per_process_memory_fraction(1.0)
+    torch.empty(2 * gibibyte, dtype=torch.uint8, device="cuda")
+
+
+def check_cudnn_benchmark() -> None:
+    """The manual warns that it raises. Once PyTorch allows it, the warning should go."""
+    if not torch.backends.cudnn.is_available():
+        return
+    torch.backends.cudnn.benchmark = True
+    try:
+        torch.nn.Conv2d(8, 8, 3).cuda()(torch.ones(4, 8, 32, 32, device="cuda"))
+    except RuntimeError as error:
+        assert "cacheInfo" in str(error), error
+    else:
+        raise AssertionError("cudnn.benchmark works, but the manual says that it raises")
+    finally:
+        torch.backends.cudnn.benchmark = False
+
+
 def train_on_ours() -> str:
     caching_allocator_torch.install()
     result = train()
@@ -98,6 +127,8 @@ def train_on_ours() -> str:
     assert caching_allocator_torch.usage().cached_bytes == 0, "empty_cache left blocks"
     check_out_of_memory()
     check_capture()
+    check_memory_fraction()
+    check_cudnn_benchmark()
     return result
 
 

@@ -26,13 +26,18 @@ def _address(name: str) -> int | None:
 
 @functools.cache
 def install() -> None:
-    """Raises RuntimeError if PyTorch has already started its own allocator. A second call does nothing."""
+    """Raises RuntimeError if PyTorch has already started its own allocator. A second call does nothing.
+
+    Afterwards these raise RuntimeError, as with any pluggable allocator: convolutions under
+    torch.backends.cudnn.benchmark, torch.cuda.MemPool, torch.compile with CUDA graphs, and PyTorch's memory statistics.
+    """
     allocator = torch.cuda.memory.CUDAPluggableAllocator(
         str(_LIBRARY), "caching_allocator_torch_allocate", "caching_allocator_torch_free"
     )
-    # The constructor takes no more hooks. Without this one, Tensor.record_stream would silently do nothing.
+    # The constructor takes no more hooks. Without these, PyTorch's calls would silently do nothing.
     allocator.allocator().set_record_stream_fn(_address("caching_allocator_torch_record_stream"))
     allocator.allocator().set_reset_fn(_address("caching_allocator_torch_empty_cache"))
+    allocator.allocator().set_memory_fraction_fn(_address("caching_allocator_torch_set_memory_fraction"))
     torch.cuda.memory.change_current_allocator(allocator)
 
 

@@ -3,16 +3,17 @@
 #include <string>
 
 #include "../../buffers/errors.hpp"
-#include "../../device_allocator.hpp"
+#include "../detail/limited_allocator.hpp"
 
 namespace {
 
 namespace errors = CACHING_ALLOCATOR_NAMESPACE::detail::buffers;
 
+using CACHING_ALLOCATOR_NAMESPACE::detail::LimitedAllocator;
+
 // Never destroyed: the interpreter frees tensors until the very end.
-CACHING_ALLOCATOR_NAMESPACE::CachingDeviceAllocator& TensorAllocator() {
-  static auto* const allocator =
-      new CACHING_ALLOCATOR_NAMESPACE::CachingDeviceAllocator(CACHING_ALLOCATOR_NAMESPACE::HeapOptions());
+LimitedAllocator& TensorAllocator() {
+  static auto* const allocator = new LimitedAllocator(CACHING_ALLOCATOR_NAMESPACE::HeapOptions());
   return *allocator;
 }
 
@@ -20,7 +21,7 @@ CACHING_ALLOCATOR_NAMESPACE::CachingDeviceAllocator& TensorAllocator() {
 
 void* caching_allocator_torch_allocate(std::size_t bytes, int device, cudaStream_t stream) {
   void* pointer = nullptr;
-  const cudaError_t error = TensorAllocator().DeviceAllocate(device, &pointer, bytes, stream);
+  const cudaError_t error = TensorAllocator().AllocateWithinLimit(device, &pointer, bytes, stream);
   if (error == cudaErrorMemoryAllocation) {
     CACHING_ALLOCATOR_NAMESPACE::detail::ClearLastError(error);
     // Programs that shrink their batch and try again look for PyTorch's first four words.
@@ -45,10 +46,12 @@ void caching_allocator_torch_record_stream(void* pointer, cudaStream_t stream) {
 
 void caching_allocator_torch_empty_cache() { errors::Check(TensorAllocator().FreeAllCached(), "empty the cache"); }
 
+void caching_allocator_torch_set_memory_fraction(double fraction, int device) {
+  TensorAllocator().SetFraction(device, fraction);
+}
+
 void caching_allocator_torch_usage(int device, std::size_t* live_bytes, std::size_t* cached_bytes) noexcept {
-  *live_bytes = *cached_bytes = 0;
-  PoolOf(TensorAllocator())->Tally(device, [&](int /*device*/, const auto& memory) {
-    *live_bytes += memory.live_bytes;
-    *cached_bytes += memory.CachedBytes() + memory.idle_page_bytes;
-  });
+  const CACHING_ALLOCATOR_NAMESPACE::MemoryStatistics memory = TensorAllocator().Count(device);
+  *live_bytes = memory.live_bytes;
+  *cached_bytes = memory.CachedBytes() + memory.idle_page_bytes;
 }
