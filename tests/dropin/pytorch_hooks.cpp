@@ -38,7 +38,11 @@ bool Fits(std::size_t bytes, int device) {
   return tensor != nullptr;
 }
 
+// Freed blocks look busy meanwhile, or the heap would make room by itself.
 struct PeakMeter : harness::Interceptor {
+  cudaError_t Before(const harness::Call& call) override {
+    return call.name.find("EventQuery") != std::string_view::npos ? cudaErrorNotReady : cudaSuccess;
+  }
   void After(const harness::Call& /*call*/, cudaError_t /*result*/) override {
     bytes = std::max(bytes, harness::OutstandingResources().device_bytes);
   }
