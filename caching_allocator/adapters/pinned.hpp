@@ -8,20 +8,12 @@
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
-#include <memory_resource>
 #include <type_traits>
 
 #include "binding.hpp"
-#include "detail/stream_resource.hpp"
+#include "pmr.hpp"  // For PinnedMemoryResource.
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
-
-class PinnedMemoryResource : public detail::StreamResource<CachingHostAllocator, detail::Placing::kUsual> {
- public:
-  CACHING_ALLOCATOR_STREAM_ABI explicit PinnedMemoryResource(cudaStream_t stream = nullptr,
-                                                             CachingHostAllocator& allocator = DefaultHostAllocator())
-      : StreamResource(allocator, detail::Explicit(stream)) {}
-};
 
 /// The stream goes with the memory when a container is moved or swapped.
 template <typename T>

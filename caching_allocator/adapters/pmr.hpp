@@ -4,10 +4,36 @@
 
 #include <cuda_runtime_api.h>
 
-#include "detail/stream_resource.hpp"
-#include "pinned.hpp"
+#include <cstddef>
+#include <memory_resource>
+
+#include "binding.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
+
+template <typename Allocator, Placing kPlacing>
+class StreamResource : public std::pmr::memory_resource {
+ protected:
+  // `stream` is never the null handle.
+  StreamResource(Allocator& allocator, cudaStream_t stream) : binding_{&allocator, stream} {}
+
+ private:
+  void* do_allocate(std::size_t bytes, std::size_t alignment) override { return binding_.Allocate(bytes, alignment); }
+  void do_deallocate(void* pointer, std::size_t /*bytes*/, std::size_t alignment) override {
+    binding_.Free(pointer, alignment);
+  }
+
+  // The streams must match too, or a container would adopt a block that does not wait for its stream.
+  [[nodiscard]] bool do_is_equal(const std::pmr::memory_resource& other) const noexcept override {
+    const auto* const same_kind = dynamic_cast<const StreamResource*>(&other);
+    return same_kind != nullptr && same_kind->binding_ == binding_;
+  }
+
+  Binding<Allocator, kPlacing> binding_;
+};
+
+}  // namespace detail
 
 /// Memory of the stream's device, allocated and freed in the order of the stream. Neither call waits for it.
 /// The CPU cannot touch this memory, so it is for containers that know that, and not for std::pmr::vector.
@@ -15,6 +41,14 @@ class DevicePmrResource : public detail::StreamResource<CachingDeviceAllocator, 
  public:
   CACHING_ALLOCATOR_STREAM_ABI explicit DevicePmrResource(cudaStream_t stream = nullptr,
                                                           CachingDeviceAllocator& allocator = DefaultDeviceAllocator())
+      : StreamResource(allocator, detail::Explicit(stream)) {}
+};
+
+/// The CPU may write new memory at once. Freed memory is not reused until the work queued on the stream has ended.
+class PinnedMemoryResource : public detail::StreamResource<CachingHostAllocator, detail::Placing::kUsual> {
+ public:
+  CACHING_ALLOCATOR_STREAM_ABI explicit PinnedMemoryResource(cudaStream_t stream = nullptr,
+                                                             CachingHostAllocator& allocator = DefaultHostAllocator())
       : StreamResource(allocator, detail::Explicit(stream)) {}
 };
 
