@@ -1,6 +1,7 @@
 // A graph's life after its capture: launches, clones and destruction.
 #pragma once
 
+#include <atomic>
 #include <utility>
 
 #include "stress/harness/trial/worker.hpp"
@@ -13,7 +14,16 @@ class CapturedGraph {
   /// `number` is the tracker's. Every launch goes to `lane`, since two that overlapped would share their temporaries.
   /// The graph's checks must report there too.
   CapturedGraph(cudaGraph_t graph, std::uint32_t number, const Lane& lane)
-      : graph_(graph), number_(number), lane_(lane) {}
+      : graph_(graph), number_(number), lane_(lane) {
+    cudaUserObject_t witness = nullptr;
+    unreleased_.fetch_add(1, std::memory_order_relaxed);
+    Require(cudaUserObjectCreate(&witness, &unreleased_, NoteRelease, 1, cudaUserObjectNoDestructorSync),
+            "creating a user object");
+    Require(cudaGraphRetainUserObject(graph, witness, 1, cudaGraphUserObjectMove), "giving a graph a user object");
+  }
+
+  /// Whether the driver has let go of every graph. It does so late, on a thread of its own, and offers no wait.
+  static bool AllReleased() { return unreleased_.load(std::memory_order_relaxed) == 0; }
 
   /// Now and then it destroys the graph itself, so that only the executable keeps the blocks.
   void Launch(Worker& worker) {
@@ -45,6 +55,8 @@ class CapturedGraph {
   }
 
  private:
+  static void CUDART_CB NoteRelease(void* /*count*/) { unreleased_.fetch_sub(1, std::memory_order_relaxed); }
+
   void DestroyGraph() {
     if (graph_ != nullptr) Require(cudaGraphDestroy(std::exchange(graph_, nullptr)), "destroying a graph");
   }
@@ -52,6 +64,8 @@ class CapturedGraph {
     if (executable_ == nullptr) return;
     Require(cudaGraphExecDestroy(std::exchange(executable_, nullptr)), "destroying an executable graph");
   }
+
+  static inline std::atomic<std::size_t> unreleased_{0};
 
   cudaGraph_t graph_;
   cudaGraphExec_t executable_ = nullptr;

@@ -205,13 +205,18 @@ class Graphs final : public Workload {
 
   void Finish(Worker& worker) override {
     exchange_.Drain([&](CapturedGraph& graph) { Conclude(worker, graph); });
-    worker.SynchronizeEveryThread();
+    do {  // Or a busy machine could make the allocators' destructors give up on a graph's blocks.
+      std::this_thread::sleep_for(kNap);
+      worker.SynchronizeEveryThread();
+    } while (!CapturedGraph::AllReleased());
     // In the other epochs the destructor must give the blocks back. So it must those of a free that met a fault.
     if (worker.epoch().number() % 2 != 0 || worker.spec().fault_rate > 0) return;
     for (const Memory memory : worker.epoch().memories()) AwaitEveryBlock(worker, memory);
   }
 
  private:
+  static constexpr std::chrono::microseconds kNap{200};
+
   void Round(Worker& worker, const Branches& branches, Lane& home) {
     GraphAuthor author(worker, branches, home);
     CapturedGraph graph = author.Capture();
@@ -242,7 +247,7 @@ class Graphs final : public Workload {
     DoOrdinaryWork(worker, worker.AnyLane());
   }
 
-  /// The driver lets go of a destroyed graph on a thread of its own, and nothing can wait for that.
+  /// The allocator may hear of a graph's release a moment after the harness.
   static void AwaitEveryBlock(Worker& worker, Memory memory) {
     const std::chrono::duration<double> patience(worker.spec().timeout / 2);
     const auto deadline = std::chrono::steady_clock::now() + patience;
@@ -255,8 +260,7 @@ class Graphs final : public Workload {
             {"leak", fmt::format("the {} allocator still reserves {} bytes, {} s after its last graph ended",
                                  ToString(memory), reserved, patience.count())});
       }
-      std::this_thread::sleep_for(std::chrono::milliseconds(1));
-      worker.SynchronizeEveryThread();
+      std::this_thread::sleep_for(kNap);
     }
   }
 
