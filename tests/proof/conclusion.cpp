@@ -58,15 +58,16 @@ Problems Fixture::Conclude() {
   checker_.SetMeddler(nullptr);
   BeginStep("Conclude");
   checker_.LimitMemory(SIZE_MAX, IsPinned());
+  if (allocator_ != nullptr) TakeWhatIsOnOffer({capturing_.rbegin(), capturing_.rend()});  // Branches first.
   EndCapture();
   if (allocator_ != nullptr) {
     TakeEverythingOnOffer();
     if (is_product_) CheckCounters();
     FreeLiveBlocks();
-    Trim(0);  // While the jobs and the graph still hold their blocks.
+    Trim(0);  // While the jobs and the graphs still hold their blocks.
   }
   work_.FinishAll();
-  DropGraph();
+  DropGraphs();
   if (allocator_ != nullptr) {
     if (is_product_) CheckNothingIsLost();
     DestroyAllocator();
@@ -75,6 +76,8 @@ Problems Fixture::Conclude() {
   CheckForLeaks();
   return checker_.Verdict();
 }
+
+std::size_t Fixture::DeferredBytes() { return Reported(GetStatistics()).held; }
 
 // Returns the cached bytes of all devices.
 std::size_t Fixture::CheckCap() {
@@ -100,6 +103,10 @@ void Fixture::TakeEverythingOnOffer() {
   std::vector<cudaStream_t> takers = {NewStream(0)};
   if (!IsPinned()) takers.push_back(NewStream(far_device));
   takers.insert(takers.end(), streams_.begin(), streams_.end() - static_cast<std::ptrdiff_t>(takers.size()));
+  TakeWhatIsOnOffer(takers);
+}
+
+void Fixture::TakeWhatIsOnOffer(const std::vector<cudaStream_t>& takers) {
   may_run_out_ = true;
   const std::set<std::size_t> sizes = SizesOnOffer();
   for (const cudaStream_t stream : takers) {
@@ -164,9 +171,9 @@ void Fixture::FreeLiveBlocks() {
   while (!checker_.Map().Blocks().empty()) Free(checker_.Map().Blocks().begin()->first);
 }
 
-void Fixture::DropGraph() {
-  if (graph_ == nullptr) return;
-  Must(cudaGraphDestroy(graph_));
+void Fixture::DropGraphs() {
+  if (graphs_.empty()) return;
+  for (std::size_t graph = 0; graph < graphs_.size(); ++graph) DestroyGraph(graph);
   if (allocator_ == nullptr || harness::CurrentRuntime().kind == harness::RuntimeKind::kSimulated) return;
   // The driver tells the allocator on a thread of its own, some time later. It never does if a fault lost the notice.
   using std::chrono::steady_clock;
@@ -181,7 +188,7 @@ void Fixture::CheckNothingIsLost() {
   reset_since_flush_ = false;
   const std::size_t kept = Observed(checker_, options_.heap).reserved;
   // After a fault the allocator may not know which graph uses a block, and then keeps it until its own end.
-  if (kept != 0 && (graph_ == nullptr || !checker_.HasMeddled())) checker_.Note("a flush left idle blocks behind");
+  if (kept != 0 && (graphs_.empty() || !checker_.HasMeddled())) checker_.Note("a flush left idle blocks behind");
   const cudaStream_t stream = NewStream(0);
   may_run_out_ = false;
   CheckWholeLimitIsAvailable(stream, options_.max_total_bytes - kept);

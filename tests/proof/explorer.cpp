@@ -10,7 +10,7 @@ namespace {
 // The other calls read what no script changes, or touch only their own thread's state.
 bool IsVisibleToOthers(const harness::Call& call) {
   const auto starts_with = [&call](std::string_view start) { return call.name.substr(0, start.size()) == start; };
-  return starts_with("cudaEvent") || ObtainsMemory(call) || ReleasesMemory(call) ||
+  return starts_with("cudaEvent") || ObtainsMemory(call) || ReleasesMemory(call) || IsCallOnGraph(call) ||
          call.name == "cudaStreamWaitEvent" || call.name.find("Synchronize") != std::string_view::npos;
 }
 
@@ -40,10 +40,21 @@ void Explorer::Run(const std::vector<std::function<void()>>& threads) {
 }
 
 void Explorer::Act(std::size_t index, const std::function<void()>& body) {
+  // An allocator can tell that a thread has exited, so its turn must last until the allocator's thread-local objects
+  // are destroyed. This one is older, and so goes after them.
+  struct AtExit {
+    ~AtExit() { explorer->EndTurn(); }
+    Explorer* explorer;
+  };
+  thread_local const AtExit at_exit{this};
   const Backstage backstage;
   actors_[index].AwaitTurn();
   body();
-  actors_[index].ended = true;
+}
+
+void Explorer::EndTurn() {
+  const Backstage backstage;
+  actors_[running_].ended = true;
   if (!std::all_of(actors_.begin(), actors_.end(), [](const Actor& actor) { return actor.ended; })) Offer("its end");
 }
 

@@ -1,8 +1,6 @@
 // Every public operation, in each state that sends it down a path of its own.
 #include "tests/proof/fault_cases.hpp"
 
-#include <thread>
-
 #include "tests/proof/scripts.hpp"
 
 namespace proof {
@@ -12,8 +10,6 @@ using Cases = std::vector<FaultCase>;
 using Kind = FaultCase::Kind;
 
 void UseOnFar(Fixture& f) { f.x = f.Use(f.Allocate(f.far), f.far); }
-void GetXOnB(Fixture& f) { f.Expect(f.Allocate(f.b) == f.x, "the cached block"); }
-void GetLargeOnB(Fixture& f) { f.Expect(f.Allocate(f.b, kLarge) != nullptr, "room to be made"); }
 
 // An idle block, a pending one on each device, and one that several streams use.
 void FillCache(Fixture& f) {
@@ -70,7 +66,7 @@ Cases Allocations() {
       {"allocate: legacy stream of another device", Nothing,
        [](Fixture& f) { f.AllocateOn(f.far_device, cudaStreamLegacy); }},
       {"allocate: per-thread stream, while another thread's is busy",
-       [](Fixture& f) { std::thread([&f] { f.LeavePending(cudaStreamPerThread); }).join(); },
+       [](Fixture& f) { OnAnotherThread(f, [](Fixture& same) { same.LeavePending(cudaStreamPerThread); }); },
        [](Fixture& f) { f.Allocate(cudaStreamPerThread); }},
       {"allocate: with the handle of a destroyed, busy stream",
        [](Fixture& f) {
@@ -81,15 +77,7 @@ Cases Allocations() {
        [](Fixture& f) { f.AllocateAsync(f.a); }},
       {"allocate: waiting for a pending block", PendingOnA, GetXOnB, [](Options& o) { o.wait_for_pending = true; }},
       {"allocate: the miss that sweeps quiet caches", SweepIsDue, MissOnFar},
-      {"allocate: the miss that releases deferred frees", DeferredFreesAreMany,
-       [](Fixture& f) {
-         const std::size_t requests = f.DriverRequests();
-         MissOnFar(f);
-         // The heap gets the block back, and then asks the driver for nothing but the byte of a drain.
-         const bool is_back = f.GetVariant().IsHeap() ? f.DriverRequests() <= requests + 1 : !f.Exists(f.x);
-         f.Expect(is_back, "the queued block to be released");
-       },
-       RoomForDeferredFrees},
+      {"allocate: a miss while deferred frees are many", DeferredFreesAreMany, MissOnFar, RoomForDeferredFrees},
       {"allocate: checking a poisoned block", IdleOnA, GetXOnB, Poison},
   };
 }
@@ -183,17 +171,24 @@ Cases Frees() {
       {"free: on another device", UseAwayFromHome, FreeX},
       {"free: for a stream of another device", [](Fixture& f) { f.x = f.Use(f.AllocateOn(0, f.far), f.far); }, FreeX},
       {"free: legacy stream", [](Fixture& f) { f.x = f.Use(f.Allocate(cudaStreamLegacy), cudaStreamLegacy); }, FreeX},
-      {"free: another thread's per-thread stream",
+      {"free: the one that releases deferred frees",
        [](Fixture& f) {
-         std::thread([&f] { f.x = f.Use(f.Allocate(cudaStreamPerThread), cudaStreamPerThread); }).join();
+         f.y = f.Allocate(f.b, kUncached);
+         DeferredFreesAreMany(f);
        },
-       FreeX},
+       [](Fixture& f) {
+         f.Free(f.y);
+         f.Expect(f.DeferredBytes() == 0, "the deferred block to be released");
+       },
+       [](Options& o) {
+         RoomForDeferredFrees(o);
+         CapOfZero(o);
+       }},
       {"free: above the top bin", [](Fixture& f) { f.x = f.Use(f.Allocate(f.far, kUncached), f.far); }, FreeX},
       {"free: over the cap", kCapIsFull, FreeX, CapOfOneBlock},
       {"free: evicting", kCapIsFull, FreeX, EvictOverOneBlock},
       {"free: of a block that several streams use", UseOnThreeStreams, FreeX},
-      {"free: of a block that several streams use, over the cap", UseOnThreeStreams, FreeX,
-       [](Options& o) { o.max_cached_bytes = 0; }},
+      {"free: of a block that several streams use, over the cap", UseOnThreeStreams, FreeX, CapOfZero},
       {"RecordStream", UseOnA, [](Fixture& f) { ShareX(f, f.far); }},
       {"RecordStream: twice", UseOnThreeStreams, [](Fixture& f) { ShareX(f, f.b); }},
       {"FreeAsync: after the allocation's stream has gone",
@@ -203,12 +198,7 @@ Cases Frees() {
          f.DestroyStream(f.a);
        },
        [](Fixture& f) { f.FreeAsync(f.x, f.b); }},
-      {"FreeAsync: of a block that its last owner still uses",
-       [](Fixture& f) {
-         PendingOnA(f);
-         f.x = f.AllocateAsync(f.a);
-       },
-       [](Fixture& f) { f.FreeAsync(f.x, f.b); }},
+      {"FreeAsync: of a block that its last owner still uses", InheritOnA, [](Fixture& f) { f.FreeAsync(f.x, f.b); }},
       {"FreeAsync: on another device", [](Fixture& f) { f.x = f.Use(f.Allocate(f.a), f.far); },
        [](Fixture& f) { f.FreeAsync(f.x, f.far); }},
       {"FreeAsync: on the legacy stream", [](Fixture& f) { f.x = f.Use(f.Allocate(f.far), cudaStreamLegacy); },
@@ -216,46 +206,112 @@ Cases Frees() {
   };
 }
 
-Cases Captures() {
-  static constexpr auto kCaptureAfterAllocating = [](Fixture& f) {
-    f.Detach(f.a);
-    f.x = f.Allocate(f.a);
-    f.BeginCapture(f.a);
-    f.Use(f.x, f.a);
-  };
-  static constexpr auto kAllocateInCapture = [](Fixture& f) {
-    f.LeaveIdle(f.b);
-    f.BeginCapture(f.a);
+Cases IdleFrees() {
+  static constexpr auto kFinishedOnA = [](Fixture& f) {
     UseOnA(f);
+    f.Synchronize(f.a);
+    f.Use(f.Allocate(f.a, kLarge), f.a);  // A fence on the stream would now be pending.
+  };
+  static constexpr auto kFreeAndGetOnB = [](Fixture& f) {
+    FreeXIdle(f);
+    GetXOnB(f);
   };
   return {
-      {"capture: allocate", [](Fixture& f) { f.BeginCapture(f.a); }, UseOnA},
-      {"capture: free of a block allocated in it", kAllocateInCapture, FreeX},
-      {"capture: free of an older block", kCaptureAfterAllocating, FreeX},
-      {"capture: FreeAsync of an older block", kCaptureAfterAllocating, [](Fixture& f) { f.FreeAsync(f.x, f.a); }},
-      {"capture: FreeAsync of a block from before a detach",
+      {"FreeIdle: on a busy stream", kFinishedOnA, kFreeAndGetOnB},
+      {"FreeIdle: after the stream has gone",
        [](Fixture& f) {
-         f.Attach(f.a);
          f.x = f.Allocate(f.a);
-         f.BeginCapture(f.a);
-         f.Use(f.x, f.a);
+         f.DestroyStream(f.a);
        },
-       [](Fixture& f) { f.FreeAsync(f.x, f.a); }},
-      {"capture: RecordStream",
+       kFreeAndGetOnB},
+      {"FreeIdle: of a block that several streams have used",
        [](Fixture& f) {
-         UseOnA(f);
-         f.BeginCapture(f.b);
+         UseOnThreeStreams(f);
+         for (const cudaStream_t stream : {f.a, f.b, f.far}) f.Synchronize(stream);
        },
-       [](Fixture& f) { ShareX(f, f.b); }},
-      {"capture: another stream allocates, frees and flushes",
+       kFreeAndGetOnB},
+      {"FreeIdle: of a block that its last owner still uses", InheritOnA, FreeXIdle},
+      {"FreeIdle: of such a block, over the cap",
        [](Fixture& f) {
-         f.LeaveIdle(f.far);
-         f.BeginCapture(f.a);
+         InheritOnA(f);
+         f.SetCap(0);
+       },
+       FreeXIdle},
+      {"FreeIdle: of a block whose stream waits for its last owner",
+       [](Fixture& f) {
+         PendingOnA(f);
+         f.x = f.AllocateAsync(f.b);
+       },
+       FreeXIdle, WaitInStream},
+      {"FreeIdle: over the cap, and then a miss", kFinishedOnA, kFreeAndGetOnB, CapOfZero},
+      {"FreeIdle: over the cap, and then a free that releases",
+       [](Fixture& f) {
+         f.y = f.Allocate(f.b, kUncached);
+         kFinishedOnA(f);
+         FreeXIdle(f);
        },
        [](Fixture& f) {
-         f.LeavePending(f.b);
-         Flush(f);
+         f.Free(f.y);
+         f.Expect(f.DeferredBytes() == 0, "the deferred block to be released");
+       },
+       CapOfZero},
+      {"FreeIdle: poisoning", kFinishedOnA, kFreeAndGetOnB, Poison},
+      {"FreeIdle: poisoning a block that was cached before",
+       [](Fixture& f) {
+         IdleOnA(f);
+         f.x = f.Allocate(f.a);
+       },
+       kFreeAndGetOnB, Poison},
+  };
+}
+
+Cases OwedFences() {
+  static constexpr auto kOwnerHasExited = [](Fixture& f) { OnAnotherThread(f, OweX); };
+  return {
+      {"owed: the free, while the owner lives", UseOnOwnStream,
+       [](Fixture& f) {
+         OnAnotherThread(f, FreeX);
+         f.Expect(f.Barriers() == 0, "no barrier");
        }},
+      {"owed: the free, after the owner has exited", [](Fixture& f) { OnAnotherThread(f, UseOnOwnStream); }, FreeX},
+      {"owed: the free, over the cap", UseOnOwnStream, [](Fixture& f) { OnAnotherThread(f, FreeX); }, CapOfZero},
+      {"owed: the owner reuses the block", OweX,
+       [](Fixture& f) { f.Expect(f.AllocateAsync(cudaStreamPerThread) == f.x, "a hit"); }},
+      {"owed: the owner's next free records the fence",
+       [](Fixture& f) {
+         f.y = f.Allocate(cudaStreamPerThread, kLarge);
+         OweX(f);
+       },
+       [](Fixture& f) {
+         f.Free(f.y);
+         f.Synchronize(cudaStreamPerThread);
+         GetXOnB(f);
+         f.Expect(f.Barriers() == 0, "no barrier");
+       }},
+      {"owed: a second free follows the owner's record",
+       [](Fixture& f) {
+         f.y = f.Allocate(cudaStreamPerThread);
+         OweX(f);
+         f.Allocate(cudaStreamPerThread, kLarge);
+         f.Synchronize(cudaStreamPerThread);
+         f.x = f.Use(f.y, cudaStreamPerThread);
+       },
+       [](Fixture& f) { OnAnotherThread(f, FreeX); }},
+      {"owed: a miss after the owner has exited", kOwnerHasExited, [](Fixture& f) { f.Allocate(f.b); }},
+      {"owed: misses while the owner makes no call", OweX,
+       [](Fixture& f) {
+         f.Allocate(f.b);
+         f.Allocate(f.b);
+       }},
+      {"owed: a stream waits for the block", OweX,
+       [](Fixture& f) { f.Expect(f.AllocateAsync(f.b) == f.x, "the pending block"); }, WaitInStream},
+      {"owed: out of memory, after the owner has exited",
+       [](Fixture& f) {
+         kOwnerHasExited(f);
+         f.LimitDriverMemory(kSmall);
+       },
+       GetXOnB},
+      {"owed: a flush, while the owner lives", OweX, [](Fixture& f) { OnAnotherThread(f, Flush); }},
   };
 }
 
@@ -343,8 +399,9 @@ Cases Housekeeping() {
 
 Cases FaultCases() {
   Cases all;
-  for (const Cases& group : {Allocations(), WaitsInStream(), Shortages(), Frees(), Captures(), Attachments(),
-                             Housekeeping(), HeapFaultCases()}) {
+  for (const Cases& group :
+       {Allocations(), WaitsInStream(), Shortages(), Frees(), IdleFrees(), Suiting(Suits::kUnattached, OwedFences()),
+        Attachments(), Housekeeping(), GraphFaultCases(), HeapFaultCases()}) {
     all.insert(all.end(), group.begin(), group.end());
   }
   return all;

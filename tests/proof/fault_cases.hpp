@@ -8,7 +8,7 @@ namespace proof {
 
 /// An operation in one state.
 struct FaultCase {
-  enum class Kind { kOrdinary, kResetsDevice, kDestroysAllocator };
+  enum class Kind { kOrdinary, kResetsDevice, kEndsGraph, kDestroysAllocator };
 
   const char* name;
   void (*prepare)(Fixture&);
@@ -18,6 +18,7 @@ struct FaultCase {
   Suits suits = Suits::kAny;
 };
 
+std::vector<FaultCase> GraphFaultCases();
 std::vector<FaultCase> HeapFaultCases();
 /// Those and the rest.
 std::vector<FaultCase> FaultCases();

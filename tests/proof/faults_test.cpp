@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "tests/proof/effort.hpp"
+#include "tests/proof/scripts.hpp"
 #include "tests/support/runtime.hpp"
 
 namespace proof {
@@ -172,8 +173,9 @@ std::vector<Trial> Trials(std::vector<Variant> (*heap_variants)(Suits, std::size
   std::vector<Trial> trials;
   std::size_t turn = Catch::getSeed();
   for (const FaultCase& one : FaultCases()) {
-    // Thousands of resets would take a GPU many minutes.
-    if (one.kind == FaultCase::Kind::kResetsDevice && !test::IsSimulated()) continue;
+    // Thousands of resets would take a GPU many minutes, and a graph's first launch may wait for the gates there.
+    const bool is_slow = one.kind == FaultCase::Kind::kResetsDevice || one.kind == FaultCase::Kind::kEndsGraph;
+    if (is_slow && !test::IsSimulated()) continue;
     for (const Variant& variant : BinVariants(one.suits)) trials.emplace_back(one, variant);
     for (const Variant& variant : heap_variants(one.suits, turn++)) trials.emplace_back(one, variant);
   }
@@ -183,9 +185,9 @@ std::vector<Trial> Trials(std::vector<Variant> (*heap_variants)(Suits, std::size
 template <typename Visit>
 void ForEach(const std::vector<Trial>& trials, Visit visit) {
   const Ballast ballast;
-  // A process's first use also looks the driver up.
-  for (const Variant& variant : {kVariants.front(), HeapVariants().front()})
-    RunWithoutFaults(FaultCases().front(), variant);
+  // A process's first use also looks the driver up, and a thread's may set up state of its own.
+  const FaultCase first_use{"", Nothing, [](Fixture& f) { f.LeavePending(cudaStreamPerThread); }};
+  for (const Variant& variant : {kVariants.front(), HeapVariants().front()}) RunWithoutFaults(first_use, variant);
   for (const auto& [one, variant] : trials) {
     INFO(one.name << " (" << variant.Name() << ")");
     visit(one, variant);

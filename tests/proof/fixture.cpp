@@ -87,10 +87,11 @@ void Fixture::BeginStep(const char* what, const void* block, cudaStream_t stream
 
 // --- The allocator's operations.
 
-cudaError_t Fixture::Call(const char* name, const std::function<cudaError_t()>& call) {
+cudaError_t Fixture::Call(const char* name, const std::function<cudaError_t()>& call, Promise promise) {
   const int device = CurrentDevice();
   const harness::ContextHandle context = harness::CurrentContext();
   cudaError_t error = cudaSuccess;
+  InvariantChecker::CallBegins(promise);
   {
     const Onstage onstage(checker_);
     error = call();
@@ -108,14 +109,28 @@ cudaError_t Fixture::Call(const char* name, const std::function<cudaError_t()>& 
   return error;
 }
 
-void* Fixture::Obtain(int device, std::size_t bytes, cudaStream_t ordered_by,
+// The hard limit cannot be seen at work, so an allocation is excused whenever it comes anywhere near.
+Promise Fixture::PromiseOfAllocation(std::size_t bytes) const {
+  for (const auto& [start, extent] : checker_.Map().Extents()) bytes += extent.range.bytes;
+  const bool may_wait = options_.wait_for_pending || options_.poison || bytes >= options_.max_total_bytes / 2;
+  return is_product_ && !may_wait ? Promise::kNoWait : Promise::kNothing;
+}
+
+void* Fixture::Obtain(int device, std::size_t bytes, cudaStream_t stream, bool in_order,
                       const std::function<cudaError_t(void**)>& allocate) {
   void* block = &block;
-  if (Call("an allocation", [&] { return allocate(&block); }) != cudaSuccess) {
+  if (Call("an allocation", [&] { return allocate(&block); }, PromiseOfAllocation(bytes)) != cudaSuccess) {
     if (block != nullptr) checker_.Note("a failed allocation did not set the pointer to null");
     return nullptr;
   }
-  checker_.Allocated(block, bytes, device, ordered_by != nullptr ? work_.AheadOf(ordered_by) : 0);
+  if (IsCapturing(stream)) {
+    // The CPU fills pinned memory once, during the capture, whichever call it came from.
+    checker_.Allocated(block, bytes, device, IsPinned() ? 0 : work_.AheadInGraph(stream));
+    scratch_.insert(block);
+  } else {
+    checker_.Allocated(block, bytes, device, in_order ? work_.AheadOf(stream) : 0);
+    scratch_.erase(block);
+  }
   return block;
 }
 
@@ -124,8 +139,7 @@ void* Fixture::AllocateOnOwnDevice(cudaStream_t stream, std::size_t bytes, bool 
   BeginStep(async ? "AllocateAsync" : "Allocate", nullptr, stream);
   const int device = work_.DeviceOf(stream);
   const OnDevice on_device(device);
-  const bool in_stream_order = (async || !IsPinned()) && stream != capturing_;
-  return Obtain(device, bytes, in_stream_order ? stream : nullptr, [&](void** block) {
+  return Obtain(device, bytes, stream, async || !IsPinned(), [&](void** block) {
     return async ? allocator_->AllocateAsync(block, bytes, stream) : allocator_->Allocate(block, bytes, stream);
   });
 }
@@ -142,7 +156,7 @@ void* Fixture::AllocateOn(int device, cudaStream_t stream) {
   const Backstage backstage;
   BeginStep("AllocateOn", nullptr, stream);
   const std::size_t bytes = kSmall * unit_;
-  return Obtain(device, bytes, IsPinned() ? nullptr : stream,
+  return Obtain(device, bytes, stream, !IsPinned(),
                 [&](void** block) { return allocator_->AllocateOn(device, block, bytes, stream); });
 }
 
@@ -161,6 +175,16 @@ void Fixture::FreeAsync(void* block, cudaStream_t stream) {
   BeginStep("FreeAsync", block, stream);
   checker_.Freeing(block);
   Call("FreeAsync", [&] { return allocator_->FreeAsync(block, stream); });
+}
+
+void Fixture::FreeIdle(void* block) {
+  if (block == nullptr) return;
+  const Backstage backstage;
+  BeginStep("FreeIdle", block);
+  checker_.Freeing(block);
+  Call(
+      "FreeIdle", [&] { return allocator_->FreeIdle(block); },
+      options_.poison ? Promise::kNothing : Promise::kFitForHostFunction);
 }
 
 bool Fixture::RecordStream(void* block, cudaStream_t stream) {
@@ -246,7 +270,7 @@ void* Fixture::Use(void* block, cudaStream_t stream) {
   if (block == nullptr) return nullptr;
   const Backstage backstage;
   BeginStep("Use", block, stream);
-  checker_.Used(block, stream == capturing_ ? work_.AddGraphJob() : work_.Queue(stream));
+  checker_.Used(block, IsCapturing(stream) ? work_.Capture(stream, scratch_.count(block) != 0) : work_.Queue(stream));
   return block;
 }
 
@@ -265,7 +289,9 @@ void* Fixture::LeaveIdle(cudaStream_t stream, std::size_t units) {
 void Fixture::Order(cudaStream_t later, cudaStream_t earlier) {
   const Backstage backstage;
   BeginStep("Order", nullptr, later);
-  work_.Order(later, earlier);
+  if (!IsCapturing(earlier)) return work_.Order(later, earlier);
+  if (!IsCapturing(later)) Enlist(later);
+  work_.OrderInGraph(later, earlier);
 }
 
 void Fixture::Synchronize(cudaStream_t stream) {
@@ -273,23 +299,6 @@ void Fixture::Synchronize(cudaStream_t stream) {
   BeginStep("Synchronize", nullptr, stream);
   work_.WaitForStream(stream);
   Must(cudaStreamSynchronize(stream));
-}
-
-void Fixture::BeginCapture(cudaStream_t stream) {
-  const Backstage backstage;
-  while (IsAttached(stream)) Detach(stream);
-  BeginStep("BeginCapture", nullptr, stream);
-  Must(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-  capturing_ = stream;
-}
-
-void Fixture::EndCapture() {
-  const Backstage backstage;
-  if (capturing_ == nullptr) return;
-  BeginStep("EndCapture");
-  if (cudaStreamEndCapture(std::exchange(capturing_, nullptr), &graph_) == cudaSuccess) return;
-  static_cast<void>(cudaGetLastError());
-  checker_.Note("the capture was invalidated");
 }
 
 void Fixture::ResetDevice(int device) {

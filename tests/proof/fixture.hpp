@@ -1,6 +1,7 @@
 // One allocator, a few streams and a checker. A test's script is a series of a fixture's steps, each of them checked.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <functional>
 #include <map>
@@ -43,6 +44,8 @@ class Fixture {
   void* AllocateOn(int device, cudaStream_t stream);
   void Free(void* block);
   void FreeAsync(void* block, cudaStream_t stream);
+  /// The caller's own jobs on the block must have finished, but for those of a graph that the allocator knows of.
+  void FreeIdle(void* block);
   bool RecordStream(void* block, cudaStream_t stream);
   void Attach(cudaStream_t stream);
   /// Does nothing unless the stream is attached.
@@ -50,6 +53,8 @@ class Fixture {
   void Trim(std::size_t keep_units);
   void SetCap(std::size_t units);
   caching_allocator::Statistics GetStatistics();
+  /// By GetStatistics.
+  std::size_t DeferredBytes();
   void DestroyAllocator();
 
   // --- The rest of the program.
@@ -62,11 +67,16 @@ class Fixture {
   /// Allocates, uses and frees a block, which is then cached but pending.
   void* LeavePending(cudaStream_t stream, std::size_t units = kSmall);
   void* LeaveIdle(cudaStream_t stream, std::size_t units = kSmall);
+  /// If `earlier` is capturing, this forks or joins.
   void Order(cudaStream_t later, cudaStream_t earlier);
   void Synchronize(cudaStream_t stream);
-  /// In global mode, and once at most. The graph lives until the fixture concludes.
+  /// In global mode, and one at a time. Graphs are numbered from 0, and live until the fixture concludes at the latest.
   void BeginCapture(cudaStream_t stream);
+  /// Joins every branch first.
   void EndCapture();
+  /// Behind a job. These two do nothing unless the graph exists and its capture has ended.
+  void Launch(std::size_t graph, cudaStream_t stream);
+  void DestroyGraph(std::size_t graph = 0);
   void ResetDevice(int device);
   /// From now on an allocation may fail for lack of memory.
   void LimitDriverMemory(std::size_t units);
@@ -75,8 +85,8 @@ class Fixture {
   void Expect(bool condition, const char* what);
 
   void SetMeddler(Probe* meddler) { checker_.SetMeddler(meddler); }
-  [[nodiscard]] bool IsCapturing() const { return capturing_ != nullptr; }
-  [[nodiscard]] bool IsCapturing(cudaStream_t stream) const { return IsCapturing() && stream == capturing_; }
+  [[nodiscard]] bool IsCapturing() const { return !capturing_.empty(); }
+  [[nodiscard]] bool IsCapturing(cudaStream_t stream) const;
   [[nodiscard]] bool IsAttached(cudaStream_t stream) { return attachments_[stream] != 0; }
   [[nodiscard]] bool Exists(void* block) const { return !checker_.Map().ExtentsUnder(Range::Of(block, 1)).empty(); }
   [[nodiscard]] bool IsHeld(void* block) const { return checker_.Map().Blocks().count(block) != 0; }
@@ -84,6 +94,7 @@ class Fixture {
   [[nodiscard]] std::size_t DriverReleases() const { return checker_.DriverReleases(); }
   [[nodiscard]] const Variant& GetVariant() const { return variant_; }
   [[nodiscard]] std::size_t Queries() const { return checker_.Queries(); }
+  [[nodiscard]] std::size_t Barriers() const { return checker_.Barriers(); }
   [[nodiscard]] bool IsPinned() const { return variant_.memory == Memory::kPinned; }
 
   /// Tries to obtain every block that is still in use, checks the counters, sees that the allocator works, takes
@@ -99,6 +110,7 @@ class Fixture {
   // For scripts to pass blocks in.
   void* x = nullptr;
   void* y = nullptr;
+  std::atomic<void*> handed_over{nullptr};  // From one thread of a race to another.
 
  private:
   // fixture.cpp
@@ -107,22 +119,28 @@ class Fixture {
   Options Adapt(Options options);
   [[nodiscard]] std::size_t LimitBytes(std::size_t units) const;
   void MakeStreams();
-  cudaError_t Call(const char* name, const std::function<cudaError_t()>& call);
-  /// `ordered_by` is the stream in whose order the block is valid, or null if it must be idle.
-  void* Obtain(int device, std::size_t bytes, cudaStream_t ordered_by,
+  cudaError_t Call(const char* name, const std::function<cudaError_t()>& call, Promise promise = Promise::kNothing);
+  [[nodiscard]] Promise PromiseOfAllocation(std::size_t bytes) const;
+  /// Unless it is valid only `in_order` of the stream, the block must be idle.
+  void* Obtain(int device, std::size_t bytes, cudaStream_t stream, bool in_order,
                const std::function<cudaError_t(void**)>& allocate);
   void* AllocateOnOwnDevice(cudaStream_t stream, std::size_t bytes, bool async);
+
+  // graph_steps.cpp
+  void Enlist(cudaStream_t stream);
+  [[nodiscard]] bool HasGraph(std::size_t graph) const { return graph < graphs_.size() && graphs_[graph] != nullptr; }
 
   // conclusion.cpp
   std::size_t CheckCap();
   void TakeEverythingOnOffer();
+  void TakeWhatIsOnOffer(const std::vector<cudaStream_t>& takers);
   void TakeWhatIsOnOffer(cudaStream_t stream, std::size_t bytes);
   [[nodiscard]] bool HasFreedBlock(std::size_t bytes, int device) const;
   [[nodiscard]] std::set<std::size_t> SizesOnOffer() const;
   void CheckWholeLimitIsAvailable(cudaStream_t stream, std::size_t bytes);
   void CheckCounters();
   void FreeLiveBlocks();
-  void DropGraph();
+  void DropGraphs();
   void CheckNothingIsLost();
   void CheckForLeaks();
 
@@ -138,8 +156,9 @@ class Fixture {
   bool reset_since_flush_ = false;
   std::vector<cudaStream_t> streams_;  // Created and not destroyed.
   std::map<cudaStream_t, int> attachments_;
-  cudaStream_t capturing_ = nullptr;
-  cudaGraph_t graph_ = nullptr;
+  std::vector<cudaStream_t> capturing_;  // The stream that began the capture, then its branches.
+  std::set<void*> scratch_;              // The blocks whose last allocation was in this capture.
+  std::vector<cudaGraph_t> graphs_;      // Null while being captured, and once destroyed.
 };
 
 }  // namespace proof

@@ -156,53 +156,49 @@ std::vector<FaultCase> Sizing() {
   };
 }
 
-template <typename Case>
-std::vector<Case> ForTheHeap(std::vector<Case> cases) {
-  for (Case& one : cases) one.suits = Suits::kHeapOfPageUnits;
-  return cases;
-}
-
 }  // namespace
 
 std::vector<FaultCase> HeapFaultCases() {
   std::vector<FaultCase> all = Carving();
   for (const FaultCase& one : Sizing()) all.push_back(one);
-  return ForTheHeap(all);
+  return Suiting(Suits::kHeapOfPageUnits, all);
 }
 
 std::vector<RaceCase> HeapRaceCases() {
-  return ForTheHeap<RaceCase>({
-      {"heap: two streams split one idle block", IdlePageOnA, {HalfOnA, HalfOnB}},
-      {"heap: two threads split one pending block", PendingPageOnA, {HalfOnA, HalfOnA}},
-      {"heap: splitting a pending block against another stream's miss", PendingPageOnA, {HalfOnA, HalfOnB}},
-      {"heap: merging against the stream's progress and a miss",
-       PendingHalvesOnA,
-       {PageOnA,
-        [](Fixture& f) {
-          f.Synchronize(f.far);
-          HalfOnB(f);
-        }}},
-      {"heap: merging against flush", PendingHalvesOnA, {PageOnA, Flush}},
-      {"heap: a free against taking its neighbour back",
-       [](Fixture& f) {
-         TwoHalvesOnA(f);
-         f.Free(f.y);
-       },
-       {FreeXInUse, PageOnB}},
-      {"heap: two misses take the same blocks back", PageScatteredOverCaches, {PageOnA, PageOnB}},
-      {"heap: two streams grow it", Nothing, {PageOnA, PageOnB}},
-      {"heap: growing against flush", PendingPageOnA, {TwoPagesOnA, Flush}},
-      {"heap: moving a page against a request for it", IdlePageBetweenLiveOnes, {TwoPagesOnA, HalfOnB}},
-      {"heap: moving a page against flush", IdlePageBetweenLiveOnes, {TwoPagesOnA, Flush}},
-      {"heap: running out of memory against flush", DriverHasOnePageMore, {TwoPagesOnA, Flush}},
-      {"heap: two allocations for the driver's last pages", DriverHasOnePageMore, {TwoPagesOnA, PageMustFitOnB}},
-      {"heap: two allocations for the last pages under the hard limit",
-       IdlePageBetweenLiveOnes,
-       {TwoPagesOnA, PageMustFitOnB},
-       LimitOfFivePages},
-      {"heap: waiting in stream against the owner's own carving", PendingPageOnA, {HalfOnA, HalfOnB}, WaitInStream},
-      {"heap: splitting, growing and flush", PendingPageOnA, {HalfOnA, PageOnB, Flush}},
-  });
+  return Suiting<RaceCase>(
+      Suits::kHeapOfPageUnits,
+      {
+          {"heap: two streams split one idle block", IdlePageOnA, {HalfOnA, HalfOnB}},
+          {"heap: two threads split one pending block", PendingPageOnA, {HalfOnA, HalfOnA}},
+          {"heap: splitting a pending block against another stream's miss", PendingPageOnA, {HalfOnA, HalfOnB}},
+          {"heap: merging against the stream's progress and a miss",
+           PendingHalvesOnA,
+           {PageOnA,
+            [](Fixture& f) {
+              f.Synchronize(f.far);
+              HalfOnB(f);
+            }}},
+          {"heap: merging against flush", PendingHalvesOnA, {PageOnA, Flush}},
+          {"heap: a free against taking its neighbour back",
+           [](Fixture& f) {
+             TwoHalvesOnA(f);
+             f.Free(f.y);
+           },
+           {FreeXInUse, PageOnB}},
+          {"heap: two misses take the same blocks back", PageScatteredOverCaches, {PageOnA, PageOnB}},
+          {"heap: two streams grow it", Nothing, {PageOnA, PageOnB}},
+          {"heap: growing against flush", PendingPageOnA, {TwoPagesOnA, Flush}},
+          {"heap: moving a page against a request for it", IdlePageBetweenLiveOnes, {TwoPagesOnA, HalfOnB}},
+          {"heap: moving a page against flush", IdlePageBetweenLiveOnes, {TwoPagesOnA, Flush}},
+          {"heap: running out of memory against flush", DriverHasOnePageMore, {TwoPagesOnA, Flush}},
+          {"heap: two allocations for the driver's last pages", DriverHasOnePageMore, {TwoPagesOnA, PageMustFitOnB}},
+          {"heap: two allocations for the last pages under the hard limit",
+           IdlePageBetweenLiveOnes,
+           {TwoPagesOnA, PageMustFitOnB},
+           LimitOfFivePages},
+          {"heap: waiting in stream against the owner's own carving", PendingPageOnA, {HalfOnA, HalfOnB}, WaitInStream},
+          {"heap: splitting, growing and flush", PendingPageOnA, {HalfOnA, PageOnB, Flush}},
+      });
 }
 
 }  // namespace proof

@@ -10,10 +10,15 @@ namespace proof {
 namespace {
 
 thread_local std::vector<const void*> held_mutexes;
+thread_local Promise promised = Promise::kNothing;
 thread_local MemoryMap::Extent new_page;  // Created by this thread, and about to be mapped.
 
 bool IsForHost(const harness::Call& call) {
   return call.name == "cudaHostAlloc" || (call.name == "cuMemCreate" && call.flags != CU_MEM_LOCATION_TYPE_DEVICE);
+}
+
+bool Intersect(const std::set<const void*>& some, const std::set<const void*>& others) {
+  return std::any_of(some.begin(), some.end(), [&](const void* mutex) { return others.count(mutex) != 0; });
 }
 
 }  // namespace
@@ -39,6 +44,23 @@ void InvariantChecker::Allocated(void* pointer, std::size_t bytes, int device, J
   map_.Hold(pointer, {range, extents.front().device});
 }
 
+// A fault is an excuse, since undoing a step may take a wait.
+void InvariantChecker::Waiting() {
+  if (meddled_) return;
+  if (promised == Promise::kNoWait) Note("an allocation waited although the driver could serve it");
+  held_in_waits_.insert(held_mutexes.begin(), held_mutexes.end());
+}
+
+// Several allocators may take part in one capture, so all those of the process must have one mutex in common.
+void InvariantChecker::CallingOnGraph() {
+  static std::vector<const void*> common = held_mutexes;
+  const auto is_free = [](const void* mutex) {
+    return std::count(held_mutexes.begin(), held_mutexes.end(), mutex) == 0;
+  };
+  common.erase(std::remove_if(common.begin(), common.end(), is_free), common.end());
+  if (common.empty()) Note("no one mutex covers all calls on graphs");
+}
+
 void InvariantChecker::Releasing(const harness::Call& call) {
   const MemoryMap::Extent* extent = map_.ExtentAt(call.pointer);
   if (extent == nullptr) GiveUp("memory was released twice, or after its device was reset");
@@ -47,7 +69,9 @@ void InvariantChecker::Releasing(const harness::Call& call) {
     Note(extent->mapped ? "a page was unmapped while work could still use it"
                         : "a block was released while work could still use it");
   }
-  if (!extent->mapped) work_.WaitForDevice(extent->device);
+  if (extent->mapped) return;
+  Waiting();
+  work_.WaitForDevice(extent->device);
 }
 
 void InvariantChecker::Released(const void* pointer) {
@@ -64,14 +88,17 @@ void InvariantChecker::Obtained(const harness::Call& call) {
   new_page = {range, call.location, IsForHost(call), /*mapped=*/true, /*accessible=*/false};
 }
 
+void InvariantChecker::CallBegins(Promise promise) { promised = promise; }
+
 void InvariantChecker::CallReturned() {
   if (!held_mutexes.empty()) GiveUp("a call returned with a mutex locked");
   actions_ = 0;
 }
 
 Problems InvariantChecker::Verdict() {
-  const auto is_caches = [this](const void* mutex) { return cache_mutexes_.count(mutex) != 0; };
-  if (std::any_of(held_in_slow_calls_.begin(), held_in_slow_calls_.end(), is_caches)) Note(kSlowUnderLock);
+  if (Intersect(held_in_slow_calls_, cache_mutexes_)) Note(kSlowUnderLock);
+  if (Intersect(held_in_waits_, needed_without_wait_))
+    Note("an allocation that must not wait needs a mutex that is locked during waits");
   for (const std::string& violation : harness::TakeViolations()) Note(violation.substr(0, violation.rfind(" (")));
   return problems_;
 }
@@ -96,6 +123,8 @@ void InvariantChecker::BeforeStep() {
 cudaError_t InvariantChecker::Before(const harness::Call& call) {
   const Backstage backstage;
   CountAction();
+  if (promised == Promise::kFitForHostFunction) Note("a call that host functions may make called CUDA");
+  if (IsCallOnGraph(call)) CallingOnGraph();
   if (const cudaError_t injected = meddler_ != nullptr ? meddler_->Before(call) : cudaSuccess;
       injected != cudaSuccess) {
     meddled_ = true;
@@ -103,6 +132,7 @@ cudaError_t InvariantChecker::Before(const harness::Call& call) {
     log_.Add(call.name);
     return injected;
   }
+  if (call.name.find("Synchronize") != std::string_view::npos) Waiting();
   if (call.name == "cudaEventSynchronize") {
     work_.WaitForEvent(call.event);
   } else if (call.name == "cudaStreamSynchronize") {
@@ -117,7 +147,9 @@ cudaError_t InvariantChecker::Before(const harness::Call& call) {
     return cudaSuccess;
   }
   held_in_slow_calls_.insert(held_mutexes.begin(), held_mutexes.end());
-  return IsOutOfMemory(call) ? cudaErrorMemoryAllocation : cudaSuccess;
+  if (!IsOutOfMemory(call)) return cudaSuccess;
+  promised = Promise::kNothing;
+  return cudaErrorMemoryAllocation;
 }
 
 void InvariantChecker::After(const harness::Call& call, cudaError_t result) {
@@ -126,6 +158,7 @@ void InvariantChecker::After(const harness::Call& call, cudaError_t result) {
   if (result != cudaSuccess) return;
   if (call.name == "cudaStreamCreateWithFlags") work_.Add(call.stream, CurrentDevice());
   if (call.name == "cudaEventRecord") work_.NoteRecord(call.event, call.stream);
+  if (call.name == "cudaEventRecord" && call.stream == cudaStreamLegacy) ++barriers_;
   if (call.name == "cudaStreamWaitEvent") work_.NoteWait(call.stream, call.event);
   if (ReleasesMemory(call)) Released(call.pointer);
   if (ObtainsMemory(call)) Obtained(call);
@@ -139,6 +172,9 @@ void InvariantChecker::After(const harness::Call& call, cudaError_t result) {
 void InvariantChecker::BeforeLock(const void* mutex) {
   CountAction();
   if (std::count(held_mutexes.begin(), held_mutexes.end(), mutex) != 0) GiveUp("a thread locked a mutex that it held");
+  if (promised == Promise::kFitForHostFunction && mutex != nullptr)
+    Note("a call that host functions may make waits for a mutex");
+  if (promised == Promise::kNoWait && !meddled_) needed_without_wait_.insert(mutex);
   if (meddler_ != nullptr) meddler_->BeforeLock(mutex);
 }
 
@@ -153,6 +189,12 @@ void InvariantChecker::AfterUnlock(const void* mutex) {
   if (found == held_mutexes.end()) GiveUp("a thread unlocked a mutex that it did not hold");
   held_mutexes.erase(found);
   if (meddler_ != nullptr) meddler_->AfterUnlock(mutex);
+}
+
+void InvariantChecker::BeforeSleep() {
+  CountAction();
+  Waiting();
+  if (meddler_ != nullptr) meddler_->BeforeSleep();
 }
 
 bool InvariantChecker::RefusesHostMemory() {

@@ -22,6 +22,13 @@ using Problems = std::set<std::string>;
 inline constexpr const char* kOfferedInUse = "a block was handed out while earlier work could still use it";
 inline constexpr const char* kSlowUnderLock = "a driver allocation, release or wait happened under a cache's mutex";
 
+/// What an allocator promises of one call.
+enum class Promise {
+  kNothing,
+  kNoWait,              // It waits for no work, until the driver has refused it memory.
+  kFitForHostFunction,  // It makes no CUDA call, and waits for no mutex.
+};
+
 class InvariantChecker final : public Probe {
  public:
   explicit InvariantChecker(PendingWork& work) : work_(work) {}
@@ -38,6 +45,8 @@ class InvariantChecker final : public Probe {
   void Used(void* pointer, Jobs job) { map_.NoteUse(pointer, job); }
   void Freeing(void* pointer) { map_.LetGo(pointer); }
   void DeviceWasReset(int device) { map_.ResetDevice(device); }
+  /// Both are for the calling thread.
+  static void CallBegins(Promise promise);
   void CallReturned();
 
   /// The mutexes that are taken while this is on count as caches'. Reading an allocator's counters takes them all.
@@ -48,6 +57,8 @@ class InvariantChecker final : public Probe {
   [[nodiscard]] std::size_t DriverRequests() const { return driver_requests_; }
   [[nodiscard]] std::size_t DriverReleases() const { return driver_releases_; }
   [[nodiscard]] std::size_t Queries() const { return queries_; }
+  /// Events recorded on a legacy stream, which holds up all blocking streams.
+  [[nodiscard]] std::size_t Barriers() const { return barriers_; }
   [[nodiscard]] bool HasMeddled() const { return meddled_; }
   [[nodiscard]] bool IsMeddling() const { return meddled_ && meddler_ != nullptr; }
   Problems Verdict();
@@ -58,11 +69,14 @@ class InvariantChecker final : public Probe {
   void BeforeLock(const void* mutex) override;
   void AfterLock(const void* mutex) override;
   void AfterUnlock(const void* mutex) override;
+  void BeforeSleep() override;
   bool RefusesHostMemory() override;
 
  private:
   void CountAction();
   [[nodiscard]] bool IsOutOfMemory(const harness::Call& call) const;
+  void Waiting();
+  void CallingOnGraph();
   void Releasing(const harness::Call& call);
   void Released(const void* pointer);
   void Obtained(const harness::Call& call);
@@ -76,10 +90,13 @@ class InvariantChecker final : public Probe {
   std::size_t driver_requests_ = 0;
   std::size_t driver_releases_ = 0;
   std::size_t queries_ = 0;
+  std::size_t barriers_ = 0;
   std::size_t actions_ = 0;
   bool learning_ = false;
   std::set<const void*> cache_mutexes_;
   std::set<const void*> held_in_slow_calls_;
+  std::set<const void*> held_in_waits_;
+  std::set<const void*> needed_without_wait_;
   Problems problems_;
   EventLog log_;
 };

@@ -14,11 +14,15 @@ def edit(name: str, fault: str, header: str, old: str, new: str) -> Mutation:
 
 
 BACK_END = "detail/cache/back_end.hpp"
+CAPTURES = "detail/pool/captures.hpp"
 CONTEXT = "detail/gpu/context.hpp"
 DOMAIN = "detail/cache/domain.hpp"
 ERRORS = "detail/gpu/errors.hpp"
 HEAP_SUPPLY = "detail/cache/heap_supply.hpp"
+IDLE_FREES = "detail/pool/idle_frees.hpp"
+SCAVENGER = "detail/pool/scavenger.hpp"
 STREAM_CACHE = "detail/cache/stream_cache.hpp"
+STREAM_FENCES = "detail/cache/stream_fences.hpp"
 STREAM_HANDLE = "detail/gpu/stream_handle.hpp"
 TIMELINE = "detail/gpu/timeline.hpp"
 USE_TRACKER = "detail/pool/use_tracker.hpp"
@@ -30,7 +34,7 @@ def give_up_pending(name: str, fault: str, spare: str) -> Mutation:
     """A stream cache takes pending blocks for finished ones, when it is asked for its blocks in that way."""
     fence = "block->owner.fence"
     return edit(name, fault, STREAM_CACHE, "RemoveIfSettled(block) == nullptr",
-                f"[&] {{ if (spare == Spare::{spare}) {{ Poll({fence}); timeline_.NoteFinished(*{fence}); }}"
+                f"[&] {{ if (spare == Spare::{spare}) {{ Poll({fence}); fences_.NoteFinished(*{fence}); }}"
                 "return RemoveIfSettled(block) == nullptr; }()")
 
 
@@ -41,7 +45,7 @@ LOCKING = [
          "Use use = block.owner; Timeline::Hold(use.fence); bins_.Push(block);"
          "mutex_.unlock(); const Recording result = FenceOff(block, use); mutex_.lock();"
          "if (block.state == BlockState::kStreamCached && block.owner.cache == this) {"
-         "timeline_.Drop(block.owner.fence); block.owner = use; bins_.Remove(block); } return result; }();"),
+         "fences_.Drop(block.owner.fence); block.owner = use; bins_.Remove(block); } return result; }();"),
         ("detail/cache/block.hpp", "assert(state == BlockState::kClaimed);", "")]),
     edit("steal-without-lock", "A block is taken from another stream's cache without its mutex", STREAM_CACHE,
          f"StealSettled(const Size& size) {{ {LOCK}", "StealSettled(const Size& size) {"),
@@ -52,7 +56,7 @@ LOCKING = [
          "const std::scoped_lock lock(flush_mutex_); cudaError_t error = ReleaseBlocks(",
          "cudaError_t error = ReleaseBlocks("),
     edit("stale-cache-is-trusted", "A cache that went to another stream before it was locked is used", STREAM_CACHE,
-         "if (key != key_) return nullptr;", ""),
+         "if (key != 0 ? key != key_ : !fences_.IsAttachedAs(stream)) return nullptr;", ""),
     edit("wait-under-lock", "A cache's mutex is held while waiting for an event", STREAM_CACHE,
          "return Timeline::Wait(*GetContext(), fence);", f"{LOCK} return Timeline::Wait(*GetContext(), fence);"),
 ]
@@ -62,8 +66,8 @@ STREAMS = [
          "key = id + 1;", "key = reinterpret_cast<StreamKey>(stream);"),
     edit("pinned-reused-at-once", "HostAllocate gives a stream its own pending block", "host_allocator.hpp",
          "detail::Reuse::kWhenFinished", "detail::Reuse::kInStreamOrder"),
-    edit("wrong-per-thread-stream", "A free records on the freeing thread's per-thread stream", STREAM_HANDLE,
-         "stream = cudaStreamLegacy;", "{}"),
+    edit("wrong-per-thread-stream", "A free records on the freeing thread's per-thread stream", TIMELINE,
+         "if (own == stream_) return", "return"),
     edit("one-query-clears-later-fences", "A finished event clears the blocks freed after it", TIMELINE,
          "finished_ = std::max(finished_, fence.sequence);", "finished_ = issued_;"),
     edit("ignore-record-stream", "RecordStream is forgotten", USE_TRACKER, "recorded.push_back(use.HandOn());", ""),
@@ -76,15 +80,16 @@ STREAMS = [
 
 ATTACHED_STREAMS = [
     Mutation("query-without-record", "An attached stream's event is queried before it is recorded", [
-        (STREAM_CACHE, "timeline_.IsOpen(fence) && !TryRecordOpen()", "false"),
+        (STREAM_FENCES, "if (IsOpen(&fence) && IsAttached()) TryRecordAttached();",
+         "if (IsAttached()) return Poll(fence);"),
         (TIMELINE, "if (fence.recorded && !IsKnownFinished(fence) && !Query(fence))",
          "if (fence.event != nullptr && !Query(fence))"),
         (TIMELINE, "if (IsKnownFinished(fence)) return", "return")]),
     edit("recorded-fence-stays-open", "Later frees join an event that is already recorded", TIMELINE,
          "AbandonOpen(); return cudaSuccess;", "return cudaSuccess;"),
-    edit("no-record-at-detach", "DetachStream records no event", STREAM_CACHE,
-         "joined.fence != nullptr ? timeline_.RecordOpen(attached_) : joined.error", "joined.error"),
-    edit("record-after-detach", "A free uses the handle of a stream that was detached and destroyed", STREAM_CACHE,
+    edit("no-record-at-detach", "DetachStream records no event", STREAM_FENCES,
+         "joined.fence != nullptr ? RecordOpen(attached_) : joined.error", "joined.error"),
+    edit("record-after-detach", "A free uses the handle of a stream that was detached and destroyed", STREAM_FENCES,
          "++detachments_;", ""),
 ]
 
@@ -112,7 +117,7 @@ ONLY_IDLE_MEMORY_LEAVES = [
     edit("no-wait-for-fences", "A release leaves the wait for a block's fences to cudaFree", BACK_END,
          "WaitForFences(block);", ""),
     edit("no-wait-for-own-context", "A release leaves the wait for unfenced work to cudaFree", BACK_END,
-         "if (block.WasInGraph() && block.home == &context) return true;", "if (block.home == &context) return false;"),
+         "return block.WasInGraph() || block.FindUse(", "return block.home != &context && block.FindUse("),
     edit("no-wait-for-other-devices", "An unfenced block is released while another device uses it", BACK_END,
          "if (!HasUnfencedWorkIn(context, block))",
          "if (block.home != &context || !HasUnfencedWorkIn(context, block))"),
@@ -135,10 +140,64 @@ CONTEXTS = [
 ]
 
 GRAPHS = [
-    edit("ignore-graph", "A block is released while a graph holds it", "detail/cache/block.hpp",
-         "foreign->graphs.use_count() > 1", "false"),
+    edit("ignore-graph", "A block is freed as if no graph had it", "detail/pool/pool.hpp",
+         "if (block.home->IsKnownDead() || !captures_.Keep(block))", "if (block.foreign) block.foreign->graphs = {};"),
+    edit("reuse-across-branches", "A capture reuses a block on a branch that has not joined", CAPTURES,
+         "|| !start.IsAtOrAfter(*block.foreign->graphs.freed_at)", ""),
+    Mutation("reuse-from-before-capture", "A capture reuses a block that was allocated before it", [
+        (CAPTURES, "if (occasion == Occasion::kAllocation || born_in == capture.id) uses", "uses"),
+        (CAPTURES, "occasion == Occasion::kAllocation && !uses.freed_at", "!uses.freed_at"),
+        (CAPTURES, "&& block.HasNoStreamWork()", "&& (!block.foreign->leading.cache && block.foreign->recorded.empty())")]),
+    edit("reuse-from-earlier-capture", "A capture reuses a block that an earlier one allocated", CAPTURES,
+         "born_in == capture.id)", "born_in)"),
+    edit("reuse-beside-stream-work", "A capture reuses a block that a stream outside it still uses", CAPTURES,
+         "&& block.HasNoStreamWork()", ""),
+    edit("reuse-for-the-cpu", "A capture reuses pinned memory", CAPTURES, "reuses_(reuses)", "reuses_(true)"),
+    edit("reuse-forgets-last-user", "A block that a capture reuses forgets where its last use ended", CAPTURES,
+         "Occasion::kAllocation && !uses.freed_at", "Occasion::kAllocation"),
+    edit("forget-second-graph", "The end of one graph caches a block that another has too", CAPTURES,
+         "if (!KeepForNextGraph(Remove(graph, block)))", "Remove(graph, block).foreign->graphs = {};"),
+    edit("cache-while-graph-lives", "A graph's blocks are cached while it lives",
+         "detail/gpu/graph_watch.hpp", "armed->store(error == cudaSuccess);",
+         "if (error == cudaSuccess) Notice(inbox_, capture.id).armed->store(true);"),
+    edit("no-wait-for-graphs", "An allocation fails although a destroyed graph is about to give memory back",
+         "detail/pool/pool.hpp", "if (still_fails()) scavenger_.AwaitGraphs(domain, graphs_ended, still_fails);",
+         "still_fails();"),
+    edit("graph-call-without-lock", "A graph's edges are read without the process's mutex", "detail/gpu/graph_handle.hpp",
+         "const std::scoped_lock lock(GraphMutex()); for (", "for ("),
     edit("no-relaxed-mode", "Calls are made in a mode that invalidates other captures",
          "detail/gpu/capture_mode.hpp", "mode = cudaStreamCaptureModeRelaxed;", "mode = cudaStreamCaptureModeGlobal;"),
+]
+
+OWED_FENCES = [
+    edit("owed-fence-is-finished", "A fence that is still owed counts as finished", STREAM_FENCES,
+         "IsOpen(&fence) ? Progress::kPending", "IsOpen(&fence) ? (Owes() ? Progress::kFinished : Progress::kPending)"),
+    edit("exit-finishes-owed-fence", "An owed fence counts as finished once its thread has exited", STREAM_FENCES,
+         "HasThreadExited()) RecordOpenAsBarrier();", "HasThreadExited()) return Progress::kFinished;"),
+    edit("barrier-on-own-stream", "An owed fence is recorded on the wrong thread's per-thread stream", TIMELINE,
+         "RecordUnlessCapturing(cudaStreamLegacy)", "RecordUnlessCapturing(cudaStreamPerThread)"),
+    edit("barrier-at-every-free", "Each free of another thread's block holds up the legacy stream", TIMELINE,
+         "if (HasOpen() && HasThreadExited())", "if (HasOpen())"),
+    edit("work-before-capture-forgotten", "A free during a capture forgets the stream's earlier work", STREAM_CACHE,
+         "use.stream != cudaStreamLegacy) fences_.Owe(use);", "use.stream != cudaStreamLegacy) use.EndWithoutWork();"),
+]
+
+FREE_IDLE = [
+    edit("free-idle-drops-fence", "FreeIdle drops the fence of the block's previous user", STREAM_FENCES,
+         "use.fence != nullptr && IsKnownFinished(*use.fence)", "use.fence != nullptr"),
+    edit("free-idle-drops-fence-over-cap", "So does a FreeIdle that finds the cap full", IDLE_FREES,
+         "block.owner.EndWithoutWork(); CountFreed(block);", "CountFreed(block); Close(block.owner);"),
+    edit("free-idle-ignores-graph", "FreeIdle caches a block that a graph has", IDLE_FREES,
+         "block.foreign->graphs.freed_at.reset();", "block.foreign->graphs = {};"),
+    edit("free-idle-blocks", "FreeIdle waits for a cache's mutex", IDLE_FREES, "->TryPutIdle(", "->PutIdle("),
+]
+
+HIDDEN_WAITS = [
+    edit("miss-releases-deferred", "A miss releases deferred blocks, and so waits for the device", SCAVENGER,
+         "arena.CountMiss();", "arena.GetDomain().ShortenDeferredFrees(); arena.CountMiss();"),
+    edit("miss-waits-for-flush", "A miss waits for another thread's flush", DOMAIN,
+         "Refilled found = finder_.Find(miss);",
+         "{ const std::scoped_lock lock(flush_mutex_); } Refilled found = finder_.Find(miss);"),
 ]
 
 ACCOUNTING = [
@@ -176,4 +235,4 @@ WAIT_IN_STREAM = [
 ]
 
 MUTATIONS = (LOCKING + STREAMS + ATTACHED_STREAMS + FAILURES + ONLY_IDLE_MEMORY_LEAVES + CONTEXTS + GRAPHS
-             + HEAP + WAIT_IN_STREAM + ACCOUNTING)
+             + OWED_FENCES + FREE_IDLE + HIDDEN_WAITS + HEAP + WAIT_IN_STREAM + ACCOUNTING)

@@ -66,15 +66,13 @@ Jobs PendingWork::NewJob(std::unique_ptr<harness::Gate> gate) {
   return job;
 }
 
-Jobs PendingWork::AddGraphJob() { return NewJob(nullptr); }
-
 Jobs PendingWork::Queue(cudaStream_t stream) {
   const Jobs job = NewJob(std::make_unique<harness::Gate>(stream));
   Extend(stream, job);
   return job;
 }
 
-void PendingWork::Order(cudaStream_t later, cudaStream_t earlier) {
+void PendingWork::WaitForEventOf(cudaStream_t later, cudaStream_t earlier) {
   const int current = CurrentDevice();
   cudaEvent_t event = nullptr;
   Must(cudaSetDevice(DeviceOf(earlier)));
@@ -83,15 +81,43 @@ void PendingWork::Order(cudaStream_t later, cudaStream_t earlier) {
   Must(cudaEventRecord(event, earlier));
   Must(cudaStreamWaitEvent(later, event, 0));
   Must(cudaEventDestroy(event));
+}
+
+void PendingWork::Order(cudaStream_t later, cudaStream_t earlier) {
+  WaitForEventOf(later, earlier);
   Extend(later, Extend(earlier, 0));
 }
 
-void PendingWork::WaitForDevice(int device) { Finish(before_device_[device]); }
-
-void PendingWork::FinishAll() {
-  Finish(unfinished_);
-  unfinished_ = 0;
+void PendingWork::BeginCapture() {
+  graphs_.emplace_back();
+  for (auto& [key, lane] : lanes_) lane.ahead_in_graph = 0;
 }
+
+Jobs PendingWork::Capture(cudaStream_t stream, bool scratch) {
+  Must(harness::Spin(stream, {}));
+  const Jobs job = NewJob(nullptr);
+  graphs_.back().uses |= job;
+  if (scratch) LaneOf(stream).ahead_in_graph |= job;
+  return job;
+}
+
+void PendingWork::OrderInGraph(cudaStream_t later, cudaStream_t earlier) {
+  WaitForEventOf(later, earlier);
+  LaneOf(later).ahead_in_graph |= AheadInGraph(earlier);
+}
+
+void PendingWork::NoteDestroyed(std::size_t graph) {
+  graphs_.at(graph).destroyed = true;
+  FinishEndedGraphs();
+}
+
+void PendingWork::FinishEndedGraphs() {
+  for (const Graph& graph : graphs_) {
+    if (graph.destroyed && (graph.launches & unfinished_) == 0) unfinished_ &= ~graph.uses;
+  }
+}
+
+void PendingWork::WaitForDevice(int device) { Finish(before_device_[device]); }
 
 void PendingWork::Finish(Jobs jobs) {
   // A GPU may put unrelated streams on one hardware queue, so there no gate may stay closed during a wait.
@@ -102,6 +128,7 @@ void PendingWork::Finish(Jobs jobs) {
     gates_[index].reset();
     unfinished_ &= ~job;
   }
+  FinishEndedGraphs();
 }
 
 }  // namespace proof

@@ -30,12 +30,22 @@ class PendingWork {
   [[nodiscard]] int DeviceOf(cudaStream_t stream) { return LaneOf(stream).device; }
 
   Jobs Queue(cudaStream_t stream);
-  /// A graph's use of memory, which no wait on a stream or a device ends.
-  Jobs AddGraphJob();
   /// Makes the future work of `later` wait for the present work of `earlier`.
   void Order(cudaStream_t later, cudaStream_t earlier);
   void NoteRecord(cudaEvent_t event, cudaStream_t stream) { before_event_[event] = Extend(stream, 0); }
   void NoteWait(cudaStream_t stream, cudaEvent_t event) { Extend(stream, before_event_[event]); }
+
+  /// Graphs are numbered from 0. All the jobs that a graph has captured last until it and its launches have ended.
+  void BeginCapture();
+  /// A use of memory by the newest graph. Unless the memory is `scratch`, the next launch expects to find it as it is,
+  /// so no later node comes after that use.
+  Jobs Capture(cudaStream_t stream, bool scratch);
+  /// The jobs that a capturing stream's next node comes after, wherever and whenever the graph is launched.
+  Jobs AheadInGraph(cudaStream_t stream) { return LaneOf(stream).ahead_in_graph; }
+  void OrderInGraph(cudaStream_t later, cudaStream_t earlier);
+  /// Holds the stream back, ahead of a launch.
+  void QueueLaunch(std::size_t graph, cudaStream_t stream) { graphs_.at(graph).launches |= Queue(stream); }
+  void NoteDestroyed(std::size_t graph);
 
   [[nodiscard]] Jobs Unfinished() const { return unfinished_; }
   /// The jobs that the stream's next work comes after.
@@ -45,12 +55,19 @@ class PendingWork {
   void WaitForStream(cudaStream_t stream) { Finish(AheadOf(stream)); }
   void WaitForEvent(cudaEvent_t event) { Finish(before_event_[event]); }
   void WaitForDevice(int device);
-  void FinishAll();
+  /// All but the jobs of graphs that still exist.
+  void FinishAll() { Finish(unfinished_); }
 
  private:
   struct Lane {
     int device = 0;
     Jobs ahead = 0;
+    Jobs ahead_in_graph = 0;
+  };
+  struct Graph {
+    Jobs uses = 0;
+    Jobs launches = 0;
+    bool destroyed = false;
   };
   using LaneKey = std::tuple<cudaStream_t, int, std::uint64_t>;  // With device and thread, where they matter.
 
@@ -59,11 +76,14 @@ class PendingWork {
   Jobs Extend(cudaStream_t stream, Jobs jobs);
   Jobs NewJob(std::unique_ptr<harness::Gate> gate);
   void Finish(Jobs jobs);
+  void FinishEndedGraphs();
+  void WaitForEventOf(cudaStream_t later, cudaStream_t earlier);
 
   std::map<LaneKey, Lane> lanes_;
   std::map<cudaEvent_t, Jobs> before_event_;
   std::map<int, Jobs> before_device_;
   std::vector<std::unique_ptr<harness::Gate>> gates_;  // By job. Null for a graph's, and once finished.
+  std::vector<Graph> graphs_;
   Jobs unfinished_ = 0;
 };
 

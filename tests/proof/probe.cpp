@@ -2,23 +2,37 @@
 
 #include <pthread.h>
 
+#include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
+#include <ctime>
 #include <iostream>
 #include <new>
 #include <vector>
 
+#include "stress/runtime/runtime.hpp"
+
 namespace proof {
 namespace {
 
-thread_local Probe* thread_probe = nullptr;
+// The time that a watched allocator sees on the simulator. With it, a wait that gives up is short and repeats exactly.
+std::chrono::steady_clock::time_point AdvanceStageTime(std::chrono::nanoseconds step) {
+  static std::atomic<std::int64_t> now{0};
+  return std::chrono::steady_clock::time_point(
+      std::chrono::nanoseconds(now.fetch_add(step.count(), std::memory_order_relaxed)) + step);
+}
+
+bool IsWatched() { return thread_probe != nullptr && !harness::InsideRuntime(); }
+bool HasStageTime() { return IsWatched() && harness::CurrentRuntime().kind == harness::RuntimeKind::kSimulated; }
 
 template <typename Tell>
 void TellProbe(Tell tell) {
-  if (thread_probe == nullptr || harness::InsideRuntime()) return;
+  if (!IsWatched()) return;
+  Probe& probe = *thread_probe;
   const Backstage backstage;
-  tell(*thread_probe);
+  tell(probe);
 }
 
 // Debug containers guard their iterators with a small array of mutexes in the standard library.
@@ -64,7 +78,19 @@ bool ReleasesMemory(const harness::Call& call) {
          (call.name == "cudaFree" || call.name == "cudaFreeHost" || call.name == "cuMemUnmap");
 }
 
+bool IsCallOnGraph(const harness::Call& call) {
+  return call.name == "cuStreamGetCaptureInfo" || call.name == "cuGraphNodeGetDependencies" ||
+         call.name == "cudaGraphRetainUserObject";
+}
+
 bool IsVirtualMemoryCall(const harness::Call& call) { return call.name.substr(0, 5) == "cuMem"; }
+
+// The linker routes steady_clock::now here.
+std::chrono::steady_clock::time_point RealNow() __asm__("__real__ZNSt6chrono3_V212steady_clock3nowEv");
+std::chrono::steady_clock::time_point WrappedNow() __asm__("__wrap__ZNSt6chrono3_V212steady_clock3nowEv");
+std::chrono::steady_clock::time_point WrappedNow() {
+  return HasStageTime() ? AdvanceStageTime(std::chrono::nanoseconds(1)) : RealNow();
+}
 
 // The linker routes the program's calls here. Unlike a replacement of operator new, that leaves the sanitizers' own
 // behind it. _Znwm is the plain operator, and the longer name the aligned one.
@@ -77,6 +103,7 @@ int __real_pthread_mutex_unlock(pthread_mutex_t* mutex);
 [[gnu::weak]] void __real___tsan_mutex_post_lock(void* mutex, unsigned flags, int recursion);
 [[gnu::weak]] int __real___tsan_mutex_pre_unlock(void* mutex, unsigned flags);
 [[gnu::weak]] void __real___tsan_mutex_post_unlock(void* mutex, unsigned flags);
+int __real_nanosleep(const timespec* duration, timespec* left);
 void* __real__Znwm(std::size_t bytes);
 void* __real__ZnwmSt11align_val_t(std::size_t bytes, std::align_val_t alignment);
 
@@ -99,13 +126,15 @@ int __wrap_pthread_mutex_unlock(pthread_mutex_t* mutex) {
 // The allocator's own kind of mutex announces itself to ThreadSanitizer in any program that has these four. The real
 // ones are null without the sanitizer.
 void __wrap___tsan_mutex_pre_lock(void* mutex, unsigned flags) {
-  TellProbe([mutex](Probe& probe) { probe.BeforeLock(mutex); });
+  constexpr unsigned kOnlyTries = 1U << 4U;
+  TellProbe([&](Probe& probe) { probe.BeforeLock((flags & kOnlyTries) != 0 ? nullptr : mutex); });
   if (__real___tsan_mutex_pre_lock != nullptr) __real___tsan_mutex_pre_lock(mutex, flags);
 }
 
 void __wrap___tsan_mutex_post_lock(void* mutex, unsigned flags, int recursion) {
+  constexpr unsigned kFailed = 1U << 5U;
   if (__real___tsan_mutex_post_lock != nullptr) __real___tsan_mutex_post_lock(mutex, flags, recursion);
-  TellProbe([mutex](Probe& probe) { probe.AfterLock(mutex); });
+  if ((flags & kFailed) == 0) TellProbe([mutex](Probe& probe) { probe.AfterLock(mutex); });
 }
 
 int __wrap___tsan_mutex_pre_unlock(void* mutex, unsigned flags) {
@@ -115,6 +144,14 @@ int __wrap___tsan_mutex_pre_unlock(void* mutex, unsigned flags) {
 void __wrap___tsan_mutex_post_unlock(void* mutex, unsigned flags) {
   if (__real___tsan_mutex_post_unlock != nullptr) __real___tsan_mutex_post_unlock(mutex, flags);
   TellProbe([mutex](Probe& probe) { probe.AfterUnlock(mutex); });
+}
+
+int __wrap_nanosleep(const timespec* duration, timespec* left) {
+  constexpr std::chrono::milliseconds kOversleep{50};  // As on a busy machine.
+  TellProbe([](Probe& probe) { probe.BeforeSleep(); });
+  if (!HasStageTime()) return __real_nanosleep(duration, left);
+  AdvanceStageTime(kOversleep);
+  return 0;
 }
 
 void* __wrap__Znwm(std::size_t bytes) {

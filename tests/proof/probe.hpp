@@ -1,4 +1,4 @@
-// Watching an allocator from outside: its CUDA calls, its mutexes and its host allocations.
+// Watching an allocator from outside: its CUDA calls, its mutexes, its sleeps and its host allocations.
 #pragma once
 
 #include <string_view>
@@ -17,15 +17,20 @@ class Probe : public harness::Interceptor {
   virtual void BeforeLock(const void* /*awaited_mutex*/) {}
   virtual void AfterLock(const void* /*mutex*/) {}
   virtual void AfterUnlock(const void* /*mutex*/) {}
+  /// On the simulator a sleep takes no time. It only moves on the clock that the allocator reads.
+  virtual void BeforeSleep() {}
   /// True makes operator new throw.
   virtual bool RefusesHostMemory() { return false; }
 };
+
+inline thread_local Probe* thread_probe = nullptr;
 
 /// For the proof's own code. No probe sees it, and nor does ThreadSanitizer: the hand-overs between scheduled threads
 /// would otherwise order all their accesses and so hide the allocator's races.
 class Backstage {
   harness::InsideScope inside_;
   harness::Unseen unseen_;
+  harness::ScopedValue<Probe*> no_probe_{thread_probe, nullptr};  // Not even in a callback that the simulator runs.
 };
 
 /// For a call into the allocator, which the probe and ThreadSanitizer both see.
@@ -45,6 +50,7 @@ class Onstage {
 
 bool ObtainsMemory(const harness::Call& call);
 bool ReleasesMemory(const harness::Call& call);
+bool IsCallOnGraph(const harness::Call& call);
 bool IsVirtualMemoryCall(const harness::Call& call);
 
 }  // namespace proof

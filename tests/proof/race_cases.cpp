@@ -115,10 +115,16 @@ std::vector<RaceCase> Pairs() {
           f.LeavePending(f.NewStream(0), kLarge);
         }}},
       {"a sweep of quiet caches against flush", SweepIsDue, {MissOnFar, Flush}},
-      {"a miss that releases deferred frees against flush",
-       DeferredFreesAreMany,
-       {MissOnFar, Flush},
-       RoomForDeferredFrees},
+      {"a free that releases deferred frees against flush",
+       [](Fixture& f) {
+         f.y = f.Allocate(f.b, kUncached);
+         DeferredFreesAreMany(f);
+       },
+       {FreeY, Flush},
+       [](Options& o) {
+         RoomForDeferredFrees(o);
+         CapOfZero(o);
+       }},
       {"two allocations after a reset, at the hard limit",
        [](Fixture& f) {
          f.Allocate(f.a, kLarge);
@@ -127,6 +133,39 @@ std::vector<RaceCase> Pairs() {
        {MustAllocateOnLegacy, MustAllocateOnLegacy},
        [](Options& o) { o.max_total_bytes = kLarge; }},
       {"a poisoning free against allocate", ReuseOnA, {FreeX, AllocateOnB}, Poison},
+      {"FreeIdle against allocate, with the last owner at work", InheritOnA, {FreeXIdle, AllocateOnB}},
+      {"FreeIdle against a free that has locked its cache",
+       [](Fixture& f) {
+         f.y = f.Use(f.Allocate(f.a), f.a);
+         InheritOnA(f);
+       },
+       {FreeXIdle, FreeY}},
+      {"FreeIdle over the cap against a miss and flush",
+       [](Fixture& f) { f.x = f.Allocate(f.a); },
+       {FreeXIdle,
+        [](Fixture& f) {
+          AllocateOnB(f);
+          Flush(f);
+        }},
+       CapOfZero},
+  };
+}
+
+std::vector<RaceCase> OwedFenceRaces() {
+  return {
+      {"a free that leaves a fence owed against the owner's next calls",
+       Nothing,
+       {[](Fixture& f) {
+          f.handed_over = f.Use(f.Allocate(cudaStreamPerThread), cudaStreamPerThread);
+          f.Allocate(cudaStreamPerThread, kLarge);
+        },
+        [](Fixture& f) { f.Free(f.handed_over.exchange(nullptr)); }}},
+      {"a barrier for an owed fence against another free that joins it",
+       [](Fixture& f) {
+         f.y = f.Use(f.Allocate(cudaStreamPerThread), cudaStreamPerThread);
+         OweX(f);
+       },
+       {FreeY, Flush}},
   };
 }
 
@@ -152,6 +191,8 @@ RaceCase FreeAgainstFlush() { return {"free against flush", ReuseOnA, {FreeX, Fl
 std::vector<RaceCase> RaceCases() {
   std::vector<RaceCase> all = Pairs();
   for (const RaceCase& triple : Triples()) all.push_back(triple);
+  for (const RaceCase& race : Suiting(Suits::kUnattached, OwedFenceRaces())) all.push_back(race);
+  for (const RaceCase& race : GraphRaceCases()) all.push_back(race);
   for (const RaceCase& race : HeapRaceCases()) all.push_back(race);
   return all;
 }

@@ -20,6 +20,7 @@ RaceCase FreeAgainstAllocate();
 /// The same against another device, where a pinned block needs a new event.
 RaceCase FreeAgainstMigration();
 RaceCase FreeAgainstFlush();
+std::vector<RaceCase> GraphRaceCases();
 std::vector<RaceCase> HeapRaceCases();
 /// All those and the rest.
 std::vector<RaceCase> RaceCases();

@@ -5,7 +5,7 @@
 #include <random>
 
 #include "tests/proof/effort.hpp"
-#include "tests/proof/fixture.hpp"
+#include "tests/proof/scripts.hpp"
 #include "tests/support/runtime.hpp"
 
 namespace proof {
@@ -34,9 +34,11 @@ class RandomCaller {
   void Step() {
     cudaStream_t& stream = streams_[Below(streams_.size())];
     const std::size_t roll = Below(100);
+    if (roll < 2) return AllocateOnAnotherThread();
     if (roll < 28) return Allocate(stream);
     if (roll < 72) return held_.empty() ? Allocate(stream) : StepWithBlock(roll - 28, stream);
-    if (roll < 78) return s_.IsCapturing() ? s_.EndCapture() : s_.Synchronize(stream);
+    if (roll < 75) return s_.IsCapturing() ? s_.EndCapture() : s_.Synchronize(stream);
+    if (roll < 78) return s_.IsCapturing() ? Branch(stream) : StepWithGraph(stream);
     if (roll < 80) return s_.Trim(Below(3) * kSmall);
     if (roll < 82) return s_.SetCap(Below(8) * kSmall);
     if (roll < 84) return static_cast<void>(s_.GetStatistics());
@@ -44,7 +46,7 @@ class RandomCaller {
     if (IsDefault(stream) || s_.IsCapturing(stream)) return;
     if (roll < 89) return s_.Attach(stream);
     if (roll < 93) return Detach(stream);
-    roll < 98 ? Replace(stream) : Capture(stream);
+    roll < 97 ? Replace(stream) : Capture(stream);
   }
 
  private:
@@ -76,6 +78,11 @@ class RandomCaller {
     if (held_.back().used) s_.Use(block, stream);
   }
 
+  void AllocateOnAnotherThread() {
+    OnAnotherThread(s_, UseOnOwnStream);
+    if (s_.x != nullptr) held_.push_back({s_.x, {nullptr}, true});
+  }
+
   void StepWithBlock(std::size_t roll, cudaStream_t stream) {
     std::swap(held_[Below(held_.size())], held_.back());
     Held& held = held_.back();
@@ -90,7 +97,7 @@ class RandomCaller {
       held.streams.push_back(stream);
       s_.Use(held.block, stream);
     } else {
-      Free(held, roll < 22 ? stream : nullptr);
+      roll < 40 ? Free(held, roll < 22 ? stream : nullptr) : FreeUnusually(held);
       held_.pop_back();
     }
   }
@@ -99,10 +106,15 @@ class RandomCaller {
     const cudaStream_t owner = held.streams.front();
     // A plain free cannot look at a stream that has been detached, and so would not see its capture.
     if (s_.IsCapturing(owner) && !held.outlived_attachment) s_.Use(held.block, owner);
-    const bool can_order = owner != nullptr && !s_.IsCapturing(owner) && !s_.IsCapturing(last_user);
+    const bool can_order = owner != nullptr && s_.IsCapturing(owner) == s_.IsCapturing(last_user);
     if (last_user == nullptr || (last_user != owner && !can_order)) return s_.Free(held.block);
     if (last_user != owner && held.used) s_.Order(last_user, owner);
     s_.FreeAsync(s_.Use(held.block, last_user), last_user);
+  }
+
+  void FreeUnusually(const Held& held) {
+    s_.x = held.block;
+    !held.used&& held.streams.size() == 1 ? FreeXIdle(s_) : OnAnotherThread(s_, FreeX);
   }
 
   // Blocks may outlive their stream only if it is attached.
@@ -128,13 +140,31 @@ class RandomCaller {
   }
 
   void Capture(cudaStream_t stream) {
-    if (std::exchange(has_captured_, true)) return;
+    if (s_.IsCapturing()) return Branch(stream);
     Detach(stream);
     s_.BeginCapture(stream);
+    ++graphs_;
+  }
+
+  // Forks or joins, between the two streams of a device.
+  void Branch(cudaStream_t stream) {
+    if (IsDefault(stream)) return;
+    const std::size_t first = DeviceOf(stream) == 0 ? 0 : 2;
+    const cudaStream_t other = streams_[streams_[first] == stream ? first + 1 : first];
+    if (!s_.IsCapturing(other)) return;
+    Detach(stream);
+    s_.Order(stream, other);
+  }
+
+  void StepWithGraph(cudaStream_t stream) {
+    if (graphs_ == 0) return s_.Synchronize(stream);
+    const std::size_t graph = Below(graphs_);
+    if (Below(2) == 0) s_.Launch(graph, stream);
+    s_.DestroyGraph(graph);
   }
 
   void Reset(int device) {
-    if (has_captured_) return;
+    if (graphs_ != 0) return;
     const std::size_t first = device == 0 ? 0 : 2;
     Abandon(streams_[first]);
     Abandon(streams_[first + 1]);
@@ -152,7 +182,7 @@ class RandomCaller {
   Dice& dice_;
   std::array<cudaStream_t, 6> streams_ = {s_.a, s_.b, s_.far, s_.NewStream(1), cudaStreamLegacy, cudaStreamPerThread};
   std::vector<Held> held_;
-  bool has_captured_ = false;
+  std::size_t graphs_ = 0;
 };
 
 // Each step has a seed of its own, so that it does much the same when others are left out.
@@ -219,7 +249,7 @@ TEST_CASE("Random scripts keep the invariants", "[random]") {
     if (!passed) script.Shrink();
     INFO("--rng-seed " << seed << " (" << script.variant.Name() << (script.options.poison ? ", poison)" : ")"));
     INFO((passed ? "" : script.StoryOfFailure()));
-    CHECK(passed);
+    REQUIRE(passed);  // Shrinking every failure would take minutes.
   }
 }
 

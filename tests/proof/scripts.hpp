@@ -1,6 +1,9 @@
 // Pieces that both the fault cases and the race cases are made of.
 #pragma once
 
+#include <functional>
+#include <thread>
+
 #include "tests/proof/fixture.hpp"
 
 namespace proof {
@@ -11,6 +14,25 @@ inline void PendingOnA(Fixture& f) { f.x = f.LeavePending(f.a); }
 inline void IdleOnA(Fixture& f) { f.x = f.LeaveIdle(f.a); }
 inline void FreeX(Fixture& f) { f.Free(f.x); }
 inline void Flush(Fixture& f) { f.Trim(0); }
+inline void GetXOnB(Fixture& f) { f.Expect(f.Allocate(f.b) == f.x, "the cached block"); }
+inline void GetLargeOnB(Fixture& f) { f.Expect(f.Allocate(f.b, kLarge) != nullptr, "room to be made"); }
+inline void FreeXIdle(Fixture& f) { f.FreeIdle(f.x); }
+inline void UseOnOwnStream(Fixture& f) { f.x = f.Use(f.Allocate(cudaStreamPerThread), cudaStreamPerThread); }
+
+/// `x` is live and unused, but its previous user is still at work on `a`.
+inline void InheritOnA(Fixture& f) {
+  PendingOnA(f);
+  f.x = f.AllocateAsync(f.a);
+}
+
+/// On a thread that then exits.
+inline void OnAnotherThread(Fixture& f, void (*script)(Fixture&)) { std::thread(script, std::ref(f)).join(); }
+
+/// This thread's per-thread stream still uses `x`, and owes it a fence.
+inline void OweX(Fixture& f) {
+  UseOnOwnStream(f);
+  OnAnotherThread(f, FreeX);
+}
 
 inline void ShareX(Fixture& f, cudaStream_t stream) {
   if (f.RecordStream(f.x, stream)) f.Use(f.x, stream);
@@ -28,12 +50,14 @@ inline void MissOnFar(Fixture& f) { f.Allocate(f.far); }
 /// The next MissOnFar sweeps up two quiet caches: `a` has an idle block, and `b` a pending one.
 void SweepIsDue(Fixture& f);
 
-/// Enough memory is waiting to go back to the driver for the next miss to see to it. Needs RoomForDeferredFrees.
+/// Enough memory is waiting to go back to the driver for the next free that cannot cache to see to it. Needs
+/// RoomForDeferredFrees.
 void DeferredFreesAreMany(Fixture& f);
 void RoomForDeferredFrees(Options& options);
 
 inline void Poison(Options& options) { options.poison = true; }
 inline void WaitInStream(Options& options) { options.wait_in_stream = true; }
+inline void CapOfZero(Options& options) { options.max_cached_bytes = 0; }
 inline void CapOfOneBlock(Options& options) { options.max_cached_bytes = kSmall; }
 
 inline void EvictOverOneBlock(Options& options) {

@@ -45,17 +45,30 @@ inline constexpr std::array<Variant, 4> kVariants = {
     {{Memory::kDevice, false}, {Memory::kDevice, true}, {Memory::kPinned, false}, {Memory::kPinned, true}}};
 
 /// Which variants a case is written for.
-enum class Suits { kAny, kHeapOfPageUnits };
+enum class Suits {
+  kAny,
+  kHeapOfPageUnits,
+  kUnattached,  // It is about streams that cannot be attached: those that capture, and per-thread ones.
+};
+
+template <typename Case>
+std::vector<Case> Suiting(Suits suits, std::vector<Case> cases) {
+  for (Case& one : cases) one.suits = suits;
+  return cases;
+}
 
 inline std::vector<Variant> BinVariants(Suits suits = Suits::kAny) {
-  return suits == Suits::kAny ? std::vector(kVariants.begin(), kVariants.end()) : std::vector<Variant>();
+  if (suits == Suits::kHeapOfPageUnits) return {};
+  if (suits == Suits::kUnattached) return {{Memory::kDevice}, {Memory::kPinned}};
+  return {kVariants.begin(), kVariants.end()};
 }
 
 inline std::vector<Variant> HeapVariants(Suits suits = Suits::kAny) {
+  const std::vector<Variant> plains = BinVariants(suits == Suits::kUnattached ? suits : Suits::kAny);
   std::vector<Variant> variants;
   for (const std::size_t unit : {kPageUnit, kClassUnit}) {
     for (const Source source : {Source::kPages, Source::kSegments}) {
-      for (const Variant& plain : kVariants) variants.push_back({plain.memory, plain.attached, source, unit});
+      for (const Variant& plain : plains) variants.push_back({plain.memory, plain.attached, source, unit});
     }
     if (suits == Suits::kHeapOfPageUnits) break;
   }
@@ -73,7 +86,8 @@ inline Variant OneHeapVariant(Suits suits, std::size_t turn) {
 inline std::vector<Variant> SampleOfHeapVariants(Suits suits, std::size_t turn) {
   constexpr std::size_t kStride = 5;  // So that one sample mixes kinds of memory, attachment and sources.
   if (Effort() >= 2) return HeapVariants(suits);
-  const std::size_t count = Effort() == 1 ? 3 : suits != Suits::kAny;
+  const std::size_t few = suits == Suits::kUnattached ? 1 : 3;
+  const std::size_t count = Effort() == 1 ? few : suits == Suits::kHeapOfPageUnits;
   std::vector<Variant> sample;
   while (sample.size() < count) sample.push_back(OneHeapVariant(suits, turn + sample.size() * kStride));
   return sample;
