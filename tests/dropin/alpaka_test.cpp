@@ -224,7 +224,8 @@ TEST_CASE("A fill follows its queue, unless the CPU may write the block at once"
   config.fillAllocations = config.fillCaches = true;
   Allocator<DevCpu> cache(DevCpu{}, config, false);
   const Queue queue(DevCudaRt{});
-  Cycle(cache, 1, queue);  // On a GPU the first fill loads a kernel, which would wait for the gate.
+  Cycle(cache, 1024, queue);  // On a GPU the first fill may load a kernel, which would wait for the gate.
+  REQUIRE_CUDA(cudaStreamSynchronize(queue.handle));
   const Gate gate(queue.handle);
   auto* const block = static_cast<unsigned char*>(cache.allocate(1024, queue));
   CHECK(block[1023] == config.fillAllocationValue);
