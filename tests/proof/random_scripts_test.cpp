@@ -54,6 +54,7 @@ class RandomCaller {
     void* block;
     std::vector<cudaStream_t> streams;  // The allocation's, then the recorded ones. Null once destroyed.
     bool used;
+    std::size_t capture = 0;  // The one that it was allocated in, counting from 1.
     bool outlived_attachment = false;
   };
 
@@ -74,7 +75,7 @@ class RandomCaller {
       block = s_.Allocate(stream, AnySize(roll >= 8));
     }
     if (block == nullptr) return;
-    held_.push_back({block, {stream}, Below(2) == 0});
+    held_.push_back({block, {stream}, Below(2) == 0, s_.IsCapturing(stream) ? graphs_ : 0});
     if (held_.back().used) s_.Use(block, stream);
   }
 
@@ -106,9 +107,12 @@ class RandomCaller {
     const cudaStream_t owner = held.streams.front();
     // A plain free cannot look at a stream that has been detached, and so would not see its capture.
     if (s_.IsCapturing(owner) && !held.outlived_attachment) s_.Use(held.block, owner);
-    const bool can_order = owner != nullptr && s_.IsCapturing(owner) == s_.IsCapturing(last_user);
+    // A graph's edge does not order the work that a stream was given before the capture.
+    const bool in_graph = s_.IsCapturing(owner);
+    const bool can_order =
+        owner != nullptr && in_graph == s_.IsCapturing(last_user) && (!in_graph || held.capture == graphs_);
     if (last_user == nullptr || (last_user != owner && !can_order)) return s_.Free(held.block);
-    if (last_user != owner && held.used) s_.Order(last_user, owner);
+    if (last_user != owner && (held.used || in_graph)) s_.Order(last_user, owner);
     s_.FreeAsync(s_.Use(held.block, last_user), last_user);
   }
 
