@@ -10,7 +10,7 @@ from pathlib import Path
 
 ENGINE = "caching_allocator/detail"
 LAYERS = ["base", "gpu", "upstream", "cache", "debug", "pool"]  # Lowest first.
-PLAIN_HEADERS = [f"caching_allocator/{name}.hpp" for name in ("version", "options", "statistics")]
+PLAIN_HEADERS = [f"caching_allocator/{name}.hpp" for name in ("version", "options", "statistics", "observer")]
 CUDA_LAYER = "gpu"
 OS_LAYER = "base"
 # Outside the engine: a folder, and those that it must not include.

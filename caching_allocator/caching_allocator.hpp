@@ -3,7 +3,10 @@
 
 #include "device_allocator.hpp"
 #include "host_allocator.hpp"
+#include "managed_allocator.hpp"
+#include "observer.hpp"
 #include "options.hpp"
 #include "statistics.hpp"
+#include "statistics_json.hpp"
 #include "statistics_table.hpp"
 #include "stream_attachment.hpp"

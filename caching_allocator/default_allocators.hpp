@@ -7,8 +7,7 @@
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 
-/// CMS's settings: bins of 256 B to 1 GiB that double, and a cap of 80% of device memory. CMS takes that share of the
-/// memory that is free at start-up. This takes it of the total, so that no GPU is touched before it is used.
+/// CMS's bins, of 256 B to 1 GiB that double, and a cap of 80% of the device's total memory.
 inline Options CmsOptions() {
   Options options;
   options.bin_growth = 2;
@@ -19,16 +18,23 @@ inline Options CmsOptions() {
   return options;
 }
 
+/// The default pair's settings. As in CMS, the cap's 80% is of the memory that is free, so others are left some room.
+inline Options DefaultPairOptions() {
+  Options options = CmsOptions();
+  options.fraction_of_free = true;
+  return options;
+}
+
 // Each is made at first use, with no CUDA call, and never destroyed: static objects may free their blocks in any order.
 // Default visibility lets the dynamic linker give all shared libraries one instance, even under -fvisibility=hidden.
 
 __attribute__((visibility("default"))) inline CachingDeviceAllocator& DefaultDeviceAllocator() {
-  static auto* const allocator = new CachingDeviceAllocator(CmsOptions());
+  static auto* const allocator = new CachingDeviceAllocator(DefaultPairOptions());
   return *allocator;
 }
 
 __attribute__((visibility("default"))) inline CachingHostAllocator& DefaultHostAllocator() {
-  static auto* const allocator = new CachingHostAllocator(CmsOptions());
+  static auto* const allocator = new CachingHostAllocator(DefaultPairOptions());
   return *allocator;
 }
 

@@ -35,14 +35,14 @@ class CachingDeviceAllocator : public AllocatorBase {
   CachingDeviceAllocator(bool no_cleanup = false, bool log = false)
       : CachingDeviceAllocator(detail::WithFlags({}, no_cleanup, log)) {}
 
-  explicit CachingDeviceAllocator(const Options& options) : AllocatorBase(options, detail::MemoryKind::Device()) {}
+  explicit CachingDeviceAllocator(const Options& options) : AllocatorBase(options, Memory::kDevice) {}
 
   /// Gives memory on `device` that is valid in the order of `stream`: earlier work there may still be using it.
   /// The stream must live until the free, unless it is attached or the free is FreeAsync.
   /// On failure `*pointer` is null. Out of memory, it first waits for cached blocks, releases them and tries again.
   CACHING_ALLOCATOR_STREAM_ABI cudaError_t DeviceAllocate(int device, void** pointer, std::size_t bytes,
                                                           cudaStream_t stream = nullptr) noexcept {
-    return Engine().Allocate({device, bytes, detail::Explicit(stream), detail::Reuse::kInStreamOrder}, pointer);
+    return AllocateInOrder(device, pointer, bytes, detail::Explicit(stream));
   }
 
   /// In the current context or, if the stream is attached, in the stream's.
@@ -54,7 +54,7 @@ class CachingDeviceAllocator : public AllocatorBase {
   /// Frees a block after the work queued on its stream so far. Waits only if the block cannot be cached.
   /// Null succeeds. A pointer that is not a live block's gives cudaErrorInvalidValue, and the wrong `device`
   /// cudaErrorInvalidDevice; neither changes anything. After any other error the block is gone, and is never reused.
-  cudaError_t DeviceFree(int device, void* pointer) noexcept { return Engine().Free(device, pointer, nullptr); }
+  cudaError_t DeviceFree(int device, void* pointer) noexcept { return FreeBlock(device, pointer); }
 
   /// Finds the block whichever device is current.
   cudaError_t DeviceFree(void* pointer) noexcept { return DeviceFree(INVALID_DEVICE_ORDINAL, pointer); }
@@ -62,8 +62,8 @@ class CachingDeviceAllocator : public AllocatorBase {
   /// Makes no CUDA call.
   [[nodiscard]] GpuCachedBytes CacheStatus() const {
     GpuCachedBytes bytes;
-    Engine().Tally(INVALID_DEVICE_ORDINAL,
-                   [&bytes](int device, const Usage& usage) { bytes[device] = ToTotalBytes(usage); });
+    const Statistics tally = detail::Tally(*PoolOf(*this));
+    for (const auto& [device, memory] : tally.devices) bytes[device] = ToTotalBytes(memory);
     return bytes;
   }
 };

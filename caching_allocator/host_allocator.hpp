@@ -49,30 +49,27 @@ class CachingHostAllocator : public AllocatorBase {
   CachingHostAllocator(bool no_cleanup = false, bool log = false)
       : CachingHostAllocator(detail::WithFlags({}, no_cleanup, log)) {}
 
-  explicit CachingHostAllocator(const Options& options)
-      : AllocatorBase(options, detail::MemoryKind::Pinned(options.pinned_flags)) {}
+  explicit CachingHostAllocator(const Options& options) : AllocatorBase(options, Memory::kPinned) {}
 
   /// Gives memory that no stream is using, so the CPU may write it at once.
   /// The stream must live until the free, unless it is attached or the free is FreeAsync.
   /// On failure `*pointer` is null. Out of memory, it first waits for cached blocks, releases them and tries again.
   CACHING_ALLOCATOR_STREAM_ABI cudaError_t HostAllocate(void** pointer, std::size_t bytes,
                                                         cudaStream_t stream = nullptr) noexcept {
-    return Engine().Allocate({INVALID_DEVICE_ORDINAL, bytes, detail::Explicit(stream), detail::Reuse::kWhenFinished},
-                             pointer);
+    return AllocateFinished(pointer, bytes, detail::Explicit(stream));
   }
 
   /// As HostAllocate, but the memory is valid only in the order of `stream`, which gets a block that it has just freed
   /// without waiting. The CPU must not touch it until the stream has reached this point.
   CACHING_ALLOCATOR_STREAM_ABI cudaError_t HostAllocateAsync(void** pointer, std::size_t bytes,
                                                              cudaStream_t stream = nullptr) noexcept {
-    return Engine().Allocate({INVALID_DEVICE_ORDINAL, bytes, detail::Explicit(stream), detail::Reuse::kInStreamOrder},
-                             pointer);
+    return AllocateInOrder(INVALID_DEVICE_ORDINAL, pointer, bytes, detail::Explicit(stream));
   }
 
   /// Frees a block after the work queued on its stream so far. Waits only if the block cannot be cached.
   /// Null succeeds. A pointer that is not a live block's gives cudaErrorInvalidValue and changes nothing.
   /// After any other error the block is gone, and is never reused.
-  cudaError_t HostFree(void* pointer) noexcept { return Engine().Free(INVALID_DEVICE_ORDINAL, pointer, nullptr); }
+  cudaError_t HostFree(void* pointer) noexcept { return FreeBlock(INVALID_DEVICE_ORDINAL, pointer); }
 
   /// One total, since pinned blocks belong to no device. Makes no CUDA call.
   [[nodiscard]] TotalBytes CacheStatus() const { return ToTotalBytes(TotalUsage()); }

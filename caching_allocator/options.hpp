@@ -16,8 +16,8 @@ inline constexpr std::size_t kNoLimit = std::numeric_limits<std::size_t>::max();
 inline constexpr unsigned char kFreshByte = 0xA5;
 inline constexpr unsigned char kFreedByte = 0xDD;
 
-/// Every setting of either allocator. The defaults are those of CUB's default constructor.
-/// "Per device" reads "in all" for pinned memory.
+/// Every setting of every allocator. The defaults are those of CUB's default constructor.
+/// "Per device" reads "in all" for pinned and managed memory.
 struct Options {
   /// Bins hold bin_growth^min_bin to bin_growth^max_bin bytes. Larger requests are exact and never cached.
   unsigned bin_growth = 8;
@@ -71,6 +71,13 @@ struct Options {
   /// Before it grows, a stream-ordered allocation takes memory that another stream is still using, and makes its own
   /// stream wait for that work. The CPU does not wait, but streams that were independent become ordered.
   bool wait_in_stream = false;
+
+  /// Keeps peak_live_bytes and peak_requested_bytes. Every allocate and free then writes to memory that all threads
+  /// share, which slows a program with many.
+  bool track_peaks = false;
+  /// max_cached_fraction is a share of the memory that is free when a device is first used, and not of its total.
+  /// For pinned memory that is also at most the host's memory, and the limit of the process's control group.
+  bool fraction_of_free = false;
 };
 
 /// The heap, with no cap. It needs no tuning.

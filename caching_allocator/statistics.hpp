@@ -66,11 +66,15 @@ struct MemoryStatistics : Usage {
   std::size_t heap_free_bytes = 0;     ///< Of reserved_bytes, those that are in no block.
   std::size_t idle_page_bytes = 0;     ///< Of heap_free_bytes, those in pages with no block, which Trim can give back.
   std::size_t largest_free_range = 0;  ///< The longest run of heap_free_bytes.
+
+  // These are zero without Options::track_peaks.
+  std::size_t peak_live_bytes = 0;
+  std::size_t peak_requested_bytes = 0;
 };
 
 struct Statistics {
   static constexpr int kPinned = -1;
-  std::map<int, MemoryStatistics> devices;  ///< By ordinal. Pinned memory has one entry, kPinned.
+  std::map<int, MemoryStatistics> devices;  ///< By ordinal. Pinned or managed memory has one entry, kPinned.
 };
 
 CACHING_ALLOCATOR_END_NAMESPACE

@@ -54,6 +54,10 @@ inline std::string MemoryTable(const MemoryStatistics& memory) {
             " (in idle pages " + FormatBytes(memory.idle_page_bytes) + "), largest free range " +
             FormatBytes(memory.largest_free_range) + '\n';
   }
+  if (memory.peak_live_bytes != 0) {
+    text += "peaks: live " + FormatBytes(memory.peak_live_bytes) + ", requested " +
+            FormatBytes(memory.peak_requested_bytes) + '\n';
+  }
   text += TableRow({"class", "requested", "live", "pending", "idle", "own hits", "other hits", "misses"});
   for (const ClassStatistics& size_class : memory.classes) text += UsageRow(ClassLabel(size_class), size_class);
   return text + UsageRow("all", memory);

@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <cstdint>
 #include <memory>
 #include <utility>
 
@@ -15,7 +16,7 @@ CACHING_ALLOCATOR_BEGIN_NAMESPACE
 class StreamAttachment {
  public:
   StreamAttachment(AllocatorBase& allocator, cudaStream_t stream) noexcept
-      : pool_(PoolOf(allocator)), stream_(stream), status_(PoolOf(allocator)->Attach(stream, key_)) {}
+      : pool_(PoolOf(allocator)), stream_(stream), status_(detail::Attach(*PoolOf(allocator), stream, key_)) {}
 
   StreamAttachment(StreamAttachment&& other) noexcept = default;
 
@@ -30,9 +31,7 @@ class StreamAttachment {
 
   ~StreamAttachment() {
     const std::shared_ptr<detail::Pool> pool = pool_.lock();
-    if (pool == nullptr || status_ != cudaSuccess) return;
-    const cudaError_t error = pool->Detach(stream_, key_);
-    if (error != cudaErrorInvalidValue) detail::ClearLastError(error);  // That one is ours: it was detached by hand.
+    if (pool != nullptr && status_ == cudaSuccess) detail::DetachQuietly(*pool, stream_, key_);
   }
 
   [[nodiscard]] cudaError_t Status() const { return status_; }
@@ -40,7 +39,7 @@ class StreamAttachment {
  private:
   std::weak_ptr<detail::Pool> pool_;
   cudaStream_t stream_;
-  detail::StreamKey key_ = 0;  // Tells the stream from a later one with its handle.
+  std::uint64_t key_ = 0;  // Tells the stream from a later one with its handle.
   cudaError_t status_;
 };
 

@@ -11,3 +11,7 @@ if(caching_allocator_missing)
   return()
 endif()
 include(${CMAKE_CURRENT_LIST_DIR}/caching_allocator-targets.cmake)
+
+include(${CMAKE_CURRENT_LIST_DIR}/compiled.cmake)
+get_target_property(caching_allocator_include_dir caching_allocator::caching_allocator INTERFACE_INCLUDE_DIRECTORIES)
+caching_allocator_add_compiled(${caching_allocator_include_dir})

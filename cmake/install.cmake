@@ -2,7 +2,7 @@
 include(CMakePackageConfigHelpers)
 
 install(DIRECTORY caching_allocator DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}
-        FILES_MATCHING PATTERN *.hpp PATTERN *.cuh PATTERN pytorch EXCLUDE)
+        FILES_MATCHING PATTERN *.hpp PATTERN *.cuh PATTERN *.cpp PATTERN pytorch EXCLUDE)
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})
 
 # Made again while installing, so that installing the headers needs no build step.
@@ -16,7 +16,7 @@ set(package_dir ${CMAKE_INSTALL_DATADIR}/cmake/caching_allocator)
 install(TARGETS caching_allocator caching_allocator_cub_overlay EXPORT caching_allocator-targets)
 install(EXPORT caching_allocator-targets NAMESPACE caching_allocator:: DESTINATION ${package_dir})
 write_basic_package_version_file(caching_allocator-config-version.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
-install(FILES cmake/caching_allocator-config.cmake cmake/dependencies.cmake
+install(FILES cmake/caching_allocator-config.cmake cmake/compiled.cmake cmake/dependencies.cmake
               ${PROJECT_BINARY_DIR}/caching_allocator-config-version.cmake DESTINATION ${package_dir})
 
 file(RELATIVE_PATH pc_to_includes ${CMAKE_INSTALL_FULL_DATADIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})

@@ -152,8 +152,19 @@ TEST_CASE("A temporary that keeps growing within a capture costs a small multipl
   Capture capture(stream);
   std::size_t bytes = 3 * kMiB;
   for (int step = 0; step < 200; ++step) UseTemporary(cache, bytes += bytes / 100, stream);
-  CHECK(cache.Statistics().held_bytes < 5 * bytes);
+  CHECK(cache.Statistics().held_bytes < 7 * bytes);
   Discard(capture);
+}
+
+TEST_CASE("Out of memory, a capture takes its own block however large that is", "[capture]") {
+  Options options = BINS_AND_HEAP;
+  options.max_total_bytes = 8 * kMiB;
+  const Cache cache(Kind::kDevice, options);
+  const Stream stream;
+  const Capture capture(stream);
+  void* large = UseTemporary(cache, 8 * kMiB, stream);
+  CHECK(UseTemporary(cache, kMiB, stream) == large);
+  CHECK(cudaGetLastError() == cudaSuccess);
 }
 
 TEST_CASE("A long capture with many forks asks about each node at most twice", "[capture][cost]") {

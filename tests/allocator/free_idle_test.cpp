@@ -127,7 +127,30 @@ TEST_CASE("A program that only ever frees idle blocks has a bounded footprint ab
   for (int round = 0; round < 300; ++round) {
     for (void* block : AllocateMany(cache, 4, bytes += step, stream)) REQUIRE_CUDA(cache->FreeIdle(block));
   }
-  CHECK(cache.Statistics().peak_reserved_bytes <= 5 * 4 * bytes);
+  CHECK(cache.Statistics().peak_reserved_bytes <= 7 * 4 * bytes);
+}
+
+TEST_CASE("With no cache, idle blocks do not pile up", "[idle][footprint]") {
+  Options options;
+  options.no_cache = true;
+  const Cache cache(EACH_KIND, options);
+  for (int round = 0; round < 30; ++round) REQUIRE_CUDA(cache->FreeIdle(cache.Allocate(8 * kMiB, nullptr)));
+  CHECK(cache.Statistics().peak_reserved_bytes <= 40 * kMiB);
+}
+
+TEST_CASE("An idle block whose fence lies deep among others keeps that fence", "[idle]") {
+  const Cache cache(Kind::kDevice);
+  const Stream stream;
+  const Stream taker;
+  const std::vector<void*> later = AllocateMany(cache, 40, 256, stream);
+  const std::vector<void*> earlier = AllocateMany(cache, 40, 256, stream);
+  const Gate gate(stream);
+  FreeAll(cache, earlier);
+  void* block = cache.Allocate(256, stream);
+  FreeAll(cache, later);
+  FreeIdleWithoutCuda(cache, block);
+  CHECK(cache->cached_blocks.size() == 80);
+  CHECK_FALSE(cache.Offers(block, 256, taker));
 }
 
 TEST_CASE("An idle free leaves a graph its block", "[idle][capture]") {

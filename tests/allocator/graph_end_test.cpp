@@ -110,6 +110,37 @@ TEST_CASE("An allocation that would fail waits for a destroyed graph's blocks", 
   cache.Cycle(4 * kMiB, other);
 }
 
+TEST_CASE("A failure that no graph's blocks could cure does not wait for graphs", "[capture]") {
+  Options options = BINS_AND_HEAP;
+  options.max_total_bytes = 6 * kMiB;
+  const Cache cache(Kind::kDevice, options);
+  const Stream stream;
+  void* live = cache.Allocate(4 * kMiB, stream);
+  Capture capture(stream);
+  UseTemporary(cache, 256, stream);
+  const runtime_test::Executable executable = Instantiate(capture);
+  {
+    Calls calls;
+    void* block = nullptr;
+    CHECK(cache.TryAllocate(&block, 4 * kMiB, stream) == cudaErrorMemoryAllocation);
+    CHECK(calls.counts["cudaFree"] == 0);
+  }
+  cache.Free(live);
+}
+
+TEST_CASE("Under a hard limit, a graph's large block does not cost smaller requests their room", "[capture]") {
+  Options options;
+  options.max_total_bytes = 50 * kMiB;
+  const Cache cache(Kind::kDevice, options);
+  const Stream stream;
+  Capture capture(stream);
+  UseTemporary(cache, 30 * kMiB, stream);
+  cache.Cycle(512, stream);
+  Discard(capture);
+  REQUIRE(Eventually([&] { return cache.Statistics().held_bytes % kMiB == 0; }));
+  FreeAll(cache, AllocateMany(cache, 2, 24 * kMiB, stream));
+}
+
 TEST_CASE("The destructor releases the blocks of a graph that has just been destroyed", "[capture]") {
   const Stream stream;
   const std::size_t before = DriverBlocks();

@@ -73,6 +73,29 @@ TEST_CASE("No call waits for a gated kernel unless it is listed as waiting", "[n
   CHECK(runtime_test::SucceedsBehind(gate, [&] { return MakeEveryQuickCall(cache, gated, other); }));
 }
 
+TEST_CASE("A capture's temporary is freed without a wait, whatever is deferred", "[no wait]") {
+  const Cache cache(EACH_KIND, BINS_AND_HEAP);
+  const Stream stream;
+  DeferOneBlock(cache);
+  const Capture capture(stream);
+  Calls calls;
+  UseTemporary(cache, kKiB, stream);
+  CHECK(calls.counts["cudaFree"] + calls.counts["cudaFreeHost"] == 0);
+}
+
+TEST_CASE("A thread's own free in a capture never leads to a barrier", "[no wait]") {
+  const Cache cache(Kind::kDevice);
+  const Stream other;
+  const Barriers barriers;
+  void* block = cache.Allocate(kMiB, cudaStreamPerThread);
+  Capture capture(cudaStreamPerThread);
+  cache.Free(block);
+  Discard(capture);
+  REQUIRE(GraphsLetGo(cache));
+  CHECK(cache.Cycle(kMiB, other) != block);
+  CHECK(barriers.Count() == 0);
+}
+
 TEST_CASE("Frees release the deferred blocks that have added up", "[no wait][footprint]") {
   const Cache cache(EACH_KIND, BINS_AND_HEAP);
   for (int round = 0; round < 4; ++round) DeferOneBlock(cache);

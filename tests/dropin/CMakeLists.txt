@@ -26,6 +26,12 @@ target_link_libraries(single-header-tests PRIVATE test_main)
 set_target_properties(single-header-tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 add_runtime_tests(single-header-tests)
 
+# The overlay changes how a whole program frees, so this is a program of its own. It also tries the compiled engine.
+add_executable(overlay-tests overlay_peers_test.cpp)
+target_include_directories(overlay-tests SYSTEM PRIVATE ${cccl_dirs})
+target_link_libraries(overlay-tests PRIVATE caching_allocator::cub_overlay caching_allocator::compiled test_main)
+add_runtime_tests(overlay-tests)
+
 add_library(default_pair_plugin OBJECT default_pair_plugin.cpp)
 target_link_libraries(default_pair_plugin PUBLIC caching_allocator CUDA::cudart_static)
 set_target_properties(default_pair_plugin PROPERTIES

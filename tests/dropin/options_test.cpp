@@ -56,6 +56,8 @@ TEST_CASE("Each entry sets the field that it names", "[options]") {
       {"poison", &Options::poison},
       {"report_leaks", &Options::report_leaks},
       {"heap", &Options::heap},
+      {"track_peaks", &Options::track_peaks},
+      {"fraction_of_free", &Options::fraction_of_free},
       {"wait_in_stream", &Options::wait_in_stream}};
   for (const auto& named : switches) {
     const Options options = in_force(named.first + "=On");

@@ -39,6 +39,7 @@ route_package() {
   grep -q "overlay is behind CUB" log || fail "a hidden overlay is not explained: $(<log)"
 }
 
+# Also with the engine compiled once, which nvcc must then do.
 route_cuda_only() {
   install_headers
   cp client/main.cpp client/main.cu
@@ -47,7 +48,7 @@ cmake_minimum_required(VERSION 3.25)
 project(client LANGUAGES CUDA)
 find_package(caching_allocator REQUIRED)
 add_executable(client main.cu)
-target_link_libraries(client PRIVATE caching_allocator::caching_allocator)
+target_link_libraries(client PRIVATE caching_allocator::compiled)
 END
   run_cmake_client -DCMAKE_PREFIX_PATH="$work/prefix" -DCMAKE_CUDA_COMPILER="${CUDAToolkit_ROOT:?}/bin/nvcc"
 }

@@ -24,6 +24,12 @@ foreach(header IN LISTS headers)
     COMMAND ${CMAKE_CXX_COMPILER} ${host_flags} -fsyntax-only -include ${header} -include ${header} -xc++ /dev/null)
 endforeach()
 
+# Compiled once, no public header may need the engine.
+add_test(NAME headers.compiled-once
+  COMMAND ${CMAKE_CXX_COMPILER} -I${PROJECT_SOURCE_DIR}/caching_allocator/compat/overlay ${host_flags}
+          -DCACHING_ALLOCATOR_COMPILED -H -fsyntax-only ${CMAKE_CURRENT_SOURCE_DIR}/everything.cpp)
+set_tests_properties(headers.compiled-once PROPERTIES FAIL_REGULAR_EXPRESSION "detail/(pool|cache|upstream|debug)/")
+
 # With no folder of CUDA's, as for alpaka's other back ends.
 add_test(NAME headers.alpaka-without-cuda
   COMMAND ${CMAKE_CXX_COMPILER} -std=c++17 -I${PROJECT_SOURCE_DIR} -isystem${alpaka_double} ${host_warnings}

@@ -40,10 +40,11 @@ inline std::string DescribeBytes(const MemoryStatistics& memory) {
 
 inline std::string DescribeHoldings(const AllocatorBase& allocator) {
   std::string text;
-  PoolOf(allocator)->Tally(kNoDevice, [&text](int device, const MemoryStatistics& memory) {
+  const Statistics tally = Tally(*PoolOf(allocator));
+  for (const auto& [device, memory] : tally.devices) {
     text += (text.empty() ? "" : ", ") + DescribeBytes(memory);
     if (device != Statistics::kPinned) text += " on device " + std::to_string(device);
-  });
+  }
   return text.empty() ? DescribeBytes({}) : text;
 }
 

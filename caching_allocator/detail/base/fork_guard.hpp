@@ -14,9 +14,8 @@ namespace detail {
 // Belongs to the process that first enters it, so an allocator that was only constructed before a fork still works.
 class ForkGuard {
  public:
-  bool Enter() {
+  void Enter() {
     if (forks_.load(std::memory_order_acquire) == nullptr) Bind();
-    return !IsInherited();
   }
 
   [[nodiscard]] bool IsInherited() const {

@@ -2,16 +2,14 @@
 #pragma once
 
 #include <fcntl.h>
-#include <linux/futex.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cerrno>
 #include <chrono>
 #include <cstddef>
-#include <ctime>
 #include <string_view>
+#include <thread>
 
 #include "../../version.hpp"
 
@@ -21,13 +19,16 @@ namespace detail {
 inline long ProcessId() { return getpid(); }
 inline long ThreadId() { return syscall(SYS_gettid); }
 
-// Returns at once unless the flag is 1, and may return early. `longest` is below a second.
-inline void SleepWhileSet(std::atomic<int>& flag, std::chrono::nanoseconds longest) {
-  const timespec timeout{0, longest.count()};
-  syscall(SYS_futex, &flag, FUTEX_WAIT_PRIVATE, 1, &timeout);
+// For what nothing signals. False if time ran out.
+template <typename Condition>
+bool PollUntil(std::chrono::milliseconds patience, Condition holds) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while (!holds()) {
+    if (std::chrono::steady_clock::now() >= deadline) return false;
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+  }
+  return true;
 }
-
-inline void WakeOneSleeper(std::atomic<int>& flag) { syscall(SYS_futex, &flag, FUTEX_WAKE_PRIVATE, 1); }
 
 inline std::size_t HostMemoryBytes() {
   return static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<std::size_t>(sysconf(_SC_PAGESIZE));

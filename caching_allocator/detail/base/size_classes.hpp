@@ -9,6 +9,7 @@
 
 #include "../../options.hpp"
 #include "../../statistics.hpp"
+#include "cub_settings.hpp"
 #include "span.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
@@ -16,16 +17,6 @@ namespace detail {
 
 // No machine has this much memory, so a larger request is refused before it can flush the cache or overflow a sum.
 inline constexpr std::size_t kLargestRequest = std::size_t{1} << 48U;
-
-// base^exponent for a base of at least 2, or kNoLimit where that overflows.
-inline std::size_t SaturatingPower(unsigned base, unsigned exponent) {
-  std::size_t power = 1;
-  for (; exponent > 0; --exponent) {
-    if (base < 2 || power > kNoLimit / base) return kNoLimit;
-    power *= base;
-  }
-  return power;
-}
 
 // Of a value above zero.
 inline std::size_t HighestBit(std::size_t value) { return static_cast<std::size_t>(63 - __builtin_clzll(value)); }
@@ -48,8 +39,8 @@ struct Size {
     return block_bytes >= bytes && block_bytes - bytes <= slack;
   }
 
-  // For blocks that would otherwise lie unused: those that serve this size, and those that it has just outgrown.
-  [[nodiscard]] Size UpToDouble() const { return {requested, bytes, bin, bytes - 1}; }
+  [[nodiscard]] Size WithSlack(std::size_t more) const { return {requested, bytes, bin, more}; }
+  // The blocks that a rising size has just outgrown.
   [[nodiscard]] Size JustBelow() const { return {requested, bytes - bytes / 4, bin, SaturatingMinus(bytes / 4, 1)}; }
 };
 
@@ -105,16 +96,13 @@ class SizeClasses {
 
   // Leaves a size that keeps growing room to do so. A fixed class has that already.
   [[nodiscard]] Size WithRoomToGrow(Size size) const {
-    if (size.bin >= ExactBin()) size.bytes = Aligned(size.bytes + size.bytes / 2);
+    if (size.bin >= ExactBin()) size.bytes = Aligned(size.bytes + size.bytes / 4);
     return size;
   }
 
  private:
   static Options HeapClasses() {
-    Options classes;
-    classes.bin_growth = 2;
-    classes.min_bin = 8;
-    classes.max_bin = 48;
+    Options classes = CubOptions(2, 8, 48, kNoLimit);
     classes.fine_classes = true;
     classes.exact_above = kLargestSmallBlock;
     return classes;

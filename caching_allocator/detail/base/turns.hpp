@@ -2,35 +2,28 @@
 #pragma once
 
 #include <array>
-#include <cstddef>
 #include <mutex>
 
-#include "../../version.hpp"
+#include "transit_lock.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
 class Turns {
-  static constexpr std::size_t kSideBySide = 4;
-
  public:
-  using Turn = std::unique_lock<std::mutex>;
-
-  [[nodiscard]] Turn Share() {
+  [[nodiscard]] TransitLock Share() {
     for (std::mutex& mutex : mutexes_) {
-      if (Turn turn{mutex, std::try_to_lock}) return turn;
+      if (mutex.try_lock()) return TransitLock(mutex, std::adopt_lock);
     }
-    return Turn(mutexes_.front());
+    return TransitLock(mutexes_.front());
   }
 
-  [[nodiscard]] std::array<Turn, kSideBySide> Alone() {
-    std::array<Turn, kSideBySide> turns;
-    for (std::size_t index = 0; index < kSideBySide; ++index) turns[index] = Turn(mutexes_[index]);
-    return turns;
+  [[nodiscard]] std::array<TransitLock, 4> Alone() {
+    return {TransitLock(mutexes_[0]), TransitLock(mutexes_[1]), TransitLock(mutexes_[2]), TransitLock(mutexes_[3])};
   }
 
  private:
-  std::array<std::mutex, kSideBySide> mutexes_;
+  std::array<std::mutex, 4> mutexes_;
 };
 
 }  // namespace detail

@@ -24,7 +24,7 @@ class Arena {
         budget_(budget),
         caches_(CacheRow::Stocking(budget.bin_count)),
         central_(budget, BlockState::kCentralCached),
-        no_cap_(budget.bin_count, false),
+        no_cap_(budget.bin_count, Options()),
         surplus_(no_cap_, BlockState::kDeferred) {
     no_cap_.cap.SetLimit(kNoLimit);
   }

@@ -47,7 +47,7 @@ class BackEnd {
       try {
         back_end_.map_.Insert(block);
       } catch (const std::bad_alloc&) {
-        block.owner.fence != nullptr ? back_end_.Defer(block) : ClearLastError(back_end_.FreeIdle(block));
+        block.owner.fence != nullptr ? back_end_.Defer(block) : ClearLastError(back_end_.GiveBack(block));
         throw;
       }
       return block;
@@ -84,13 +84,11 @@ class BackEnd {
 
   // For a block whose context has died. It never waits, so a heap's range that may be in use elsewhere is deferred.
   cudaError_t Forget(Block& block) {
-    block.ForEachUse([](Use& use) {
-      if (use.IsOpen()) use.state = Use::State::kUnfenced;
-    });
+    Unfence(block);
     bool busy = !HasVanished(block) && FindPendingUse(block) != nullptr;
     contexts_.ForEach(
         [&](Context& context) { busy = busy || (!context.IsKnownDead() && HasUnfencedWorkIn(context, block)); });
-    if (!busy) return FreeIdle(block);
+    if (!busy) return GiveBack(block);
     Defer(block);
     return cudaSuccess;
   }
@@ -100,7 +98,7 @@ class BackEnd {
     BlockQueue one;
     one.PushBack(block);
     const cudaError_t error = WaitUntilIdle(one);
-    if (error == cudaSuccess) return FreeIdle(block);
+    if (error == cudaSuccess) return GiveBack(block);
     deferred_.Push(block);
     return error;
   }
@@ -109,7 +107,7 @@ class BackEnd {
   cudaError_t Release(BlockQueue& blocks) {
     const bool idle = SucceededElseClear(WaitUntilIdle(blocks));
     cudaError_t error = cudaSuccess;
-    while (Block* block = blocks.PopFront()) KeepFirstError(error, idle ? FreeIdle(*block) : Release(*block));
+    while (Block* block = blocks.PopFront()) KeepFirstError(error, idle ? GiveBack(*block) : Release(*block));
     return error;
   }
 
@@ -158,7 +156,7 @@ class BackEnd {
     }) != nullptr;
   }
 
-  cudaError_t FreeIdle(Block& block) {
+  cudaError_t GiveBack(Block& block) {
     const cudaError_t error = heaps_ != nullptr ? OutOfMemoryIf(GiveToHeap(block) == 0) : GiveToDriver(block);
     error == cudaSuccess ? Recycle(block) : Defer(block);
     return error;

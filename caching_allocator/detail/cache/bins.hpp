@@ -6,10 +6,12 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "../../statistics.hpp"
 #include "../base/budget.hpp"
+#include "../base/peak.hpp"
 #include "../base/size_classes.hpp"
 #include "batch.hpp"
 #include "block.hpp"
@@ -22,7 +24,8 @@ enum class Source : std::uint8_t { kSameStream, kOtherStream, kDriver, kAlreadyC
 
 // What all the caches of one domain share.
 struct CacheBudget {
-  CacheBudget(std::size_t bins, bool evict_oldest) : bin_count(bins), evicts(evict_oldest) {}
+  CacheBudget(std::size_t bins, const Options& options)
+      : bin_count(bins), evicts(options.evict_oldest), tracks_peaks(options.track_peaks) {}
 
   // Dates a free without writing to shared memory. The real time is slow to read beside a warm free,
   // so it is read only where evictions depend on it.
@@ -33,9 +36,14 @@ struct CacheBudget {
 
   const std::size_t bin_count;
   const bool evicts;
+  const bool tracks_peaks;
   alignas(kCacheLine) Budget cap{0};
   // Advances at each driver allocation.
   alignas(kCacheLine) std::atomic<std::uint64_t> clock{0};
+  std::atomic<bool> cap_was_full{false};
+  // Kept only with tracks_peaks.
+  alignas(kCacheLine) PeakedCount live_bytes;
+  PeakedCount requested_bytes;
 };
 
 // Guarded by the mutex of the cache that has it, except for MayHave.
@@ -133,15 +141,17 @@ class Bins {
 
   // --- For stream caches only.
 
-  // The first block of the bin whose fence comes after this one, or null. The search goes inwards from both ends.
-  [[nodiscard]] Block* FirstAfter(std::size_t bin, const Fence& fence) const {
-    const auto is_after = [&fence](const Block& block) { return block.owner.fence->sequence > fence.sequence; };
+  // The block before which one with this fence belongs, or null for the end. Nothing if that is far from both ends.
+  [[nodiscard]] std::optional<Block*> PlaceOf(std::size_t bin, const Fence& fence) const {
+    constexpr int kMostSteps = 16;
     Block* front = Oldest(bin);
-    for (const Block* back = Newest(bin); back != nullptr; back = back->previous, front = front->next) {
-      if (!is_after(*back)) return back->next;
-      if (is_after(*front)) return front;
+    const Block* back = Newest(bin);
+    if (back == nullptr) return nullptr;
+    for (int step = 0; step < kMostSteps; ++step, back = back->previous, front = front->next) {
+      if (back->owner.fence->sequence <= fence.sequence) return back->next;
+      if (front->owner.fence->sequence >= fence.sequence) return front;
     }
-    return nullptr;
+    return std::nullopt;
   }
 
   Batch& BatchOf(std::size_t bin) { return bins_[bin].batch; }
@@ -157,6 +167,9 @@ class Bins {
     if (source == Source::kSameStream) ++usage.same_stream_hits;
     if (source == Source::kOtherStream) ++usage.other_stream_hits;
     if (source == Source::kDriver) ++usage.misses;
+    if (!budget_.tracks_peaks) return;
+    budget_.live_bytes.Add(block.bytes);
+    budget_.requested_bytes.Add(block.requested);
   }
 
   void CountFreed(const Block& block) {
@@ -164,6 +177,9 @@ class Bins {
     usage.requested_bytes -= block.requested;
     usage.live_bytes -= block.bytes;
     --usage.live_blocks;
+    if (!budget_.tracks_peaks) return;
+    budget_.live_bytes.Subtract(block.bytes);
+    budget_.requested_bytes.Subtract(block.requested);
   }
 
   // Counts every cached byte as idle.

@@ -39,7 +39,8 @@ struct Use {
   Fence* fence = nullptr;
   std::uint32_t detachments = 0;  // The cache's count when the use began. If it has changed, `stream` may be dead.
   State state = State::kIdle;
-  bool located = true;  // Whether the allocator has met the stream's context.
+  bool located = true;           // Whether the allocator has met the stream's context.
+  bool owed_by_capture = false;  // Only the stream's next call can record the fence, and that may never come.
 
   [[nodiscard]] bool IsOpen() const { return state == State::kOpen; }
   [[nodiscard]] bool NeedsDrain() const { return state == State::kUnfenced || state == State::kLost; }

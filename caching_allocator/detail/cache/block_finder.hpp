@@ -10,8 +10,8 @@ namespace detail {
 class BlockFinder {
  public:
   // `heap` is null with bins.
-  BlockFinder(const Options& options, const Budget& cap, BackEnd& back_end, HeapSupply* heap)
-      : options_(options), cap_(cap), back_end_(back_end), heap_(heap) {}
+  BlockFinder(const Options& options, const CacheBudget& budget, BackEnd& back_end, HeapSupply* heap)
+      : options_(options), budget_(budget), back_end_(back_end), heap_(heap) {}
 
   // Gives neither a block nor an error if there is none. May throw std::bad_alloc.
   Refilled Find(const Miss& miss) {
@@ -31,7 +31,8 @@ class BlockFinder {
     return TryReuse(*block, miss) ? block : nullptr;
   }
 
-  [[nodiscard]] static bool HasOutgrownSurplus(const Miss& miss) {
+  [[nodiscard]] bool HasOutgrownSurplus(const Miss& miss) const {
+    if (IsSurplusLimited()) return false;
     const auto has_smaller = [&miss](const Bins& bins) { return bins.Newest(miss.size.JustBelow()) != nullptr; };
     return miss.arena->Surplus().MayHave(miss.size.bin) && miss.arena->Surplus().WithBins(has_smaller);
   }
@@ -45,7 +46,9 @@ class BlockFinder {
 
   [[nodiscard]] bool ShouldGrow(const Miss& miss) const {
     if (miss.OwnCache() == nullptr || miss.size.bytes > StealHistory::kLargestPrivateBlock) return false;
-    if (!cap_.HasRoomFor(miss.size.bytes)) return false;
+    if (!budget_.cap.HasRoomFor(miss.size.bytes)) return false;
+    // Under a tight cap they would crowd out larger blocks, each of which then costs two calls of the driver.
+    if (budget_.cap_was_full.load() && miss.size.bytes > budget_.cap.Limit() / 1024) return false;
     return miss.OwnCache()->WithBins([&miss](Bins& bins) { return bins.StealsOf(miss.size.bin).TryGrow(); });
   }
 
@@ -56,9 +59,13 @@ class BlockFinder {
     return usable;
   }
 
+  // Under a hard limit the surplus cannot grow for ever, and a block that is too large could cost a request its room.
+  [[nodiscard]] bool IsSurplusLimited() const { return options_.max_total_bytes != kNoLimit; }
+
   Block* TakeSurplus(const Miss& miss) {
     CentralCache& surplus = miss.arena->Surplus();
-    Block* block = surplus.MayHave(miss.size.bin) ? surplus.StealSettled(miss.size.UpToDouble()) : nullptr;
+    if (!surplus.MayHave(miss.size.bin)) return nullptr;
+    Block* block = surplus.StealSettled(IsSurplusLimited() ? miss.size : miss.size.WithSlack(miss.size.bytes / 4));
     return block != nullptr && TryReuse(*block, miss) ? block : nullptr;
   }
 
@@ -84,7 +91,7 @@ class BlockFinder {
   }
 
   const Options& options_;
-  const Budget& cap_;
+  const CacheBudget& budget_;
   BackEnd& back_end_;
   HeapSupply* const heap_;
 };

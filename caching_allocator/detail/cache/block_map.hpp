@@ -27,6 +27,11 @@ class BlockMap {
     return block;
   }
 
+  [[nodiscard]] bool IsLive(const void* pointer) const {
+    const Block* block = by_address_.Find(KeyOf(pointer));
+    return block != nullptr && block->live.load() == pointer;
+  }
+
   [[nodiscard]] bool IsLiveOnAnotherDevice(const void* pointer, int device) const {
     const Block* block = by_address_.Find(KeyOf(pointer));
     return block != nullptr && block->live.load() == pointer && block->device.load() != device;

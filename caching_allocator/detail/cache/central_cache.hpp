@@ -34,6 +34,7 @@ class CentralCache {
     try {
       queues_.emplace(PlaceOf(block, FirstFence(block)), &block);
     } catch (const std::bad_alloc&) {
+      bins_.ReturnUnusedLease();
       return false;
     }
     bins_.Push(block);

@@ -39,11 +39,11 @@ class Domain {
       : device_(device),
         share_of_memory_(share_of_memory),
         setup_(setup),
-        budget_(setup.classes.BinCount(), setup.options.evict_oldest),
+        budget_(setup.classes.BinCount(), setup.options),
         upstream_(setup.kind, setup.options.max_total_bytes, setup_.listener),
         back_end_(device, upstream_, setup.HasHeap() ? &heaps_ : nullptr, deferred_, setup.map, setup.contexts),
         heap_(MakeHeapSupply()),
-        finder_(setup.options, budget_.cap, back_end_, heap_.get()) {}
+        finder_(setup.options, budget_, back_end_, heap_.get()) {}
 
   [[nodiscard]] int Device() const { return device_; }
 
@@ -58,25 +58,38 @@ class Domain {
   Refilled Refill(const Miss& miss) {
     if (miss.size.bytes > upstream_.HardLimit().Limit())
       return {nullptr, Source::kDriver, cudaErrorMemoryAllocation, true};
+    if (setup_.options.no_cache) ShortenDeferredFrees();  // Nothing is reused, so FreeIdle's blocks would pile up.
     Refilled found = finder_.Find(miss);
-    if (found.block == nullptr && found.error == cudaSuccess) found = Create(WithRoom(miss), /*last_resort=*/false);
+    if (found.block == nullptr && found.error == cudaSuccess) found = Grow(miss);
     FitUnderCap(0, MayWait::kNo);
     return found;
   }
 
   // For when Refill is out of memory. What can never fit is refused with the cache left alone.
   Refilled Recover(Miss miss, Refilled failed) {
-    failed.can_never_fit = true;
     if (miss.size.bytes > upstream_.HardLimit().Limit()) return failed;
     const std::size_t capacity = failed.over_hard_limit ? kNoLimit : upstream_.Measure(*miss.home).total;
     if (miss.size.requested > capacity) return failed;
-    failed.can_never_fit = false;
     const bool is_too_large = miss.size.bytes > capacity;
     if (is_too_large) miss = Unrounded(miss);
     if (heap_ || is_too_large) failed = CreateAfter(failed, miss);
-    const Refilled recovered = failed.IsOutOfMemory() ? FlushAndRetry(miss, failed) : failed;
+    for (int round = 0; failed.IsOutOfMemory() && round < kMostRounds; ++round) {
+      const std::uint64_t announced = upstream_.AnnouncementsEnded();
+      failed = FlushAndRetry(miss, failed);
+      if (!failed.IsOutOfMemory() || !upstream_.AwaitAnnouncements(announced)) break;
+    }
     FitUnderCap(0, MayWait::kNo);
-    return recovered;
+    return failed;
+  }
+
+  // For when Recover has failed.
+  bool CouldGraphsMakeRoom(const Miss& miss, const Refilled& failed) {
+    const std::size_t in_graphs = graph_bytes_;
+    if (in_graphs == 0) return false;
+    const Budget& limit = upstream_.HardLimit();
+    const std::size_t room =
+        failed.over_hard_limit ? limit.Limit() - limit.Taken() : upstream_.Measure(*miss.home).free;
+    return SaturatingMinus(miss.size.requested, room) <= in_graphs + heaps_.FreeBytes();
   }
 
   // --- Giving blocks up.
@@ -95,6 +108,11 @@ class Domain {
     ShortenSurplus();
     FitUnderCap(0, MayWait::kYes);
     return error;
+  }
+
+  // As Retire, for a block that must go back to the driver now.
+  cudaError_t Release(Block& block) {
+    return block.home->IsKnownDead() ? back_end_.Forget(block) : back_end_.Release(block);
   }
 
   // As Retire, but it makes no CUDA call. What it cannot cache is left for a later call to release.
@@ -120,7 +138,7 @@ class Domain {
   }
 
   cudaError_t Trim(std::size_t keep_bytes) {
-    const std::scoped_lock lock(flush_mutex_);
+    const TransitLock lock(flush_mutex_);
     cudaError_t error = ReleaseBlocks(keep_bytes);
     if (heap_) KeepFirstError(error, heap_->Trim(keep_bytes));
     return error;
@@ -131,7 +149,7 @@ class Domain {
   // Leases cannot grow while they exceed the cap, so the loop ends however busy other threads are.
   cudaError_t EnforceCap() {
     arenas_.RecallLeases();  // Takes each cache's mutex, and so waits out any lease being granted under the old cap.
-    cudaError_t error = cudaSuccess;
+    cudaError_t error = SurplusBytes() != 0 ? Trim(budget_.cap.Limit()) : cudaSuccess;
     while (!budget_.cap.HasRoomFor(0)) error = FirstError(error, Trim(budget_.cap.Limit()));
     return heap_ ? FirstError(error, heap_->Trim(budget_.cap.Limit())) : error;
   }
@@ -149,7 +167,7 @@ class Domain {
 
   // --- Housekeeping. None of it waits for another thread's flush.
 
-  // It may wait for the device, so no allocation calls it.
+  // It may wait for the device, so an allocation calls it only to debug.
   void ShortenDeferredFrees() {
     if (!deferred_.IsLong()) return;
     ReleaseAFew([this](BlockQueue& due) {
@@ -166,7 +184,7 @@ class Domain {
   void SweepWhereDue(Unbind unbind) {
     arenas_.ForEach([&](Arena& arena) {
       if (!arena.IsSweepDue()) return;
-      const std::unique_lock lock(flush_mutex_, std::try_to_lock);
+      const TransitLock lock(flush_mutex_, std::try_to_lock);
       if (!lock || !arena.IsSweepDue()) return;
       BlockQueue homeless;
       arena.Sweep(homeless, unbind);
@@ -177,7 +195,7 @@ class Domain {
   // Forgets cached and deferred blocks whose memory has died. False if a flush or a sweep may have kept some from it.
   bool ForgetDeadBlocks() {
     const auto is_dead = [](const Block& block) { return block.home->IsKnownDead(); };
-    const std::unique_lock lock(flush_mutex_, std::try_to_lock);
+    const TransitLock lock(flush_mutex_, std::try_to_lock);
     BlockQueue dead;
     arenas_.TakeIf(is_dead, dead);
     arenas_.ForEach([&](Arena& arena) { arena.Surplus().TakePendingIf(is_dead, dead); });
@@ -185,7 +203,7 @@ class Domain {
     cudaError_t error = cudaSuccess;
     while (Block* block = dead.PopFront()) KeepFirstError(error, back_end_.Forget(*block));
     if (heap_) KeepFirstError(error, heap_->CloseDead());
-    return SucceededElseClear(error) && lock.owns_lock();
+    return SucceededElseClear(error) && lock;
   }
 
   // --- Counters. Caches are read one at a time, so under load the sums are not of a single instant.
@@ -208,6 +226,12 @@ class Domain {
       if (by_bin[bin].Allocations() != 0) statistics.classes.push_back(setup_.classes.Describe(bin, by_bin[bin]));
     }
     return statistics;
+  }
+
+  void ResetPeaks() {
+    upstream_.ResetPeak();
+    budget_.live_bytes.ResetPeak();
+    budget_.requested_bytes.ResetPeak();
   }
 
   // What is wrong with the books, or null. No other thread may be in the allocator.
@@ -233,6 +257,7 @@ class Domain {
 
  private:
   static constexpr std::size_t kFewBlocks = 8;
+  static constexpr int kMostRounds = 16;  // Of flushing, for one allocation.
 
   static bool CanRelease(const Block& block) { return block.home->IsKnownDead() || !block.in_unknown_graph; }
 
@@ -263,9 +288,13 @@ class Domain {
     if (heap_) SucceededElseClear(heap_->FitUnderCap(room, may_wait));
   }
 
-  [[nodiscard]] Miss WithRoom(Miss miss) const {
-    if (miss.is_growing || BlockFinder::HasOutgrownSurplus(miss)) miss.size = setup_.classes.WithRoomToGrow(miss.size);
-    return miss;
+  Refilled Grow(const Miss& miss) {
+    Miss roomy = miss;
+    if (miss.is_growing || finder_.HasOutgrownSurplus(miss)) roomy.size = setup_.classes.WithRoomToGrow(miss.size);
+    const Refilled grown = Create(roomy, /*last_resort=*/false);
+    if (!grown.IsOutOfMemory() || roomy.size.bytes == miss.size.bytes) return grown;
+    if (!grown.over_hard_limit) ClearLastError(grown.error);
+    return Create(miss, /*last_resort=*/false);
   }
 
   // For a request that fits the memory although its bin does not.
@@ -276,9 +305,8 @@ class Domain {
 
   // Other threads may take what we release, so we go on for as long as another flush could make room.
   Refilled FlushAndRetry(const Miss& miss, Refilled result) {
-    constexpr int kMostRounds = 16;
     const Miss exact = Unrounded(miss);
-    const std::scoped_lock lock(flush_mutex_);
+    const TransitLock lock(flush_mutex_);
     for (int round = 0; round < kMostRounds; ++round) {
       if (!result.over_hard_limit) SucceededElseClear(result.error);
       ++out_of_memory_retries_;
@@ -314,9 +342,10 @@ class Domain {
   bool MakeRoom(std::size_t bytes) {
     if (bytes > budget_.cap.Limit()) return false;
     arenas_.RecallLeases();
+    if (!budget_.cap.HasRoomFor(bytes)) budget_.cap_was_full.store(true);
     if (heap_ && (!budget_.cap.HasRoomFor(bytes) || heap_->IsSparse())) heap_->ReclaimEverywhere();
     if (budget_.evicts && !budget_.cap.HasRoomFor(bytes)) {
-      const std::scoped_lock lock(flush_mutex_);
+      const TransitLock lock(flush_mutex_);
       const std::size_t cap = budget_.cap.Limit();
       SucceededElseClear(ReleaseOldest(cap - std::min(bytes, cap)));
     }
@@ -338,6 +367,12 @@ class Domain {
     if (!reusable || !block.arena->Surplus().Put(block, Aside::kUse)) deferred_.Push(block);
   }
 
+  std::size_t SurplusBytes() {
+    std::size_t bytes = 0;
+    arenas_.ForEach([&bytes](const Arena& arena) { bytes += arena.SurplusBytes(); });
+    return bytes;
+  }
+
   void ShortenSurplus() {
     arenas_.ForEach([this](Arena& arena) {
       if (arena.SurplusBytes() == 0) return;
@@ -353,7 +388,7 @@ class Domain {
 
   template <typename Choose>
   void ReleaseAFew(Choose choose) {
-    const std::unique_lock lock(flush_mutex_, std::try_to_lock);
+    const TransitLock lock(flush_mutex_, std::try_to_lock);
     if (!lock) return;
     BlockQueue due;
     choose(due);
@@ -380,8 +415,9 @@ class Domain {
     MemoryStatistics statistics;
     upstream_.AddCounters(statistics);
     heaps_.AddCounters(statistics);
-    statistics.held_bytes = deferred_.Bytes() + graph_bytes_;
-    arenas_.ForEach([&](const Arena& arena) { statistics.held_bytes += arena.SurplusBytes(); });
+    statistics.held_bytes = deferred_.Bytes() + graph_bytes_ + SurplusBytes();
+    statistics.peak_live_bytes = budget_.live_bytes.Peak();
+    statistics.peak_requested_bytes = budget_.requested_bytes.Peak();
     statistics.out_of_memory_retries = out_of_memory_retries_;
     return statistics;
   }

@@ -26,7 +26,6 @@ struct Refilled {
   Source source = Source::kOtherStream;
   cudaError_t error = cudaSuccess;
   bool over_hard_limit = false;  // The error is ours, not the driver's.
-  bool can_never_fit = false;
 
   [[nodiscard]] bool IsOutOfMemory() const { return error == cudaErrorMemoryAllocation; }
   [[nodiscard]] bool IsDriverOutOfMemory() const { return IsOutOfMemory() && !over_hard_limit; }

@@ -64,7 +64,8 @@ class alignas(kCacheLine) StreamCache {
     return {};
   }
 
-  // As Put, for a block that the caller knows to have no work. False if the cap is full.
+  // As Put, for a block that the caller knows to have no work. False if the cap is full, or if the block
+  // would take long to put in the order of its fence.
   bool PutIdle(Block& block) {
     const std::scoped_lock lock(mutex_);
     return PushIdle(block);
@@ -76,7 +77,7 @@ class alignas(kCacheLine) StreamCache {
     return lock && PushIdle(block);
   }
 
-  // With no key, the stream must be attached.
+  // The key is zero if the caller found the cache by an attached handle.
   Block* Take(StreamKey key, cudaStream_t stream, const Size& size, Reuse reuse) {
     const std::scoped_lock lock(mutex_);
     if (key != 0 ? key != key_ : !fences_.IsAttachedAs(stream)) return nullptr;
@@ -119,7 +120,7 @@ class alignas(kCacheLine) StreamCache {
   // For when memory is needed, and the stream's own next call may never come.
   void RecordOverdue() {
     const std::scoped_lock lock(mutex_);
-    if (fences_.Owes()) fences_.RecordOpenAsBarrier();
+    if (fences_.Owes()) fences_.ForceOpen();
     listing_.Remove(CacheRow::kOverdue);
   }
 
@@ -342,8 +343,10 @@ class alignas(kCacheLine) StreamCache {
 
   bool PushIdle(Block& block) {
     if (!Lease(block.bytes, Aside::kLeave)) return false;
-    fences_.FenceWithoutWork(block.owner);
-    Push(block, bins_.FirstAfter(block.bin, *block.owner.fence));
+    const std::optional<Block*> next = bins_.PlaceOf(block.bin, fences_.FenceWithoutWork(block.owner));
+    if (!next) return false;
+    block.owner.state = Use::State::kFenced;
+    Push(block, *next);
     return true;
   }
 
@@ -374,7 +377,7 @@ class alignas(kCacheLine) StreamCache {
   bool IfPending(const Use& use, Await await) {
     {
       const std::scoped_lock lock(mutex_);
-      if (fences_.Owes() && fences_.IsOpen(use.fence)) fences_.RecordOpenAsBarrier();
+      if (fences_.Owes() && fences_.IsOpen(use.fence)) fences_.ForceOpen();
       if (Poll(use.fence) == Progress::kFinished) return true;
       if (!use.fence->recorded) return false;
     }

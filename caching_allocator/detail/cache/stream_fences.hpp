@@ -52,11 +52,11 @@ class StreamFences : public Timeline {
     return recording;
   }
 
-  // For an open use with no work. The fence of the block's previous use stays, unless it is known to have finished.
-  void FenceWithoutWork(Use& use) {
+  // For an open use with no work: the fence of the block's previous use, unless that is known to have finished.
+  Fence& FenceWithoutWork(Use& use) {
     if (use.fence != nullptr && IsKnownFinished(*use.fence)) Drop(use.fence);
     if (use.fence == nullptr) use.fence = HoldStart();
-    use.state = Use::State::kFenced;
+    return *use.fence;
   }
 
   // For the work that a capturing stream was given before its capture. False if the use is left as it was.
@@ -65,6 +65,7 @@ class StreamFences : public Timeline {
     if (owed == nullptr) return false;
     Drop(use.fence);
     use.fence = owed;
+    use.owed_by_capture = true;
     use.state = Use::State::kFenced;
     return true;
   }
@@ -84,7 +85,7 @@ class StreamFences : public Timeline {
   Progress Ask(const Fence& fence) {
     if (IsKnownFinished(fence)) return Progress::kFinished;
     if (IsOpen(&fence) && IsAttached()) TryRecordAttached();
-    if (IsOpen(&fence) && HasThreadExited()) RecordOpenAsBarrier();
+    if (IsOpen(&fence) && HasThreadExited()) ForceOpen();
     return IsOpen(&fence) ? Progress::kPending : Poll(fence);
   }
 

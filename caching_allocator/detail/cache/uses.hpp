@@ -39,6 +39,13 @@ inline void CloseAllUses(Block& block) {
   block.foreign->graphs = {};
 }
 
+// Ends the open uses without touching their streams.
+inline void Unfence(Block& block) {
+  block.ForEachUse([](Use& use) {
+    if (use.IsOpen()) use.state = Use::State::kUnfenced;
+  });
+}
+
 // Whether its fences, once finished, show that nothing uses the block.
 inline bool IsFullyFenced(Block& block) {
   return !block.WasInGraph() && block.FindUse([](const Use& use) { return use.NeedsDrain(); }) == nullptr;

@@ -134,10 +134,5 @@ inline Options WithEnvironment(Options options, MemoryKind kind, ConfigurationCh
   return options;
 }
 
-// A pinned kind is made from the program's flags, which the environment may since have changed.
-inline MemoryKind WithFlagsInForce(MemoryKind kind, const Options& options) {
-  return std::string_view(kind.Name()) == "pinned" ? MemoryKind::Pinned(options.pinned_flags) : kind;
-}
-
 }  // namespace detail
 CACHING_ALLOCATOR_END_NAMESPACE

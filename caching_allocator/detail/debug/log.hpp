@@ -3,7 +3,9 @@
 #include <array>
 #include <cstdio>
 
+#include "../../observer.hpp"
 #include "../../options.hpp"
+#include "../gpu/errors.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -18,6 +20,28 @@ void Log(const Options& options, const char* format, Arguments... arguments) noe
   } catch (...) {  // NOLINT(bugprone-empty-catch): a broken sink must not lose a block.
   }
 }
+
+// For Options::debug.
+class LogObserver final : public Observer {
+ public:
+  explicit LogObserver(const Options& options) : options_(options) {}
+
+  void OnAllocate(const BlockEvent& block) override { Note("allocate", block); }
+  void OnFree(const BlockEvent& block) override { Note("free", block); }
+
+  void OnFailure(const FailureEvent& request) override {
+    Log(options_, "%s allocate of %zu bytes failed: %s", NameOf(request.memory), request.requested_bytes,
+        ErrorName(static_cast<cudaError_t>(request.error)));
+  }
+
+ private:
+  void Note(const char* action, const BlockEvent& block) const {
+    Log(options_, "%s %s %p: %zu of %zu bytes, device %d, stream %p", NameOf(block.memory), action, block.pointer,
+        block.requested_bytes, block.bytes, block.device, static_cast<void*>(block.stream));
+  }
+
+  const Options& options_;
+};
 
 }  // namespace detail
 CACHING_ALLOCATOR_END_NAMESPACE

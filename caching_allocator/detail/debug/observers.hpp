@@ -1,10 +1,19 @@
-// Watches each allocate and free, for the debugging modes. With all of them off it costs one branch.
+// Shows what the allocator does to the log, the trace, poison and the user's observers.
+// With none of them in use, an allocate or free pays one branch.
 #pragma once
 
+#include <algorithm>
+#include <atomic>
 #include <cstddef>
-#include <new>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <utility>
+#include <vector>
 
+#include "../../observer.hpp"
 #include "../../options.hpp"
+#include "../base/brief_mutex.hpp"
 #include "../cache/block_map.hpp"
 #include "../upstream/upstream.hpp"
 #include "log.hpp"
@@ -19,17 +28,40 @@ namespace detail {
 class Observers {
  public:
   Observers(const Options& options, MemoryKind kind, const bool* debug)
-      : options_(options),
-        kind_(kind),
-        debug_(debug),
-        trace_(options.trace_file.empty() ? nullptr : &TraceFile::For(options)),
-        always_active_(trace_ != nullptr || options.poison),
-        poison_(kind) {}
+      : options_(options), kind_(kind), debug_(debug), log_(options), poison_(kind) {
+    if (!options.trace_file.empty()) trace_.emplace(options);
+    NoteChange();
+  }
 
-  [[nodiscard]] bool AreActive() const { return *debug_ || always_active_; }
+  [[nodiscard]] bool AreActive() const { return *debug_ || has_others_.load(std::memory_order_relaxed); }
+
+  // --- The user's. Both may throw std::bad_alloc.
+
+  void Add(std::shared_ptr<Observer> observer) {
+    Change([&observer](List& list) { list.push_back(std::move(observer)); });
+  }
+
+  bool Remove(const Observer& observer) {
+    bool removed = false;
+    Change([&](List& list) {
+      const auto found = std::find_if(list.begin(), list.end(), [&](auto& other) { return other.get() == &observer; });
+      removed = found != list.end();
+      if (removed) list.erase(found);
+    });
+    return removed;
+  }
+
+  // --- Events.
 
   [[nodiscard]] DriverListener Listener() {
-    return options_.poison ? DriverListener([this](Span span) { poison_.Forget(span); }) : nullptr;
+    DriverListener listener{nullptr, has_users_, [this](DriverChange change, Span span, int device) {
+                              const DriverEvent event{kind_.Type(), device, span.Pointer(), span.bytes};
+                              TellUsers([&](Observer& user) {
+                                change == DriverChange::kTaken ? user.OnReserve(event) : user.OnRelease(event);
+                              });
+                            }};
+    if (options_.poison) listener.forget = [this](Span span) { poison_.Forget(span); };
+    return listener;
   }
 
   [[gnu::noinline]] void Allocated(const Block& block) noexcept {
@@ -37,55 +69,112 @@ class Observers {
       Log(options_, "write after free: %s block %p of %zu bytes was changed at offset %zu", kind_.Name(), block.address,
           block.bytes, *damage);
     }
-    Note("allocate", block);
-  }
-
-  [[gnu::noinline]] void Failed(std::size_t bytes, cudaStream_t stream, int device, cudaError_t error) const noexcept {
-    if (*debug_) Log(options_, "%s allocate of %zu bytes failed: %s", kind_.Name(), bytes, ErrorName(error));
-    Trace({"allocate failure", 0, bytes, KeyOf(stream), device, kind_.Name()});
+    TellAll([event = EventOf(block)](Observer& observer) { observer.OnAllocate(event); });
   }
 
   [[gnu::noinline]] void Freeing(const Block& block) noexcept {
-    Note("free", block);
+    TellAll(OnFree(block));
     if (options_.poison) poison_.FillFreed(block);
   }
 
   [[gnu::noinline]] void FreeingIdle(const Block& block) noexcept {
-    Note("free", block);
+    TellAll(OnFree(block));
     if (options_.poison) poison_.FillIdle(block);
   }
 
-  // Leaves the blocks claimed, so it is for the destructor only.
+  // The allocator may be gone, and its `debug` with it.
+  void FreeingForPeer(const Block& block) noexcept { TellAllButLog(OnFree(block)); }
+
+  // Every observer is asked, so that each can free what it has.
+  bool WantRetry(const FailureEvent& event) noexcept {
+    bool retry = false;
+    TellUsers([&](Observer& user) { retry = user.OnOutOfMemory(event) || retry; });
+    return retry;
+  }
+
+  void Failed(const FailureEvent& event) noexcept {
+    TellAll([&event](Observer& observer) { observer.OnFailure(event); });
+  }
+
   void ReportLeaks(BlockMap& map) const {
-    map.ClaimIf([](const Block&) { return true; }).ForEach([this](const Block& block) {
+    map.ClaimIf([](const Block&) { return true; }).ForEach([this](Block& block) {
       Log(options_, "leak: %s block %p of %zu bytes is still live, from stream %p", kind_.Name(), block.address,
           block.requested, static_cast<void*>(block.LeadingUse().stream));
+      block.Publish();  // A peer may yet free it.
     });
   }
 
  private:
-  void Note(const char* action, const Block& block) const {
-    const Use& use = block.LeadingUse();
-    const int device = (kind_.IsPortable() && use.cache != nullptr ? use.cache->GetContext() : block.home)->Device();
-    if (*debug_) {
-      Log(options_, "%s %s %p: %zu of %zu bytes, device %d, stream %p", kind_.Name(), action, block.address,
-          block.requested, block.bytes, device, static_cast<void*>(use.stream));
-    }
-    Trace({action, KeyOf(block.address), block.requested, KeyOf(use.stream), device, kind_.Name()});
+  using List = std::vector<std::shared_ptr<Observer>>;
+
+  // A list is never changed once it is shared, so callbacks can run on it with no lock.
+  template <typename Edit>
+  void Change(Edit edit) {
+    std::shared_ptr<const List> old;  // Outlives the lock, since it may end an observer.
+    const std::scoped_lock lock(mutex_);
+    auto list = users_ ? std::make_shared<List>(*users_) : std::make_shared<List>();
+    edit(*list);
+    old = std::exchange(users_, std::move(list));
+    NoteChange();
   }
 
-  void Trace(const TraceRow& row) const noexcept try {
-    if (trace_ != nullptr) (trace_->WasOpenedHere() ? *trace_ : TraceFile::For(options_)).Write(row, options_);
-  } catch (const std::bad_alloc&) {
-    Log(options_, "the trace %s lacks a row: the host is out of memory", options_.trace_file.c_str());
+  void NoteChange() {
+    has_users_.store(users_ && !users_->empty());
+    has_others_.store(has_users_ || trace_ || options_.poison);
+  }
+
+  [[nodiscard]] BlockEvent EventOf(const Block& block) const {
+    const Use& use = block.LeadingUse();
+    const int device = (kind_.IsPortable() && use.cache != nullptr ? use.cache->GetContext() : block.home)->Device();
+    return {kind_.Type(), device, block.address, block.requested, block.bytes, use.stream};
+  }
+
+  struct FreeCall {
+    BlockEvent event;
+    void operator()(Observer& observer) const { observer.OnFree(event); }
+  };
+  [[nodiscard]] FreeCall OnFree(const Block& block) const { return {EventOf(block)}; }
+
+  template <typename Call>
+  void TellAll(Call call) noexcept {
+    if (*debug_) call(log_);
+    TellAllButLog(call);
+  }
+
+  template <typename Call>
+  void TellAllButLog(Call call) noexcept {
+    if (trace_) call(*trace_);
+    TellUsers(call);
+  }
+
+  template <typename Call>
+  void TellUsers(Call call) noexcept {
+    if (!has_users_.load()) return;
+    const std::shared_ptr<const List> users = CopyUsers();
+    for (const std::shared_ptr<Observer>& user : *users) {
+      try {
+        call(*user);
+      } catch (...) {
+        Log(options_, "an observer of %s memory threw an exception", kind_.Name());
+      }
+    }
+  }
+
+  std::shared_ptr<const List> CopyUsers() {
+    const std::scoped_lock lock(mutex_);
+    return users_;
   }
 
   const Options& options_;
   const MemoryKind kind_;
   const bool* const debug_;
-  TraceFile* const trace_;
-  const bool always_active_;
+  std::atomic<bool> has_others_{false};  // Than the log. Written under mutex_.
+  std::atomic<bool> has_users_{false};   // Written under mutex_.
+  LogObserver log_;
+  std::optional<TraceObserver> trace_;
   Poison poison_;
+  BriefMutex mutex_;
+  std::shared_ptr<const List> users_;  // Guarded by mutex_.
 };
 
 }  // namespace detail

@@ -50,6 +50,8 @@ inline const OptionField* FindOptionField(std::string_view name) {
       {"report_leaks", AssignOption<&Options::report_leaks, ParseSwitch>, kSwitch},
       {"trace_file", AssignOption<&Options::trace_file, ParsePath>, "the value must be a path"},
       {"heap", AssignOption<&Options::heap, ParseSwitch>, kSwitch},
+      {"track_peaks", AssignOption<&Options::track_peaks, ParseSwitch>, kSwitch},
+      {"fraction_of_free", AssignOption<&Options::fraction_of_free, ParseSwitch>, kSwitch},
       {"wait_in_stream", AssignOption<&Options::wait_in_stream, ParseSwitch>, kSwitch},
   };
   for (const OptionField& field : kFields) {

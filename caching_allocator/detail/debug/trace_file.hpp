@@ -11,10 +11,12 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <new>
 #include <string>
 #include <string_view>
 
 #include "../../options.hpp"
+#include "../base/lookup_table.hpp"
 #include "../base/os.hpp"
 #include "log.hpp"
 
@@ -87,6 +89,29 @@ class TraceFile {
   const long process_ = ProcessId();
   AppendOnlyFile file_;
   std::atomic<bool> stopped_{false};
+};
+
+// For Options::trace_file.
+class TraceObserver final : public Observer {
+ public:
+  explicit TraceObserver(const Options& options) : options_(options), file_(TraceFile::For(options)) {}
+
+  void OnAllocate(const BlockEvent& block) override { Write("allocate", block.pointer, block); }
+  void OnFree(const BlockEvent& block) override { Write("free", block.pointer, block); }
+  void OnFailure(const FailureEvent& request) override { Write("allocate failure", nullptr, request); }
+
+ private:
+  template <typename Event>
+  void Write(const char* action, const void* pointer, const Event& event) const noexcept try {
+    const TraceRow row{action,       KeyOf(pointer),      event.requested_bytes, KeyOf(event.stream),
+                       event.device, NameOf(event.memory)};
+    (file_.WasOpenedHere() ? file_ : TraceFile::For(options_)).Write(row, options_);
+  } catch (const std::bad_alloc&) {
+    Log(options_, "the trace %s lacks a row: the host is out of memory", options_.trace_file.c_str());
+  }
+
+  const Options& options_;
+  TraceFile& file_;
 };
 
 }  // namespace detail

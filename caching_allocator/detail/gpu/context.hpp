@@ -106,7 +106,9 @@ class Context {
       return error;
     }
     const cudaError_t error = kind.Free(byte);
-    if (error != cudaSuccess) left_over.store(byte);
+    void* none = nullptr;
+    const bool is_spare = error != cudaSuccess && !left_over.compare_exchange_strong(none, byte);
+    if (is_spare) CleanUpWithRetries([&] { return kind.Free(byte); });
     return error;
   }
 

@@ -33,6 +33,7 @@ struct CaptureInfo {
 };
 
 inline cudaError_t ReadCapture(cudaStream_t stream, CaptureInfo& info) {
+  info.graph = nullptr;
   // The legacy stream cannot be captured, only blocked by another stream's capture.
   if (stream == cudaStreamLegacy) return cudaSuccess;
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
@@ -46,8 +47,8 @@ inline cudaError_t ReadCapture(cudaStream_t stream, CaptureInfo& info) {
     error = driver::get_plain_capture_info(stream, &status, &info.id, &graph, &nodes, &count);
   }
   if (error != cudaSuccess || status != cudaStreamCaptureStatusActive) return error;
-  info.next = {{nodes, nodes + count}, std::vector<EdgeData>(count)};
-  if (edges != nullptr) info.next.edges.assign(edges, edges + count);
+  info.next.nodes.assign(nodes, nodes + count);
+  edges != nullptr ? info.next.edges.assign(edges, edges + count) : info.next.edges.assign(count, {});
   info.graph = graph;
   return cudaSuccess;
 }

@@ -27,6 +27,8 @@ class GraphPoint {
            std::equal(other.passed_.begin(), other.passed_.end(), passed_.begin(), std::less_equal<>());
   }
 
+  void MoveToStart() { passed_.clear(); }
+
   // Moves on to the first point that is at or after both. May throw std::bad_alloc.
   void Join(const GraphPoint& other) {
     passed_.resize(std::max(passed_.size(), other.passed_.size()));
@@ -69,18 +71,17 @@ class GraphOrder {
   }
 
   // Finds the ends of these nodes and of all their ancestors, oldest first.
-  cudaError_t Visit(std::vector<cudaGraphNode_t> stack) {
+  cudaError_t Visit(const std::vector<cudaGraphNode_t>& nodes) {
     const auto is_new = [this](cudaGraphNode_t node) { return ends_.count(node) == 0; };
-    Dependencies parents;
-    while (!stack.empty()) {
-      cudaGraphNode_t node = stack.back();
-      const std::size_t depth = stack.size();
+    for (stack_ = nodes; !stack_.empty();) {
+      cudaGraphNode_t node = stack_.back();
+      const std::size_t depth = stack_.size();
       if (is_new(node)) {
-        if (const cudaError_t error = ReadDependencies(node, parents); error != cudaSuccess) return error;
-        std::copy_if(parents.nodes.begin(), parents.nodes.end(), std::back_inserter(stack), is_new);
-        if (stack.size() == depth) Add(node, parents);
+        if (const cudaError_t error = ReadDependencies(node, parents_); error != cudaSuccess) return error;
+        std::copy_if(parents_.nodes.begin(), parents_.nodes.end(), std::back_inserter(stack_), is_new);
+        if (stack_.size() == depth) Add(node, parents_);
       }
-      if (stack.size() == depth) stack.pop_back();
+      if (stack_.size() == depth) stack_.pop_back();
     }
     return cudaSuccess;
   }
@@ -104,6 +105,9 @@ class GraphOrder {
 
   std::unordered_map<cudaGraphNode_t, GraphPoint> ends_;
   std::vector<std::uint32_t> lengths_;  // Of the chains.
+  // Visit keeps these only to spare their allocation.
+  std::vector<cudaGraphNode_t> stack_;
+  Dependencies parents_;
 };
 
 }  // namespace detail

@@ -1,10 +1,11 @@
-// All that differs between device and pinned memory.
+// All that differs between device, pinned and managed memory.
 #pragma once
 
 #include <cuda_runtime_api.h>
 
 #include <cstddef>
 
+#include "../../observer.hpp"
 #include "../base/os.hpp"
 #include "capture_mode.hpp"
 
@@ -14,30 +15,36 @@ namespace detail {
 // The methods that call CUDA work in the current context.
 class MemoryKind {
  public:
-  static constexpr MemoryKind Device() { return {false, 0}; }
-  static constexpr MemoryKind Pinned(unsigned flags = 0) { return {true, flags}; }
+  // The flags are cudaHostAlloc's.
+  explicit constexpr MemoryKind(Memory type, unsigned flags = 0) : type_(type), flags_(flags) {}
+  static constexpr MemoryKind Device() { return MemoryKind(Memory::kDevice); }
+  static constexpr MemoryKind Pinned() { return MemoryKind(Memory::kPinned); }
 
-  [[nodiscard]] const char* Name() const { return pinned_ ? "pinned" : "device"; }
+  [[nodiscard]] Memory Type() const { return type_; }
+  [[nodiscard]] const char* Name() const { return NameOf(type_); }
   // Whether the CPU can read and write it.
-  [[nodiscard]] bool IsOnHost() const { return pinned_; }
+  [[nodiscard]] bool IsOnHost() const { return type_ != Memory::kDevice; }
   // Whether a block serves any device, and so belongs to none.
-  [[nodiscard]] bool IsPortable() const { return pinned_; }
+  [[nodiscard]] bool IsPortable() const { return type_ != Memory::kDevice; }
 
   // CUDA promises 256 bytes. But cudaMalloc gives 512 in practice, and textures need that.
-  [[nodiscard]] std::size_t HeapAlignment() const { return pinned_ ? 256 : 512; }
-  // Whether the driver's mapped pages can have its flags.
-  [[nodiscard]] bool CanBeMapped() const { return (flags_ & cudaHostAllocWriteCombined) == 0; }
+  [[nodiscard]] std::size_t HeapAlignment() const { return IsPinned() ? 256 : 512; }
+  // Whether the driver's mapped pages can be of this kind.
+  [[nodiscard]] bool CanBeMapped() const {
+    return type_ != Memory::kManaged && (flags_ & cudaHostAllocWriteCombined) == 0;
+  }
   // Whether a block may lie in several mapped pages. cudaMemset can refuse a range that crosses host pages.
-  [[nodiscard]] bool CanSpanPages() const { return !pinned_; }
+  [[nodiscard]] bool CanSpanPages() const { return !IsPinned(); }
 
   cudaError_t Allocate(void*& address, std::size_t bytes) const {
     return InRelaxedCaptureMode([&] {
-      return pinned_ ? cudaHostAlloc(&address, bytes, flags_ | cudaHostAllocPortable) : cudaMalloc(&address, bytes);
+      if (type_ == Memory::kManaged) return cudaMallocManaged(&address, bytes, cudaMemAttachGlobal);
+      return IsPinned() ? cudaHostAlloc(&address, bytes, flags_ | cudaHostAllocPortable) : cudaMalloc(&address, bytes);
     });
   }
 
   cudaError_t Free(void* address) const {
-    return InRelaxedCaptureMode([&] { return pinned_ ? cudaFreeHost(address) : cudaFree(address); });
+    return InRelaxedCaptureMode([&] { return IsPinned() ? cudaFreeHost(address) : cudaFree(address); });
   }
 
   struct Capacity {
@@ -46,15 +53,17 @@ class MemoryKind {
   };
 
   cudaError_t Measure(Capacity& capacity) const {
-    if (!pinned_) return cudaMemGetInfo(&capacity.free, &capacity.total);
-    capacity.free = capacity.total = HostMemoryBytes();
-    return cudaSuccess;
+    capacity = {};
+    const cudaError_t error = IsPinned() ? cudaSuccess : cudaMemGetInfo(&capacity.free, &capacity.total);
+    const std::size_t on_host = IsOnHost() ? HostMemoryBytes() : 0;
+    capacity = {capacity.free + on_host, capacity.total + on_host};
+    return error;
   }
 
  private:
-  constexpr MemoryKind(bool pinned, unsigned flags) : pinned_(pinned), flags_(flags) {}
+  [[nodiscard]] bool IsPinned() const { return type_ == Memory::kPinned; }
 
-  bool pinned_;
+  Memory type_;
   unsigned flags_;
 };
 

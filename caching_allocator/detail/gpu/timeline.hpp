@@ -75,10 +75,11 @@ class Timeline {
     return cudaSuccess;
   }
 
-  // For any thread, and without the stream's handle. The legacy stream follows a per-thread stream, even once its
-  // thread has exited. But it holds up every blocking stream to do so. For any other stream, the fence is stranded.
-  [[gnu::noinline]] void RecordOpenAsBarrier() {
-    if (!is_per_thread_) return AbandonOpen();
+  // Stops waiting for the stream's own next call. If another thread's free needed the fence, it goes on the legacy
+  // stream, which follows a per-thread stream even after its thread's exit, but holds up every blocking stream.
+  // Otherwise the fence is stranded.
+  [[gnu::noinline]] void ForceOpen() {
+    if (open_->sequence != wanted_by_other_thread_) return AbandonOpen();
     const ContextScope scope(*context_);
     Recording recording = scope ? RecordUnlessCapturing(cudaStreamLegacy) : Recording{};
     ClearLastError(recording.error);
@@ -167,7 +168,8 @@ class Timeline {
     if (error != cudaSuccess || own == 0) return {nullptr, error, error == cudaSuccess || IsCapturing(stream)};
     if (own == stream_) return RecordNow(stream);
     const Recording joined = JoinOpen();
-    if (HasOpen() && HasThreadExited()) RecordOpenAsBarrier();
+    wanted_by_other_thread_ = OpenSequence();
+    if (HasOpen() && HasThreadExited()) ForceOpen();
     return joined;
   }
 
@@ -222,9 +224,10 @@ class Timeline {
   Context* context_ = nullptr;
   ContextKey green_ = 0;
   StreamKey stream_ = 0;
-  std::uint64_t issued_ = 0;    // The highest sequence number.
-  std::uint64_t finished_ = 0;  // The highest that is known to have finished.
-  Fence* newest_ = nullptr;     // The last fence recorded, while anything holds it.
+  std::uint64_t issued_ = 0;                  // The highest sequence number.
+  std::uint64_t finished_ = 0;                // The highest that is known to have finished.
+  std::uint64_t wanted_by_other_thread_ = 0;  // The last open fence that RecordIfOwn gave out.
+  Fence* newest_ = nullptr;                   // The last fence recorded, while anything holds it.
   Fence* open_ = nullptr;
   bool is_per_thread_ = false;
   bool was_idle_ = false;  // At the last query of the newest fence.

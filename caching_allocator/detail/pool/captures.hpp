@@ -35,29 +35,30 @@ class Captures {
     GraphUses& uses = block.Foreign().graphs;
     const std::optional<CaptureId> born_in = std::exchange(uses.born_in, std::nullopt);
     const std::scoped_lock lock(mutex_);
-    CaptureInfo capture;
+    CaptureInfo& capture = scratch_capture_;
     if (const cudaError_t error = ReadCapture(stream, capture); error != cudaSuccess) return error;
     if (capture.graph == nullptr) return cudaSuccess;
     if (const cudaError_t error = Meet(stream, capture); error != cudaSuccess) return error;
     DropEndedGraphs(uses);
     if (std::count(uses.ids.begin(), uses.ids.end(), capture.id) == 0) uses.ids.push_back(capture.id);
     if (occasion == Occasion::kAllocation || born_in == capture.id) uses.born_in = capture.id;
-    // A reused block keeps its point: its last user's work may outlast a FreeAsync on another branch.
-    if (occasion == Occasion::kAllocation && !uses.freed_at) uses.freed_at.emplace();
+    if (occasion == Occasion::kAllocation) uses.freed_at.emplace();
     if (occasion == Occasion::kFree && reuses_ && uses.born_in) NoteEndOfUse(capture, uses);
     return cudaSuccess;
   } catch (const std::bad_alloc&) {
     return cudaErrorMemoryAllocation;
   }
 
-  // A block that this capture has freed, and that the stream's next work will follow. It stays tied to the graph.
-  Block* TakeFreed(cudaStream_t stream, Miss& miss) noexcept try {
+  // A block that this capture has freed, and that the stream's next work will follow. It may be up to `slack` bytes
+  // too large, and stays tied to the graph. It also keeps the point of its last free, since that user's work may
+  // outlast a FreeAsync on another branch.
+  Block* TakeFreed(cudaStream_t stream, Miss& miss, std::size_t slack) noexcept try {
     if (!reuses_) return nullptr;
     const std::scoped_lock lock(mutex_);
-    CaptureInfo capture;
+    CaptureInfo& capture = scratch_capture_;
     if (ReadCapture(stream, capture) != cudaSuccess || capture.graph == nullptr) return nullptr;
     const auto graph = graphs_.find(capture.id);
-    return graph != graphs_.end() ? TakeFrom(graph->second, capture, miss) : nullptr;
+    return graph != graphs_.end() ? TakeFrom(graph->second, capture, miss, slack) : nullptr;
   } catch (const std::bad_alloc&) {
     return nullptr;
   }
@@ -118,11 +119,11 @@ class Captures {
     uses.freed_at.reset();
   }
 
-  // Nobody else can have the blocks, so one that is too large is better than a new one.
-  static Block* TakeFrom(Graph& graph, const CaptureInfo& capture, Miss& miss) {
-    GraphPoint start;
+  Block* TakeFrom(Graph& graph, const CaptureInfo& capture, Miss& miss, std::size_t slack) {
+    GraphPoint& start = scratch_point_;
+    start.MoveToStart();
     if (graph.reusable.empty() || graph.order.JoinStartOfNext(capture, start) != cudaSuccess) return nullptr;
-    const Size roomy = miss.size.UpToDouble();
+    const Size roomy = miss.size.WithSlack(slack);
     const auto first = graph.reusable.lower_bound(roomy.bytes);
     for (auto entry = first; entry != graph.reusable.end() && roomy.IsServedBy(entry->first); ++entry) {
       Block& block = *entry->second;
@@ -183,6 +184,9 @@ class Captures {
   std::mutex mutex_;
   std::map<CaptureId, Graph> graphs_;    // Guarded by mutex_. Those that are not known to have ended.
   std::atomic<std::uint64_t> ended_{0};  // Written under mutex_.
+  // Guarded by mutex_, and kept only to spare their allocation.
+  CaptureInfo scratch_capture_;
+  GraphPoint scratch_point_;
 };
 
 }  // namespace detail

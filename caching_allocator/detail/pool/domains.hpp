@@ -1,10 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <deque>
 #include <mutex>
 
+#include "../base/cgroup.hpp"
 #include "../cache/domain.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
@@ -73,7 +75,11 @@ class Domains {
     const ContextScope scope(context);
     MemoryKind::Capacity capacity;
     const cudaError_t error = scope ? MemoryKind::Device().Measure(capacity) : scope.WhyNot();
-    share = static_cast<std::size_t>(setup_.options.max_cached_fraction * static_cast<double>(capacity.total));
+    std::size_t whole = setup_.options.fraction_of_free ? capacity.free : capacity.total;
+    if (setup_.options.fraction_of_free && setup_.kind.IsOnHost()) {
+      whole = std::min({whole, HostMemoryBytes(), CgroupMemoryLimit()});
+    }
+    share = static_cast<std::size_t>(setup_.options.max_cached_fraction * static_cast<double>(whole));
     return error;
   }
 

@@ -1,6 +1,7 @@
 // The engine's one entrance: the life of a block from allocate to free. docs/design.md explains the whole.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -15,6 +16,7 @@
 #include "configuration.hpp"
 #include "domains.hpp"
 #include "idle_frees.hpp"
+#include "peers.hpp"
 #include "scavenger.hpp"
 #include "stream_registry.hpp"
 #include "use_tracker.hpp"
@@ -35,9 +37,20 @@ class Pool {
   // `debug` is read by each allocate and free.
   static std::shared_ptr<Pool> Make(const Options& options, MemoryKind kind, bool* debug) {
     // A forked child abandons the pool, which another thread of the parent may have been changing.
-    return {new Pool(options, kind, debug), [](const Pool* pool) {
-              if (!pool->fork_guard_.IsInherited()) delete pool;
-            }};
+    std::shared_ptr<Pool> made(new Pool(options, kind, debug), [](const Pool* pool) {
+      if (!pool->fork_guard_.IsInherited()) delete pool;
+    });
+    if (made->has_peers_) Peers<Pool>::All().Add(made);
+    return made;
+  }
+
+  // At the allocator's end. The pool itself may last longer, for its peers' sake.
+  static void Close(const std::shared_ptr<Pool>& pool) noexcept {
+    if (pool->fork_guard_.IsInherited()) return;
+    pool->is_closed_.store(true);
+    if (!pool->options_.skip_cleanup) pool->scavenger_.ReleaseMemory();
+    if (pool->options_.report_leaks) pool->observers_.ReportLeaks(pool->map_);
+    if (pool->has_peers_) LeavePeersIfDone(pool);
   }
 
   Pool(const Pool&) = delete;
@@ -45,6 +58,8 @@ class Pool {
 
   [[nodiscard]] const char* ConfigurationError() const { return problem_; }
   [[nodiscard]] const std::size_t& MaxCachedBytes() const { return domains_.MaxCachedBytes(); }
+
+  [[nodiscard]] bool Owns(const void* pointer) const { return map_.IsLive(pointer); }
 
   // These three are each compiled as one piece, less the slow paths marked noinline. Left to itself, a compiler stops
   // inlining in a large file, and a warm pair then takes half as long again.
@@ -54,7 +69,8 @@ class Pool {
     Block* block = nullptr;
     cudaError_t error = Refusal(request);
     if (error == cudaSuccess) error = Enter([&] { return Obtain(request, block); });
-    if (error != cudaSuccess) return ReportFailure(request, error);
+    if (error != cudaSuccess) error = RetryOrReport(request, error, block);
+    if (error != cudaSuccess) return error;
     if (observers_.AreActive()) observers_.Allocated(*block);
     *pointer = block->address;
     block->Publish();
@@ -68,7 +84,7 @@ class Pool {
     // Asked before the claim, which would hide the block from other threads' valid calls.
     if (device != kNoDevice && map_.IsLiveOnAnotherDevice(pointer, device)) return cudaErrorInvalidDevice;
     Block* block = map_.Claim(pointer);
-    if (block == nullptr) return cudaErrorInvalidValue;
+    if (block == nullptr) return has_peers_ && stream == nullptr ? FreeInPeer(pointer) : cudaErrorInvalidValue;
     const cudaError_t error = stream != nullptr ? uses_.HandOver(*block, stream) : cudaSuccess;
     if (block->foreign) DropUsesOfOwnStream(*block);
     if (observers_.AreActive()) observers_.Freeing(*block);
@@ -123,7 +139,26 @@ class Pool {
     return OnEachDomain([](Domain& domain) { return domain.EnforceCap(); });
   }
 
+  // Neither touches CUDA, so neither binds the allocator to this process.
+  cudaError_t AddObserver(std::shared_ptr<Observer> observer) noexcept {
+    if (!observer) return cudaErrorInvalidValue;
+    return UnlessInherited([&] {
+      observers_.Add(std::move(observer));
+      return cudaSuccess;
+    });
+  }
+
+  cudaError_t RemoveObserver(const Observer& observer) noexcept {
+    return UnlessInherited([&] { return observers_.Remove(observer) ? cudaSuccess : cudaErrorInvalidValue; });
+  }
+
   // --- Counters. In a forked child there are none.
+
+  void ResetPeaks() noexcept {
+    if (fork_guard_.IsInherited()) return;
+    idle_frees_.Finish();
+    domains_.ForEach([](Domain& domain) { domain.ResetPeaks(); });
+  }
 
   Statistics Stats() {
     Statistics statistics;
@@ -162,13 +197,18 @@ class Pool {
         observers_(options_, kind, debug) {}
 
   ~Pool() {
-    if (!options_.skip_cleanup) scavenger_.ReleaseEverything();
-    if (options_.report_leaks) observers_.ReportLeaks(map_);
+    if (!options_.skip_cleanup) contexts_.ForEach([](Context& context) { context.ReleaseResources(); });
   }
 
   template <typename Operation>
   cudaError_t Enter(Operation operation) noexcept {
-    if (!fork_guard_.Enter()) return cudaErrorInitializationError;
+    fork_guard_.Enter();
+    return UnlessInherited(operation);
+  }
+
+  template <typename Operation>
+  cudaError_t UnlessInherited(Operation operation) noexcept {
+    if (fork_guard_.IsInherited()) return cudaErrorInitializationError;
     try {
       return operation();
     } catch (const std::bad_alloc&) {
@@ -193,23 +233,33 @@ class Pool {
     return request.bytes > kLargestRequest ? cudaErrorMemoryAllocation : cudaSuccess;
   }
 
-  [[gnu::noinline]] cudaError_t ReportFailure(const Request& request, cudaError_t error) const {
+  [[gnu::noinline]] cudaError_t RetryOrReport(const Request& request, cudaError_t error, Block*& block) noexcept {
     if (fork_guard_.IsInherited()) return cudaErrorInitializationError;
-    if (observers_.AreActive()) observers_.Failed(request.bytes, request.stream, request.device, error);
+    const auto failure = [&] {
+      return FailureEvent{kind_.Type(), request.device, request.bytes, request.stream, error};
+    };
+    while (error == cudaErrorMemoryAllocation && Refusal(request) == cudaSuccess && observers_.WantRetry(failure())) {
+      ClearLastError(error);
+      error = Enter([&] { return ObtainSlowly(request, MissOf(request), nullptr, block); });
+    }
+    if (error != cudaSuccess) observers_.Failed(failure());
     return error;
+  }
+
+  // Only an idle block can be checked and filled with poison at once.
+  [[nodiscard]] Miss MissOf(const Request& request) const {
+    return {classes_.Classify(request.bytes), options_.poison ? Reuse::kWhenFinished : request.reuse};
   }
 
   // Gives a claimed block that is counted as live. May throw std::bad_alloc, and then holds nothing.
   cudaError_t Obtain(const Request& request, Block*& block) {
-    const Size size = classes_.Classify(request.bytes);
-    // Only an idle block can be checked and filled at once.
-    const Reuse reuse = options_.poison ? Reuse::kWhenFinished : request.reuse;
+    const Miss miss = MissOf(request);
     StreamKey key = 0;
     StreamCache* cache = attachments_.CacheOfHandle(request.stream);
     if (cache == nullptr) cache = FindCacheQuickly(request.stream, key);
     if (cache != nullptr && !Serves(*cache, {}, request.device)) cache = nullptr;
-    block = cache != nullptr ? TakeFrom(*cache, key, request.stream, size, reuse) : nullptr;
-    return block != nullptr ? cudaSuccess : ObtainSlowly(request, {size, reuse}, cache, block);
+    block = cache != nullptr ? TakeFrom(*cache, key, request.stream, miss.size, miss.reuse) : nullptr;
+    return block != nullptr ? cudaSuccess : ObtainSlowly(request, miss, cache, block);
   }
 
   // For the usual case, a known stream whose context is current. Anything else, errors included, is ObtainSlowly's.
@@ -239,9 +289,8 @@ class Pool {
       if (error != cudaSuccess) return error;
     }
     StreamCache* cache = streams_.Find(stream.key);
-    if (cache != nullptr && cache != tried && Serves(*cache, place, request.device)) {
-      block = TakeFrom(*cache, stream.key, stream.handle, miss.size, miss.reuse);
-    }
+    const bool may_hit = cache != nullptr && cache != tried && Serves(*cache, place, request.device);
+    block = may_hit ? TakeFrom(*cache, stream.key, stream.handle, miss.size, miss.reuse) : nullptr;
     return block != nullptr ? cudaSuccess : ObtainAfterMiss(stream, place, request.device, miss, block);
   }
 
@@ -260,8 +309,7 @@ class Pool {
                error != cudaSuccess) {
       return error;
     }
-    Refilled refilled{stream.IsCapturing() ? uses_.ReuseInCapture(stream, miss) : nullptr, Source::kSameStream};
-    if (refilled.block == nullptr) refilled = Refill(miss);
+    const Refilled refilled = stream.IsCapturing() ? RefillInCapture(stream, miss) : Refill(miss);
     if (refilled.error != cudaSuccess) return refilled.error;
 
     block = refilled.block;
@@ -279,6 +327,16 @@ class Pool {
     return error != cudaSuccess ? error : domains_.FindArena(*miss.home, miss.arena);
   }
 
+  Refilled RefillInCapture(const StreamIdentity& stream, Miss miss) {
+    // Nobody else can have the capture's blocks, so one that is too large is better than a new one.
+    if (Block* block = uses_.ReuseInCapture(stream, miss, miss.size.bytes - 1)) return {block, Source::kSameStream};
+    const Refilled refilled = Refill(miss);
+    Block* block = refilled.IsOutOfMemory() ? uses_.ReuseInCapture(stream, miss, kNoLimit) : nullptr;
+    if (block == nullptr) return refilled;
+    if (!refilled.over_hard_limit) ClearLastError(refilled.error);
+    return {block, Source::kSameStream};
+  }
+
   Refilled Refill(const Miss& miss) {
     scavenger_.OnMiss(*miss.arena);
     Domain& domain = miss.arena->GetDomain();
@@ -288,14 +346,20 @@ class Pool {
   }
 
   Refilled Recover(Domain& domain, const Miss& miss, Refilled refilled) {
-    const std::uint64_t graphs_ended = captures_.GraphsEnded();
+    std::uint64_t graphs_ended = captures_.GraphsEnded();
     scavenger_.CatchUp();  // Dead blocks count towards the hard limit until they are noticed.
-    const auto still_fails = [&] {
-      refilled = domain.Recover(miss, refilled);
-      return refilled.IsOutOfMemory() && !refilled.can_never_fit;
+    refilled = domain.Recover(miss, refilled);
+    if (!refilled.IsOutOfMemory()) return refilled;
+    const auto retry_if_a_graph_has_ended = [&] {
+      const std::uint64_t before = std::exchange(graphs_ended, captures_.GraphsEnded());
+      if (before != graphs_ended) refilled = domain.Recover(miss, refilled);
+      return !refilled.IsOutOfMemory();
     };
-    if (still_fails()) scavenger_.AwaitGraphs(domain, graphs_ended, still_fails);
-    return refilled;
+    const bool waits = domain.CouldGraphsMakeRoom(miss, refilled);
+    if (waits) scavenger_.AwaitGraphs(domain, retry_if_a_graph_has_ended);
+    // The last try also leaves the driver's error in place again, which a drain may have cleared.
+    const bool tries_again = refilled.IsOutOfMemory() && (waits || graphs_ended != captures_.GraphsEnded());
+    return tries_again ? domain.Recover(miss, refilled) : refilled;
   }
 
   // Gives up a block that is counted as live, but that the caller has not seen.
@@ -325,19 +389,51 @@ class Pool {
     if (idle_frees_.HasUnfinished()) idle_frees_.Finish();  // So that this free can release their excess.
     Domain& domain = DomainOf(block);
     if (block.WasInGraph()) {
-      // A graph's blocks may come back unfenced, and no allocation releases those.
-      domain.ShortenDeferredFrees();
       if (error != cudaSuccess && !block.owner.NeedsDrain()) block.owner.state = Use::State::kUnfenced;
+      // Such a block may be deferred when its graph ends, and no allocation releases those.
+      const auto may_need_drain = [](const Use& use) { return use.NeedsDrain() || use.owed_by_capture; };
+      if (block.FindUse(may_need_drain) != nullptr) domain.ShortenDeferredFrees();
     }
     if (block.home->IsKnownDead() || !captures_.Keep(block)) error = domain.Retire(block, error);
     scavenger_.ForgetDeadContexts();
     return error;
   }
 
+  // --- Freeing for a peer.
+
+  [[gnu::noinline]] static cudaError_t FreeInPeer(void* pointer) {
+    const std::shared_ptr<Pool> owner = Peers<Pool>::All().FindOwner(pointer);
+    const cudaError_t error = owner ? owner->FreeForPeer(pointer) : cudaErrorInvalidValue;
+    if (owner) LeavePeersIfDone(owner);
+    return error;
+  }
+
+  // As CUB does, it waits for the device and leaves the streams alone: they may have gone with the block's thread.
+  cudaError_t FreeForPeer(void* pointer) {
+    if (fork_guard_.IsInherited()) return cudaErrorInitializationError;
+    Block* block = map_.Claim(pointer);
+    if (block == nullptr) return cudaErrorInvalidValue;
+    observers_.FreeingForPeer(*block);
+    Unfence(*block);
+    CountFreed(*block);
+    const cudaError_t error = captures_.Keep(*block) ? cudaSuccess : DomainOf(*block).Release(*block);
+    if (is_closed_.load()) scavenger_.ReleaseMemory();
+    return error;
+  }
+
+  static void LeavePeersIfDone(const std::shared_ptr<Pool>& pool) {
+    if (!pool->is_closed_.load()) return;
+    std::size_t live = 0;
+    pool->Tally(kNoDevice, [&live](int /*device*/, const Usage& usage) { live += usage.live_blocks; });
+    if (live == 0) Peers<Pool>::All().Remove(pool);
+  }
+
   const Options options_;
   const MemoryKind kind_;
   const char* const problem_;
   const SizeClasses classes_;
+  const bool has_peers_ = kind_.Type() == Memory::kDevice && OverlayIsInUse().load();
+  std::atomic<bool> is_closed_{false};
   Observers observers_;
   ForkGuard fork_guard_;
   BlockMap map_;

@@ -2,10 +2,7 @@
 #pragma once
 
 #include <chrono>
-#include <cstdint>
 #include <mutex>
-#include <thread>
-#include <utility>
 
 #include "attachments.hpp"
 #include "captures.hpp"
@@ -44,21 +41,15 @@ class Scavenger {
   }
 
   // CUDA reports a graph's end late, and offers no way to wait for that. So this waits for the launches that may be
-  // running, and then briefly for the reports. After each report, and at the end, it asks `needs_more`.
-  template <typename NeedsMore>
-  void AwaitGraphs(Domain& domain, std::uint64_t graphs_ended, NeedsMore needs_more) {
-    constexpr std::chrono::milliseconds kPatience{100};
-    constexpr std::chrono::microseconds kNap{50};
-    if (domain.GraphBytes() == 0 && graphs_ended == captures_.GraphsEnded()) return;
-    if (domain.GraphBytes() != 0) DrainContextsOf(domain);
-    const auto deadline = std::chrono::steady_clock::now() + kPatience;
-    for (;; std::this_thread::sleep_for(kNap)) {
+  // running, and then briefly for the reports: until the domain has no block left in a graph, or `has_enough`.
+  template <typename HasEnough>
+  void AwaitGraphs(Domain& domain, HasEnough has_enough) {
+    if (domain.GraphBytes() == 0) return;
+    DrainContextsOf(domain);
+    PollUntil(std::chrono::milliseconds(100), [&] {
       captures_.Collect();
-      const bool is_last = domain.GraphBytes() == 0 || std::chrono::steady_clock::now() >= deadline;
-      const std::uint64_t before = std::exchange(graphs_ended, captures_.GraphsEnded());
-      if (is_last) return (void)needs_more();
-      if (before != graphs_ended && !needs_more()) return;
-    }
+      return domain.GraphBytes() == 0 || has_enough();
+    });
   }
 
   // Covers every domain, since caches are also made without a miss: by recording or attaching a stream.
@@ -81,14 +72,13 @@ class Scavenger {
   }
 
   // For the allocator's destructor, which cannot know whether attached streams have outlived it.
-  void ReleaseEverything() {
+  void ReleaseMemory() {
     contexts_.CheckAll();
     attachments_.OrphanIf([](const Context&) { return true; });
     idle_frees_.Finish();
     ForgetDeadBlocksOfGraphs();
-    domains_.ForEach([this](Domain& domain) { AwaitGraphs(domain, captures_.GraphsEnded(), [] { return true; }); });
+    domains_.ForEach([this](Domain& domain) { AwaitGraphs(domain, [] { return false; }); });
     domains_.ForEach([](Domain& domain) { domain.ReleaseEverything(); });
-    contexts_.ForEach([](Context& context) { context.ReleaseResources(); });
   }
 
  private:
@@ -105,7 +95,7 @@ class Scavenger {
 
   // It never waits for a device.
   void Settle() {
-    const std::scoped_lock lock(mutex_);
+    const TransitLock lock(mutex_);
     idle_frees_.Finish();
     if (!contexts_.DropDead() && settled_) return;
     attachments_.OrphanIf([](const Context& context) { return context.IsKnownDead(); });
@@ -115,8 +105,9 @@ class Scavenger {
       SucceededElseClear(DomainOf(*block).Retire(*block, cudaSuccess));
     }
     ForgetDeadBlocksOfGraphs();
-    settled_ = true;
-    domains_.ForEach([this](Domain& domain) { settled_ = domain.ForgetDeadBlocks() && settled_; });
+    bool settled = true;
+    domains_.ForEach([&settled](Domain& domain) { settled = domain.ForgetDeadBlocks() && settled; });
+    settled_ = settled;
   }
 
   BlockMap& map_;

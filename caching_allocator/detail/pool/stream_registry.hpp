@@ -31,6 +31,8 @@ class StreamRegistry {
     if (const cudaError_t error = domains_.FindArena(*stream.location.context, arena); error != cudaSuccess) {
       return error;
     }
+    // A thread's first watch takes the dynamic loader's lock, under which a library's initialiser may be allocating.
+    if (stream.handle == cudaStreamPerThread) ThreadWatch::OfThisThread();
     const std::scoped_lock lock(mutex_);
     while (!TryOpen(stream, use)) {
       caches_.ReserveOne();

@@ -22,9 +22,9 @@ class UseTracker {
       : streams_(streams), attachments_(attachments), contexts_(contexts), captures_(captures) {}
 
   // A block that the stream's capture has finished with, or null.
-  Block* ReuseInCapture(const StreamIdentity& stream, Miss& miss) {
+  Block* ReuseInCapture(const StreamIdentity& stream, Miss& miss, std::size_t slack) {
     const ContextScope scope(*stream.location.context);
-    Block* block = scope ? captures_.TakeFreed(stream.handle, miss) : nullptr;
+    Block* block = scope ? captures_.TakeFreed(stream.handle, miss, slack) : nullptr;
     if (block != nullptr) CloseForeignUses(*block);
     return block;
   }
@@ -35,6 +35,7 @@ class UseTracker {
     if (!TryLead(block, use)) return cudaErrorMemoryAllocation;
     if (!stream.IsCapturing()) return cudaSuccess;
     NoteCaller(block, stream.handle, stream.location.is_current);
+    if (block.WasInGraph()) return cudaSuccess;  // This capture is reusing it.
     return TieToGraph(block, stream.handle, stream.location.context, Occasion::kAllocation);
   }
 
@@ -88,7 +89,7 @@ class UseTracker {
     Context* context = use.cache != nullptr ? use.cache->GetContext() : nullptr;
     const cudaError_t error = TieToGraph(block, use.stream, context, Occasion::kFree);
     if (error != cudaSuccess) block.in_unknown_graph = true;
-    if (error == cudaSuccess && use.cache == nullptr && IsEarlierWorkCovered(block, use)) use.EndWithoutWork();
+    if (error == cudaSuccess && use.cache == nullptr && TryCoverEarlierWork(block, use)) use.EndWithoutWork();
     return error;
   }
 
@@ -129,8 +130,9 @@ class UseTracker {
     return use.located && noted && noted->Matches(Caller::Present());
   }
 
-  // The graph's own work ends with the graph. This is about what the stream may have done before its capture began.
-  static bool IsEarlierWorkCovered(Block& block, const Use& use) {
+  // The graph's own work ends with the graph. But the stream may also have used the block before its capture began.
+  // True if the block did not exist then, or if its owner now has a fence for that work.
+  static bool TryCoverEarlierWork(Block& block, const Use& use) {
     if (block.foreign->graphs.born_in) return NamesSameStream(block, use);
     // If the handle has passed to another stream, the owner is gone and its fence will be stranded.
     Use& owner = block.owner;

@@ -44,7 +44,7 @@ class HeapSizer {
     if (const cudaError_t error = heaps_.Open(home, ZoneOf(need.bytes), heap); error != cudaSuccess) return {{}, error};
     if (need.bytes > heaps_.Capacity()) return {{}, cudaErrorMemoryAllocation};
     if (need.last_resort) return GrowAsLastResort(*heap, need);
-    const Turns::Turn turn = turns_.Share();
+    const TransitLock turn = turns_.Share();
     return GrowOnce(*heap, need, /*may_map=*/true);
   }
 
@@ -52,7 +52,7 @@ class HeapSizer {
   cudaError_t Shrink(std::size_t keep_bytes, MayWait may_wait) noexcept {
     const std::size_t excess = SaturatingMinus(heaps_.IdlePageBytes(), keep_bytes);
     if (excess == 0) return cudaSuccess;
-    const Turns::Turn turn = turns_.Share();
+    const TransitLock turn = turns_.Share();
     return Release(excess, [may_wait](const Context&, const Page& page) { return CanRelease(page, may_wait); });
   }
 
@@ -173,8 +173,8 @@ class HeapSizer {
       std::optional<Heap::Transit> claimed = ClaimIdlePage(accepts, heap);
       if (!claimed) break;
       const Page page = claimed->page;
-      const cudaError_t error =
-          page.kind == PageKind::kSegment ? upstream_.Free(heap->home, page.span) : upstream_.Unmap(page.span);
+      const cudaError_t error = page.kind == PageKind::kSegment ? upstream_.Free(heap->home, page.span)
+                                                                : upstream_.Unmap(heap->home, page.span);
       const Heaps::Lock lock = heaps_.Enter();
       error == cudaSuccess ? heap->books.Drop(*claimed) : heap->books.Keep(*claimed);
       if (error != cudaSuccess) return error;

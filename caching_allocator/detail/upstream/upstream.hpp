@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -11,7 +12,9 @@
 #include "../../statistics.hpp"
 #include "../base/budget.hpp"
 #include "../base/cache_line.hpp"
+#include "../base/peak.hpp"
 #include "../base/span.hpp"
+#include "../base/transit_lock.hpp"
 #include "../gpu/context.hpp"
 #include "../gpu/memory_kind.hpp"
 #include "../gpu/page_mapper.hpp"
@@ -25,8 +28,14 @@ struct Range {
   bool over_hard_limit = false;  // The error is ours, not the driver's.
 };
 
-// Hears of memory that has just come from the driver, or is about to go back. It may be empty.
-using DriverListener = std::function<void(Span)>;
+enum class DriverChange : std::uint8_t { kTaken, kLeaving };
+
+// Hears of memory that has just come from the driver, or is about to go back.
+struct DriverListener {
+  std::function<void(Span)> forget;  // For poison. It may be empty.
+  const std::atomic<bool>& has_audience;
+  std::function<void(DriverChange, Span, int device)> announce;  // For the user's observers.
+};
 
 class alignas(kCacheLine) Upstream {
  public:
@@ -37,18 +46,20 @@ class alignas(kCacheLine) Upstream {
   [[nodiscard]] const Budget& HardLimit() const { return hard_limit_; }
 
   Range Allocate(Context& home, std::size_t bytes) {
-    return Obtain(bytes, [&](void*& address) {
+    const Range range = Obtain(bytes, [&](void*& address) {
       const ContextScope scope(home);
       if (!scope) return scope.WhyNot();
       ++allocations_;
       return kind_.Allocate(address, bytes);
     });
+    if (range.error == cudaSuccess) Tell(DriverChange::kTaken, Span::Of(range.address, bytes), home);
+    return range;
   }
 
   // The pages are adjacent, and in order.
   Range Map(Context& home, const PageMapper& mapper, const std::vector<Span>& pages) {
     const std::size_t bytes = pages.back().End() - pages.front().start;
-    return Obtain(bytes, [&](void*& address) {
+    const Range range = Obtain(bytes, [&](void*& address) {
       address = pages.front().Pointer();
       // Page by page, a request that cannot succeed would first take all that other programs have left.
       constexpr std::size_t kWorthAsking = std::size_t{512} << 20U;
@@ -58,12 +69,15 @@ class alignas(kCacheLine) Upstream {
       if (error == cudaSuccess) mapped_bytes_ += bytes;
       return error;
     });
+    if (range.error != cudaSuccess) return range;
+    for (const Span page : pages) Tell(DriverChange::kTaken, page, home);
+    return range;
   }
 
   // For these two, the caller has seen every use of the memory end.
 
   cudaError_t Free(Context& home, Span span) {
-    return Release(span, [&] {
+    return Release(span, home, [&] {
       // A dead context has freed the memory already, and its address may by now be someone else's.
       const ContextScope scope(home);
       if (scope) ++frees_;
@@ -71,8 +85,8 @@ class alignas(kCacheLine) Upstream {
     });
   }
 
-  cudaError_t Unmap(Span page) {
-    return Release(page, [&] {
+  cudaError_t Unmap(const Context& home, Span page) {
+    return Release(page, home, [&] {
       ++frees_;
       const cudaError_t error = PageMapper::Unmap(page);
       if (error == cudaSuccess) mapped_bytes_ -= page.bytes;
@@ -87,10 +101,22 @@ class alignas(kCacheLine) Upstream {
     return scope && SucceededElseClear(kind_.Measure(capacity)) ? capacity : MemoryKind::Capacity{kNoLimit, kNoLimit};
   }
 
+  // During a user's callback, memory is in transit although no mutex says so. These two make up for that.
+  [[nodiscard]] std::uint64_t AnnouncementsEnded() const { return announcements_ended_.load(); }
+
+  // Whether any has ended since that count, after a wait for those under way. The caller's own would never end.
+  [[nodiscard]] bool AwaitAnnouncements(std::uint64_t ended_before) const {
+    const std::uint64_t begun = announcements_begun_.load();
+    PollUntil(std::chrono::seconds(1), [&] { return AnnouncementsEnded() >= begun; });
+    return AnnouncementsEnded() != ended_before;
+  }
+
+  void ResetPeak() { bytes_.ResetPeak(); }
+
   void AddCounters(MemoryStatistics& statistics) const {
-    statistics.reserved_bytes = bytes_;
+    statistics.reserved_bytes = bytes_.Now();
     statistics.mapped_bytes = mapped_bytes_;
-    statistics.peak_reserved_bytes = peak_bytes_;
+    statistics.peak_reserved_bytes = bytes_.Peak();
     statistics.driver_allocations = allocations_;
     statistics.driver_frees = frees_;
   }
@@ -104,31 +130,39 @@ class alignas(kCacheLine) Upstream {
       hard_limit_.Give(bytes);
       return {nullptr, error};
     }
-    const std::size_t reserved = bytes_ += bytes;
-    std::size_t peak = peak_bytes_.load();
-    while (peak < reserved && !peak_bytes_.compare_exchange_weak(peak, reserved)) {
-    }
-    if (listener_) listener_(Span::Of(address, bytes));
+    bytes_.Add(bytes);
     return {address};
   }
 
   template <typename TellDriver>
-  cudaError_t Release(Span span, TellDriver tell_driver) {
-    if (listener_) listener_(span);
-    if (const cudaError_t error = tell_driver(); error != cudaSuccess) return error;
-    bytes_ -= span.bytes;
+  cudaError_t Release(Span span, const Context& home, TellDriver tell_driver) {
+    Tell(DriverChange::kLeaving, span, home);
+    if (const cudaError_t error = tell_driver(); error != cudaSuccess) {
+      Tell(DriverChange::kTaken, span, home);
+      return error;
+    }
+    bytes_.Subtract(span.bytes);
     hard_limit_.Give(span.bytes);
     return cudaSuccess;
+  }
+
+  void Tell(DriverChange change, Span span, const Context& home) {
+    if (listener_.forget) listener_.forget(span);
+    if (!listener_.has_audience.load()) return;
+    ++announcements_begun_;
+    TransitLock::RunWithNone([&] { listener_.announce(change, span, home.Device()); });
+    ++announcements_ended_;
   }
 
   const MemoryKind kind_;
   const DriverListener& listener_;
   Budget hard_limit_;  // Taken before a driver call, so it includes allocations that may yet fail.
-  std::atomic<std::size_t> bytes_{0};
+  PeakedCount bytes_;
   std::atomic<std::size_t> mapped_bytes_{0};
-  std::atomic<std::size_t> peak_bytes_{0};
   std::atomic<std::uint64_t> allocations_{0};
   std::atomic<std::uint64_t> frees_{0};
+  std::atomic<std::uint64_t> announcements_begun_{0};
+  std::atomic<std::uint64_t> announcements_ended_{0};
 };
 
 }  // namespace detail

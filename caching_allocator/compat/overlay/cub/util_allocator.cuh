@@ -27,6 +27,10 @@ CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace cub_overlay {
 using ::CACHING_ALLOCATOR_NAMESPACE::CachingDeviceAllocator;
 }  // namespace cub_overlay
+namespace detail {
+// From now on a device allocator frees another's blocks too, as CUB's does.
+[[maybe_unused]] static const bool overlay_was_noted = NoteOverlay();
+}  // namespace detail
 CACHING_ALLOCATOR_END_NAMESPACE
 
 CUB_NAMESPACE_BEGIN

@@ -1,0 +1,59 @@
+// Lets one allocator free another's block, for programs that were written for CUB.
+//
+// CUB passes a pointer that it does not know to cudaFree. Programs with an allocator on each thread rely on that, even
+// once the block's own allocator has been destroyed.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "../../version.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
+
+// Set before main by the overlay's header. Exported, as the list is, so that all shared libraries have the same.
+[[gnu::visibility("default")]] inline std::atomic<bool>& OverlayIsInUse() {
+  static std::atomic<bool> in_use{false};
+  return in_use;
+}
+
+// The pools of device memory in such a program. One whose allocator has ended stays until its last block is freed.
+template <typename Pool>
+class Peers {
+ public:
+  // Never destroyed, since allocators may end during exit.
+  [[gnu::visibility("default")]] static Peers& All() {
+    static auto* const peers = new Peers;
+    return *peers;
+  }
+
+  // May throw std::bad_alloc.
+  void Add(const std::shared_ptr<Pool>& pool) {
+    const std::scoped_lock lock(mutex_);
+    pools_.push_back(pool);
+  }
+
+  // The caller has a reference too, so the pool does not end under the mutex.
+  void Remove(const std::shared_ptr<Pool>& pool) {
+    const std::scoped_lock lock(mutex_);
+    pools_.erase(std::remove(pools_.begin(), pools_.end(), pool), pools_.end());
+  }
+
+  // Null if no pool has such a live block.
+  std::shared_ptr<Pool> FindOwner(const void* pointer) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = std::find_if(pools_.rbegin(), pools_.rend(), [&](auto& pool) { return pool->Owns(pointer); });
+    return found != pools_.rend() ? *found : nullptr;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::shared_ptr<Pool>> pools_;  // Guarded by mutex_.
+};
+
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE
