@@ -148,7 +148,7 @@ class AllocatorBase {
 
   // No stream given here is the null handle, but for a plain free's.
   cudaError_t AllocateInOrder(int device, void** pointer, std::size_t bytes, cudaStream_t stream) noexcept;
-  cudaError_t AllocateFinished(void** pointer, std::size_t bytes, cudaStream_t stream) noexcept;
+  cudaError_t AllocateFinished(int device, void** pointer, std::size_t bytes, cudaStream_t stream) noexcept;
   cudaError_t FreeBlock(int device, void* pointer, cudaStream_t stream = nullptr) noexcept;
 
   [[nodiscard]] Usage TotalUsage(int device = INVALID_DEVICE_ORDINAL) const;

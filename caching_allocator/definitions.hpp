@@ -33,9 +33,9 @@ CACHING_ALLOCATOR_INLINE cudaError_t AllocatorBase::AllocateInOrder(int device, 
   return pool_->Allocate({device, bytes, stream, detail::Reuse::kInStreamOrder}, pointer);
 }
 
-CACHING_ALLOCATOR_INLINE cudaError_t AllocatorBase::AllocateFinished(void** pointer, std::size_t bytes,
+CACHING_ALLOCATOR_INLINE cudaError_t AllocatorBase::AllocateFinished(int device, void** pointer, std::size_t bytes,
                                                                      cudaStream_t stream) noexcept {
-  return pool_->Allocate({detail::kNoDevice, bytes, stream, detail::Reuse::kWhenFinished}, pointer);
+  return pool_->Allocate({device, bytes, stream, detail::Reuse::kWhenFinished}, pointer);
 }
 
 CACHING_ALLOCATOR_INLINE cudaError_t AllocatorBase::FreeBlock(int device, void* pointer, cudaStream_t stream) noexcept {

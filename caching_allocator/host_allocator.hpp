@@ -56,7 +56,7 @@ class CachingHostAllocator : public AllocatorBase {
   /// On failure `*pointer` is null. Out of memory, it first waits for cached blocks, releases them and tries again.
   CACHING_ALLOCATOR_STREAM_ABI cudaError_t HostAllocate(void** pointer, std::size_t bytes,
                                                         cudaStream_t stream = nullptr) noexcept {
-    return AllocateFinished(pointer, bytes, detail::Explicit(stream));
+    return AllocateFinished(INVALID_DEVICE_ORDINAL, pointer, bytes, detail::Explicit(stream));
   }
 
   /// As HostAllocate, but the memory is valid only in the order of `stream`, which gets a block that it has just freed

@@ -19,7 +19,7 @@ class CachingManagedAllocator : public AllocatorBase {
   /// Gives memory that no stream is using, so the CPU may write it at once. Otherwise as HostAllocate.
   CACHING_ALLOCATOR_STREAM_ABI cudaError_t ManagedAllocate(void** pointer, std::size_t bytes,
                                                            cudaStream_t stream = nullptr) noexcept {
-    return AllocateFinished(pointer, bytes, detail::Explicit(stream));
+    return AllocateFinished(INVALID_DEVICE_ORDINAL, pointer, bytes, detail::Explicit(stream));
   }
 
   /// As ManagedAllocate, but the memory is valid only in the order of `stream`.

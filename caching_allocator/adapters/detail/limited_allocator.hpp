@@ -48,12 +48,14 @@ class LimitedAllocator : public CachingDeviceAllocator {
   // Sums all devices for INVALID_DEVICE_ORDINAL. Makes no CUDA call.
   [[nodiscard]] MemoryStatistics Count(int device) const {
     MemoryStatistics counted;
-    Engine().Tally(device, [&counted](int /*device*/, const MemoryStatistics& memory) {
+    const Statistics tally = Tally(*PoolOf(*this));
+    for (const auto& [ordinal, memory] : tally.devices) {
+      if (device != INVALID_DEVICE_ORDINAL && device != ordinal) continue;
       counted += memory;
       counted.reserved_bytes += memory.reserved_bytes;
       counted.held_bytes += memory.held_bytes;
       counted.idle_page_bytes += memory.idle_page_bytes;
-    });
+    }
     return counted;
   }
 

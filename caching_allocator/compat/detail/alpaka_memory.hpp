@@ -45,7 +45,7 @@ class AlpakaMemory : public Allocator {
       return in_queue_order_ ? this->HostAllocateAsync(block, bytes, stream) : this->HostAllocate(block, bytes, stream);
     } else {
       return in_queue_order_ ? this->DeviceAllocate(device_, block, bytes, stream)
-                             : this->Engine().Allocate({device_, bytes, stream, Reuse::kWhenFinished}, block);
+                             : this->AllocateFinished(device_, block, bytes, Explicit(stream));
     }
   }
 
