@@ -111,6 +111,7 @@ cudaError_t Fixture::Call(const char* name, const std::function<cudaError_t()>& 
 
 // The hard limit cannot be seen at work, so an allocation is excused whenever it comes anywhere near.
 Promise Fixture::PromiseOfAllocation(std::size_t bytes) const {
+  if (options_.heap) bytes += kPageBytes;
   for (const auto& [start, extent] : checker_.Map().Extents()) bytes += extent.range.bytes;
   const bool may_wait = options_.wait_for_pending || options_.poison || bytes >= options_.max_total_bytes / 2;
   return is_product_ && !may_wait ? Promise::kNoWait : Promise::kNothing;

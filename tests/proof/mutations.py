@@ -147,7 +147,8 @@ GRAPHS = [
     Mutation("reuse-from-before-capture", "A capture reuses a block that was allocated before it", [
         (CAPTURES, "if (occasion == Occasion::kAllocation || born_in == capture.id) uses", "uses"),
         (CAPTURES, "occasion == Occasion::kAllocation && !uses.freed_at", "!uses.freed_at"),
-        (CAPTURES, "&& block.HasNoStreamWork()", "&& (!block.foreign->leading.cache && block.foreign->recorded.empty())")]),
+        (CAPTURES, "&& block.HasNoStreamWork()",
+         "&& (!block.foreign->leading.cache && block.foreign->recorded.empty())")]),
     edit("reuse-from-earlier-capture", "A capture reuses a block that an earlier one allocated", CAPTURES,
          "born_in == capture.id)", "born_in)"),
     edit("reuse-beside-stream-work", "A capture reuses a block that a stream outside it still uses", CAPTURES,
@@ -163,8 +164,8 @@ GRAPHS = [
     edit("no-wait-for-graphs", "An allocation fails although a destroyed graph is about to give memory back",
          "detail/pool/pool.hpp", "if (still_fails()) scavenger_.AwaitGraphs(domain, graphs_ended, still_fails);",
          "still_fails();"),
-    edit("graph-call-without-lock", "A graph's edges are read without the process's mutex", "detail/gpu/graph_handle.hpp",
-         "const std::scoped_lock lock(GraphMutex()); for (", "for ("),
+    edit("graph-call-without-lock", "A graph's edges are read without the process's mutex",
+         "detail/gpu/graph_handle.hpp", "const std::scoped_lock lock(GraphMutex()); for (", "for ("),
     edit("no-relaxed-mode", "Calls are made in a mode that invalidates other captures",
          "detail/gpu/capture_mode.hpp", "mode = cudaStreamCaptureModeRelaxed;", "mode = cudaStreamCaptureModeGlobal;"),
 ]
