@@ -12,6 +12,7 @@
 #include "../buffers/errors.hpp"
 #include "../default_allocators.hpp"
 #include "../detail/gpu/stream_handle.hpp"
+#include "../managed_allocator.hpp"
 #include "detail/alignment.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
@@ -26,6 +27,10 @@ inline cudaError_t AllocateOn(CachingDeviceAllocator& from, void** pointer, std:
 
 inline cudaError_t AllocateOn(CachingHostAllocator& from, void** pointer, std::size_t bytes, cudaStream_t stream) {
   return from.HostAllocate(pointer, bytes, stream);
+}
+
+inline cudaError_t AllocateOn(CachingManagedAllocator& from, void** pointer, std::size_t bytes, cudaStream_t stream) {
+  return from.ManagedAllocate(pointer, bytes, stream);
 }
 
 [[noreturn]] inline void ReportFailedAllocation(cudaError_t error, const AllocatorBase& allocator, std::size_t bytes) {

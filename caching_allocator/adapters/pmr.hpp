@@ -52,4 +52,11 @@ class PinnedMemoryResource : public detail::StreamResource<CachingHostAllocator,
       : StreamResource(allocator, detail::Explicit(stream)) {}
 };
 
+/// Memory that the CPU and every GPU can use, under the same rules as PinnedMemoryResource.
+class ManagedMemoryResource : public detail::StreamResource<CachingManagedAllocator, detail::Placing::kStreamsDevice> {
+ public:
+  CACHING_ALLOCATOR_STREAM_ABI ManagedMemoryResource(cudaStream_t stream, CachingManagedAllocator& allocator)
+      : StreamResource(allocator, detail::Explicit(stream)) {}
+};
+
 CACHING_ALLOCATOR_END_NAMESPACE

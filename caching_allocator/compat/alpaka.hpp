@@ -216,7 +216,7 @@ class AlpakaCachingAllocator {
   const int device_;
   detail::AlpakaMemory<std::conditional_t<kIsPinned, CachingHostAllocator, CachingDeviceAllocator>> memory_;
   detail::Fills fills_;
-  std::mutex watch_mutex_;
+  std::recursive_mutex watch_mutex_;  // An Observer that hears of running out of memory may free a block.
 };
 
 /// Our class for a CUDA queue, and the framework's own `Other` for any other back end.

@@ -167,6 +167,28 @@ TEST_CASE("A device std::pmr resource reuses memory at once on its own stream on
   CHECK(cycle(resource) == first);
 }
 
+TEST_CASE("A managed container's memory is not reused under its stream's work", "[adapters]") {
+  caching_allocator::CachingManagedAllocator cache(caching_allocator::CmsOptions());
+  const Stream stream;
+  caching_allocator::ManagedMemoryResource resource(stream, cache);
+  // Both blocks exist before the gate closes, since the driver may wait to make or move managed pages.
+  const auto cycle = [&resource] {
+    void* const block = resource.allocate(100);
+    resource.deallocate(block, 100);
+    return block;
+  };
+  {
+    const std::pmr::vector<char> first(100, &resource);
+    const std::pmr::vector<char> second(100, &resource);
+    CHECK(runtime_test::AttributesOf(first.data()).type == cudaMemoryTypeManaged);
+  }
+  stream.Synchronize();
+  const Gate gate(stream);
+  const void* const pending = cycle();
+  CHECK(cycle() != pending);
+  CHECK(cache.cached_blocks.size() == 2);
+}
+
 TEST_CASE("Resources give the memory of their stream's device, whichever is current", "[adapters]") {
   test::SkipUnlessDevices(2);
   CachingDeviceAllocator cache;

@@ -242,14 +242,22 @@ TEST_CASE("A blocking queue's fill has ended when the call returns", "[alpaka]")
   CHECK(runtime_test::WaitsFor(gate, [&] { return Cycle(cache, 1, queue), cudaSuccess; }));
 }
 
+TEST_CASE("Blocks are of the alpaka allocator's device, whichever is current", "[alpaka]") {
+  test::SkipUnlessDevices(2);
+  Allocator<DevCudaRt> cache(DevCudaRt{1}, Config{}, GENERATE(false, true));
+  const Queue queue(DevCudaRt{1});
+  REQUIRE_CUDA(cudaSetDevice(0));
+  Cycle(cache, 1, queue);
+  CHECK(cache.GetAllocator().GetStatistics().devices.at(1).cached_blocks == 1);
+  CHECK(runtime_test::CurrentDevice() == 0);
+}
+
 TEST_CASE("The monitor hears of each call, on the allocator's own device", "[alpaka]") {
   const int device = harness::CurrentRuntime().devices - 1;
   Allocator<DevCudaRt> cache(DevCudaRt{device}, Config{}, true);
   const Queue queue(DevCudaRt{device});
   const auto id = reinterpret_cast<std::uintptr_t>(queue.m_spQueueImpl.get());
-  REQUIRE_CUDA(cudaSetDevice(0));
   void* const early = cache.allocate(300, queue);
-  CHECK(cache.GetAllocator().GetStatistics().devices.at(device).live_blocks == 1);
   const Monitor monitor;
   cache.free(early);
   void* const hit = cache.allocate(400, queue);

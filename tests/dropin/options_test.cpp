@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "caching_allocator/compat/notcub.hpp"
+#include "caching_allocator/managed_allocator.hpp"
 #include "tests/allocator/fixtures.hpp"
 
 namespace options_test {
@@ -98,6 +99,12 @@ TEST_CASE("An entry with a prefix is for one kind of memory, and wins in any ord
                                          "Device . min_bin=4,min_bin=2", "pinned.min_bin=2,min_bin=4"));
   CHECK(CachingDeviceAllocator(environment.options).min_bin == 4);
   CHECK(CachingHostAllocator(environment.options).min_bin == 2);
+  CHECK(environment.messages.empty());
+}
+
+TEST_CASE("Managed memory has a prefix of its own, and no pinned flags", "[options]") {
+  const Environment environment("managed.min_bin=5,device.min_bin=4,pinned.min_bin=2,pinned_flags=2");
+  CHECK(caching_allocator::CachingManagedAllocator(environment.options).min_bin == 5);
   CHECK(environment.messages.empty());
 }
 

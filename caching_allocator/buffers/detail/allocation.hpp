@@ -9,6 +9,7 @@
 
 #include "../../device_allocator.hpp"
 #include "../../host_allocator.hpp"
+#include "../../managed_allocator.hpp"
 #include "../errors.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
@@ -96,6 +97,7 @@ inline void* Allocate(CachingHostAllocator& allocator, const Extent& extent, cud
 
 inline cudaError_t Free(CachingDeviceAllocator& allocator, void* data) noexcept { return allocator.DeviceFree(data); }
 inline cudaError_t Free(CachingHostAllocator& allocator, void* data) noexcept { return allocator.HostFree(data); }
+inline cudaError_t Free(CachingManagedAllocator& allocator, void* data) noexcept { return allocator.ManagedFree(data); }
 
 // For destructors, which have nobody to tell. The allocator never reuses a block whose free failed.
 // False in a forked child, which must make no CUDA call.
