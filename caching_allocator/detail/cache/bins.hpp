@@ -88,7 +88,7 @@ class Bins {
     bin.usage.idle_bytes += block.bytes;
     ++bin.usage.cached_blocks;
     cached_bytes_ += block.bytes;
-    lowest_bin_ = std::min(lowest_bin_, block.bin);
+    if (block.bin < lowest_bin_) lowest_bin_ = block.bin;
     bin.stocked.store(true, std::memory_order_relaxed);
   }
 

@@ -240,26 +240,25 @@ class Pool {
     };
     while (error == cudaErrorMemoryAllocation && Refusal(request) == cudaSuccess && observers_.WantRetry(failure())) {
       ClearLastError(error);
-      error = Enter([&] { return ObtainSlowly(request, MissOf(request), nullptr, block); });
+      error = Enter([&] { return ObtainSlowly(request, nullptr, block); });
     }
     if (error != cudaSuccess) observers_.Failed(failure());
     return error;
   }
 
   // Only an idle block can be checked and filled with poison at once.
-  [[nodiscard]] Miss MissOf(const Request& request) const {
-    return {classes_.Classify(request.bytes), options_.poison ? Reuse::kWhenFinished : request.reuse};
+  [[nodiscard]] Reuse ReuseOf(const Request& request) const {
+    return options_.poison ? Reuse::kWhenFinished : request.reuse;
   }
 
   // Gives a claimed block that is counted as live. May throw std::bad_alloc, and then holds nothing.
   cudaError_t Obtain(const Request& request, Block*& block) {
-    const Miss miss = MissOf(request);
     StreamKey key = 0;
     StreamCache* cache = attachments_.CacheOfHandle(request.stream);
     if (cache == nullptr) cache = FindCacheQuickly(request.stream, key);
     if (cache != nullptr && !Serves(*cache, {}, request.device)) cache = nullptr;
-    block = cache != nullptr ? TakeFrom(*cache, key, request.stream, miss.size, miss.reuse) : nullptr;
-    return block != nullptr ? cudaSuccess : ObtainSlowly(request, miss, cache, block);
+    block = cache != nullptr ? TakeFrom(*cache, key, request) : nullptr;
+    return block != nullptr ? cudaSuccess : ObtainSlowly(request, cache, block);
   }
 
   // For the usual case, a known stream whose context is current. Anything else, errors included, is ObtainSlowly's.
@@ -270,16 +269,15 @@ class Pool {
     return context != nullptr && context->HasCurrentHandle() ? cache : nullptr;
   }
 
-  Block* TakeFrom(StreamCache& cache, StreamKey key, cudaStream_t stream, const Size& size, Reuse reuse) {
-    Block* block = cache.Take(key, stream, size, reuse);
+  Block* TakeFrom(StreamCache& cache, StreamKey key, const Request& request) {
+    Block* block = cache.Take(key, request.stream, classes_.Classify(request.bytes), ReuseOf(request));
     if (block == nullptr || IsMemoryAlive(*block, cache.GetContext())) return block;
     Discard(*block);
     return nullptr;
   }
 
   // `tried` is a cache that has just had nothing, or null.
-  [[gnu::noinline]] cudaError_t ObtainSlowly(const Request& request, const Miss& miss, const StreamCache* tried,
-                                             Block*& block) {
+  [[gnu::noinline]] cudaError_t ObtainSlowly(const Request& request, const StreamCache* tried, Block*& block) {
     StreamIdentity stream{request.stream, attachments_.KeyOfHandle(request.stream), {}};
     Location place;  // Where the caller wants the memory. Unknown if the stream decides that.
     if (stream.key == 0) {
@@ -290,8 +288,9 @@ class Pool {
     }
     StreamCache* cache = streams_.Find(stream.key);
     const bool may_hit = cache != nullptr && cache != tried && Serves(*cache, place, request.device);
-    block = may_hit ? TakeFrom(*cache, stream.key, stream.handle, miss.size, miss.reuse) : nullptr;
-    return block != nullptr ? cudaSuccess : ObtainAfterMiss(stream, place, request.device, miss, block);
+    block = may_hit ? TakeFrom(*cache, stream.key, request) : nullptr;
+    if (block != nullptr) return cudaSuccess;
+    return ObtainAfterMiss(stream, place, request.device, {classes_.Classify(request.bytes), ReuseOf(request)}, block);
   }
 
   // Whether the memory in a stream's cache is where the caller wants it.
