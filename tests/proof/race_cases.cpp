@@ -133,6 +133,11 @@ std::vector<RaceCase> Pairs() {
        {MustAllocateOnLegacy, MustAllocateOnLegacy},
        [](Options& o) { o.max_total_bytes = kLarge; }},
       {"a poisoning free against allocate", ReuseOnA, {FreeX, AllocateOnB}, Poison},
+  };
+}
+
+std::vector<RaceCase> IdleFreeRaces() {
+  return {
       {"FreeIdle against allocate, with the last owner at work", InheritOnA, {FreeXIdle, AllocateOnB}},
       {"FreeIdle against a free that has locked its cache",
        [](Fixture& f) {
@@ -189,11 +194,11 @@ RaceCase FreeAgainstMigration() { return {"free against another device", ReuseOn
 RaceCase FreeAgainstFlush() { return {"free against flush", ReuseOnA, {FreeX, Flush}}; }
 
 std::vector<RaceCase> RaceCases() {
-  std::vector<RaceCase> all = Pairs();
-  for (const RaceCase& triple : Triples()) all.push_back(triple);
-  for (const RaceCase& race : Suiting(Suits::kUnattached, OwedFenceRaces())) all.push_back(race);
-  for (const RaceCase& race : GraphRaceCases()) all.push_back(race);
-  for (const RaceCase& race : HeapRaceCases()) all.push_back(race);
+  std::vector<RaceCase> all;
+  for (const auto& group : {Pairs(), IdleFreeRaces(), Triples(), Suiting(Suits::kUnattached, OwedFenceRaces()),
+                            GraphRaceCases(), HeapRaceCases()}) {
+    all.insert(all.end(), group.begin(), group.end());
+  }
   return all;
 }
 
