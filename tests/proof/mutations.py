@@ -53,7 +53,7 @@ LOCKING = [
          "detail/cache/central_cache.hpp", f"{LOCK} auto entry = queues_.lower_bound({{size",
          "auto entry = queues_.lower_bound({size"),
     edit("flush-without-lock", "An allocation gives up while another thread is still releasing memory", DOMAIN,
-         "const std::scoped_lock lock(flush_mutex_); cudaError_t error = ReleaseBlocks(",
+         "const TransitLock lock(flush_mutex_); cudaError_t error = ReleaseBlocks(",
          "cudaError_t error = ReleaseBlocks("),
     edit("stale-cache-is-trusted", "A cache that went to another stream before it was locked is used", STREAM_CACHE,
          "if (key != 0 ? key != key_ : !fences_.IsAttachedAs(stream)) return nullptr;", ""),
@@ -64,7 +64,7 @@ LOCKING = [
 STREAMS = [
     edit("compare-handles", "Streams are told apart by handle, not by id", STREAM_HANDLE,
          "key = id + 1;", "key = reinterpret_cast<StreamKey>(stream);"),
-    edit("pinned-reused-at-once", "HostAllocate gives a stream its own pending block", "host_allocator.hpp",
+    edit("pinned-reused-at-once", "HostAllocate gives a stream its own pending block", "definitions.hpp",
          "detail::Reuse::kWhenFinished", "detail::Reuse::kInStreamOrder"),
     edit("wrong-per-thread-stream", "A free records on the freeing thread's per-thread stream", TIMELINE,
          "if (own == stream_) return", "return"),
@@ -106,7 +106,7 @@ FAILURES = [
     edit("last-error-left-behind", "A failure that was worked around stays in cudaGetLastError", ERRORS,
          "(void)cudaGetLastError();", "{}"),
     edit("leak-on-bad-alloc", "A new block leaks when the host is out of memory", BACK_END,
-         "ClearLastError(back_end_.FreeIdle(block));", "void();"),
+         "ClearLastError(back_end_.GiveBack(block));", "void();"),
     edit("failure-keeps-budget", "A failed driver allocation keeps its share of the hard limit",
          "detail/upstream/upstream.hpp", "hard_limit_.Give(bytes);", ""),
     edit("failed-release-is-forgotten", "A block leaks when its release fails", BACK_END,
@@ -122,7 +122,7 @@ ONLY_IDLE_MEMORY_LEAVES = [
          "if (!HasUnfencedWorkIn(context, block))",
          "if (block.home != &context || !HasUnfencedWorkIn(context, block))"),
     edit("release-after-failed-wait", "A block is released although the wait for its work failed", BACK_END,
-         "idle ? FreeIdle(*block) : Release(*block)", "FreeIdle(*block)"),
+         "idle ? GiveBack(*block) : Release(*block)", "GiveBack(*block)"),
 ]
 
 CONTEXTS = [
@@ -146,7 +146,7 @@ GRAPHS = [
          "|| !start.IsAtOrAfter(*block.foreign->graphs.freed_at)", ""),
     Mutation("reuse-from-before-capture", "A capture reuses a block that was allocated before it", [
         (CAPTURES, "if (occasion == Occasion::kAllocation || born_in == capture.id) uses", "uses"),
-        (CAPTURES, "occasion == Occasion::kAllocation && !uses.freed_at", "!uses.freed_at"),
+        (CAPTURES, "if (occasion == Occasion::kAllocation) uses.freed_at", "if (!uses.freed_at) uses.freed_at"),
         (CAPTURES, "&& block.HasNoStreamWork()",
          "&& (!block.foreign->leading.cache && block.foreign->recorded.empty())")]),
     edit("reuse-from-earlier-capture", "A capture reuses a block that an earlier one allocated", CAPTURES,
@@ -154,16 +154,15 @@ GRAPHS = [
     edit("reuse-beside-stream-work", "A capture reuses a block that a stream outside it still uses", CAPTURES,
          "&& block.HasNoStreamWork()", ""),
     edit("reuse-for-the-cpu", "A capture reuses pinned memory", CAPTURES, "reuses_(reuses)", "reuses_(true)"),
-    edit("reuse-forgets-last-user", "A block that a capture reuses forgets where its last use ended", CAPTURES,
-         "Occasion::kAllocation && !uses.freed_at", "Occasion::kAllocation"),
+    edit("reuse-forgets-last-user", "A block that a capture reuses forgets where its last use ended", USE_TRACKER,
+         "if (block.WasInGraph()) return cudaSuccess;", ""),
     edit("forget-second-graph", "The end of one graph caches a block that another has too", CAPTURES,
          "if (!KeepForNextGraph(Remove(graph, block)))", "Remove(graph, block).foreign->graphs = {};"),
     edit("cache-while-graph-lives", "A graph's blocks are cached while it lives",
          "detail/gpu/graph_watch.hpp", "armed->store(error == cudaSuccess);",
          "if (error == cudaSuccess) Notice(inbox_, capture.id).armed->store(true);"),
     edit("no-wait-for-graphs", "An allocation fails although a destroyed graph is about to give memory back",
-         "detail/pool/pool.hpp", "if (still_fails()) scavenger_.AwaitGraphs(domain, graphs_ended, still_fails);",
-         "still_fails();"),
+         "detail/pool/pool.hpp", "waits = domain.CouldGraphsMakeRoom(miss, refilled);", "waits = false;"),
     edit("graph-call-without-lock", "A graph's edges are read without the process's mutex",
          "detail/gpu/graph_handle.hpp", "const std::scoped_lock lock(GraphMutex()); for (", "for ("),
     edit("no-relaxed-mode", "Calls are made in a mode that invalidates other captures",
@@ -174,7 +173,7 @@ OWED_FENCES = [
     edit("owed-fence-is-finished", "A fence that is still owed counts as finished", STREAM_FENCES,
          "IsOpen(&fence) ? Progress::kPending", "IsOpen(&fence) ? (Owes() ? Progress::kFinished : Progress::kPending)"),
     edit("exit-finishes-owed-fence", "An owed fence counts as finished once its thread has exited", STREAM_FENCES,
-         "HasThreadExited()) RecordOpenAsBarrier();", "HasThreadExited()) return Progress::kFinished;"),
+         "HasThreadExited()) ForceOpen();", "HasThreadExited()) return Progress::kFinished;"),
     edit("barrier-on-own-stream", "An owed fence is recorded on the wrong thread's per-thread stream", TIMELINE,
          "RecordUnlessCapturing(cudaStreamLegacy)", "RecordUnlessCapturing(cudaStreamPerThread)"),
     edit("barrier-at-every-free", "Each free of another thread's block holds up the legacy stream", TIMELINE,
@@ -198,7 +197,7 @@ HIDDEN_WAITS = [
          "arena.CountMiss();", "arena.GetDomain().ShortenDeferredFrees(); arena.CountMiss();"),
     edit("miss-waits-for-flush", "A miss waits for another thread's flush", DOMAIN,
          "Refilled found = finder_.Find(miss);",
-         "{ const std::scoped_lock lock(flush_mutex_); } Refilled found = finder_.Find(miss);"),
+         "{ const TransitLock lock(flush_mutex_); } Refilled found = finder_.Find(miss);"),
 ]
 
 ACCOUNTING = [
