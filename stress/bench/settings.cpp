@@ -138,7 +138,7 @@ void AddReplay(CLI::App& app, Settings& settings) {
   AddNames(replay, "--allocator", settings.subjects,
            {subjects::kHardened, subjects::kCub, subjects::kCubPatched, subjects::kSingleLock, subjects::kMallocAsync,
             subjects::kDriver},
-           "Allocators (default: hardened, with cub for device memory and single-lock for pinned)");
+           "Allocators (default: hardened, with cub for device memory and single-lock for the others)");
   replay
       .add_option("--bins", settings.bins,
                   "heap[,cap=BYTES] or GROWTH,MIN_BIN,MAX_BIN[,fine][,exact=BYTES][,cap=BYTES]; may be repeated")

@@ -135,8 +135,7 @@ bool IsExact(const Config& config, std::uint64_t request) {
 }
 
 std::string FormatAsCode(const Config& config, Memory memory) {
-  const bool pinned = memory == Memory::kPinned;
-  const char* prefix = pinned ? "host" : "device";
+  const char* prefix = KindOf(memory).variable;
   std::string code = fmt::format("caching_allocator::Options {}_options{};\n", prefix,
                                  config.heap ? " = caching_allocator::HeapOptions()" : "");
   const auto set = [&](const char* field, const auto& value) {
@@ -150,15 +149,13 @@ std::string FormatAsCode(const Config& config, Memory memory) {
   if (config.fine_classes) set("fine_classes", true);
   if (config.exact_above != kNoLimit) set("exact_above", SizeAsCode(config.exact_above));
   if (config.max_cached_bytes != kNoLimit) set("max_cached_bytes", SizeAsCode(config.max_cached_bytes));
-  return code + fmt::format("caching_allocator::Caching{0}Allocator {1}_allocator({1}_options);\n",
-                            pinned ? "Host" : "Device", prefix);
+  return code + fmt::format("caching_allocator::{0} {1}_allocator({1}_options);\n", KindOf(memory).class_name, prefix);
 }
 
 std::string FormatAsEntries(const Config& config, Memory memory) {
   std::string entries;
   const auto set = [&](const char* field, const auto& value) {
-    entries += fmt::format("{}{}.{}={}", entries.empty() ? "" : ",", memory == Memory::kPinned ? "pinned" : "device",
-                           field, value);
+    entries += fmt::format("{}{}.{}={}", entries.empty() ? "" : ",", KindOf(memory).name, field, value);
   };
   set("heap", config.heap ? 1 : 0);
   if (!config.heap) {

@@ -8,12 +8,12 @@
 #include <string_view>
 #include <vector>
 
+#include "stress/replay/kinds.hpp"
 #include "stress/subjects/subject.hpp"
 
 namespace replay {
 
 using subjects::Config;
-using subjects::Memory;
 
 /// Throws std::runtime_error.
 Config ParseBins(const std::string& text);

@@ -22,7 +22,7 @@ std::vector<Subject> SubjectsFor(Memory memory, std::vector<std::string> names) 
     if (std::find(names.begin(), names.end(), subject.name) == names.end()) continue;
     if (!subject.unavailable.empty())
       throw std::runtime_error(subject.name + " is unavailable: " + subject.unavailable);
-    if (memory == Memory::kDevice || subject.has_pinned) chosen.push_back(subject);
+    if (subject.Has(memory)) chosen.push_back(subject);
   }
   return chosen;
 }
@@ -73,7 +73,7 @@ std::optional<Score> ScoreOf(const std::vector<Section*>& sections, std::size_t 
   return score;
 }
 
-/// `gpu_bytes` is SIZE_MAX for pinned memory.
+/// `gpu_bytes` is SIZE_MAX for portable memory.
 Config WithCap(Config config, std::size_t most_reserved, std::size_t gpu_bytes) {
   constexpr std::size_t kMebibyte = std::size_t{1} << 20U;
   if (config.max_cached_bytes == SIZE_MAX) {
@@ -90,7 +90,7 @@ void Recommend(Memory memory, const std::vector<Config>& bins, Comparison& compa
   for (Section& section : comparison.sections) {
     if (section.script->memory == memory) sections.push_back(&section);
   }
-  const char* kind = memory == Memory::kDevice ? "device" : "pinned";
+  const char* kind = KindOf(memory).name;
   std::optional<Score> best;
   for (std::size_t index = 0; index < bins.size() && !sections.empty(); ++index) {
     const std::optional<Score> score = ScoreOf(sections, index, bins[index]);
@@ -105,7 +105,7 @@ void Recommend(Memory memory, const std::vector<Config>& bins, Comparison& compa
   for (Section* section : sections) section->recommended = best->bins;
 
   const Config config =
-      WithCap(bins[best->bins], best->most_reserved, memory == Memory::kDevice ? comparison.gpu_bytes : SIZE_MAX);
+      WithCap(bins[best->bins], best->most_reserved, IsPortable(memory) ? SIZE_MAX : comparison.gpu_bytes);
   if (config.exact_above != SIZE_MAX) {
     comparison.remarks.push_back(fmt::format(
         "Use exact_above for {} memory only if its large buffers keep their sizes. If they may grow, use the heap.",
@@ -135,7 +135,7 @@ Comparison Compare(const Trace& trace, const ComparisonPlan& plan) {
     if (!section.playbacks.empty()) comparison.sections.push_back(std::move(section));
   }
   if (comparison.sections.empty()) throw std::runtime_error("no allocator chosen has that memory and those bins");
-  for (const Memory memory : {Memory::kDevice, Memory::kPinned}) Recommend(memory, bins, comparison);
+  for (const Kind& kind : kKinds) Recommend(kind.memory, bins, comparison);
   return comparison;
 }
 

@@ -12,7 +12,7 @@
 namespace replay {
 
 struct ComparisonPlan {
-  std::vector<std::string> subjects;  // Empty: hardened, with CUB for device memory and the single lock for pinned.
+  std::vector<std::string> subjects;  // Empty: hardened, with CUB for device memory and the single lock for others.
   std::vector<Config> bins;           // Empty: DefaultBins, and CUB's defaults too for the peers.
   std::optional<bool> keep_threads;   // Nothing: unless that would be slow.
 };

@@ -12,7 +12,9 @@ namespace {
 
 using subjects::Block;
 
-bool Allocates(const harness::Call& call) { return call.name == "cudaMalloc" || call.name == "cudaHostAlloc"; }
+bool Allocates(const harness::Call& call) {
+  return call.name == "cudaMalloc" || call.name == "cudaHostAlloc" || call.name == "cudaMallocManaged";
+}
 bool Frees(const harness::Call& call) { return call.name == "cudaFree" || call.name == "cudaFreeHost"; }
 
 class BlockGauge final : public Gauge {

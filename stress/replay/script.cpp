@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <climits>
 #include <fstream>
 #include <map>
 #include <stdexcept>
@@ -32,7 +31,7 @@ struct LiveBlock {
 class ScriptWriter {
  public:
   explicit ScriptWriter(const Row& first) {
-    script_.memory = first.pinned ? Memory::kPinned : Memory::kDevice;
+    script_.memory = first.memory;
     script_.device = first.device;
     const stress::TemporaryFolder folder;
     script_.file = std::make_unique<std::fstream>(folder.path() / "script",
@@ -72,7 +71,7 @@ class ScriptWriter {
   Operation Write(const Row& row, Operation operation) {
     // One handle names a stream for each device if it is the legacy one, and for each thread too if it is per-thread.
     const std::uint64_t handle = std::max(row.stream, kLegacyStream);
-    const bool by_device = handle <= kPerThreadStream && script_.memory == Memory::kPinned;
+    const bool by_device = handle <= kPerThreadStream && IsPortable(script_.memory);
     operation.stream = Use(streams_, {handle, by_device ? row.device : 0, handle == kPerThreadStream ? row.thread : 0},
                            script_.stream_ends);
     operation.thread = Use(threads_, row.thread, script_.thread_ends);
@@ -130,7 +129,8 @@ class TraceCompiler {
                       "repeated, or the rows were sorted",
                       line, row.pointer, entry->second.line));
     }
-    ScriptWriter& writer = writers_.try_emplace(row.pinned ? INT_MAX : row.device, row).first->second;
+    ScriptWriter& writer =
+        writers_.try_emplace({row.memory, IsPortable(row.memory) ? 0 : row.device}, row).first->second;
     entry->second = {&writer, line, writer.Allocate(row)};
   }
 
@@ -144,15 +144,15 @@ class TraceCompiler {
   }
 
   Notes& notes_;
-  std::map<int, ScriptWriter> writers_;
-  std::unordered_map<std::uint64_t, LiveBlock> live_;  // By address, which no two kinds of memory share.
+  std::map<std::pair<Memory, int>, ScriptWriter> writers_;  // By kind and device.
+  std::unordered_map<std::uint64_t, LiveBlock> live_;       // By address, which no two kinds of memory share.
 };
 
 }  // namespace
 
 std::string Script::Title() const {
-  if (memory == Memory::kPinned) return "Pinned memory";
-  return device < 0 ? "Unknown device" : fmt::format("Device {}", device);
+  if (IsPortable(memory)) return KindOf(memory).title;
+  return device < 0 ? "Unknown device" : fmt::format("{} {}", KindOf(memory).title, device);
 }
 
 void Script::Read(const std::function<void(const std::vector<Operation>&)>& visit) const {

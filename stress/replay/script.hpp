@@ -9,11 +9,9 @@
 #include <string>
 #include <vector>
 
-#include "stress/subjects/subject.hpp"
+#include "stress/replay/kinds.hpp"
 
 namespace replay {
-
-using subjects::Memory;
 
 /// Slots, streams and threads are numbered from zero. A slot holds one live block at a time.
 struct Operation {
@@ -25,7 +23,7 @@ struct Operation {
   std::uint32_t frees = 0;  // Not a bool, so that no padding is written.
 };
 
-/// The operations on one device's memory, or on all pinned memory.
+/// The operations on one device's memory, or on all pinned or all managed memory.
 struct Script {
   Memory memory = Memory::kDevice;
   int device = 0;
@@ -48,7 +46,7 @@ struct Script {
 struct Trace {
   std::uint64_t rows = 0;
   std::int64_t microseconds = 0;
-  std::vector<Script> scripts;  // By device, then pinned.
+  std::vector<Script> scripts;  // By device, then pinned, then managed.
   std::vector<std::string> notes;
 };
 

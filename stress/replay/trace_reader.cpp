@@ -24,6 +24,13 @@ Row::Action ParseAction(std::string_view cell) {
   throw BadLine(fmt::format("Action {} is not allocate, free or allocate failure", Quoted(cell)));
 }
 
+Memory ParseMemory(std::string_view cell) {
+  for (const Kind& kind : kKinds) {
+    if (Spells(cell, kind.name)) return kind.memory;
+  }
+  throw BadLine(fmt::format("Memory {} is not device, pinned or managed", Quoted(cell)));
+}
+
 }  // namespace
 
 void Notes::Add(const char* kind, std::size_t line, std::string_view example) {
@@ -158,9 +165,7 @@ void TraceReader::ParsePlace(Row& row) const {
     if (device > kLargestDevice) throw BadLine(fmt::format("Device {} is above {}", device, kLargestDevice));
     row.device = static_cast<int>(device);
   }
-  if (!positions_[kMemory] || Spells(Cell(kMemory), "device")) return;
-  row.pinned = Spells(Cell(kMemory), "pinned");
-  if (!row.pinned) throw BadLine(fmt::format("Memory {} is not device or pinned", Quoted(Cell(kMemory))));
+  if (positions_[kMemory]) row.memory = ParseMemory(Cell(kMemory));
 }
 
 // The clock wraps at midnight, and threads may write slightly out of turn: the shorter way round is the true one.

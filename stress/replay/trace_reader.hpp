@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "stress/replay/cells.hpp"
+#include "stress/replay/kinds.hpp"
 #include "stress/replay/lines.hpp"
 
 namespace replay {
@@ -25,7 +26,7 @@ struct Row {
   std::uint64_t bytes = 0;
   std::uint64_t stream = 0;
   int device = 0;  // -1 if unknown.
-  bool pinned = false;
+  Memory memory = Memory::kDevice;
 };
 
 /// What was odd about a trace, but did not stop it from being read. Each kind is told once, with a count.

@@ -8,13 +8,19 @@ namespace {
 
 using caching_allocator::CachingDeviceAllocator;
 using caching_allocator::CachingHostAllocator;
-using ThisRelease = Release<CachingDeviceAllocator, CachingHostAllocator, caching_allocator::Options>;
-using HardenedDevice = DeviceWrapper<CachingDeviceAllocator>;
-using HardenedPinned = PinnedWrapper<CachingHostAllocator>;
+using caching_allocator::CachingManagedAllocator;
+using ThisRelease =
+    Release<CachingDeviceAllocator, CachingHostAllocator, caching_allocator::Options, CachingManagedAllocator>;
+
+template <typename... Products>
+bool WrapsOneOf(const Allocator& allocator) {
+  return (... || (dynamic_cast<const Wrapper<Products>*>(&allocator) != nullptr));
+}
 
 caching_allocator::AllocatorBase& Unwrap(Allocator& allocator) {
-  if (auto* device = dynamic_cast<HardenedDevice*>(&allocator)) return device->product();
-  return dynamic_cast<HardenedPinned&>(allocator).product();
+  if (auto* device = dynamic_cast<Wrapper<CachingDeviceAllocator>*>(&allocator)) return device->product();
+  if (auto* pinned = dynamic_cast<Wrapper<CachingHostAllocator>*>(&allocator)) return pinned->product();
+  return dynamic_cast<Wrapper<CachingManagedAllocator>&>(allocator).product();
 }
 
 }  // namespace
@@ -30,8 +36,7 @@ const char* FindProblem(const Config& config) {
 }
 
 bool IsHardened(const Allocator& allocator) {
-  return dynamic_cast<const HardenedDevice*>(&allocator) != nullptr ||
-         dynamic_cast<const HardenedPinned*>(&allocator) != nullptr;
+  return WrapsOneOf<CachingDeviceAllocator, CachingHostAllocator, CachingManagedAllocator>(allocator);
 }
 
 caching_allocator::Statistics StatisticsOf(Allocator& allocator) { return Unwrap(allocator).GetStatistics(); }

@@ -13,6 +13,7 @@
 #include "stress/common/cuda.hpp"
 #include "stress/runtime/runtime.hpp"
 #include "stress/subjects/baseline.hpp"
+#include "stress/subjects/driver_memory.hpp"
 #include "stress/subjects/hardened.hpp"
 #include "stress/subjects/rmm.hpp"
 
@@ -74,11 +75,10 @@ class MallocAsync final : public Allocator {
 
 class BareDriver final : public Allocator {
  public:
-  explicit BareDriver(Memory memory) : pinned_(memory == Memory::kPinned) {}
+  explicit BareDriver(Memory memory) : memory_(memory) {}
 
   cudaError_t Allocate(void** pointer, std::size_t bytes, cudaStream_t /*stream*/) override {
-    const cudaError_t error =
-        pinned_ ? cudaHostAlloc(pointer, bytes, cudaHostAllocPortable) : cudaMalloc(pointer, bytes);
+    const cudaError_t error = AllocateFromDriver(memory_, pointer, bytes);
     if (error != cudaSuccess) return error;
     const std::scoped_lock lock(mutex_);
     sizes_[*pointer] = bytes;
@@ -89,7 +89,7 @@ class BareDriver final : public Allocator {
 
   cudaError_t Free(int /*device*/, void* pointer) override {
     Forget(pointer);
-    return pinned_ ? cudaFreeHost(pointer) : cudaFree(pointer);
+    return FreeToDriver(memory_, pointer);
   }
 
   Footprint Measure() override { return {reserved_, reserved_, peak_}; }
@@ -100,7 +100,7 @@ class BareDriver final : public Allocator {
     if (const auto entry = sizes_.extract(pointer)) reserved_ -= entry.mapped();
   }
 
-  const bool pinned_;
+  const Memory memory_;
   std::mutex mutex_;  // Guards everything below.
   std::unordered_map<void*, std::size_t> sizes_;
   std::size_t reserved_ = 0;
@@ -176,11 +176,12 @@ class RmmArena final : public Allocator {
   std::atomic<std::uintptr_t> highest_{0};
 };
 
-Subject DescribeWithoutBins(const char* name, const char* summary, bool has_pinned, decltype(Subject::make) make) {
+Subject DescribeWithoutBins(const char* name, const char* summary, bool has_all_kinds, decltype(Subject::make) make) {
   Subject subject;
   subject.name = name;
   subject.summary = summary;
-  subject.has_pinned = has_pinned;
+  subject.has_pinned = has_all_kinds;
+  subject.has_managed = has_all_kinds;
   subject.has_bins = false;
   subject.make = std::move(make);
   return subject;

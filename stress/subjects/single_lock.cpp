@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "stress/subjects/driver_memory.hpp"
 #include "stress/subjects/subject.hpp"
 
 namespace subjects {
@@ -26,7 +27,7 @@ cudaError_t OnDevice(int device, const Action& action) {
 class SingleLockAllocator final : public Allocator {
  public:
   SingleLockAllocator(Memory memory, const Config& config, Unlock unlock)
-      : pinned_(memory == Memory::kPinned), unlock_(unlock), config_(config), cap_(config.max_cached_bytes) {}
+      : memory_(memory), unlock_(unlock), config_(config), cap_(config.max_cached_bytes) {}
   ~SingleLockAllocator() override { FreeAllCached(); }
 
   cudaError_t Allocate(void** pointer, std::size_t bytes, cudaStream_t stream) override {
@@ -98,8 +99,8 @@ class SingleLockAllocator final : public Allocator {
   };
   using Key = std::pair<int, std::size_t>;  // Cache and block size.
 
-  /// Each device has a cache, but all pinned blocks share one.
-  [[nodiscard]] int CacheOf(const Block& block) const { return pinned_ ? 0 : block.device; }
+  /// Each device has a cache, but all portable blocks share one.
+  [[nodiscard]] int CacheOf(const Block& block) const { return IsPortable(memory_) ? 0 : block.device; }
 
   [[nodiscard]] Block Classify(std::size_t bytes) const {
     std::size_t rounded = 1;
@@ -113,7 +114,8 @@ class SingleLockAllocator final : public Allocator {
   cudaError_t TakeCached(Block& block) {
     const auto [first, last] = cached_.equal_range({CacheOf(block), block.bytes});
     const auto found = std::find_if(first, last, [&](const auto& entry) {
-      return (!pinned_ && entry.second.stream == block.stream) || cudaEventQuery(entry.second.ready) == cudaSuccess;
+      return (!IsPortable(memory_) && entry.second.stream == block.stream) ||
+             cudaEventQuery(entry.second.ready) == cudaSuccess;
     });
     if (found == last) return cudaSuccess;
 
@@ -144,12 +146,9 @@ class SingleLockAllocator final : public Allocator {
   static cudaError_t CreateEvent(Block& block) {
     return cudaEventCreateWithFlags(&block.ready, cudaEventDisableTiming);
   }
-  cudaError_t GetMemory(Block& block) const {
-    return pinned_ ? cudaHostAlloc(&block.pointer, block.bytes, cudaHostAllocPortable)
-                   : cudaMalloc(&block.pointer, block.bytes);
-  }
+  cudaError_t GetMemory(Block& block) const { return AllocateFromDriver(memory_, &block.pointer, block.bytes); }
   cudaError_t ReturnMemory(const Block& block) const {  // NOLINT(modernize-use-nodiscard)
-    return pinned_ ? cudaFreeHost(block.pointer) : cudaFree(block.pointer);
+    return FreeToDriver(memory_, block.pointer);
   }
 
   static cudaError_t Record(const Block& block) {
@@ -164,7 +163,7 @@ class SingleLockAllocator final : public Allocator {
     });
   }
 
-  const bool pinned_;
+  const Memory memory_;
   const Unlock unlock_;
   const Config config_;
 
@@ -180,6 +179,7 @@ Subject DescribeSingleLock(std::string name, std::string summary, Unlock unlock)
   subject.name = std::move(name);
   subject.summary = std::move(summary);
   subject.has_pinned = true;
+  subject.has_managed = true;
   subject.make = [unlock](Memory memory, const Config& config) {
     return std::make_unique<SingleLockAllocator>(memory, config, unlock);
   };

@@ -14,7 +14,10 @@
 
 namespace subjects {
 
-enum class Memory { kDevice, kPinned };
+enum class Memory { kDevice, kPinned, kManaged };
+
+/// Whether a block serves every device, so that one cache covers them all.
+constexpr bool IsPortable(Memory memory) { return memory != Memory::kDevice; }
 
 inline constexpr int kCurrentDevice = -1;
 
@@ -94,7 +97,7 @@ class Allocator {
   }
 
   // Only for subjects that are `extended`.
-  /// Pinned memory ignores the device.
+  /// Portable memory ignores the device.
   virtual cudaError_t AllocateOn(int /*device*/, void** /*pointer*/, std::size_t /*bytes*/, cudaStream_t /*stream*/) {
     return cudaErrorNotSupported;
   }
@@ -115,6 +118,7 @@ struct Subject {
   std::string name;
   std::string summary;
   bool has_pinned = false;
+  bool has_managed = false;
   bool extended = false;  // It has the calls and settings beyond CUB's.
   bool has_heap = false;
   bool has_free_idle = false;
@@ -123,6 +127,10 @@ struct Subject {
   bool attaches = false;    // The benchmark attaches every stream to it.
   std::string unavailable;  // Why this build lacks it; empty if it is there.
   std::function<std::unique_ptr<Allocator>(Memory, const Config&)> make;
+
+  [[nodiscard]] bool Has(Memory memory) const {
+    return memory == Memory::kDevice || (memory == Memory::kPinned ? has_pinned : has_managed);
+  }
 };
 
 /// This project's allocators.

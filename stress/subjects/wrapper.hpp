@@ -1,4 +1,4 @@
-// This project's two classes behind the subjects' interface. They are template arguments, so that any release will do.
+// This project's classes behind the subjects' interface. They are template arguments, so that any release will do.
 #pragma once
 
 #include <memory>
@@ -16,7 +16,7 @@ inline constexpr bool kHasFreeIdle = false;
 template <typename Product>
 inline constexpr bool kHasFreeIdle<Product, std::void_t<decltype(std::declval<Product&>().FreeIdle(nullptr))>> = true;
 
-/// The calls that both classes spell alike.
+/// The calls that all the classes spell alike.
 template <typename Product>
 class Wrapper : public Allocator {
  public:
@@ -79,23 +79,24 @@ class DeviceWrapper final : public Wrapper<Product> {
   }
 };
 
-template <typename Product>
-class PinnedWrapper final : public Wrapper<Product> {
+/// For pinned or managed memory, whose classes differ only in the names of these three methods.
+template <typename Product, auto kAllocate, auto kAllocateAsync, auto kFree>
+class PortableWrapper final : public Wrapper<Product> {
  public:
   using Wrapper<Product>::Wrapper;
   using Wrapper<Product>::product;
 
   cudaError_t Allocate(void** pointer, std::size_t bytes, cudaStream_t stream) override {
-    return product().HostAllocate(pointer, bytes, stream);
+    return (product().*kAllocate)(pointer, bytes, stream);
   }
   cudaError_t AllocateOn(int /*device*/, void** pointer, std::size_t bytes, cudaStream_t stream) override {
     return Allocate(pointer, bytes, stream);
   }
   cudaError_t AllocateAsync(void** pointer, std::size_t bytes, cudaStream_t stream) override {
-    return product().HostAllocateAsync(pointer, bytes, stream);
+    return (product().*kAllocateAsync)(pointer, bytes, stream);
   }
-  cudaError_t Free(int /*device*/, void* pointer) override { return product().HostFree(pointer); }
-  cudaError_t FreeBlock(const Block& block) override { return product().HostFree(block.pointer); }
+  cudaError_t Free(int /*device*/, void* pointer) override { return (product().*kFree)(pointer); }
+  cudaError_t FreeBlock(const Block& block) override { return (product().*kFree)(block.pointer); }
 
   std::map<int, Usage> Counters() override {
     const auto bytes = product().CacheStatus();
@@ -103,25 +104,34 @@ class PinnedWrapper final : public Wrapper<Product> {
   }
 };
 
+template <typename Product>
+using PinnedWrapper = PortableWrapper<Product, &Product::HostAllocate, &Product::HostAllocateAsync, &Product::HostFree>;
+template <typename Product>
+using ManagedWrapper =
+    PortableWrapper<Product, &Product::ManagedAllocate, &Product::ManagedAllocateAsync, &Product::ManagedFree>;
+
 /// Older headers have no heap.
 template <typename Options, typename = void>
 inline constexpr bool kHasHeap = false;
 template <typename Options>
 inline constexpr bool kHasHeap<Options, std::void_t<decltype(Options::heap)>> = true;
 
-/// The classes of one copy of the headers.
-template <typename DeviceAllocator, typename HostAllocator, typename Options>
+/// The classes of one copy of the headers. Older ones have none for managed memory.
+template <typename DeviceAllocator, typename HostAllocator, typename Options, typename ManagedAllocator = void>
 struct Release {
   /// The arguments are those of the class's constructor.
   template <typename... Arguments>
   static std::unique_ptr<Allocator> Construct(Memory memory, const Arguments&... arguments) {
     if (memory == Memory::kDevice) return std::make_unique<DeviceWrapper<DeviceAllocator>>(arguments...);
+    if constexpr (std::is_constructible_v<ManagedAllocator, Arguments...>) {
+      if (memory == Memory::kManaged) return std::make_unique<ManagedWrapper<ManagedAllocator>>(arguments...);
+    }
     return std::make_unique<PinnedWrapper<HostAllocator>>(arguments...);
   }
 
   /// Through the constructor that CUB has where that will do, since most programs use it.
   static std::unique_ptr<Allocator> Make(Memory memory, const Config& config) {
-    if (!config.FitsCub()) return Construct(memory, ToOptions(config));
+    if (!config.FitsCub() || memory == Memory::kManaged) return Construct(memory, ToOptions(config));
     return Construct(memory, config.bin_growth, config.min_bin, config.max_bin, config.max_cached_bytes);
   }
 
@@ -147,6 +157,7 @@ struct Release {
     subject.name = std::move(name);
     subject.summary = std::move(summary);
     subject.has_pinned = true;
+    subject.has_managed = !std::is_void_v<ManagedAllocator>;
     subject.extended = true;
     subject.has_heap = kHasHeap<Options>;
     subject.has_free_idle = kHasFreeIdle<DeviceAllocator>;

@@ -15,6 +15,7 @@
 #include "stress/replay/comparison.hpp"
 #include "stress/runtime/mapping.hpp"
 #include "stress/runtime/runtime.hpp"
+#include "stress/subjects/measured.hpp"
 
 namespace replay {
 namespace {
@@ -230,6 +231,47 @@ TEST_CASE("The recommended entries override a program's own options, for their k
   CHECK(settings(pinned) == settings(config));
   CHECK((pinned.max_cached_fraction == 1 && !pinned.evict_oldest));
   CHECK(settings(device) == settings(own));
+}
+
+TEST_CASE("Each kind of memory gets its own comparison and recommendation", "[replay]") {
+  std::istringstream input(
+      "Thread,Time,Action,Pointer,Size,Stream,Device,Memory\n"
+      "1,00:00:00,allocate,0x100,3000,0x1,0,managed\n"
+      "1,00:00:01,allocate,0x200,1000,0x1,1,Managed\n"
+      "1,00:00:02,allocate,0x300,500,0x1,0,pinned\n"
+      "1,00:00:03,allocate,0x400,200,0x1,0,device\n"
+      "1,00:00:04,free,0x100,3000,0x1,0,managed\n"
+      "1,00:00:05,allocate,0x100,3000,0x1,0,managed\n");
+  const Trace trace = CompileTrace(input);
+  REQUIRE(trace.scripts.size() == 3);
+  const Script& script = trace.scripts[2];
+  CHECK(script.Title() == "Managed memory");
+  CHECK(script.stream_ends.size() == 2);  // Each device has its own legacy stream.
+
+  const Comparison comparison = Compare(trace, {{}, {ParseBins("2,8,30")}, {}});
+  REQUIRE(comparison.sections.at(2).playbacks.size() == 2);
+  for (const Playback& playback : comparison.sections[2].playbacks) {
+    CHECK(playback.peak.reserved == 4096 + 1024);
+    CHECK(playback.total.misses == 2);
+  }
+  CHECK_THAT(comparison.code, ContainsSubstring("CachingManagedAllocator managed_allocator(managed_options);"));
+  for (const char* entry : {"device.min_bin=8", "pinned.min_bin=8", "managed.min_bin=8"}) {
+    CHECK_THAT(comparison.entries, ContainsSubstring(entry));
+  }
+}
+
+TEST_CASE("An allocator that has managed memory gives that kind", "[replay]") {
+  for (const Subject& subject : subjects::Measured()) {
+    if (!subject.Has(Memory::kManaged)) continue;
+    INFO(subject.name);
+    const auto allocator = subject.make(Memory::kManaged, {});
+    subjects::Block block{nullptr, 256};
+    REQUIRE(allocator->Allocate(&block.pointer, block.bytes, nullptr) == cudaSuccess);
+    cudaPointerAttributes attributes{};
+    REQUIRE(cudaPointerGetAttributes(&attributes, block.pointer) == cudaSuccess);
+    CHECK(attributes.type == cudaMemoryTypeManaged);
+    CHECK(allocator->FreeBlock(block) == cudaSuccess);
+  }
 }
 
 TEST_CASE("Releases do not count against a heap that has no cap", "[replay][heap]") {

@@ -30,7 +30,7 @@ Reading ReadAll(const std::string& text) {
   while (const auto row = reader.Next()) {
     reading.rows += fmt::format("{} {} {} {:x} {} {:x} {} {}|", row->thread, row->microseconds,
                                 "+-!"[static_cast<int>(row->action)], row->pointer, row->bytes, row->stream,
-                                row->device, row->pinned ? "pinned" : "device");
+                                row->device, KindOf(row->memory).name);
   }
   for (const std::string& note : notes.Texts()) reading.notes += note + "|";
   return reading;
