@@ -1,11 +1,17 @@
 #pragma once
 
 #include <cstddef>
-#include <functional>
 #include <limits>
 #include <string>
 
 #include "version.hpp"
+
+// libstdc++'s <functional> also brings its hash tables and algorithms, which cost more than all our declarations.
+#if defined(CACHING_ALLOCATOR_COMPILED) && defined(__GLIBCXX__) && __has_include(<bits/std_function.h>)
+#include <bits/std_function.h>
+#else
+#include <functional>
+#endif
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 
