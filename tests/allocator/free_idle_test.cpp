@@ -162,6 +162,7 @@ TEST_CASE("An idle free leaves a graph its block", "[idle][capture]") {
   void* block = cache.Allocate(kKiB, origin);
   REQUIRE_CUDA(harness::Stamp(origin, block, 8, 1));
   FreeIdleWithoutCuda(cache, block);
+  CHECK(cache.Bytes().live == 0);  // Reading a counter finishes the free, so the graph could now offer the block.
   CHECK(UseTemporary(cache, kKiB, branch) != block);
   CHECK(cache.Statistics().held_bytes == 2 * kKiB);
   Follow(origin, branch);

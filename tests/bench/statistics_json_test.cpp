@@ -24,3 +24,35 @@ TEST_CASE("Statistics come back from their JSON", "[json]") {
   // One member for each field, and one for the device. A new field must be added there.
   CHECK(devices.at(1).size() == (sizeof memory - sizeof memory.classes) / sizeof(std::size_t) + 2);
 }
+
+TEST_CASE("Each member of the JSON has its own field's value", "[json]") {
+  caching_allocator::Statistics statistics;
+  caching_allocator::MemoryStatistics& memory = statistics.devices[0];
+  nlohmann::json expected{{"device", 0}, {"classes", nlohmann::json::array()}};
+  const auto set = [&expected](const char* name, auto& field) {
+    field = expected.size();
+    expected[name] = field;
+  };
+  set("requested_bytes", memory.requested_bytes);
+  set("live_bytes", memory.live_bytes);
+  set("live_blocks", memory.live_blocks);
+  set("pending_bytes", memory.pending_bytes);
+  set("idle_bytes", memory.idle_bytes);
+  set("cached_blocks", memory.cached_blocks);
+  set("same_stream_hits", memory.same_stream_hits);
+  set("other_stream_hits", memory.other_stream_hits);
+  set("misses", memory.misses);
+  set("held_bytes", memory.held_bytes);
+  set("reserved_bytes", memory.reserved_bytes);
+  set("peak_reserved_bytes", memory.peak_reserved_bytes);
+  set("peak_live_bytes", memory.peak_live_bytes);
+  set("peak_requested_bytes", memory.peak_requested_bytes);
+  set("driver_allocations", memory.driver_allocations);
+  set("driver_frees", memory.driver_frees);
+  set("out_of_memory_retries", memory.out_of_memory_retries);
+  set("mapped_bytes", memory.mapped_bytes);
+  set("heap_free_bytes", memory.heap_free_bytes);
+  set("idle_page_bytes", memory.idle_page_bytes);
+  set("largest_free_range", memory.largest_free_range);
+  CHECK(nlohmann::json::parse(ToJson(statistics)).at("devices").at(0) == expected);
+}
