@@ -262,7 +262,7 @@ TEST_CASE("Each kind of memory gets its own comparison and recommendation", "[re
 
 TEST_CASE("An allocator that has managed memory gives that kind", "[replay]") {
   for (const Subject& subject : subjects::Measured()) {
-    if (!subject.Has(Memory::kManaged)) continue;
+    if (!subject.Has(Memory::kManaged) || !subject.unavailable.empty()) continue;
     INFO(subject.name);
     const auto allocator = subject.make(Memory::kManaged, {});
     subjects::Block block{nullptr, 256};
