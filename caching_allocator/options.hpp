@@ -82,7 +82,7 @@ struct Options {
   /// share, which slows a program with many.
   bool track_peaks = false;
   /// max_cached_fraction is a share of the memory that is free when a device is first used, and not of its total.
-  /// For pinned memory that is also at most the host's memory, and the limit of the process's control group.
+  /// For pinned memory it is a share of the least of that total, the host's memory and the process's cgroup limit.
   bool fraction_of_free = false;
 };
 

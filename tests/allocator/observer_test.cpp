@@ -158,6 +158,62 @@ TEST_CASE("Out of memory, an allocation waits for memory that an observer is bei
   cache.Free(block);
 }
 
+TEST_CASE("Out of memory, an allocation follows a long flush that an observer keeps interrupting", "[observer]") {
+  Options options = LimitedTo(64 * kMiB, UncappedOptions());
+  options.max_cached_bytes = 0;
+  const Cache cache(Kind::kDevice, options);
+  const Stream stream;
+  for (void* block : AllocateMany(cache, 64, kMiB, stream)) REQUIRE_CUDA(cache->FreeIdle(block));
+  // Each release stands still until the allocation has tried once more.
+  class Stepping : public caching_allocator::Observer {
+   public:
+    explicit Stepping(const Cache& watched) : cache_(watched) {}
+    void OnRelease(const DriverEvent& /*memory*/) override {
+      const std::uint64_t retries = cache_.Statistics().out_of_memory_retries;
+      if (!allocated.valid()) allocated = std::async(std::launch::async, allocate);
+      Eventually([&] {
+        return cache_.Statistics().out_of_memory_retries != retries ||
+               allocated.wait_for(std::chrono::milliseconds(1)) == std::future_status::ready || ++turns_ % 10 == 0;
+      });
+    }
+    std::function<cudaError_t()> allocate;
+    std::future<cudaError_t> allocated;
+
+   private:
+    const Cache& cache_;
+    int turns_ = 0;
+  };
+  const auto observer = std::make_shared<Stepping>(cache);
+  void* block = nullptr;
+  observer->allocate = [&] { return cache.TryAllocate(&block, 32 * kMiB, stream); };
+  REQUIRE_CUDA(cache->AddObserver(observer));
+  REQUIRE_CUDA(cache->FreeAllCached());
+  REQUIRE_CUDA(observer->allocated.get());
+  REQUIRE_CUDA(cache->RemoveObserver(*observer));
+  cache.Free(block);
+}
+
+TEST_CASE("An observer hears of a block's death before its address is used again", "[observer]") {
+  test::SkipUnlessSimulated();
+  const Cache cache(Kind::kPinned);
+  struct Order : caching_allocator::Observer {
+    void OnReserve(const DriverEvent& /*memory*/) override { events += '+'; }
+    void OnRelease(const DriverEvent& /*memory*/) override { events += '-'; }
+    std::string events;
+  };
+  const auto order = std::make_shared<Order>();
+  REQUIRE_CUDA(cache->AddObserver(order));
+  void* first = cache.Allocate(256, nullptr);
+  {
+    const OnDevice other(1);
+    cache.Allocate(256, nullptr);
+    REQUIRE_CUDA(cudaDeviceReset());
+  }
+  cache.Cycle(256, nullptr);
+  CHECK(order->events == "++-+");
+  cache.Free(first);
+}
+
 TEST_CASE("An observer may free something and ask for a retry", "[observer]") {
   const bool by_driver = GENERATE(false, true);
   const Cache cache(EACH_KIND, LimitedTo(by_driver ? kMiB * kMiB : 8 * kMiB, BINS_AND_HEAP));

@@ -10,13 +10,14 @@ TEST_CASE("The default pair's cap leaves room where others hold most of the GPU"
   test::SkipUnlessSimulated();  // Other programs may be using a GPU.
   const bool of_free = GENERATE(false, true);
   const Stream stream;
-  const Cache cache(EACH_KIND, of_free ? caching_allocator::DefaultPairOptions() : caching_allocator::CmsOptions());
+  const Kind kind = EACH_KIND;
+  const Cache cache(kind, of_free ? caching_allocator::DefaultPairOptions() : caching_allocator::CmsOptions());
   std::size_t free = 0;
   std::size_t total = 0;
   REQUIRE_CUDA(cudaMemGetInfo(&free, &total));
   const runtime_test::DeviceMemory others = runtime_test::NewDeviceMemory(free - 100 * kMiB);
   FreeAll(cache, AllocateMany(cache, 24, 4 * kMiB, stream));
-  CHECK(cache.Statistics().reserved_bytes == (of_free ? 80 : 96) * kMiB);
+  CHECK(cache.Statistics().reserved_bytes == (of_free && kind == Kind::kDevice ? 80 : 96) * kMiB);
 }
 
 TEST_CASE("The lowest limit of the process's control groups is found, in either version", "[limits]") {

@@ -55,3 +55,31 @@ TEST_CASE("Threads with an allocator each hand on their blocks and exit, and not
   CHECK(DeviceBytes() == before.device_bytes);
   CHECK(harness::OutstandingResources().events == before.events);
 }
+
+TEST_CASE("A block that outlives its allocator may go to cudaFree, and little stays", "[overlay]") {
+  test::SkipUnlessSimulated();  // It gives the same address again.
+  const std::size_t events = harness::OutstandingResources().events;
+  const auto observer = std::make_shared<caching_allocator::Observer>();
+  void* block = nullptr;
+  for (int round = 0; round < 100; ++round) {
+    REQUIRE_CUDA(cudaFree(block));
+    cub::CachingDeviceAllocator allocator;
+    REQUIRE_CUDA(allocator.AddObserver(observer));
+    REQUIRE_CUDA(allocator.DeviceAllocate(&block, 512));
+    REQUIRE_CUDA(allocator.DeviceFree(block));
+    REQUIRE_CUDA(allocator.DeviceAllocate(&block, 512));
+  }
+  CHECK(harness::OutstandingResources().events <= events + 1);
+  CHECK(observer.use_count() == 1);
+  REQUIRE_CUDA(cub::CachingDeviceAllocator().DeviceFree(block));
+}
+
+TEST_CASE("Another allocator's free keeps a heap under its cap", "[overlay]") {
+  caching_allocator::Options options;
+  options.heap = true;
+  cub::CachingDeviceAllocator owner(options);
+  void* block = nullptr;
+  REQUIRE_CUDA(owner.DeviceAllocate(&block, 64 << 20));
+  REQUIRE_CUDA(cub::CachingDeviceAllocator().DeviceFree(block));
+  CHECK(owner.GetStatistics().devices[0].reserved_bytes <= options.max_cached_bytes);
+}

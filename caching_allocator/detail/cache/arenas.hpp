@@ -52,6 +52,12 @@ class Arenas {
     ForEach([](Arena& arena) { arena.RecallLeases(); });
   }
 
+  std::size_t SurplusBytes() {
+    std::size_t bytes = 0;
+    ForEach([&bytes](const Arena& arena) { bytes += arena.SurplusBytes(); });
+    return bytes;
+  }
+
   // --- Taking blocks, pending or not.
 
   template <typename Predicate>

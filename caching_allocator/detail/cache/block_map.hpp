@@ -8,6 +8,7 @@
 #include <mutex>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "../base/brief_mutex.hpp"
 #include "../base/lookup_table.hpp"
@@ -26,6 +27,8 @@ class BlockMap {
     block->Claim(BlockState::kLive);
     return block;
   }
+
+  [[nodiscard]] bool IsListed(const void* pointer) const { return by_address_.Find(KeyOf(pointer)) != nullptr; }
 
   [[nodiscard]] bool IsLive(const void* pointer) const {
     const Block* block = by_address_.Find(KeyOf(pointer));
@@ -64,6 +67,16 @@ class BlockMap {
     });
     claimed.ForEach([](Block& block) { block.Claim(BlockState::kLive); });
     return claimed;
+  }
+
+  // May throw std::bad_alloc.
+  std::vector<const void*> LiveAddresses() {
+    std::vector<const void*> addresses;
+    const std::scoped_lock lock(mutex_);
+    for (const Block& block : descriptors_.All()) {
+      if (const void* address = block.live.load()) addresses.push_back(address);
+    }
+    return addresses;
   }
 
   Block& NewDescriptor() {

@@ -51,6 +51,16 @@ class Observers {
     return removed;
   }
 
+  // At the allocator's end.
+  void RemoveAll() noexcept {
+    std::shared_ptr<const List> old;
+    const std::scoped_lock lock(mutex_);
+    old.swap(users_);
+    NoteChange();
+  }
+
+  [[nodiscard]] bool HasUsers() const { return has_users_.load(); }
+
   // --- Events.
 
   [[nodiscard]] DriverListener Listener() {
@@ -151,6 +161,7 @@ class Observers {
   void TellUsers(Call call) noexcept {
     if (!has_users_.load()) return;
     const std::shared_ptr<const List> users = CopyUsers();
+    if (!users) return;
     for (const std::shared_ptr<Observer>& user : *users) {
       try {
         call(*user);

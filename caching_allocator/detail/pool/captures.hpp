@@ -147,7 +147,7 @@ class Captures {
     if (uses.ids.empty()) return false;
     Graph& graph = graphs_[uses.ids.back()];
     block.Become(BlockState::kDeferred);
-    DomainOf(block).GraphBytes() += block.bytes;
+    DomainOf(block).Books().GraphBytes() += block.bytes;
     graph.kept.PushBack(block);
     if (reuses_ && uses.born_in && uses.freed_at && block.HasNoStreamWork()) OfferAgain(graph, block);
     return true;
@@ -161,7 +161,7 @@ class Captures {
 
   static Block& Remove(Graph& graph, Block& block) {
     graph.kept.Remove(block);
-    DomainOf(block).GraphBytes() -= block.bytes;
+    DomainOf(block).Books().GraphBytes() -= block.bytes;
     block.Claim(BlockState::kDeferred);
     return block;
   }

@@ -75,9 +75,9 @@ class Domains {
     const ContextScope scope(context);
     MemoryKind::Capacity capacity;
     const cudaError_t error = scope ? MemoryKind::Device().Measure(capacity) : scope.WhyNot();
-    std::size_t whole = setup_.options.fraction_of_free ? capacity.free : capacity.total;
-    if (setup_.options.fraction_of_free && setup_.kind.IsOnHost()) {
-      whole = std::min({whole, HostMemoryBytes(), CgroupMemoryLimit()});
+    std::size_t whole = capacity.total;
+    if (setup_.options.fraction_of_free) {
+      whole = setup_.kind.IsOnHost() ? std::min({whole, HostMemoryBytes(), CgroupMemoryLimit()}) : capacity.free;
     }
     share = static_cast<std::size_t>(setup_.options.max_cached_fraction * static_cast<double>(whole));
     return error;

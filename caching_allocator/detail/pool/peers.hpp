@@ -6,8 +6,10 @@
 
 #include <algorithm>
 #include <atomic>
+#include <map>
 #include <memory>
 #include <mutex>
+#include <utility>
 #include <vector>
 
 #include "../../version.hpp"
@@ -21,7 +23,7 @@ namespace detail {
   return in_use;
 }
 
-// The pools of device memory in such a program. One whose allocator has ended stays until its last block is freed.
+// The pools of device memory in such a program.
 template <typename Pool>
 class Peers {
  public:
@@ -37,22 +39,32 @@ class Peers {
     pools_.push_back(pool);
   }
 
+  // Keeps the pool of an allocator that ends until that live block is freed, or until another block that is left so
+  // has its address: the program may also pass it to cudaFree. May throw std::bad_alloc.
+  void Leave(const void* live, std::shared_ptr<Pool> pool) {
+    const std::scoped_lock lock(mutex_);
+    left_[live].swap(pool);  // Any older pool ends after the lock.
+  }
+
   // The caller has a reference too, so the pool does not end under the mutex.
   void Remove(const std::shared_ptr<Pool>& pool) {
     const std::scoped_lock lock(mutex_);
     pools_.erase(std::remove(pools_.begin(), pools_.end(), pool), pools_.end());
   }
 
-  // Null if no pool has such a live block.
-  std::shared_ptr<Pool> FindOwner(const void* pointer) {
+  // For a caller that is about to free the block. Null if no pool has it.
+  std::shared_ptr<Pool> TakeOwner(const void* pointer) {
     const std::scoped_lock lock(mutex_);
-    const auto found = std::find_if(pools_.rbegin(), pools_.rend(), [&](auto& pool) { return pool->Owns(pointer); });
-    return found != pools_.rend() ? *found : nullptr;
+    const auto found = std::find_if(pools_.begin(), pools_.end(), [&](auto& pool) { return pool->Owns(pointer); });
+    if (found != pools_.end()) return *found;
+    auto left = left_.extract(pointer);
+    return left ? std::move(left.mapped()) : nullptr;
   }
 
  private:
   std::mutex mutex_;
-  std::vector<std::shared_ptr<Pool>> pools_;  // Guarded by mutex_.
+  std::vector<std::shared_ptr<Pool>> pools_;           // Guarded by mutex_.
+  std::map<const void*, std::shared_ptr<Pool>> left_;  // Guarded by mutex_.
 };
 
 }  // namespace detail

@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <cstddef>
-#include <cstdint>
 #include <memory>
 #include <new>
 #include <utility>
@@ -16,6 +15,7 @@
 #include "configuration.hpp"
 #include "domains.hpp"
 #include "idle_frees.hpp"
+#include "miss_path.hpp"
 #include "peers.hpp"
 #include "scavenger.hpp"
 #include "stream_registry.hpp"
@@ -50,7 +50,8 @@ class Pool {
     pool->is_closed_.store(true);
     if (!pool->options_.skip_cleanup) pool->scavenger_.ReleaseMemory();
     if (pool->options_.report_leaks) pool->observers_.ReportLeaks(pool->map_);
-    if (pool->has_peers_) LeavePeersIfDone(pool);
+    pool->observers_.RemoveAll();
+    if (pool->has_peers_) LeaveLiveBlocksToPeers(pool);
   }
 
   Pool(const Pool&) = delete;
@@ -125,13 +126,13 @@ class Pool {
     return Enter([&] {
       const Detached detached = attachments_.Detach(stream, key);
       // Misses will defer the stream's blocks, and no allocation releases those.
-      if (detached.stranded) domains_.ForEach([](Domain& domain) { domain.ShortenDeferredFrees(); });
+      if (detached.stranded) domains_.ForEach([](Domain& domain) { domain.Flushes().ShortenDeferredFrees(); });
       return detached.error;
     });
   }
 
   cudaError_t Trim(std::size_t keep_bytes) noexcept {
-    return OnEachDomain([keep_bytes](Domain& domain) { return domain.Trim(keep_bytes); });
+    return OnEachDomain([keep_bytes](Domain& domain) { return domain.Flushes().Trim(keep_bytes); });
   }
 
   cudaError_t SetMaxCachedBytes(std::size_t bytes) noexcept {
@@ -157,14 +158,14 @@ class Pool {
   void ResetPeaks() noexcept {
     if (fork_guard_.IsInherited()) return;
     idle_frees_.Finish();
-    domains_.ForEach([](Domain& domain) { domain.ResetPeaks(); });
+    domains_.ForEach([](Domain& domain) { domain.Books().ResetPeaks(); });
   }
 
   Statistics Stats() {
     Statistics statistics;
     if (fork_guard_.IsInherited()) return statistics;
     scavenger_.CatchUp();
-    domains_.ForEach([&](Domain& domain) { statistics.devices[domain.Device()] = domain.Describe(); });
+    domains_.ForEach([&](Domain& domain) { statistics.devices[domain.Device()] = domain.Books().Describe(classes_); });
     return statistics;
   }
 
@@ -174,7 +175,7 @@ class Pool {
     if (fork_guard_.IsInherited()) return;
     idle_frees_.Finish();
     domains_.ForEach([&](Domain& domain) {
-      if (device == kNoDevice || device == domain.Device()) visit(domain.Device(), domain.Tally());
+      if (device == kNoDevice || device == domain.Device()) visit(domain.Device(), domain.Books().Tally());
     });
   }
 
@@ -183,7 +184,9 @@ class Pool {
     const char* problem = nullptr;
     if (fork_guard_.IsInherited()) return problem;
     idle_frees_.Finish();
-    domains_.ForEach([&problem](Domain& domain) { problem = problem != nullptr ? problem : domain.Validate(); });
+    domains_.ForEach([&](Domain& domain) {
+      problem = problem != nullptr ? problem : domain.Books().Validate(map_, domain.Device());
+    });
     return problem;
   }
 
@@ -272,7 +275,7 @@ class Pool {
   Block* TakeFrom(StreamCache& cache, StreamKey key, const Request& request) {
     Block* block = cache.Take(key, request.stream, classes_.Classify(request.bytes), ReuseOf(request));
     if (block == nullptr || IsMemoryAlive(*block, cache.GetContext())) return block;
-    Discard(*block);
+    misses_.Discard(*block);
     return nullptr;
   }
 
@@ -290,83 +293,9 @@ class Pool {
     const bool may_hit = cache != nullptr && cache != tried && Serves(*cache, place, request.device);
     block = may_hit ? TakeFrom(*cache, stream.key, request) : nullptr;
     if (block != nullptr) return cudaSuccess;
-    return ObtainAfterMiss(stream, place, request.device, {classes_.Classify(request.bytes), ReuseOf(request)}, block);
-  }
-
-  // Whether the memory in a stream's cache is where the caller wants it.
-  [[nodiscard]] static bool Serves(const StreamCache& cache, const Location& place, int device) {
-    if (place.context != nullptr) return place.context == cache.GetContext();
-    return device == kNoDevice || device == cache.GetArena().GetDomain().Device();
-  }
-
-  cudaError_t ObtainAfterMiss(StreamIdentity& stream, const Location& place, int device, Miss miss, Block*& block) {
-    ScopedUse use;
-    if (const cudaError_t error = streams_.Open(stream, use.Get()); error != cudaSuccess) return error;
-    if (StreamCache* cache = use.Get().cache; cache != nullptr && Serves(*cache, place, device)) {
-      miss = {miss.size, miss.reuse, &cache->GetArena(), cache->GetContext(), &use.Get()};
-    } else if (const cudaError_t error = FindArena(kind_.IsPortable() ? stream.location : place, device, miss);
-               error != cudaSuccess) {
-      return error;
-    }
-    const Refilled refilled = stream.IsCapturing() ? RefillInCapture(stream, miss) : Refill(miss);
-    if (refilled.error != cudaSuccess) return refilled.error;
-
-    block = refilled.block;
-    block->requested = miss.size.requested;
-    if (miss.use != nullptr) block->owner = use.HandOn();
-    CountLive(*block, refilled.source);
-    const cudaError_t error = miss.use != nullptr ? cudaSuccess : uses_.Lead(*block, use, stream);
-    if (error != cudaSuccess) Discard(*block);
-    return error;
-  }
-
-  cudaError_t FindArena(Location place, int device, Miss& miss) {
-    const cudaError_t error = place.context != nullptr ? cudaSuccess : contexts_.Locate(device, place);
-    miss.home = place.context;
-    return error != cudaSuccess ? error : domains_.FindArena(*miss.home, miss.arena);
-  }
-
-  Refilled RefillInCapture(const StreamIdentity& stream, Miss miss) {
-    // Nobody else can have the capture's blocks, so one that is too large is better than a new one.
-    if (Block* block = uses_.ReuseInCapture(stream, miss, miss.size.bytes - 1)) return {block, Source::kSameStream};
-    const Refilled refilled = Refill(miss);
-    Block* block = refilled.IsOutOfMemory() ? uses_.ReuseInCapture(stream, miss, kNoLimit) : nullptr;
-    if (block == nullptr) return refilled;
-    if (!refilled.over_hard_limit) ClearLastError(refilled.error);
-    return {block, Source::kSameStream};
-  }
-
-  Refilled Refill(const Miss& miss) {
-    scavenger_.OnMiss(*miss.arena);
-    Domain& domain = miss.arena->GetDomain();
-    const Refilled refilled = domain.Refill(miss);
-    if (refilled.source == Source::kDriver) scavenger_.OnGrowth();
-    return refilled.IsOutOfMemory() ? Recover(domain, miss, refilled) : refilled;
-  }
-
-  Refilled Recover(Domain& domain, const Miss& miss, Refilled refilled) {
-    std::uint64_t graphs_ended = captures_.GraphsEnded();
-    scavenger_.CatchUp();  // Dead blocks count towards the hard limit until they are noticed.
-    refilled = domain.Recover(miss, refilled);
-    if (!refilled.IsOutOfMemory()) return refilled;
-    const auto retry_if_a_graph_has_ended = [&] {
-      const std::uint64_t before = std::exchange(graphs_ended, captures_.GraphsEnded());
-      if (before != graphs_ended) refilled = domain.Recover(miss, refilled);
-      return !refilled.IsOutOfMemory();
-    };
-    const bool waits = domain.CouldGraphsMakeRoom(miss, refilled);
-    if (waits) scavenger_.AwaitGraphs(domain, retry_if_a_graph_has_ended);
-    // The last try also leaves the driver's error in place again, which a drain may have cleared.
-    const bool tries_again = refilled.IsOutOfMemory() && (waits || graphs_ended != captures_.GraphsEnded());
-    return tries_again ? domain.Recover(miss, refilled) : refilled;
-  }
-
-  // Gives up a block that is counted as live, but that the caller has not seen.
-  [[gnu::noinline]] void Discard(Block& block) {
-    block.ForEachUse([](Use& use) { use.EndWithoutWork(); });
-    CountFreed(block);
-    if (block.foreign) block.foreign->graphs.freed_at.reset();
-    if (!captures_.Keep(block)) DomainOf(block).Defer(block);
+    // The driver may give out the address of a block that has died. The user's observers must hear of that end first.
+    if (observers_.HasUsers()) contexts_.CheckAll();
+    return misses_.Obtain(stream, place, request.device, {classes_.Classify(request.bytes), ReuseOf(request)}, block);
   }
 
   // --- Freeing. The block is claimed, and is consumed even on failure.
@@ -391,7 +320,7 @@ class Pool {
       if (error != cudaSuccess && !block.owner.NeedsDrain()) block.owner.state = Use::State::kUnfenced;
       // Such a block may be deferred when its graph ends, and no allocation releases those.
       const auto may_need_drain = [](const Use& use) { return use.NeedsDrain() || use.owed_by_capture; };
-      if (block.FindUse(may_need_drain) != nullptr) domain.ShortenDeferredFrees();
+      if (block.FindUse(may_need_drain) != nullptr) domain.Flushes().ShortenDeferredFrees();
     }
     if (block.home->IsKnownDead() || !captures_.Keep(block)) error = domain.Retire(block, error);
     scavenger_.ForgetDeadContexts();
@@ -400,11 +329,10 @@ class Pool {
 
   // --- Freeing for a peer.
 
-  [[gnu::noinline]] static cudaError_t FreeInPeer(void* pointer) {
-    const std::shared_ptr<Pool> owner = Peers<Pool>::All().FindOwner(pointer);
-    const cudaError_t error = owner ? owner->FreeForPeer(pointer) : cudaErrorInvalidValue;
-    if (owner) LeavePeersIfDone(owner);
-    return error;
+  [[gnu::noinline]] cudaError_t FreeInPeer(void* pointer) const {
+    if (map_.IsListed(pointer)) return cudaErrorInvalidValue;  // A second free.
+    const std::shared_ptr<Pool> owner = Peers<Pool>::All().TakeOwner(pointer);
+    return owner ? owner->FreeForPeer(pointer) : cudaErrorInvalidValue;
   }
 
   // As CUB does, it waits for the device and leaves the streams alone: they may have gone with the block's thread.
@@ -420,11 +348,12 @@ class Pool {
     return error;
   }
 
-  static void LeavePeersIfDone(const std::shared_ptr<Pool>& pool) {
-    if (!pool->is_closed_.load()) return;
-    std::size_t live = 0;
-    pool->Tally(kNoDevice, [&live](int /*device*/, const Usage& usage) { live += usage.live_blocks; });
-    if (live == 0) Peers<Pool>::All().Remove(pool);
+  static void LeaveLiveBlocksToPeers(const std::shared_ptr<Pool>& pool) {
+    SucceededElseClear(pool->UnlessInherited([&pool] {
+      for (const void* live : pool->map_.LiveAddresses()) Peers<Pool>::All().Leave(live, pool);
+      return cudaSuccess;
+    }));
+    Peers<Pool>::All().Remove(pool);
   }
 
   const Options options_;
@@ -444,6 +373,7 @@ class Pool {
   UseTracker uses_{streams_, attachments_, contexts_, captures_};
   IdleFrees idle_frees_{classes_, captures_};
   Scavenger scavenger_{map_, contexts_, domains_, streams_, attachments_, captures_, idle_frees_};
+  MissPath misses_{kind_, contexts_, domains_, streams_, captures_, uses_, scavenger_};
 };
 
 }  // namespace detail

@@ -44,18 +44,19 @@ class Scavenger {
   // running, and then briefly for the reports: until the domain has no block left in a graph, or `has_enough`.
   template <typename HasEnough>
   void AwaitGraphs(Domain& domain, HasEnough has_enough) {
-    if (domain.GraphBytes() == 0) return;
+    if (domain.Books().GraphBytes() == 0) return;
     DrainContextsOf(domain);
     PollUntil(std::chrono::milliseconds(100), [&] {
       captures_.Collect();
-      return domain.GraphBytes() == 0 || has_enough();
+      return domain.Books().GraphBytes() == 0 || has_enough();
     });
   }
 
   // Covers every domain, since caches are also made without a miss: by recording or attaching a stream.
   void SweepWhereDue() {
-    domains_.ForEach(
-        [this](Domain& domain) { domain.SweepWhereDue([this](StreamCache& cache) { streams_.TryUnbind(cache); }); });
+    domains_.ForEach([this](Domain& domain) {
+      domain.Flushes().SweepWhereDue([this](StreamCache& cache) { streams_.TryUnbind(cache); });
+    });
   }
 
   // Brings the books up to date once some call has found a context dead. The safety of blocks does not depend on it:
@@ -78,7 +79,7 @@ class Scavenger {
     idle_frees_.Finish();
     ForgetDeadBlocksOfGraphs();
     domains_.ForEach([this](Domain& domain) { AwaitGraphs(domain, [] { return false; }); });
-    domains_.ForEach([](Domain& domain) { domain.ReleaseEverything(); });
+    domains_.ForEach([](Domain& domain) { domain.Flushes().ReleaseEverything(); });
   }
 
  private:
@@ -106,7 +107,7 @@ class Scavenger {
     }
     ForgetDeadBlocksOfGraphs();
     bool settled = true;
-    domains_.ForEach([&settled](Domain& domain) { settled = domain.ForgetDeadBlocks() && settled; });
+    domains_.ForEach([&settled](Domain& domain) { settled = domain.Flushes().ForgetDeadBlocks() && settled; });
     settled_ = settled;
   }
 

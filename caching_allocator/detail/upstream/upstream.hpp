@@ -104,8 +104,10 @@ class alignas(kCacheLine) Upstream {
   // During a user's callback, memory is in transit although no mutex says so. These two make up for that.
   [[nodiscard]] std::uint64_t AnnouncementsEnded() const { return announcements_ended_.load(); }
 
-  // Whether any has ended since that count, after a wait for those under way. The caller's own would never end.
+  // Whether any has ended since that count, after a wait for those under way. Within a callback it cannot wait,
+  // since the caller's own is one of them.
   [[nodiscard]] bool AwaitAnnouncements(std::uint64_t ended_before) const {
+    if (CallbacksOnThisThread() != 0) return false;
     const std::uint64_t begun = announcements_begun_.load();
     PollUntil(std::chrono::seconds(1), [&] { return AnnouncementsEnded() >= begun; });
     return AnnouncementsEnded() != ended_before;
@@ -146,11 +148,18 @@ class alignas(kCacheLine) Upstream {
     return cudaSuccess;
   }
 
+  static int& CallbacksOnThisThread() {
+    thread_local int count = 0;
+    return count;
+  }
+
   void Tell(DriverChange change, Span span, const Context& home) {
     if (listener_.forget) listener_.forget(span);
     if (!listener_.has_audience.load()) return;
     ++announcements_begun_;
+    ++CallbacksOnThisThread();
     TransitLock::RunWithNone([&] { listener_.announce(change, span, home.Device()); });
+    --CallbacksOnThisThread();
     ++announcements_ended_;
   }
 
