@@ -6,7 +6,7 @@
 #include <memory>
 #include <utility>
 
-#include "allocator_base.hpp"
+#include "declarations.hpp"
 #include "detail/debug/environment.hpp"
 #include "detail/pool/pool.hpp"
 

@@ -1,0 +1,167 @@
+// What the allocators of device, pinned and managed memory have in common.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+
+#include "detail/base/cub_settings.hpp"
+#include "detail/gpu/default_stream.hpp"
+#include "observer.hpp"
+#include "options.hpp"
+#include "statistics.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
+
+class Pool;
+
+// For the other public headers, which do not see the engine when it is compiled once.
+Statistics Tally(Pool& pool);  // Makes no CUDA call: see Domain::Tally.
+cudaError_t Attach(Pool& pool, cudaStream_t stream, std::uint64_t& key) noexcept;
+void DetachQuietly(Pool& pool, cudaStream_t stream, std::uint64_t key) noexcept;
+bool NoteOverlay() noexcept;
+
+}  // namespace detail
+
+/// Every method may be called from any thread, and leaves the thread's current context as it was. In a child that was
+/// forked after the allocator's first use, each returns cudaErrorInitializationError or zeros, and makes no CUDA call.
+class AllocatorBase {
+ private:
+  // First, since the public fields are initialised from them.
+  const Options options_;
+  // StreamAttachment has a weak reference, and so can tell that the allocator is gone.
+  const std::shared_ptr<detail::Pool> pool_;
+
+ public:
+  // NOLINTBEGIN(readability-identifier-naming): CUB's names.
+  static constexpr unsigned INVALID_BIN = kNoBin;
+  static constexpr std::size_t INVALID_SIZE = kNoLimit;
+  static constexpr int INVALID_DEVICE_ORDINAL = -1;
+
+  class BlockCount {
+   public:
+    using Field = std::size_t Usage::*;
+    BlockCount(const AllocatorBase& allocator, Field count) : allocator_(allocator), count_(count) {}
+    [[nodiscard]] std::size_t size() const { return allocator_.TotalUsage().*count_; }
+    [[nodiscard]] bool empty() const { return size() == 0; }
+
+   private:
+    const AllocatorBase& allocator_;
+    Field count_;
+  };
+  // NOLINTEND(readability-identifier-naming)
+
+  const unsigned bin_growth = options_.bin_growth;
+  const unsigned min_bin = options_.min_bin;
+  const unsigned max_bin = options_.max_bin;
+  const std::size_t min_bin_bytes = detail::BinBytes(bin_growth, min_bin);
+  const std::size_t max_bin_bytes = detail::BinBytes(bin_growth, max_bin);
+  /// Not to be read while another thread calls SetMaxCachedBytes.
+  const std::size_t& max_cached_bytes;
+  const bool skip_cleanup = options_.skip_cleanup;
+  /// Not to be assigned while other threads use the allocator.
+  bool debug = options_.debug;
+  const BlockCount cached_blocks{*this, &Usage::cached_blocks};
+  const BlockCount live_blocks{*this, &Usage::live_blocks};
+
+  AllocatorBase(const AllocatorBase&) = delete;
+  AllocatorBase& operator=(const AllocatorBase&) = delete;
+
+  /// Waits for the cached blocks and releases them, unless skip_cleanup is set. Blocks that are live, or that a graph
+  /// still holds, stay allocated. Safe after a device reset, and after the CUDA runtime has shut down.
+  virtual ~AllocatorBase();
+
+  /// base^exponent, modulo 2^32.
+  static constexpr unsigned IntPow(unsigned base, unsigned exponent) { return detail::WrappingPower(base, exponent); }
+
+  /// The smallest power of `base` that is at least `value`. Where there is none: power 64 and SIZE_MAX.
+  static void NearestPowerOf(unsigned& power, std::size_t& rounded_bytes, unsigned base, std::size_t value) {
+    power = 0;
+    while ((rounded_bytes = detail::SaturatingPower(base, power)) < value) ++power;
+    if (rounded_bytes == kNoLimit) power = 64;
+  }
+
+  /// Why every allocation returns cudaErrorInvalidValue, or null if the configuration is good.
+  [[nodiscard]] const char* ConfigurationError() const;
+
+  /// Frees a block after the work queued on `stream`, which may then reuse it at once. The allocation's stream is not
+  /// touched and may be gone: as for cudaFreeAsync, the caller must have ordered `stream` after the block's use there.
+  /// Streams given to RecordStream are still waited for. Errors are those of a plain free.
+  CACHING_ALLOCATOR_STREAM_ABI cudaError_t FreeAsync(void* pointer, cudaStream_t stream) noexcept {
+    return FreeBlock(INVALID_DEVICE_ORDINAL, pointer, detail::Explicit(stream));
+  }
+
+  /// Frees a block that the caller knows no work to be using, on any stream. Its streams may be gone. Any stream may
+  /// have the block at once, unless the user before the caller is still at work on it.
+  /// It makes no CUDA call and waits for nothing, so it also works in a host function. What the cap has no room for is
+  /// left for a later call to release. Null succeeds; a pointer that is not a live block's gives cudaErrorInvalidValue.
+  /// With Options::poison it does call CUDA, to fill the block, unless it is in a host function.
+  cudaError_t FreeIdle(void* pointer) noexcept;
+
+  /// Says that the live block containing `pointer` is also used on `stream`, of any device. It will be neither reused
+  /// nor released until the work queued there by the time of the free has ended, so the stream must live until the
+  /// free. Null succeeds; any other pointer outside a live block gives cudaErrorInvalidValue.
+  CACHING_ALLOCATOR_STREAM_ABI cudaError_t RecordStream(const void* pointer, cudaStream_t stream) noexcept {
+    return pointer != nullptr ? AddUse(pointer, detail::Explicit(stream)) : cudaSuccess;
+  }
+
+  /// Promises that `stream` stays alive, and is not captured, until DetachStream. Its frees then share events, and
+  /// reusing its own blocks makes no CUDA call. Calls nest. A default stream gives cudaErrorInvalidValue, since its
+  /// handle names many streams; a capturing one gives cudaErrorStreamCaptureUnsupported. See also StreamAttachment.
+  cudaError_t AttachStream(cudaStream_t stream) noexcept;
+
+  /// Ends the promise, without waiting. The stream may then be destroyed, even with blocks still live, and even if
+  /// this call fails. So a plain free of such a block never looks at the stream, and releases the block instead of
+  /// caching it; if a capture has used the block, say so with RecordStream or FreeAsync during that capture.
+  /// A block that was given this stream during a capture still needs it at its free.
+  /// cudaErrorInvalidValue if the stream is not attached.
+  cudaError_t DetachStream(cudaStream_t stream) noexcept;
+
+  /// Releases the blocks that have been cached longest until at most `keep_bytes` remain on each device.
+  /// Across streams that order is approximate: see docs/tuning.md.
+  /// Blocks until they are idle and, with bins, until their device is. The heap's idle pages count as cached.
+  cudaError_t Trim(std::size_t keep_bytes) noexcept;
+
+  cudaError_t FreeAllCached() noexcept { return Trim(0); }
+
+  /// Sets the cap, and releases any excess as Trim does.
+  cudaError_t SetMaxCachedBytes(std::size_t bytes) noexcept;
+
+  /// Queries events to tell pending bytes from idle ones, but never waits. Takes time in proportion to cached blocks.
+  [[nodiscard]] Statistics GetStatistics() const;
+
+  /// Lowers each peak in the statistics to its present count.
+  void ResetPeaks() noexcept;
+
+  /// The observer sees the events from now on, and is kept until it is removed or the allocator ends. To see all the
+  /// memory that comes from the driver, add it before the first allocation. Null gives cudaErrorInvalidValue.
+  cudaError_t AddObserver(std::shared_ptr<Observer> observer) noexcept;
+
+  /// Events that other threads have begun to report may still arrive. cudaErrorInvalidValue if it was not added.
+  cudaError_t RemoveObserver(const Observer& observer) noexcept;
+
+ protected:
+  AllocatorBase(Options options, Memory memory);
+
+  // No stream given here is the null handle, but for a plain free's.
+  cudaError_t AllocateInOrder(int device, void** pointer, std::size_t bytes, cudaStream_t stream) noexcept;
+  cudaError_t AllocateFinished(int device, void** pointer, std::size_t bytes, cudaStream_t stream) noexcept;
+  cudaError_t FreeBlock(int device, void* pointer, cudaStream_t stream = nullptr) noexcept;
+
+  [[nodiscard]] Usage TotalUsage(int device = INVALID_DEVICE_ORDINAL) const;
+
+  static TotalBytes ToTotalBytes(const Usage& usage) {
+    return {usage.CachedBytes(), usage.live_bytes, usage.requested_bytes};
+  }
+
+ private:
+  cudaError_t AddUse(const void* pointer, cudaStream_t stream) noexcept;
+
+  // Not public: for StreamAttachment, the buffers' messages and the tests.
+  friend const std::shared_ptr<detail::Pool>& PoolOf(const AllocatorBase& allocator) { return allocator.pool_; }
+};
+
+CACHING_ALLOCATOR_END_NAMESPACE
