@@ -22,6 +22,7 @@ TEST_CASE("Statistics come back from their JSON", "[json]") {
   CHECK(devices.at(1).at("classes").at(0).at("block_bytes") == 512);
   CHECK(devices.at(1).at("classes").at(1).at("kind") == "exact");
   // One member for each field, and one for the device. A new field must be added there.
+  // NOLINTNEXTLINE(bugprone-sizeof-container): the size of the object is meant.
   CHECK(devices.at(1).size() == (sizeof memory - sizeof memory.classes) / sizeof(std::size_t) + 2);
 }
 
