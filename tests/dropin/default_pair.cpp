@@ -24,11 +24,14 @@ struct LateOwner {
   }
 };
 
+// And the list through which allocators free each other's blocks.
 bool SharesThePair(const char* path) {
   void* const plugin = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   Require(plugin != nullptr, "the plugin loads");
-  const auto is_default_pair = reinterpret_cast<bool (*)(const void*, const void*)>(dlsym(plugin, "IsDefaultPair"));
-  const bool shared = is_default_pair(&DefaultDeviceAllocator(), &DefaultHostAllocator());
+  const auto is_default_pair =
+      reinterpret_cast<bool (*)(const void*, const void*, const void*)>(dlsym(plugin, "IsDefaultPair"));
+  const bool shared =
+      is_default_pair(&DefaultDeviceAllocator(), &DefaultHostAllocator(), &caching_allocator::detail::AllPeers());
   dlclose(plugin);
   return shared;
 }

@@ -437,7 +437,7 @@ class alignas(kCacheLine) StreamCache {
   Arena& arena_;
   std::atomic<Context*> context_{nullptr};  // Written under mutex_.
 
-  alignas(kCacheLine) BriefMutex mutex_;  // Guards every field below.
+  alignas(kCacheLine) BriefMutex mutex_{/*crowd=*/4};  // Guards every field below.
   StreamKey key_ = 0;
   std::size_t uses_ = 0;           // Uses that name this cache, apart from those of its own blocks.
   std::uint8_t quiet_sweeps_ = 0;  // Since a use last began.

@@ -27,12 +27,6 @@ namespace detail {
 template <typename Pool>
 class Peers {
  public:
-  // Never destroyed, since allocators may end during exit.
-  [[gnu::visibility("default")]] static Peers& All() {
-    static auto* const peers = new Peers;
-    return *peers;
-  }
-
   // May throw std::bad_alloc.
   void Add(const std::shared_ptr<Pool>& pool) {
     const std::scoped_lock lock(mutex_);
@@ -66,6 +60,15 @@ class Peers {
   std::vector<std::shared_ptr<Pool>> pools_;           // Guarded by mutex_.
   std::map<const void*, std::shared_ptr<Pool>> left_;  // Guarded by mutex_.
 };
+
+class Pool;
+
+// Never destroyed, since allocators may end during exit. It is no member, because a template's instance is hidden
+// wherever its argument is.
+[[gnu::visibility("default")]] inline Peers<Pool>& AllPeers() {
+  static auto* const peers = new Peers<Pool>;
+  return *peers;
+}
 
 }  // namespace detail
 CACHING_ALLOCATOR_END_NAMESPACE

@@ -40,7 +40,7 @@ class Pool {
     std::shared_ptr<Pool> made(new Pool(options, kind, debug), [](const Pool* pool) {
       if (!pool->fork_guard_.IsInherited()) delete pool;
     });
-    if (made->has_peers_) Peers<Pool>::All().Add(made);
+    if (made->has_peers_) AllPeers().Add(made);
     return made;
   }
 
@@ -331,7 +331,7 @@ class Pool {
 
   [[gnu::noinline]] cudaError_t FreeInPeer(void* pointer) const {
     if (map_.IsListed(pointer)) return cudaErrorInvalidValue;  // A second free.
-    const std::shared_ptr<Pool> owner = Peers<Pool>::All().TakeOwner(pointer);
+    const std::shared_ptr<Pool> owner = AllPeers().TakeOwner(pointer);
     return owner ? owner->FreeForPeer(pointer) : cudaErrorInvalidValue;
   }
 
@@ -350,10 +350,10 @@ class Pool {
 
   static void LeaveLiveBlocksToPeers(const std::shared_ptr<Pool>& pool) {
     SucceededElseClear(pool->UnlessInherited([&pool] {
-      for (const void* live : pool->map_.LiveAddresses()) Peers<Pool>::All().Leave(live, pool);
+      for (const void* live : pool->map_.LiveAddresses()) AllPeers().Leave(live, pool);
       return cudaSuccess;
     }));
-    Peers<Pool>::All().Remove(pool);
+    AllPeers().Remove(pool);
   }
 
   const Options options_;

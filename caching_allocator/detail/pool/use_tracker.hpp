@@ -23,8 +23,9 @@ class UseTracker {
 
   // A block that the stream's capture has finished with, or null.
   Block* ReuseInCapture(const StreamIdentity& stream, Miss& miss, std::size_t slack) {
-    const ContextScope scope(*stream.location.context);
-    Block* block = scope ? captures_.TakeFreed(stream.handle, miss, slack) : nullptr;
+    std::optional<ContextScope> scope;
+    if (IsDefaultStream(stream.handle) && !scope.emplace(*stream.location.context)) return nullptr;
+    Block* block = captures_.TakeFreed(stream.handle, miss, slack);
     if (block != nullptr) CloseForeignUses(*block);
     return block;
   }
@@ -142,10 +143,12 @@ class UseTracker {
 
   Recording EndUnidentified(const Block& block, Use& use) {
     const bool was_located = use.located;
-    const cudaError_t error = NamesSameStream(block, use) ? Open(use.stream, use) : cudaSuccess;
+    const bool capturing = IsCapturing(use.stream);
+    const bool tries_again = !(capturing && was_located) && NamesSameStream(block, use);
+    const cudaError_t error = tries_again ? Open(use.stream, use) : cudaSuccess;
     if (use.cache != nullptr) return use.cache->End(block, use);
     use.state = was_located || use.located ? Use::State::kUnfenced : Use::State::kLost;
-    return {nullptr, error, IsCapturing(use.stream)};
+    return {nullptr, error, capturing};
   }
 
   // Lets FreeAsync's stream reuse the block at once, unless the block's previous user is still at work elsewhere.
