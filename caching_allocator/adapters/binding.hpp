@@ -72,7 +72,10 @@ struct Binding {
 
   // These interfaces cannot report a failed free. The allocator never reuses such a block.
   void Free(void* pointer, std::size_t alignment = kBlockAlignment) const noexcept {
-    SucceededElseClear(buffers::Free(*allocator, TakeBlockBehind(pointer, alignment)));
+    void* const block = TakeBlockBehind(pointer, alignment);
+    // On the thread that frees, this handle may name another stream than it did at the allocation.
+    if (stream == cudaStreamPerThread) SucceededElseClear(allocator->RecordStream(block, stream));
+    SucceededElseClear(buffers::Free(*allocator, block));
   }
 
   bool operator==(const Binding& other) const { return allocator == other.allocator && stream == other.stream; }

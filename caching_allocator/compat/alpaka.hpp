@@ -83,10 +83,10 @@ class AlpakaCachingAllocator {
   /// Frees a block after the work queued on its queue so far. Throws std::runtime_error for a pointer that is not a
   /// live block's, and never because CUDA fails.
   void free(void* pointer) {
-    const std::optional<LiveBlock> block = live_.Take(pointer);
+    std::optional<LiveBlock> block = live_.Take(pointer);
     if (!block) RefusePointer(pointer);
     IsWatched() ? FreeWatched(pointer, *block) : memory_.Free(pointer);
-    detail::QueueKeeper::Instance().Keep(block->queue);
+    detail::QueueKeeper::Instance().Keep(std::move(block->queue));
   }
 
   [[nodiscard]] CachedBytes cacheStatus() const {

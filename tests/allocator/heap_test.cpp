@@ -359,4 +359,15 @@ TEST_CASE("If the driver will not say whether another GPU's pinned pages live, t
   CHECK(cache.Statistics().held_bytes == 0);
 }
 
+TEST_CASE("One new size does not cost a stream the large blocks that it keeps asking for", "[heap]") {
+  const Cache cache(Kind::kDevice, HeapOptions());
+  const Stream stream;
+  cache.Cycle(32 * kMiB, stream);
+  stream.Synchronize();
+  for (int round = 0; round < 2; ++round) FreeAll(cache, AllocateMany(cache, 6, 2 * kMiB, stream));
+  stream.Synchronize();
+  cache.Cycle(kMiB, stream);
+  CHECK(cache->cached_blocks.size() == 7);
+}
+
 }  // namespace allocator_test

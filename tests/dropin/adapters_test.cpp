@@ -3,6 +3,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <stdexcept>
 #include <utility>
 #include <vector>
@@ -42,6 +43,21 @@ TEST_CASE("A pinned container's memory is not reused under its stream's work", "
   cycle();
   CHECK(cache.cached_blocks.size() == 2);
   CHECK(cache.live_blocks.empty());
+}
+
+TEST_CASE("A per-thread container is guarded on the stream of the thread that destroys it", "[adapters]") {
+  CachingHostAllocator cache;
+  PinnedAllocator<int> allocator(cudaStreamPerThread, cache);
+  int* block = allocator.allocate(1);
+  std::optional<Gate> gate;
+  runtime_test::OnAnotherThread([&] {
+    gate.emplace(cudaStreamPerThread);
+    allocator.deallocate(block, 1);
+  });
+  void* other = nullptr;
+  REQUIRE_CUDA(cache.HostAllocate(&other, 1, cudaStreamPerThread));
+  CHECK(other != block);
+  REQUIRE_CUDA(cache.HostFree(other));
 }
 
 TEST_CASE("Pinned adapters are equal only on the same allocator and stream", "[adapters]") {

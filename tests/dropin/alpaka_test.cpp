@@ -122,6 +122,17 @@ TEMPLATE_TEST_CASE("An alpaka buffer may outlive its queue, and its free does no
   CHECK(stream.expired());
 }
 
+TEST_CASE("A kept queue that a reset has destroyed is never touched again", "[alpaka]") {
+  test::SkipUnlessSimulated();  // Only it reports the use of a destroyed stream.
+  Allocator<DevCudaRt> cache(DevCudaRt{}, Config{}, true);
+  Cycle(cache, 1, Queue(DevCudaRt{}));
+  REQUIRE_CUDA(cudaDeviceReset());
+  const Queue queue(DevCudaRt{});
+  Cycle(cache, 1, queue);
+  CHECK(cudaStreamSynchronize(queue.handle) == cudaSuccess);
+  CHECK(harness::TakeViolations().empty());
+}
+
 TEST_CASE("A live alpaka block alone keeps its queue, and no queue outlives the allocator", "[alpaka]") {
   const std::size_t streams_before = harness::OutstandingResources().streams;
   {

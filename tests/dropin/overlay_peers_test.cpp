@@ -83,3 +83,35 @@ TEST_CASE("Another allocator's free keeps a heap under its cap", "[overlay]") {
   REQUIRE_CUDA(cub::CachingDeviceAllocator().DeviceFree(block));
   CHECK(owner.GetStatistics().devices[0].reserved_bytes <= options.max_cached_bytes);
 }
+
+TEST_CASE("Another allocator's free does not touch a stream that was attached to the owner", "[overlay]") {
+  caching_allocator::Options options;
+  options.skip_cleanup = true;
+  test::SkipUnlessSimulated();  // Only it reports the use of a destroyed stream.
+  test::Stream stream;
+  void* block = nullptr;
+  {
+    cub::CachingDeviceAllocator owner(options);
+    REQUIRE_CUDA(owner.AttachStream(stream));
+    REQUIRE_CUDA(owner.DeviceAllocate(&block, 512, stream));
+    REQUIRE_CUDA(owner.DeviceFree(block));
+    REQUIRE_CUDA(owner.DeviceAllocate(&block, 512, stream));
+  }
+  stream.Destroy();
+  REQUIRE_CUDA(cub::CachingDeviceAllocator().DeviceFree(block));
+  CHECK(harness::TakeViolations().empty());
+}
+
+TEST_CASE("A dead block does not stand in the way of another allocator's block at its address", "[overlay]") {
+  test::SkipUnlessSimulated();
+  cub::CachingDeviceAllocator first;
+  cub::CachingDeviceAllocator second;
+  void* dead = nullptr;
+  void* block = nullptr;
+  REQUIRE_CUDA(first.DeviceAllocate(&dead, 512));
+  REQUIRE_CUDA(first.DeviceFree(dead));
+  REQUIRE_CUDA(cudaDeviceReset());
+  REQUIRE_CUDA(second.DeviceAllocate(&block, 512));
+  REQUIRE(block == dead);
+  CHECK(first.DeviceFree(block) == cudaSuccess);
+}

@@ -1,5 +1,6 @@
 #include "hooks.h"
 
+#include <new>
 #include <string>
 
 #include "../../buffers/errors.hpp"
@@ -50,8 +51,10 @@ void caching_allocator_torch_set_memory_fraction(double fraction, int device) {
   TensorAllocator().SetFraction(device, fraction);
 }
 
-void caching_allocator_torch_usage(int device, std::size_t* live_bytes, std::size_t* cached_bytes) noexcept {
+void caching_allocator_torch_usage(int device, std::size_t* live_bytes, std::size_t* cached_bytes) noexcept try {
   const CACHING_ALLOCATOR_NAMESPACE::MemoryStatistics memory = TensorAllocator().Count(device);
   *live_bytes = memory.live_bytes;
   *cached_bytes = memory.CachedBytes() + memory.idle_page_bytes;
+} catch (const std::bad_alloc&) {
+  *live_bytes = *cached_bytes = 0;
 }

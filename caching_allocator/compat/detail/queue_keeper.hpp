@@ -6,11 +6,13 @@
 
 #include <cuda_runtime_api.h>
 
+#include <array>
 #include <list>
 #include <memory>
 #include <mutex>
 #include <new>
 
+#include "../../detail/base/brief_mutex.hpp"
 #include "../../detail/base/lookup_table.hpp"
 #include "../../detail/gpu/stream_handle.hpp"
 
@@ -30,15 +32,22 @@ class QueueKeeper {
     return *keeper;
   }
 
-  // Takes no lock for a queue that is kept already. Each new one lets the abandoned ones go, which bounds their number.
-  void Keep(const QueueRef& queue) noexcept try {
-    if (is_kept_.Find(KeyOf(queue.owner.get()))) return;
+  // Takes over the caller's reference. Each new queue lets the abandoned ones go, which bounds their number.
+  void Keep(QueueRef queue) noexcept try {
+    if (LetGoIfKept(queue)) return;
     DropIf([](const QueueRef& kept) { return !HasUsers(kept) && !IsBusy(kept); });
+    Kept kept{queue};
+    if (FindContextHandle(queue.stream, kNoDevice, kept.context) == cudaSuccess) {
+      (void)ReadContextKey(kept.context, kept.context_key);
+    }
     const std::scoped_lock lock(mutex_);
-    if (is_kept_.Find(KeyOf(queue.owner.get()))) return;
-    is_kept_.ReserveOne();
-    queues_.push_back(queue);
-    is_kept_.Insert(KeyOf(queue.owner.get()), true);
+    if (!is_kept_.Find(KeyOf(queue.owner.get()))) {
+      is_kept_.ReserveOne();
+      queues_.push_back(kept);
+      is_kept_.Insert(KeyOf(queue.owner.get()), true);
+    }
+    kept = {};
+    queue = {};
   } catch (const std::bad_alloc&) {
     return;  // At worst the free waits.
   }
@@ -49,6 +58,31 @@ class QueueKeeper {
   }
 
  private:
+  struct Kept {
+    QueueRef queue;
+    ContextHandle context = nullptr;  // alpaka uses only primaries, whose handles outlive a reset.
+    ContextKey context_key = 0;       // Zero if unknown.
+
+    [[nodiscard]] bool HasBeenReset() const {
+      ContextKey now = 0;
+      return context_key != 0 && ReadContextKey(context, now) == cudaSuccess && now != context_key;
+    }
+  };
+
+  struct alignas(kCacheLine) Stripe {
+    BriefMutex mutex;
+  };
+
+  BriefMutex& MutexOf(const QueueRef& queue) { return stripes_[KeyOf(queue.owner.get()) % stripes_.size()].mutex; }
+
+  // In one step, or TakeIf could take the caller's reference for a user's, and leave it to be the last.
+  bool LetGoIfKept(QueueRef& queue) {
+    const std::scoped_lock lock(MutexOf(queue));
+    const bool is_kept = is_kept_.Find(KeyOf(queue.owner.get()));
+    if (is_kept) queue = {};
+    return is_kept;
+  }
+
   static bool HasUsers(const QueueRef& queue) { return queue.owner.use_count() > 1; }
 
   static bool IsBusy(const QueueRef& queue) {
@@ -60,28 +94,34 @@ class QueueKeeper {
 
   template <typename Predicate>
   void DropIf(Predicate is_due) noexcept {
-    std::list<QueueRef> due = TakeIf(is_due);
+    std::list<Kept> due = TakeIf(is_due);
     if (due.empty()) return;
     // Even the wait for an idle stream would invalidate another thread's capture.
     SucceededElseClear(InRelaxedCaptureMode([&due] { return due.clear(), cudaSuccess; }));
   }
 
   template <typename Predicate>
-  std::list<QueueRef> TakeIf(Predicate is_due) {
-    std::list<QueueRef> due;
+  std::list<Kept> TakeIf(Predicate is_due) {
+    std::list<Kept> due;
     const std::scoped_lock lock(mutex_);
     for (auto next = queues_.begin(); next != queues_.end();) {
-      const auto queue = next++;
-      if (!is_due(*queue)) continue;
-      is_kept_.Erase(KeyOf(queue->owner.get()));
-      due.splice(due.end(), queues_, queue);
+      const auto kept = next++;
+      const std::scoped_lock stripe(MutexOf(kept->queue));
+      const bool is_dead = kept->HasBeenReset();
+      if (!is_dead && !is_due(kept->queue)) continue;
+      is_kept_.Erase(KeyOf(kept->queue.owner.get()));
+      std::list<Kept>& to = is_dead ? dead_ : due;
+      to.splice(to.end(), queues_, kept);
     }
     return due;
   }
 
   LookupTable<bool> is_kept_;  // Written under mutex_.
   std::mutex mutex_;
-  std::list<QueueRef> queues_;  // Guarded by mutex_.
+  std::list<Kept> queues_;  // Guarded by mutex_.
+  // Guarded by mutex_. Never destroyed, since their handles may by now be other streams'.
+  std::list<Kept> dead_;
+  std::array<Stripe, 251> stripes_;  // Each comes after mutex_.
 };
 
 }  // namespace detail

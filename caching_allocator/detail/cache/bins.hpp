@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "../../statistics.hpp"
@@ -154,6 +155,12 @@ class Bins {
     return std::nullopt;
   }
 
+  // The stream's own hits in a bin since this was last asked.
+  std::uint64_t TakeRecentHits(std::size_t bin) {
+    const std::uint64_t hits = bins_[bin].usage.same_stream_hits;
+    return hits - std::exchange(hits_when_asked_, hits);
+  }
+
   Batch& BatchOf(std::size_t bin) { return bins_[bin].batch; }
   StealHistory& StealsOf(std::size_t bin) { return bins_[bin].steals; }
 
@@ -226,6 +233,7 @@ class Bins {
   std::size_t cached_bytes_ = 0;
   std::size_t leased_bytes_ = 0;
   std::uint64_t frees_ = 0;
+  std::uint64_t hits_when_asked_ = 0;
   std::uint16_t lowest_bin_ = UINT16_MAX;  // That has ever had a block.
   const BlockState state_;
 };

@@ -123,8 +123,8 @@ class Flusher {
 
   template <typename Choose>
   void ReleaseAFew(Choose choose) {
-    const TransitLock lock(flush_mutex_, std::try_to_lock);
-    if (!lock) return;
+    if (!flush_mutex_.try_lock()) return;
+    const TransitLock lock(flush_mutex_, std::adopt_lock);  // After a callback it must have the mutex again.
     BlockQueue due;
     choose(due);
     SucceededElseClear(back_end_.Release(due));

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <utility>
 
 #include "../upstream/heap_sizer.hpp"
@@ -123,12 +124,16 @@ class HeapSupply {
 
   // Large blocks should merge before anything is split: left until nothing fits, they make the heap a fifth larger.
   // But asking after them costs a query, so all the streams together may keep a small share of the heap unasked.
+  // A stream that mostly repeats its sizes keeps its blocks too.
   [[nodiscard]] bool IsTimeToMerge(const Miss& miss) const {
     StreamCache* own = miss.OwnCache();
     if (miss.size.bin != large_bin_ || own == nullptr || !own->MayHave(large_bin_)) return false;
+    constexpr std::uint64_t kHitsOfARepeatingStream = 4;
     const std::size_t unasked = parts_.upstream.HardLimit().Taken() / 64;
     const std::size_t share = unasked / std::max<std::size_t>(miss.arena->BoundCaches(), 1);
-    return own->WithBins([this](const Bins& bins) { return bins.BytesIn(large_bin_); }) > share;
+    return own->WithBins([&](Bins& bins) {
+      return bins.TakeRecentHits(large_bin_) < kHitsOfARepeatingStream && bins.BytesIn(large_bin_) > share;
+    });
   }
 
   // Blocks are reclaimed under their cache's mutex, so each is always in sight of an allocation that is out of memory.

@@ -37,7 +37,7 @@ class Peers {
   // has its address: the program may also pass it to cudaFree. May throw std::bad_alloc.
   void Leave(const void* live, std::shared_ptr<Pool> pool) {
     const std::scoped_lock lock(mutex_);
-    left_[live].swap(pool);  // Any older pool ends after the lock.
+    if (pool->Owns(live)) left_[live].swap(pool);  // Any older pool ends after the lock.
   }
 
   // The caller has a reference too, so the pool does not end under the mutex.
@@ -48,17 +48,20 @@ class Peers {
 
   // For a caller that is about to free the block. Null if no pool has it.
   std::shared_ptr<Pool> TakeOwner(const void* pointer) {
+    typename Left::node_type left;  // Its pool may end with it, after the lock.
     const std::scoped_lock lock(mutex_);
+    left = left_.extract(pointer);
     const auto found = std::find_if(pools_.begin(), pools_.end(), [&](auto& pool) { return pool->Owns(pointer); });
     if (found != pools_.end()) return *found;
-    auto left = left_.extract(pointer);
-    return left ? std::move(left.mapped()) : nullptr;
+    return left ? left.mapped() : nullptr;
   }
 
  private:
+  using Left = std::map<const void*, std::shared_ptr<Pool>>;
+
   std::mutex mutex_;
-  std::vector<std::shared_ptr<Pool>> pools_;           // Guarded by mutex_.
-  std::map<const void*, std::shared_ptr<Pool>> left_;  // Guarded by mutex_.
+  std::vector<std::shared_ptr<Pool>> pools_;  // Guarded by mutex_.
+  Left left_;                                 // Guarded by mutex_.
 };
 
 class Pool;

@@ -48,9 +48,13 @@ class Pool {
   static void Close(const std::shared_ptr<Pool>& pool) noexcept {
     if (pool->fork_guard_.IsInherited()) return;
     pool->is_closed_.store(true);
-    if (!pool->options_.skip_cleanup) pool->scavenger_.ReleaseMemory();
-    if (pool->options_.report_leaks) pool->observers_.ReportLeaks(pool->map_);
+    pool->attachments_.OrphanIf([](const Context&) { return true; });  // Their streams may not have outlived it.
+    const bool cleans_up = !pool->options_.skip_cleanup;
+    if (cleans_up) pool->scavenger_.ReleaseMemory();
+    const bool had_observers = pool->observers_.HasUsers();
     pool->observers_.RemoveAll();
+    if (cleans_up && had_observers) pool->scavenger_.ReleaseMemory();  // Their destructors may have freed blocks.
+    if (pool->options_.report_leaks) pool->observers_.ReportLeaks(pool->map_);
     if (pool->has_peers_) LeaveLiveBlocksToPeers(pool);
   }
 
@@ -294,7 +298,7 @@ class Pool {
     block = may_hit ? TakeFrom(*cache, stream.key, request) : nullptr;
     if (block != nullptr) return cudaSuccess;
     // The driver may give out the address of a block that has died. The user's observers must hear of that end first.
-    if (observers_.HasUsers()) contexts_.CheckAll();
+    if (observers_.HasUsers()) scavenger_.AwaitNewsOfTheDead();
     return misses_.Obtain(stream, place, request.device, {classes_.Classify(request.bytes), ReuseOf(request)}, block);
   }
 
@@ -329,7 +333,8 @@ class Pool {
 
   // --- Freeing for a peer.
 
-  [[gnu::noinline]] cudaError_t FreeInPeer(void* pointer) const {
+  [[gnu::noinline]] cudaError_t FreeInPeer(void* pointer) {
+    if (map_.IsListed(pointer)) scavenger_.CatchUp();          // Our block of that address may have died.
     if (map_.IsListed(pointer)) return cudaErrorInvalidValue;  // A second free.
     const std::shared_ptr<Pool> owner = AllPeers().TakeOwner(pointer);
     return owner ? owner->FreeForPeer(pointer) : cudaErrorInvalidValue;

@@ -1,6 +1,7 @@
 // Housekeeping across all domains: it clears away what dead contexts, ended graphs and quiet streams leave behind.
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <mutex>
 
@@ -72,10 +73,17 @@ class Scavenger {
     captures_.Collect();
   }
 
-  // For the allocator's destructor, which cannot know whether attached streams have outlived it.
+  // Returns once the user's observers have heard of every dead block, unless this thread is the one telling them.
+  void AwaitNewsOfTheDead() {
+    contexts_.CheckAll();
+    ForgetDeadContexts();
+    if (settling_.load() == 0 || SettlingOnThisThread() != 0) return;
+    PollUntil(std::chrono::seconds(1), [this] { return settling_.load() == 0; });
+  }
+
+  // For the allocator's destructor, once no stream is attached.
   void ReleaseMemory() {
     contexts_.CheckAll();
-    attachments_.OrphanIf([](const Context&) { return true; });
     idle_frees_.Finish();
     ForgetDeadBlocksOfGraphs();
     domains_.ForEach([this](Domain& domain) { AwaitGraphs(domain, [] { return false; }); });
@@ -83,6 +91,11 @@ class Scavenger {
   }
 
  private:
+  static int& SettlingOnThisThread() {
+    thread_local int count = 0;
+    return count;
+  }
+
   void DrainContextsOf(const Domain& domain) {
     contexts_.ForEach([&domain](Context& context) {
       if (domain.Device() == kNoDevice || domain.Device() == context.Device()) SucceededElseClear(context.Drain());
@@ -96,6 +109,14 @@ class Scavenger {
 
   // It never waits for a device.
   void Settle() {
+    ++settling_;
+    ++SettlingOnThisThread();
+    ForgetTheDead();
+    --SettlingOnThisThread();
+    --settling_;
+  }
+
+  void ForgetTheDead() {
     const TransitLock lock(mutex_);
     idle_frees_.Finish();
     if (!contexts_.DropDead() && settled_) return;
@@ -118,8 +139,9 @@ class Scavenger {
   Attachments& attachments_;
   Captures& captures_;
   IdleFrees& idle_frees_;
-  std::mutex mutex_;     // Held while dead blocks are in no cache, so that an allocation can wait for their room.
-  bool settled_ = true;  // Guarded by mutex_. False while a later call must finish the job.
+  std::mutex mutex_;  // Held while dead blocks are in no cache, so that an allocation can wait for their room.
+  std::atomic<int> settling_{0};  // Unlike the mutex, it lasts through callbacks.
+  bool settled_ = true;           // Guarded by mutex_. False while a later call must finish the job.
 };
 
 }  // namespace detail
