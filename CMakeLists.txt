@@ -29,6 +29,9 @@ if(PROJECT_IS_TOP_LEVEL AND (BUILD_TESTING OR CACHING_ALLOCATOR_BUILD_STRESS))
     endif()
   endif()
 endif()
+# After our own settings, so that the tests' copy gets their warnings and sanitizers.
+include(cmake/compiled.cmake)
+caching_allocator_add_compiled(${PROJECT_SOURCE_DIR})
 # Python cannot load a sanitized library.
 if(CACHING_ALLOCATOR_BUILD_PYTORCH AND NOT CACHING_ALLOCATOR_SANITIZER)
   include(cmake/pytorch.cmake)

@@ -1,4 +1,4 @@
-# The targets that clients link, and the single header.
+# The header-only targets that clients link, and the single header.
 add_library(caching_allocator INTERFACE)
 add_library(caching_allocator::caching_allocator ALIAS caching_allocator)
 target_compile_features(caching_allocator INTERFACE cxx_std_17)
@@ -14,9 +14,6 @@ if(PROJECT_IS_TOP_LEVEL)
   set(runtime $<INSTALL_INTERFACE:${runtime}>)
 endif()
 target_link_libraries(caching_allocator INTERFACE ${runtime})
-
-include(${CMAKE_CURRENT_LIST_DIR}/compiled.cmake)
-caching_allocator_add_compiled(${PROJECT_SOURCE_DIR})
 
 set(overlay caching_allocator/compat/overlay)
 add_library(caching_allocator_cub_overlay INTERFACE)

@@ -24,7 +24,9 @@ file(GLOB per_thread_sources CONFIGURE_DEPENDS */*per_thread_build_test.cpp)
 set_source_files_properties(${per_thread_sources} PROPERTIES
   COMPILE_DEFINITIONS CUDA_API_PER_THREAD_DEFAULT_STREAM SKIP_UNITY_BUILD_INCLUSION ON)
 add_executable(allocator-tests ${sources})
-target_link_libraries(allocator-tests PRIVATE caching_allocator test_main)
+# Most tests link the engine compiled once, to save time. The proof, the stress test and the routes have it header-only.
+target_link_libraries(allocator-tests PRIVATE caching_allocator::compiled test_main)
+add_escaped_calls_test(caching_allocator_compiled)
 add_runtime_tests(allocator-tests)
 
 file(GLOB subdirectory_lists CONFIGURE_DEPENDS */CMakeLists.txt)

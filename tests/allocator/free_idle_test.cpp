@@ -179,10 +179,10 @@ TEST_CASE("Poison reports an idle free whose block was still in use", "[idle][de
   const Stream stream;
   const bool was_wrong = GENERATE(false, true);
   void* block = cache.Allocate(256, stream);
-  REQUIRE_CUDA(harness::Stamp(stream, block, 8, 1));
+  REQUIRE_CUDA(cudaMemsetAsync(block, 1, 8, stream));
   stream.Synchronize();
   Gate gate(stream);
-  if (was_wrong) REQUIRE_CUDA(harness::Stamp(stream, block, 8, 2));
+  if (was_wrong) REQUIRE_CUDA(cudaMemsetAsync(block, 2, 8, stream));
   REQUIRE_CUDA(cache->FreeIdle(block));
   gate.Open();
   stream.Synchronize();

@@ -1,5 +1,5 @@
 add_executable(buffer-tests copy_test.cpp owners_test.cpp per_thread_test.cpp pinned_test.cpp shared_test.cpp)
-target_link_libraries(buffer-tests PRIVATE caching_allocator test_main)
+target_link_libraries(buffer-tests PRIVATE caching_allocator::compiled test_main)
 # Inlining would hide a function that the linker merges across the two meanings of the null stream.
 target_compile_options(buffer-tests PRIVATE -O0 -U_FORTIFY_SOURCE)
 set_source_files_properties(per_thread_test.cpp PROPERTIES
@@ -18,7 +18,7 @@ endif()
 foreach(source IN LISTS examples)
   cmake_path(GET source STEM name)
   add_executable(example-${name} ${source})
-  target_link_libraries(example-${name} PRIVATE caching_allocator example_main)
+  target_link_libraries(example-${name} PRIVATE caching_allocator::compiled example_main)
   target_compile_options(example-${name} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O0;-U_FORTIFY_SOURCE>")
   set_target_properties(example-${name} PROPERTIES UNITY_BUILD OFF)
   add_test(NAME example.${name}.cuda COMMAND example-${name} cuda)

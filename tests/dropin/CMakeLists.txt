@@ -10,7 +10,7 @@ list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE cccl_dirs)
 
 add_executable(dropin-tests adapters_test.cpp alpaka_test.cpp notcub_test.cpp options_test.cpp)
 target_include_directories(dropin-tests SYSTEM PRIVATE ${cccl_dirs} double)
-target_link_libraries(dropin-tests PRIVATE caching_allocator test_main)
+target_link_libraries(dropin-tests PRIVATE caching_allocator::compiled test_main)
 add_runtime_tests(dropin-tests)
 
 # The single header is forced in, so that reaching the separate headers as well would not compile.
@@ -26,7 +26,7 @@ target_link_libraries(single-header-tests PRIVATE test_main)
 set_target_properties(single-header-tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 add_runtime_tests(single-header-tests)
 
-# The overlay changes how a whole program frees, so this is a program of its own. It also tries the compiled engine.
+# The overlay changes how a whole program frees, so this is a program of its own.
 add_executable(overlay-tests overlay_peers_test.cpp)
 target_include_directories(overlay-tests SYSTEM PRIVATE ${cccl_dirs})
 target_link_libraries(overlay-tests PRIVATE caching_allocator::cub_overlay caching_allocator::compiled test_main)
@@ -69,7 +69,7 @@ add_test(NAME dropin.mixed-releases COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/mixed_re
          $<TARGET_FILE:mixed-releases> $<TARGET_FILE:this_release> $<TARGET_FILE:later_release>)
 
 add_executable(pytorch-hooks pytorch_hooks.cpp ${PROJECT_SOURCE_DIR}/caching_allocator/adapters/pytorch/hooks.cpp)
-target_link_libraries(pytorch-hooks PRIVATE caching_allocator harness_runtime)
+target_link_libraries(pytorch-hooks PRIVATE caching_allocator::compiled harness_runtime)
 add_test(NAME dropin.pytorch-hooks COMMAND pytorch-hooks)
 
 add_executable(thrust-and-cub thrust_and_cub.cu)

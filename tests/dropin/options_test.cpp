@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "caching_allocator/compat/notcub.hpp"
+#include "caching_allocator/detail/debug/environment.hpp"
+#include "caching_allocator/detail/pool/configuration.hpp"
 #include "caching_allocator/managed_allocator.hpp"
 #include "tests/allocator/fixtures.hpp"
 

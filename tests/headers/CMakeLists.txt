@@ -15,13 +15,15 @@ set(toolkit_dirs ${toolkit_cub} ${CUDAToolkit_INCLUDE_DIRS} ${alpaka_double})
 list(TRANSFORM toolkit_dirs PREPEND -isystem OUTPUT_VARIABLE toolkit_includes)
 set(host_flags -std=c++17 -I${PROJECT_SOURCE_DIR} ${toolkit_includes} ${host_warnings})
 
-# Each header compiles on its own, and twice over. Adapters need other libraries; the overlay needs an include order.
+# Each header compiles on its own, and twice over, even without the engine behind it. Adapters need other libraries;
+# the overlay needs an include order.
 file(GLOB_RECURSE headers CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
      ${PROJECT_SOURCE_DIR}/caching_allocator/*.hpp)
 list(FILTER headers EXCLUDE REGEX "^caching_allocator/(adapters|compat/overlay)/")
 foreach(header IN LISTS headers)
   add_test(NAME headers.alone.${header}
-    COMMAND ${CMAKE_CXX_COMPILER} ${host_flags} -fsyntax-only -include ${header} -include ${header} -xc++ /dev/null)
+    COMMAND ${CMAKE_CXX_COMPILER} ${host_flags} -DCACHING_ALLOCATOR_COMPILED -fsyntax-only
+            -include ${header} -include ${header} -xc++ /dev/null)
 endforeach()
 
 # Compiled once, no public header may need the engine.

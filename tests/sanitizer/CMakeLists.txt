@@ -1,6 +1,6 @@
 if(NOT CACHING_ALLOCATOR_SANITIZER)
   add_executable(overrun overrun.cu)
-  target_link_libraries(overrun PRIVATE caching_allocator)
+  target_link_libraries(overrun PRIVATE caching_allocator::compiled)
   add_test(NAME no-cache.overrun COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/overrun_test.sh $<TARGET_FILE:overrun>)
   set_tests_properties(no-cache.overrun PROPERTIES LABELS gpu RESOURCE_LOCK gpu SKIP_RETURN_CODE 77)
 endif()
