@@ -100,7 +100,7 @@ FAILURES = [
          "return error != cudaErrorNotReady; }("),
     edit("cache-after-failed-record", "A block is cached although its record failed", TIMELINE,
          "error = RecordFence(*fence, stream);",
-         "if (!SucceededElseClear(RecordFence(*fence, stream))) NoteFinished(*fence);"),
+         "error = cudaSuccess; if (!SucceededElseClear(RecordFence(*fence, stream))) NoteFinished(*fence);"),
     edit("skip-context-restore", "The current context is not restored", "detail/gpu/context_handle.hpp",
          "pushed_ = error == cudaSuccess;", ""),
     edit("last-error-left-behind", "A failure that was worked around stays in cudaGetLastError", ERRORS,
