@@ -187,6 +187,27 @@ TEST_CASE("Contexts that come and go leave nothing behind", "[contexts]") {
   CHECK(harness::OutstandingResources().events < 200);
 }
 
+TEST_CASE("A thread with no context makes no call that fails, since compute-sanitizer reports each", "[contexts]") {
+  struct Failures : harness::Interceptor {
+    void After(const harness::Call& call, cudaError_t result) override {
+      if (result != cudaSuccess && result != cudaErrorNotReady) names += std::string(call.name) + ' ';
+    }
+    std::string names;
+  };
+  const Cache cache(EACH_KIND);
+  const Stream created;
+  cudaStream_t stream = GENERATE(false, true) ? cudaStreamLegacy : cudaStream_t{created};
+  cache.Cycle(256, stream);
+  CHECK(OnAnotherThread([&] {
+          Failures failures;
+          const harness::ScopedInterceptor scope(failures);
+          void* block = nullptr;
+          const bool works =
+              cache.TryAllocate(&block, 256, stream) == cudaSuccess && cache.TryFree(block) == cudaSuccess;
+          return works ? failures.names : "the allocator failed";
+        }) == std::string());
+}
+
 TEST_CASE("A thread with no context still has none after any call", "[contexts]") {
   const Cache cache(EACH_KIND);
   CachingDeviceAllocator device;

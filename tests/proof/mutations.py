@@ -128,7 +128,7 @@ ONLY_IDLE_MEMORY_LEAVES = [
 CONTEXTS = [
     edit("ignore-reset", "A device reset goes unnoticed", CONTEXT, "!alive && key != key_", "false"),
     edit("dead-while-another-is-current", "A context counts as dead because another one is current", CONTEXT,
-         "ReadContextKey(handle_, key)", "ReadContextKey(current != nullptr ? current : handle_, key)"),
+         "? ReadContextKey(handle_, key)", "? ReadContextKey(current != nullptr ? current : handle_, key)"),
     edit("dead-after-error", "A context counts as dead because the driver would not say", CONTEXT,
          "if (error == cudaSuccess && !alive", "if (!alive"),
     edit("dangling-context-handle", "The driver is given the handle of a destroyed context", CONTEXT,
@@ -194,10 +194,10 @@ FREE_IDLE = [
 
 HIDDEN_WAITS = [
     edit("miss-releases-deferred", "A miss releases deferred blocks, and so waits for the device", SCAVENGER,
-         "arena.CountMiss();", "arena.GetDomain().ShortenDeferredFrees(); arena.CountMiss();"),
+         "arena.CountMiss();", "arena.GetDomain().Flushes().ShortenDeferredFrees(); arena.CountMiss();"),
     edit("miss-waits-for-flush", "A miss waits for another thread's flush", DOMAIN,
          "Refilled found = finder_.Find(miss);",
-         "{ const TransitLock lock(flush_mutex_); } Refilled found = finder_.Find(miss);"),
+         "{ const TransitLock lock = flusher_.Enter(); } Refilled found = finder_.Find(miss);"),
 ]
 
 ACCOUNTING = [

@@ -64,10 +64,10 @@ class Context {
   // False also if the driver would not say.
   [[nodiscard]] bool IsAlive() { return Check() == cudaSuccess && !IsKnownDead(); }
 
-  // Whether it lives and is current, in one call of the driver. A false answer may also be an error's.
+  // Whether it lives and is current. A false answer may also be an error's.
   [[nodiscard]] bool IsCurrent() const {
-    ContextKey current = 0;
-    return ReadContextKey(nullptr, current) == cudaSuccess && current == key_;
+    ContextKey key = 0;
+    return HasCurrentHandle() && ReadContextKey(handle_, key) == cudaSuccess && key == key_;
   }
 
   // The same, and quicker, for a context that is known to live: no other then has its handle.

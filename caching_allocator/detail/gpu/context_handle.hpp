@@ -16,12 +16,17 @@ inline constexpr int kNoDevice = -1;
 // A context's id plus one, so that zero can mean none. Unlike a handle, an id is never used twice.
 using ContextKey = std::uint64_t;
 
-// The key is zero if the context has been reset or destroyed. A null handle means the current context.
+// The key is zero if the context has been reset or destroyed.
 inline cudaError_t ReadContextKey(ContextHandle handle, ContextKey& key) {
   unsigned long long id = 0;
   const cudaError_t error = driver::get_context_id(handle, &id);
   key = error == cudaSuccess ? id + 1 : 0;
   return error == cudaErrorContextIsDestroyed ? cudaSuccess : error;
+}
+
+inline bool IsAnyContextCurrent() {
+  ContextHandle handle = nullptr;
+  return driver::get_current_context(&handle) == cudaSuccess && handle != nullptr;
 }
 
 // The key is zero if no running context is current.

@@ -270,6 +270,8 @@ class Pool {
 
   // For the usual case, a known stream whose context is current. Anything else, errors included, is ObtainSlowly's.
   StreamCache* FindCacheQuickly(cudaStream_t stream, StreamKey& key) const {
+    // The questions would fail, and compute-sanitizer reports each call that does.
+    if (IsDefaultStream(stream) && !IsAnyContextCurrent()) return nullptr;
     StreamCache* cache = ReadStreamKey(stream, key) == cudaSuccess ? streams_.Find(key) : nullptr;
     if (cache == nullptr || kind_.IsPortable() || IsDefaultStream(stream)) return cache;
     const Context* context = cache->GetContext();
