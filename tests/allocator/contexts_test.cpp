@@ -198,14 +198,15 @@ TEST_CASE("A thread with no context makes no call that fails, since compute-sani
   const Stream created;
   cudaStream_t stream = GENERATE(false, true) ? cudaStreamLegacy : cudaStream_t{created};
   cache.Cycle(256, stream);
-  CHECK(OnAnotherThread([&] {
-          Failures failures;
-          const harness::ScopedInterceptor scope(failures);
-          void* block = nullptr;
-          const bool works =
-              cache.TryAllocate(&block, 256, stream) == cudaSuccess && cache.TryFree(block) == cudaSuccess;
-          return works ? failures.names : "the allocator failed";
-        }) == std::string());
+  const std::string failed = OnAnotherThread([&] {
+    Failures failures;
+    const harness::ScopedInterceptor scope(failures);
+    void* block = nullptr;
+    const bool works = cache.TryAllocate(&block, 256, stream) == cudaSuccess && cache.TryFree(block) == cudaSuccess;
+    return works ? failures.names : "the allocator failed";
+  });
+  CAPTURE(failed);
+  CHECK(failed.empty());
 }
 
 TEST_CASE("A thread with no context still has none after any call", "[contexts]") {
