@@ -9,9 +9,12 @@
 
 #ifdef ALPAKA_ACC_GPU_CUDA_ENABLED
 
+#include <algorithm>
 #include <cstddef>
-#include <cstdint>
+#include <cstdio>
 #include <cstring>
+#include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <sstream>
@@ -22,6 +25,7 @@
 #include "../detail/gpu/fill.hpp"
 #include "detail/alpaka_config.hpp"
 #include "detail/alpaka_memory.hpp"
+#include "detail/call_observer.hpp"
 #include "detail/queue_keeper.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
@@ -136,61 +140,74 @@ class AlpakaCachingAllocator {
     throw;
   }
 
-  // --- Fills and the monitor need a block's size and origin. Calls take turns, so that the counters' change tells
-  // both.
+  // --- Fills and the monitor. No lock is held during either: a fill may wait for its queue, and a monitor may call us.
 
   [[nodiscard]] bool IsWatched() const {
     bool is_watched = fills_.Any();
-    WithMonitor([&is_watched](auto& /*monitor*/) { is_watched = true; });
+    WithMonitor([&is_watched](auto& /*monitor*/, auto /*device*/) { is_watched = true; });
     return is_watched;
   }
 
+  // As with an Observer, an exception must not lose a block, or escape from the destructor of a buffer.
   template <typename Tell>
-  static void WithMonitor([[maybe_unused]] Tell tell) {
+  void WithMonitor([[maybe_unused]] Tell tell) const noexcept {
     if constexpr (kHasMonitor) {
-      if (auto* const monitor = kFindMonitor()) tell(*monitor);
+      try {
+        if (auto* const monitor = kFindMonitor()) tell(*monitor, detail::DeviceFor(monitor, device_, kIsPinned));
+      } catch (...) {
+        (void)std::fputs("caching_allocator: the monitor threw an exception\n", stderr);
+      }
     }
+  }
+
+  void TellUsage() const {
+    WithMonitor([this](auto& monitor, auto device) {
+      const CachedBytes status = cacheStatus();
+      monitor.onUsage(device, status.live, status.free, status.requested);
+    });
+  }
+
+  // Not before it is needed, since an observer slows every call. If it cannot be added, sizes are those requested.
+  detail::CallObserver::Call BeginCall() {
+    std::call_once(observer_added_, [this] { (void)memory_.AddObserver(observer_); });
+    return detail::CallObserver::Call(*observer_);
   }
 
   void* AllocateWatched(LiveBlock& block) {
     const std::size_t requested = block.bytes;
-    const std::scoped_lock lock(watch_mutex_);
-    const Usage before = memory_.TotalUsage();
+    detail::CallObserver::Call call = BeginCall();  // NOLINT(misc-const-correctness): the observer writes to it.
     void* const pointer = memory_.Allocate(requested, block.queue.stream);
-    const Usage after = memory_.TotalUsage();
-    block.bytes = BlockBytes(before, after, 1).value_or(requested);
-    const bool is_hit = after.misses == before.misses;
+    block.bytes = std::max(call.allocated_bytes, requested);
+    const bool is_hit = !call.has_reserved;
     FreeOnFailure(pointer, [&] {
       FillNew(pointer, block, is_hit ? fills_.reused : fills_.fresh);
       live_.Put(pointer, block);
     });
-    WithMonitor([&](auto& monitor) {
-      monitor.onAllocate(device_, pointer, block.bytes, requested, is_hit, detail::KeyOf(block.queue.owner.get()));
-      monitor.onUsage(device_, after.live_bytes, after.CachedBytes(), after.requested_bytes);
+    WithMonitor([&](auto& monitor, auto device) {
+      monitor.onAllocate(device, pointer, block.bytes, requested, is_hit, detail::KeyOf(block.queue.owner.get()));
     });
+    TellUsage();
     return pointer;
   }
 
   void FreeWatched(void* pointer, const LiveBlock& block) {
-    const std::scoped_lock lock(watch_mutex_);
-    const Usage before = memory_.TotalUsage();
-    const bool fits = before.CachedBytes() + block.bytes <= memory_.max_cached_bytes;
-    detail::SucceededElseClear(FillInQueue(pointer, block, fits ? fills_.cached : fills_.released));
+    detail::SucceededElseClear(FillInQueue(pointer, block, FillAtFree(block)));
+    const auto tell = [&](std::size_t bytes) {
+      WithMonitor([&](auto& monitor, auto device) {
+        monitor.onFree(device, pointer, bytes, detail::KeyOf(block.queue.owner.get()));
+      });
+    };
+    detail::CallObserver::Call call = BeginCall();
+    call.before_reuse = std::cref(tell);  // A reference, so that nothing is allocated.
     memory_.Free(pointer);
-    const Usage after = memory_.TotalUsage();
-    WithMonitor([&](auto& monitor) {
-      const std::size_t bytes = BlockBytes(after, before, 0).value_or(block.bytes);
-      monitor.onFree(device_, pointer, bytes, detail::KeyOf(block.queue.owner.get()));
-      monitor.onUsage(device_, after.live_bytes, after.CachedBytes(), after.requested_bytes);
-    });
+    call.Freeing(block.bytes);  // The allocator does not report a block that died with a reset.
+    TellUsage();
   }
 
-  // The size of the one block that is live in `with` and not in `without`. Nothing if another call came between the
-  // two, as one that began before the monitor was installed may.
-  static std::optional<std::size_t> BlockBytes(const Usage& without, const Usage& with, std::uint64_t allocations) {
-    if (with.live_blocks != without.live_blocks + 1) return std::nullopt;
-    if (with.Allocations() != without.Allocations() + allocations) return std::nullopt;
-    return with.live_bytes - without.live_bytes;
+  // Near the cap, another thread's call may change the block's fate between this and the free.
+  [[nodiscard]] detail::Fills::Byte FillAtFree(const LiveBlock& block) const {
+    if (fills_.cached == fills_.released) return fills_.cached;
+    return cacheStatus().free + block.bytes <= memory_.max_cached_bytes ? fills_.cached : fills_.released;
   }
 
   void FillNew(void* pointer, const LiveBlock& block, detail::Fills::Byte byte) const {
@@ -216,7 +233,8 @@ class AlpakaCachingAllocator {
   const int device_;
   detail::AlpakaMemory<std::conditional_t<kIsPinned, CachingHostAllocator, CachingDeviceAllocator>> memory_;
   detail::Fills fills_;
-  std::recursive_mutex watch_mutex_;  // An Observer that hears of running out of memory may free a block.
+  const std::shared_ptr<detail::CallObserver> observer_ = std::make_shared<detail::CallObserver>();
+  std::once_flag observer_added_;
 };
 
 /// Our class for a CUDA queue, and the framework's own `Other` for any other back end.

@@ -6,13 +6,19 @@
 #include <catch2/catch_template_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <future>
 #include <memory>
+#include <mutex>
 #include <optional>
+#include <set>
 #include <stdexcept>
 #include <thread>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "tests/allocator/fixtures.hpp"
@@ -56,17 +62,26 @@ struct Monitor {
 
   template <typename... Arguments>
   void onAllocate(Arguments... arguments) {
-    allocations.emplace_back(arguments...);
+    Note(allocations, arguments...);
   }
   template <typename... Arguments>
   void onFree(Arguments... arguments) {
-    frees.emplace_back(arguments...);
+    Note(frees, arguments...);
   }
   template <typename... Arguments>
   void onUsage(Arguments... arguments) {
-    totals.emplace_back(arguments...);
+    Note(totals, arguments...);
   }
 
+  template <typename Calls, typename... Arguments>
+  void Note(Calls& calls, Arguments... arguments) {
+    if (in_each_callback) in_each_callback();
+    const std::scoped_lock lock(mutex);
+    calls.emplace_back(arguments...);
+  }
+
+  std::function<void()> in_each_callback;
+  std::mutex mutex;  // Guards the three lists.
   std::vector<Allocation> allocations;
   std::vector<Free> frees;
   std::vector<Totals> totals;
@@ -94,6 +109,26 @@ bool IsFullOf(const void* block, std::size_t bytes, int byte, const Queue& queue
   REQUIRE_CUDA(cudaMemcpy(contents.data(), block, bytes, cudaMemcpyDefault));
   return contents == std::vector<unsigned char>(bytes, static_cast<unsigned char>(byte));
 }
+
+// Another thread, which the caller waits for. The time limit only turns a deadlock into a failure.
+class Bystander {
+ public:
+  void RunOnce(std::function<void()> work) {
+    if (has_run_.exchange(true)) return;
+    done_ = std::async(std::launch::async, std::move(work));
+    got_through_ = done_.wait_for(std::chrono::seconds(20)) == std::future_status::ready;
+  }
+
+  [[nodiscard]] bool GotThrough() {
+    if (done_.valid()) done_.get();
+    return got_through_;
+  }
+
+ private:
+  std::atomic<bool> has_run_{false};
+  std::future<void> done_;
+  bool got_through_ = false;
+};
 
 TEMPLATE_TEST_CASE("An alpaka buffer may outlive its queue, and its free does not wait", "[alpaka]", DevCudaRt,
                    DevCpu) {
@@ -253,6 +288,24 @@ TEST_CASE("A blocking queue's fill has ended when the call returns", "[alpaka]")
   CHECK(runtime_test::WaitsFor(gate, [&] { return Cycle(cache, 1, queue), cudaSuccess; }));
 }
 
+TEST_CASE("A fill that waits for its queue holds up no other thread", "[alpaka]") {
+  using Blocking = alpaka::QueueCudaRtBlocking;
+  Config config;
+  (GENERATE(false, true) ? config.fillAllocations : config.fillDeallocations) = true;
+  Allocator<DevCudaRt, Blocking> cache(DevCudaRt{}, config, true);
+  const Blocking slow(DevCudaRt{});
+  const Blocking other(DevCudaRt{});
+  Bystander bystander;
+  const allocator_test::Calls calls([&](const harness::Call& call) {
+    if (call.name == "cudaStreamSynchronize" && call.stream == slow.handle) {
+      bystander.RunOnce([&] { Cycle(cache, 1, other); });
+    }
+    return cudaSuccess;
+  });
+  Cycle(cache, 1, slow);
+  CHECK(bystander.GotThrough());
+}
+
 TEST_CASE("Blocks are of the alpaka allocator's device, whichever is current", "[alpaka]") {
   test::SkipUnlessDevices(2);
   Allocator<DevCudaRt> cache(DevCudaRt{1}, Config{}, GENERATE(false, true));
@@ -280,6 +333,93 @@ TEST_CASE("The monitor hears of each call, on the allocator's own device", "[alp
         std::vector<Monitor::Totals>{{device, 0, 512, 0}, {device, 512, 0, 400}, {device, 2560, 0, 2400}});
   cache.free(hit);
   cache.free(miss);
+}
+
+// The other form that CMSSW's monitor has had.
+struct MonitorWithDevice {
+  struct Device {
+    int index;
+    bool host;
+  };
+
+  static MonitorWithDevice* Find() {
+    static MonitorWithDevice monitor;
+    return &monitor;
+  }
+
+  template <typename... Rest>
+  void onAllocate(Device device, Rest... /*rest*/) {
+    devices.emplace_back(device.index, device.host);
+  }
+  template <typename... Rest>
+  void onFree(Device device, Rest... /*rest*/) {
+    onAllocate(device);
+  }
+  template <typename... Rest>
+  void onUsage(Device device, Rest... /*rest*/) {
+    onAllocate(device);
+  }
+
+  std::vector<std::pair<int, bool>> devices;
+};
+
+TEMPLATE_TEST_CASE("A monitor that has a type for devices is told which is the host", "[alpaka]", DevCudaRt, DevCpu) {
+  const bool is_host = std::is_same_v<TestType, DevCpu>;
+  const int index = is_host ? 0 : harness::CurrentRuntime().devices - 1;
+  caching_allocator::AlpakaCachingAllocator<TestType, Queue, MonitorWithDevice::Find> cache(TestType{index}, Config{},
+                                                                                            true);
+  Cycle(cache, 1, Queue(DevCudaRt{index}));
+  CHECK(std::exchange(MonitorWithDevice::Find()->devices, {}) ==
+        std::vector<std::pair<int, bool>>(4, {index, is_host}));
+}
+
+TEST_CASE("A monitor that throws loses no block and no queue", "[alpaka]") {
+  Allocator<DevCudaRt> cache(DevCudaRt{}, Config{}, true);
+  std::optional<Queue> queue(DevCudaRt{});
+  const std::weak_ptr<void> stream = queue->m_spQueueImpl;
+  Monitor monitor;
+  monitor.in_each_callback = [calls = 0, throwing = GENERATE(0, 1, 2, 3)]() mutable {
+    if (calls++ == throwing) throw std::logic_error("a broken monitor");
+  };
+  CHECK_NOTHROW(Cycle(cache, 1, *queue));
+  CHECK(monitor.allocations.size() + monitor.frees.size() + monitor.totals.size() == 3);
+  CHECK(cache.cacheStatus().live == 0);
+  queue.reset();
+  CHECK_FALSE(stream.expired());  // Or the free could have waited for it.
+  cache.freeAllCached();
+  CHECK(stream.expired());
+}
+
+TEST_CASE("A monitor may allocate and free, and wait for a thread that does", "[alpaka]") {
+  Allocator<DevCudaRt> cache(DevCudaRt{}, Config{}, true);
+  const Queue queue(DevCudaRt{});
+  Monitor monitor;
+  Bystander bystander;
+  std::atomic<int> calls{0};
+  monitor.in_each_callback = [&, busy = GENERATE(0, 1, 2, 3)] {
+    if (calls++ != busy) return;
+    Cycle(cache, 1000, queue);
+    bystander.RunOnce([&] { Cycle(cache, 2000, queue); });
+  };
+  Cycle(cache, 1, queue);
+  CHECK(bystander.GotThrough());
+  std::multiset<std::size_t> sizes;
+  for (const Monitor::Allocation& allocation : monitor.allocations) sizes.insert(std::get<2>(allocation));
+  for (const Monitor::Free& freed : monitor.frees) sizes.insert(std::get<2>(freed));
+  CHECK(sizes == std::multiset<std::size_t>{256, 256, 1024, 1024, 2048, 2048});
+}
+
+TEST_CASE("The monitor hears of a free before anyone else can have the block", "[alpaka]") {
+  Allocator<DevCudaRt> cache(DevCudaRt{}, Config{}, true);
+  const Queue queue(DevCudaRt{});
+  void* const block = cache.allocate(1, queue);
+  Monitor monitor;
+  void* next = block;
+  monitor.in_each_callback = [&, calls = 0]() mutable {
+    if (calls++ == 0) next = Cycle(cache, 1, queue);
+  };
+  cache.free(block);
+  CHECK(next != block);
 }
 
 TEST_CASE("Threads share an alpaka allocator while their queues come and go", "[alpaka]") {

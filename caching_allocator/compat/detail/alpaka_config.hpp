@@ -1,4 +1,4 @@
-// Translates the settings of CMS's allocator for alpaka.
+// Translates the settings and types of CMS's allocator for alpaka.
 #pragma once
 
 #include <algorithm>
@@ -39,6 +39,13 @@ inline std::size_t AlpakaCap(std::size_t bytes, double fraction, std::size_t mem
   const bool has_share = share >= 1 && share < static_cast<double>(kNoLimit);
   return std::min(bytes != 0 ? bytes : kNoLimit, has_share ? static_cast<std::size_t>(share) : kNoLimit);
 }
+
+// What a monitor's callbacks take for the device. CMSSW has had two forms: a Device of the monitor's own, and an int.
+template <typename Monitor>
+typename Monitor::Device DeviceFor(const Monitor* /*monitor*/, int index, bool is_host) {
+  return {index, is_host};
+}
+inline int DeviceFor(const void* /*monitor*/, int index, bool /*is_host*/) { return index; }
 
 }  // namespace detail
 CACHING_ALLOCATOR_END_NAMESPACE
