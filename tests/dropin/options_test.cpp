@@ -68,12 +68,22 @@ TEST_CASE("Each entry sets the field that it names", "[options]") {
   }
 }
 
+TEST_CASE("What a file of settings or a web page leaves around the text is forgiven", "[options]") {
+  const Environment environment(GENERATE("\"min_bin=4,max_bin=5\"\r", "' min_bin=4, max_bin=5 '",
+                                         "'min_bin=4','max_bin=5'", "min_bin=\"4\",max_bin = '5'",
+                                         "\uFEFFmin_bin=4,\r\nmax_bin=5\r\n", "min_bin\u00A0=4,\u00A0max_bin=5\u00A0"));
+  const CachingDeviceAllocator allocator(environment.options);
+  CHECK((allocator.min_bin == 4 && allocator.max_bin == 5));
+  CHECK(environment.messages.empty());
+}
+
 TEST_CASE("Sizes take units of 1024", "[options]") {
   const auto [text, bytes] = GENERATE(table<std::string, std::size_t>({{"0", 0},
                                                                        {"100 b", 100},
                                                                        {"3k", 3072},
                                                                        {"3 KB", 3072},
                                                                        {"5MiB", 5 * kMiB},
+                                                                       {"5Mi", 5 * kMiB},
                                                                        {"1.5G", 1536 * kMiB},
                                                                        {"2tb", 2 * kMiB * kMiB},
                                                                        {"18446744073709551614", kNoLimit - 1},
@@ -116,7 +126,7 @@ TEST_CASE("A bad entry gets one message, and changes nothing", "[options]") {
                "min_bin=-1", "min_bin=1.5", "min_bin=4294967296", "max_cached_bytes=1.5", "max_cached_bytes=1X",
                "max_cached_bytes=G", "max_cached_bytes=1.2.3G", "max_cached_bytes=16777216T", "max_cached_fraction=80",
                "max_cached_fraction=nan", "max_total_bytes=0", "bin_growth=1", "min_bin=9", "max_bin=2",
-               "device.pinned_flags=2", "pinned_flags=64", "%s%n");
+               "device.pinned_flags=2", "pinned_flags=64", "%s%n", "'heap=1", "max_cached_bytes=18446744073709551616");
   CAPTURE(entry);
   const Environment environment("max_cached_bytes=1M, " + entry + " ,bin_growth=4," + entry);
   for (const Kind kind : {Kind::kDevice, Kind::kPinned, Kind::kDevice}) {
@@ -127,6 +137,15 @@ TEST_CASE("A bad entry gets one message, and changes nothing", "[options]") {
   }
   REQUIRE(environment.messages.size() == 1);
   CHECK_THAT(environment.messages[0], ContainsSubstring("CACHING_ALLOCATOR_OPTIONS entry \"" + entry + '"'));
+}
+
+TEST_CASE("Entries with no comma between them get one line that says so", "[options]") {
+  const auto [entries, shown] = GENERATE(table<std::string, std::string>(
+      {{"heap=1;debug=1", "heap=1;debug=1"}, {"heap=1\r\ndebug=1", "heap=1\\x0d\\x0adebug=1"}}));
+  const Environment environment(entries);
+  CHECK_FALSE(CachingDeviceAllocator(environment.options).debug);
+  CHECK(environment.messages ==
+        std::vector{"ignoring CACHING_ALLOCATOR_OPTIONS entry \"" + shown + "\": commas must separate the entries"});
 }
 
 TEST_CASE("The variable can mend a program's bad configuration", "[options]") {
@@ -167,7 +186,7 @@ TEST_CASE("Switching the heap on lifts CUB's default cap, and no cap that somebo
 TEST_CASE("A mode's own variable wins over the list", "[options]") {
   const Environment environment("debug=1");
   CHECK(CachingDeviceAllocator().debug);
-  setenv("CACHING_ALLOCATOR_DEBUG", "0", 1);
+  setenv("CACHING_ALLOCATOR_DEBUG", GENERATE("0", " Off\r"), 1);
   CHECK_FALSE(CachingDeviceAllocator().debug);
   unsetenv("CACHING_ALLOCATOR_DEBUG");
 }

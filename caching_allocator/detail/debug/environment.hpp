@@ -31,8 +31,19 @@ __attribute__((visibility("default"))) inline bool IsFirstComplaint(const std::s
   return made->insert(setting).second;
 }
 
+// So that a message stays on one line, and shows what is really there.
+inline std::string WithControlsEscaped(std::string_view text) {
+  constexpr std::string_view kDigits = "0123456789abcdef";
+  std::string escaped;
+  for (const char letter : text) {
+    const auto byte = static_cast<unsigned char>(letter);
+    escaped += byte < ' ' ? std::string{'\\', 'x', kDigits[byte / 16U], kDigits[byte % 16U]} : std::string{letter};
+  }
+  return escaped;
+}
+
 inline void Ignore(const std::string& setting, const char* reason, const Options& options) {
-  if (IsFirstComplaint(setting)) Log(options, "ignoring %.300s: %s", setting.c_str(), reason);
+  if (IsFirstComplaint(setting)) Log(options, "ignoring %.300s: %s", WithControlsEscaped(setting).c_str(), reason);
 }
 
 // What CACHING_ALLOCATOR_OPTIONS asks of one allocator.
@@ -42,7 +53,7 @@ class Overrides {
       : program_(program), kind_(kind), check_(check) {}
 
   Options Apply(std::string_view list) {
-    Read(list);
+    Read(Unwrapped(list));
     // One entry may need another that comes after it, as min_bin may need a higher max_bin.
     while (AcceptMore()) {
     }
@@ -118,7 +129,7 @@ inline const char* ReadVariable(const char* name) {
 inline void ReadSwitch(const char* name, bool& value, const Options& options) {
   const char* text = ReadVariable(name);
   if (text == nullptr) return;
-  const std::optional<bool> parsed = ParseSwitch(text);
+  const std::optional<bool> parsed = ParseSwitch(Unwrapped(text));
   value = parsed.value_or(value);
   if (!parsed) Ignore(std::string(name) + '=' + text, "the value must be 1 or 0", options);
 }

@@ -63,7 +63,7 @@ inline const OptionField* FindOptionField(std::string_view name) {
 // It points into the text that it was made from.
 class OptionEntry {
  public:
-  explicit OptionEntry(std::string_view text) : text_(Trimmed(text)) {
+  explicit OptionEntry(std::string_view text) : text_(Unwrapped(text)) {
     const std::size_t equals = text_.find('=');
     if (equals == std::string_view::npos) return;
     const std::string_view name = text_.substr(0, equals);
@@ -71,7 +71,7 @@ class OptionEntry {
     has_prefix_ = dot != std::string_view::npos;
     if (has_prefix_) prefix_ = InLowerCase(Trimmed(name.substr(0, dot)));
     field_ = FindOptionField(InLowerCase(Trimmed(name.substr(has_prefix_ ? dot + 1 : 0))));
-    value_ = Trimmed(text_.substr(equals + 1));
+    value_ = Unwrapped(text_.substr(equals + 1));
   }
 
   [[nodiscard]] std::string_view Text() const { return text_; }
@@ -85,7 +85,8 @@ class OptionEntry {
     }
     if (field_ == nullptr) return "no option has this name";
     Options scratch;
-    return field_->assign(scratch, value_) ? nullptr : field_->rule;
+    if (field_->assign(scratch, value_)) return nullptr;
+    return value_.find('=') != std::string_view::npos ? "commas must separate the entries" : field_->rule;
   }
 
   [[nodiscard]] bool Sets(std::string_view name) const { return field_->name == name; }

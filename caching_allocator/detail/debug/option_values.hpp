@@ -12,10 +12,25 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
+// The last two cannot be seen either: UTF-8's no-break space, from a web page, and its byte order mark, from a file.
 inline std::string_view Trimmed(std::string_view text) {
-  constexpr std::string_view kSpaces = " \t\r\n";
-  const std::size_t first = text.find_first_not_of(kSpaces);
-  return first == std::string_view::npos ? "" : text.substr(first, text.find_last_not_of(kSpaces) + 1 - first);
+  constexpr std::string_view kSpaces[] = {" ", "\t", "\r", "\n", "\v", "\f", "\xC2\xA0", "\xEF\xBB\xBF"};
+  for (std::size_t before = 0; before != text.size();) {
+    before = text.size();
+    for (const std::string_view space : kSpaces) {
+      if (text.substr(0, space.size()) == space) text.remove_prefix(space.size());
+      if (text.size() < space.size()) continue;
+      if (text.substr(text.size() - space.size()) == space) text.remove_suffix(space.size());
+    }
+  }
+  return text;
+}
+
+// Also without a pair of quotes around all of it, which Docker's files of variables pass on as a shell would not.
+inline std::string_view Unwrapped(std::string_view text) {
+  text = Trimmed(text);
+  const bool is_quoted = text.find_first_of("\"'") == 0 && text.find(text.front(), 1) == text.size() - 1;
+  return is_quoted ? Trimmed(text.substr(1, text.size() - 2)) : text;
 }
 
 inline std::string InLowerCase(std::string_view text) {
@@ -64,13 +79,14 @@ inline std::optional<unsigned> ParseTopBin(std::string_view text) {
   return InLowerCase(text) == "none" ? kNoBin : ParseCount(text);
 }
 
-// The bytes in a unit. K, KB and KiB are all 1024.
+// The bytes in a unit. K, KB, Ki and KiB are all 1024.
 inline std::optional<std::size_t> ParseUnit(std::string_view text) {
   const std::string unit = InLowerCase(text);
   if (unit.empty() || unit == "b") return 1;
   const std::size_t power = std::string_view("kmgt").find(unit.front());
   const std::string_view rest = std::string_view(unit).substr(1);
-  if (power == std::string_view::npos || !(rest.empty() || rest == "b" || rest == "ib")) return std::nullopt;
+  const bool ends_well = rest.empty() || rest == "b" || rest == "i" || rest == "ib";
+  if (power == std::string_view::npos || !ends_well) return std::nullopt;
   return std::size_t{1024} << (10 * power);
 }
 
