@@ -64,6 +64,9 @@ TEST_CASE("a damaged report is named with its cause, and fails the farm", "[summ
       {sound.substr(0, sound.size() / 2), "it is cut short"},
       {sound + sound, "it is not JSON, at byte " + std::to_string(sound.size() + 1)},
       {"Result: clean.\n", "it is not JSON, at byte 1"},
+      {sound + '\0' + sound, "it has a zero byte after its end"},
+      {std::string("\xff\xfe{\0}\0", 6), "it is in UTF-16, and must be in UTF-8"},
+      {std::string("\xfe\xff\0{\0}", 6), "it is in UTF-16, and must be in UTF-8"},
       {"[1e999]", "it holds a number that is too large"},
       {R"({"a":)" + std::string(100000, '[') + std::string(100000, ']') + R"(,"b":1})",
        "it is not a report of allocator-stress"},
@@ -71,6 +74,8 @@ TEST_CASE("a damaged report is named with its cause, and fails the farm", "[summ
       {CleanReportWith({{"format_version", 2}}), "it has format 2, and this program reads 1"},
       {CleanReportWith({{"host", nullptr}}), "its field host is missing or wrong"},
       {CleanReportWith({{"rank", -1}}), "its field rank is missing or wrong"},
+      {CleanReportWith({{"runtime", {{"kind", "auto"}}}}), "it has trials, but names no runtime"},
+      {CleanReportWith({{"summary", {{"planned", 2}}}}), "it has 1 of 2 trials, and no reason to have stopped"},
       {CleanReportWith({{"verdict", "fine"}}), "its field verdict is missing or wrong"},
       {CleanReportWith({{"verdict", "violation"}}), "its verdict or summary disagrees with its trials"},
       {CleanReportWith({{"summary", {{"violation", 1}}}}), "its verdict or summary disagrees with its trials"},
@@ -109,7 +114,7 @@ TEST_CASE("a file counts once, and a node's second run does not hide its first",
 TEST_CASE("nodes that simulated, stopped early or left no report are named", "[summarize]") {
   Sandbox sandbox;
   sandbox.Write("a.json", CleanReportWith({{"runtime", {{"kind", "simulated"}}}}));
-  sandbox.Write("b.json", CleanReportWith({{"rank", 3}, {"interrupted", true}}));
+  sandbox.Write("b.json", CleanReportWith({{"rank", 3}, {"interrupted", true}, {"summary", {{"planned", 2}}}}));
   CHECK(sandbox.Run(kSummarize + "--nodes 2 *.json") == 0);
   CHECK_THAT(sandbox.output(), ContainsSubstring("Ran on the simulator:\n  odd, rank 1 (a.json)\n\n") &&
                                    ContainsSubstring("Stopped early by a signal:\n  odd, rank 3 (b.json)\n\n") &&
@@ -124,7 +129,9 @@ TEST_CASE("text from a report cannot forge a line or drive the terminal", "[summ
   Sandbox sandbox;
   sandbox.Write("a b\t.json", NodeReport("x\nResult: clean\x1b[2J{}%s", 0, "violation").dump());
   sandbox.Write("c.json", NodeReport("n\u0153ud", 0, "violation").dump());
+  sandbox.Write("d.json", NodeReport("  ", 0, "violation").dump());
   CHECK(sandbox.Run(kSummarize + "*.json") == 1);
+  CHECK_THAT(sandbox.output(), ContainsSubstring(R"("  ", rank 0 (d.json))"));
   CHECK_THAT(sandbox.output(), ContainsSubstring(R"("x\nResult: clean\x1b[2J{}%s", rank 0 ("a b\t.json"))") &&
                                    ContainsSubstring("  n\u0153ud, rank 0") && !ContainsSubstring("\x1b"));
 }

@@ -76,10 +76,11 @@ std::size_t CountNodes(const Reports& reports) {
 
 // --- Printing.
 
-/// Text from outside, in quotes and with escapes if it could otherwise break a line or drive the terminal.
+/// Text from outside, in quotes and with escapes if it could otherwise be blank, break a line or drive the terminal.
 std::string Shown(const std::string& text) {
   std::string quoted = fmt::format("{:?}", text);
-  return !text.empty() && quoted.size() == text.size() + 2 ? text : quoted;
+  const bool is_blank = text.find_first_not_of(' ') == std::string::npos;
+  return !is_blank && quoted.size() == text.size() + 2 ? text : quoted;
 }
 
 using Cells = std::array<std::string, 8>;

@@ -104,12 +104,22 @@ Json ToJson(const TrialResult& result) {
 /// Not Json, which copies its members as it grows, and so needs a stack as deep as the file's nesting.
 using Untrusted = nlohmann::json;
 
+/// As Windows PowerShell saves text. Either half of its byte order mark is a byte that UTF-8 never has.
+bool StartsAsUtf16(std::FILE* file) {
+  const int first = std::ungetc(std::fgetc(file), file);
+  return first == 0xFF || first == 0xFE;
+}
+
 Untrusted ParseFile(const std::string& name) {
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(name.c_str(), "rb"), std::fclose);
   const auto cannot_read = [] { return std::system_error(errno, std::generic_category(), "it cannot be read"); };
   if (file == nullptr) throw cannot_read();
+  if (StartsAsUtf16(file.get())) throw std::runtime_error("it is in UTF-16, and must be in UTF-8");
   try {
-    return Untrusted::parse(file.get());
+    Untrusted report = Untrusted::parse(file.get());
+    // The parser takes a zero byte for the end, and would leave whatever follows unread.
+    if (std::feof(file.get()) == 0) throw std::runtime_error("it has a zero byte after its end");
+    return report;
   } catch (const Untrusted::parse_error& error) {
     if (std::ferror(file.get()) != 0) throw cannot_read();
     if (std::feof(file.get()) == 0) throw std::runtime_error(fmt::format("it is not JSON, at byte {}", error.byte));
@@ -180,6 +190,17 @@ void ReadTrials(const Untrusted& report, Digest& digest) {
         NumberAt(ObjectAt(report, "summary"), kVerdictNames[verdict]) == digest.tally[static_cast<Verdict>(verdict)];
   }
   if (!agrees) throw std::runtime_error("its verdict or summary disagrees with its trials");
+}
+
+/// Only a signal or an error ends a run early, and no trial starts before a runtime is chosen.
+void CheckPlausible(const Digest& digest, std::size_t trials) {
+  if (trials > 0 && digest.runtime == harness::RuntimeKind::kAuto) {
+    throw std::runtime_error("it has trials, but names no runtime");
+  }
+  if (trials < digest.planned && !digest.interrupted && digest.tally[Verdict::kError] == 0) {
+    throw std::runtime_error(
+        fmt::format("it has {} of {} trials, and no reason to have stopped", trials, digest.planned));
+  }
 }
 
 }  // namespace
@@ -253,6 +274,7 @@ Digest ReadReport(const std::string& file) {
   digest.interrupted = FlagAt(report, "interrupted");
   digest.planned = NumberAt(ObjectAt(report, "summary"), "planned");
   ReadTrials(report, digest);
+  CheckPlausible(digest, report.at("trials").size());
   return digest;
 }
 
