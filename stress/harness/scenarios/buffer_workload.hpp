@@ -11,14 +11,8 @@
 
 namespace stress::buffered {
 
-class BufferWorkload : public Workload {
+class BufferWorkload : public WorkloadOfRounds<24> {
  public:
-  [[nodiscard]] Plan PlanEpoch(const TrialSpec& /*spec*/, std::uint64_t /*epoch*/) const override {
-    Plan plan;
-    plan.rounds = 24;
-    return plan;
-  }
-
   void Run(Worker& worker) override {
     Caller caller(worker, Prepare(worker), Faults::kAllowed);
     while (worker.NextRound()) {

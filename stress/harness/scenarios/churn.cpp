@@ -7,14 +7,8 @@
 namespace stress {
 namespace {
 
-class Churn final : public Workload {
+class Churn final : public WorkloadOfRounds<32> {
  public:
-  [[nodiscard]] Plan PlanEpoch(const TrialSpec& /*spec*/, std::uint64_t /*epoch*/) const override {
-    Plan plan;
-    plan.rounds = 32;
-    return plan;
-  }
-
   void Run(Worker& worker) override {
     // Two take turns, so that the last stream is still busy when the next is made.
     const auto [first, second] = worker.BorrowLanes();

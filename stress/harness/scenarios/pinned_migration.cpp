@@ -5,15 +5,9 @@
 namespace stress {
 namespace {
 
-class PinnedMigration final : public Workload {
+// Epochs are short, because a cache full of finished blocks hides the one that is being freed.
+class PinnedMigration final : public WorkloadOfRounds<16> {
  public:
-  // Short, because a cache full of finished blocks hides the one that is being freed.
-  [[nodiscard]] Plan PlanEpoch(const TrialSpec& /*spec*/, std::uint64_t /*epoch*/) const override {
-    Plan plan;
-    plan.rounds = 16;
-    return plan;
-  }
-
   void Run(Worker& worker) override {
     Random& random = worker.random();
     while (worker.NextRound()) {

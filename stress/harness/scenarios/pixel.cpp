@@ -98,14 +98,8 @@ class PixelEvent {
   std::array<std::optional<Block>, pixel::kBuffers.size()> blocks_;
 };
 
-class Pixel final : public Workload {
+class Pixel final : public WorkloadOfRounds<12> {
  public:
-  [[nodiscard]] Plan PlanEpoch(const TrialSpec& /*spec*/, std::uint64_t /*epoch*/) const override {
-    Plan plan;
-    plan.rounds = 12;
-    return plan;
-  }
-
   void Run(Worker& worker) override {
     while (worker.NextRound()) {
       PixelEvent event(worker);

@@ -183,14 +183,8 @@ std::chrono::microseconds BusyTime(std::chrono::steady_clock::duration time_to_q
   return std::clamp(std::chrono::duration_cast<std::chrono::microseconds>(2 * time_to_queue), kShortest, kLongest);
 }
 
-class Soak final : public Workload {
+class Soak final : public WorkloadOfRounds<Plan::kWholeTrial> {
  public:
-  [[nodiscard]] Plan PlanEpoch(const TrialSpec& /*spec*/, std::uint64_t /*epoch*/) const override {
-    Plan plan;
-    plan.rounds = Plan::kWholeTrial;
-    return plan;
-  }
-
   void Run(Worker& worker) override {
     const std::vector<Flow> flows = FlowsFor(worker.spec());
     const std::map<std::size_t, Footprint> accounts = AccountsOf(flows);

@@ -9,14 +9,8 @@
 namespace stress {
 namespace {
 
-class SplitMerge final : public Workload {
+class SplitMerge final : public WorkloadOfRounds<16> {
  public:
-  [[nodiscard]] Plan PlanEpoch(const TrialSpec& /*spec*/, std::uint64_t /*epoch*/) const override {
-    Plan plan;
-    plan.rounds = 16;
-    return plan;
-  }
-
   void Run(Worker& worker) override {
     Random& random = worker.random();
     while (worker.NextRound()) {

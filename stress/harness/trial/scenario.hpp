@@ -23,6 +23,17 @@ class Workload {
   virtual void Finish(Worker& /*worker*/) {}
 };
 
+/// For a scenario whose plan differs from the usual one only in its rounds.
+template <std::uint64_t kRounds>
+class WorkloadOfRounds : public Workload {
+ public:
+  [[nodiscard]] Plan PlanEpoch(const TrialSpec& /*spec*/, std::uint64_t /*epoch*/) const override {
+    Plan plan;
+    plan.rounds = kRounds;
+    return plan;
+  }
+};
+
 enum class Needs { kDeviceMemory, kPinnedMemory, kExtensions, kHeap, kGraphs };
 
 struct Scenario {
