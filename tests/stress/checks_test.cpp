@@ -10,6 +10,8 @@ struct Catchable {
 
 TEST_CASE("each flaw gives its finding", "[checks]") {
   const auto [flaw, flags, kind, message] = GENERATE(values<Catchable>({
+      // At some seeds, pressure sees this flaw as corruption first.
+      {"hands-out-live", "--scenario pressure --threads 1 --devices 1 --seed 1", "overlap", "still live"},
       {"hands-out-live", "--scenario soak --devices 1", "overlap", "still live"},
       {"short-blocks", "--scenario pixel --devices 1", "overlap", "overlap a live block"},
       {"ignores-record-stream", "--scenario record-stream", "corruption", "changed while in use"},
@@ -74,7 +76,7 @@ TEST_CASE("every scenario of raw blocks catches a cache that ignores streams", "
              "--threads 4 --jobs 2 --scenario "
              "device-reuse,pinned-migration,cross-thread,churn,pressure,pixel,record-stream,pinned-async,soak");
   INFO(result.output);
-  REQUIRE(result.Count("planned") >= 8);
+  REQUIRE(result.Count("planned") >= 9);
   REQUIRE(result.Count("violation") == result.Count("planned"));
   for (const Json& trial : result.Trials()) CHECK(Text(trial.at("finding").at("kind")) == "corruption");
 }
