@@ -5,9 +5,9 @@ endif()
 
 # All but the allocators themselves, so that tests/mutate can link it with a mutant.
 add_library(proof_tests OBJECT
-  conclusion.cpp contexts_test.cpp explorer.cpp fault_cases.cpp faults_test.cpp fixture.cpp graph_cases.cpp
-  graph_steps.cpp heap_cases.cpp invariant_checker.cpp memory_map.cpp model_test.cpp pending_work.cpp probe.cpp
-  race_cases.cpp random_scripts_test.cpp schedules_test.cpp scripts.cpp)
+  allocation_cases.cpp conclusion.cpp contexts_test.cpp explorer.cpp faults_test.cpp fixture.cpp free_cases.cpp
+  graph_cases.cpp graph_steps.cpp heap_cases.cpp housekeeping_cases.cpp invariant_checker.cpp memory_map.cpp
+  model_test.cpp pending_work.cpp probe.cpp race_cases.cpp random_scripts_test.cpp schedules_test.cpp scripts.cpp)
 target_compile_definitions(proof_tests PRIVATE PROOF_DEFAULT_EFFORT=$<IF:$<BOOL:${CACHING_ALLOCATOR_SANITIZER}>,0,1>)
 target_link_libraries(proof_tests PUBLIC harness_subjects test_main)
 target_link_options(proof_tests INTERFACE

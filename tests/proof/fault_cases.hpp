@@ -18,9 +18,16 @@ struct FaultCase {
   Suits suits = Suits::kAny;
 };
 
+std::vector<FaultCase> AllocationFaultCases();
+std::vector<FaultCase> FreeFaultCases();
+std::vector<FaultCase> HousekeepingFaultCases();
 std::vector<FaultCase> GraphFaultCases();
 std::vector<FaultCase> HeapFaultCases();
-/// Those and the rest.
-std::vector<FaultCase> FaultCases();
+
+/// Every public operation, in each state that sends it down a path of its own.
+inline std::vector<FaultCase> FaultCases() {
+  return Joined(
+      {AllocationFaultCases(), FreeFaultCases(), HousekeepingFaultCases(), GraphFaultCases(), HeapFaultCases()});
+}
 
 }  // namespace proof

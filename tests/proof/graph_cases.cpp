@@ -206,13 +206,7 @@ Cases Endings() {
 
 }  // namespace
 
-Cases GraphFaultCases() {
-  Cases all = Captures();
-  for (const Cases& group : {Reuses(), Endings()}) {
-    for (const FaultCase& one : Suiting(Suits::kUnattached, group)) all.push_back(one);
-  }
-  return all;
-}
+Cases GraphFaultCases() { return Joined({Captures(), Suiting(Suits::kUnattached, Joined({Reuses(), Endings()}))}); }
 
 std::vector<RaceCase> GraphRaceCases() {
   return Suiting<RaceCase>(Suits::kUnattached,

@@ -158,11 +158,7 @@ std::vector<FaultCase> Sizing() {
 
 }  // namespace
 
-std::vector<FaultCase> HeapFaultCases() {
-  std::vector<FaultCase> all = Carving();
-  for (const FaultCase& one : Sizing()) all.push_back(one);
-  return Suiting(Suits::kHeapOfPageUnits, all);
-}
+std::vector<FaultCase> HeapFaultCases() { return Suiting(Suits::kHeapOfPageUnits, Joined({Carving(), Sizing()})); }
 
 std::vector<RaceCase> HeapRaceCases() {
   return Suiting<RaceCase>(

@@ -194,12 +194,8 @@ RaceCase FreeAgainstMigration() { return {"free against another device", ReuseOn
 RaceCase FreeAgainstFlush() { return {"free against flush", ReuseOnA, {FreeX, Flush}}; }
 
 std::vector<RaceCase> RaceCases() {
-  std::vector<RaceCase> all;
-  for (const auto& group : {Pairs(), IdleFreeRaces(), Triples(), Suiting(Suits::kUnattached, OwedFenceRaces()),
-                            GraphRaceCases(), HeapRaceCases()}) {
-    all.insert(all.end(), group.begin(), group.end());
-  }
-  return all;
+  return Joined({Pairs(), IdleFreeRaces(), Triples(), Suiting(Suits::kUnattached, OwedFenceRaces()), GraphRaceCases(),
+                 HeapRaceCases()});
 }
 
 }  // namespace proof

@@ -12,6 +12,7 @@ inline void Nothing(Fixture& /*fixture*/) {}
 inline void UseOnA(Fixture& f) { f.x = f.Use(f.Allocate(f.a), f.a); }
 inline void PendingOnA(Fixture& f) { f.x = f.LeavePending(f.a); }
 inline void IdleOnA(Fixture& f) { f.x = f.LeaveIdle(f.a); }
+inline void UseOnFar(Fixture& f) { f.x = f.Use(f.Allocate(f.far), f.far); }
 inline void FreeX(Fixture& f) { f.Free(f.x); }
 inline void Flush(Fixture& f) { f.Trim(0); }
 inline void GetXOnB(Fixture& f) { f.Expect(f.Allocate(f.b) == f.x, "the cached block"); }
@@ -23,6 +24,12 @@ inline void UseOnOwnStream(Fixture& f) { f.x = f.Use(f.Allocate(cudaStreamPerThr
 inline void InheritOnA(Fixture& f) {
   PendingOnA(f);
   f.x = f.AllocateAsync(f.a);
+}
+
+/// Pinned memory that the first device allocated, now in use on the other one only.
+inline void UseAwayFromHome(Fixture& f) {
+  IdleOnA(f);
+  UseOnFar(f);
 }
 
 /// On a thread that then exits.

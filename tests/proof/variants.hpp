@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstddef>
+#include <initializer_list>
 #include <string>
 #include <vector>
 
@@ -55,6 +56,13 @@ template <typename Case>
 std::vector<Case> Suiting(Suits suits, std::vector<Case> cases) {
   for (Case& one : cases) one.suits = suits;
   return cases;
+}
+
+template <typename Case>
+std::vector<Case> Joined(std::initializer_list<std::vector<Case>> groups) {
+  std::vector<Case> all;
+  for (const std::vector<Case>& group : groups) all.insert(all.end(), group.begin(), group.end());
+  return all;
 }
 
 inline std::vector<Variant> BinVariants(Suits suits = Suits::kAny) {
