@@ -5,11 +5,13 @@
 #include <algorithm>
 #include <cstdio>
 #include <filesystem>
+#include <optional>
 #include <stdexcept>
 
 #include "stress/bench/kernel.hpp"
 #include "stress/bench/plan.hpp"
 #include "stress/common/files.hpp"
+#include "stress/runtime/interceptor.hpp"
 #include "stress/runtime/work.hpp"
 
 namespace bench {
@@ -121,13 +123,16 @@ void MeasureCommand(const Settings& settings) {
     if (!path.empty()) stress::CheckWritable(path);
   }
   const harness::RuntimeInfo runtime = harness::StartRuntime({settings.runtime, 1});
+  // The layer's cost would fall on each allocator by its number of calls, and on some peers not at all.
+  std::optional<harness::ScopedBypass> bypass;
+  if (runtime.kind == harness::RuntimeKind::kCuda) bypass.emplace();
   const std::vector<Subject> subjects = subjects::Measured();
   const Plan plan = MakePlan(settings, subjects);
 
   Results results;
   results.runtime = runtime.description;
   results.cpus = UsableCpus();
-  if (runtime.kind == harness::RuntimeKind::kCuda) results.layer_ns_per_call = MeasureLayerCost();
+  if (bypass) results.layer_ns_per_call = MeasureLayerCost();
   Show(runtime.description + (runtime.physical_gpus == 0 ? " (its rates say nothing about a GPU's)\n" : "\n"));
 
   for (const Subject* subject : plan.median_event) results.median_pixel_event.push_back(MeasureMedianEvent(*subject));

@@ -262,8 +262,7 @@ std::string FormatSummary(const Results& results) {
   text += FormatShares(results.cases);
   text += fmt::format("\n{}; {} CPUs\n", results.runtime, results.cpus);
   if (results.layer_ns_per_call) {
-    text += fmt::format("The harness adds {:.1f} ns to each CUDA call, except to launches and to malloc-async's.\n",
-                        *results.layer_ns_per_call);
+    text += fmt::format("The harness adds {:.1f} ns to a CUDA call.\n", *results.layer_ns_per_call);
   }
   return text;
 }

@@ -2,6 +2,7 @@
 #include "stress/runtime/accounted_calls.hpp"
 #include "stress/runtime/backend.hpp"
 #include "stress/runtime/interception.hpp"
+#include "stress/runtime/real/driver.hpp"
 
 namespace harness {
 namespace {
@@ -17,6 +18,7 @@ cudaError_t CopyOnPerThreadStream(void* to, const void* from, std::size_t bytes,
 // NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming,bugprone-macro-parentheses)
 #define HARNESS_CALL(name, suffix, parameters, arguments)                                                     \
   extern "C" cudaError_t __wrap_cuda##name##suffix parameters {                                               \
+    if (layer_is_bypassed) return __real_cuda##name##suffix arguments;                                        \
     return EntryPoint("cuda" #name, [](auto... given) { return AccountedCalls().name(given...); }) arguments; \
   }
 // All that a per-thread spelling changes is the meaning of stream 0.

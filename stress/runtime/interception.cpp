@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "stress/runtime/runtime.hpp"
+
 namespace harness {
 
 cudaError_t Interception::Before(const Call& call) {
@@ -32,6 +34,13 @@ ScopedInterceptor::~ScopedInterceptor() {
     process_interceptor.store(previous_);
   }
 }
+
+ScopedBypass::ScopedBypass() {
+  if (CurrentRuntime().kind != RuntimeKind::kCuda) throw EnvironmentError("only the cuda runtime can be bypassed");
+  layer_is_bypassed = true;
+}
+
+ScopedBypass::~ScopedBypass() { layer_is_bypassed = false; }
 
 bool InsideRuntime() { return layer_thread.inside; }
 

@@ -14,6 +14,7 @@
 namespace harness {
 
 inline std::atomic<Interceptor*> process_interceptor{nullptr};
+inline bool layer_is_bypassed = false;  // Changes only while no call is in flight.
 
 /// The interceptors of one call. Each that was asked Before is told After, in reverse order.
 class Interception {

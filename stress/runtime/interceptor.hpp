@@ -46,6 +46,17 @@ class ScopedInterceptor {
   Interceptor* previous_;
 };
 
+/// For a scope, calls go straight to CUDA, so that a benchmark does not time the layer. They are not intercepted,
+/// counted or limited, and a driver function that is looked up meanwhile is the driver's own for good.
+/// No other thread may be in a call at either end. Throws EnvironmentError unless the runtime is `cuda`.
+class ScopedBypass {
+ public:
+  ScopedBypass();
+  ~ScopedBypass();
+  ScopedBypass(const ScopedBypass&) = delete;
+  ScopedBypass& operator=(const ScopedBypass&) = delete;
+};
+
 /// Whether this thread is inside the layer, so that a test of host allocation failures can spare the harness's own.
 bool InsideRuntime();
 

@@ -93,6 +93,22 @@ TEST_CASE("Interceptors nest, and a thread's own comes before the process's", "[
                    "process before cudaGetDeviceCount", "process after cudaSuccess", "outer after cudaSuccess"});
 }
 
+TEST_CASE("While the layer is bypassed, it sees no call", "[runtime][layer]") {
+  if (harness::CurrentRuntime().kind != harness::RuntimeKind::kCuda) {
+    CHECK_THROWS_AS(harness::ScopedBypass(), harness::EnvironmentError);
+    return;
+  }
+  Log log;
+  Recorder failing(log, "it", cudaErrorUnknown);
+  const harness::ScopedInterceptor scope(failing);
+  {
+    const harness::ScopedBypass bypass;
+    CHECK(CountDevices() == cudaSuccess);
+  }
+  CHECK(CountDevices() == cudaErrorUnknown);
+  CHECK(cudaGetLastError() == cudaErrorUnknown);
+}
+
 TEST_CASE("An injected failure is not made, and fills the last-error slot as a real one does", "[runtime][layer]") {
   Log log;
   Recorder failing(log, "it", cudaErrorUnknown);
