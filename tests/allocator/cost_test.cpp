@@ -88,6 +88,25 @@ TEST_CASE("A quiet stream gives up its cached blocks even while it has a live on
   for (void* block : live) cache.Free(block);
 }
 
+TEST_CASE("Streams that take turns keep their blocks, although each turn brings misses", "[cost]") {
+  const Cache cache(Kind::kDevice);
+  const std::vector<Stream> streams(24);
+  std::vector<void*> live;
+  live.reserve(streams.size());
+  for (const Stream& stream : streams) live.push_back(cache.Allocate(1024, stream));
+  for (void* block : live) cache.Free(block);
+  constexpr std::size_t kRounds = 5;
+  for (std::size_t round = 0; round < kRounds; ++round) {
+    for (const Stream& stream : streams) {
+      cache.Cycle(1024, stream);
+      stream.Synchronize();
+      // Each steals the last stream's block.
+      for (const std::size_t bytes : {256U, 512U, 2048U}) REQUIRE_CUDA(cache->FreeIdle(cache.Allocate(bytes, stream)));
+    }
+  }
+  CHECK(cache.Statistics().same_stream_hits == kRounds * streams.size());
+}
+
 TEST_CASE("Trimming thousands of streams' blocks keeps exactly the newest", "[cost]") {
   const Cache cache(Kind::kDevice);
   const std::vector<Stream> streams(1500);

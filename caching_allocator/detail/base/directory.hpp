@@ -25,6 +25,9 @@ class Listing {
   Listing(DirectoryRow* rows, std::size_t index)
       : rows_(rows), word_(index / 64), bit_(std::uint64_t{1} << (index % 64)) {}
 
+  // The bits of the older members in the same word.
+  [[nodiscard]] std::uint64_t OlderBits() const { return bit_ - 1; }
+
   [[nodiscard]] bool IsIn(std::size_t row) const { return (Word(row).load(std::memory_order_relaxed) & bit_) != 0; }
 
   // Each writes to shared memory only if the bit changes.
@@ -60,15 +63,16 @@ class Directory {
     return *(page.members[index] = &members_.emplace_back(Listing(page.rows.data(), index), arguments...));
   }
 
-  // Offers the members in a row to the predicate, newest first, until it accepts one.
+  // Offers the members in a row to the predicate, newest first, until it accepts one. In each word, the bits of `first`
+  // come before the others.
   template <typename Predicate>
-  bool AnyIn(std::size_t row, Predicate accepts) const {
+  bool AnyIn(std::size_t row, Predicate accepts, std::uint64_t first = 0) const {
     for (const Page* page = newest_.load(); page != nullptr; page = page->older) {
       for (std::size_t word = DirectoryRow::kWords; word-- > 0;) {
         for (std::uint64_t bits = page->rows[row].words[word].load(); bits != 0;) {
-          const auto highest = static_cast<std::size_t>(63 - __builtin_clzll(bits));
-          if (accepts(*page->members[word * 64 + highest])) return true;
-          bits ^= std::uint64_t{1} << highest;
+          const auto next = static_cast<std::size_t>(63 - __builtin_clzll((bits & first) != 0 ? bits & first : bits));
+          if (accepts(*page->members[word * 64 + next])) return true;
+          bits ^= std::uint64_t{1} << next;
         }
       }
     }

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <mutex>
 #include <vector>
 
@@ -37,7 +38,7 @@ class Arena {
     StreamCache& cache = TakeUnbound();
     cache.Bind(stream);
     ++bound_;
-    ++since_sweep_;
+    ++signs_;
     return cache;
   }
 
@@ -82,11 +83,13 @@ class Arena {
     Search(CacheRow::Stocking(bin), [&](StreamCache& cache) { return cache.MayHave(bin) && accepts(cache); });
   }
 
-  // The caller's own stream comes first. It may be null.
+  // The caller's own stream comes first. It may be null. Each stream then starts at its own neighbour, so that
+  // threads do not queue for the same few caches.
   template <typename Predicate>
   void AnyStockedCache(StreamCache* own, Predicate accepts) {
     if ((own != nullptr && accepts(*own)) || accepts(central_)) return;
-    Search(CacheRow::kLeasing, [&](StreamCache& cache) { return &cache != own && accepts(cache); });
+    const auto accepts_other = [&](StreamCache& cache) { return &cache != own && accepts(cache); };
+    Search(CacheRow::kLeasing, accepts_other, own != nullptr ? own->OlderBits() : 0);
   }
 
   // False when the cap is full.
@@ -125,16 +128,20 @@ class Arena {
 
   // --- Sweeping. Nobody tells us when a stream is destroyed, so a cache that goes unused gives up its blocks.
 
-  void CountMiss() { ++since_sweep_; }
+  void CountMiss() { ++misses_; }
 
-  // Misses, new caches and long searches all bring a sweep nearer. Sweeping after a number of them that is a share of
-  // the bound caches keeps both that number and the cost for each miss bounded.
-  [[nodiscard]] bool IsSweepDue() const { return since_sweep_ >= std::max(kLeastSweepInterval, bound_ / 4); }
+  // New caches and long searches are signs of streams that have gone. Sweeping after a number of them that is a share
+  // of the bound caches keeps both that number and the cost for each bounded. Misses come in any busy program, and
+  // after too few of them a stream that only awaits its turn would seem quiet.
+  [[nodiscard]] bool IsSweepDue() const {
+    return signs_ >= std::max(kLeastSweepInterval, bound_ / 4) || misses_ >= std::max(kLeastSweepInterval, bound_ * 4);
+  }
 
   // `homeless` gets the blocks that the central cache cannot take, and `unbind` each quiet cache.
   template <typename Unbind>
   void Sweep(BlockQueue& homeless, Unbind unbind) {
-    since_sweep_.store(0);
+    misses_.store(0);
+    signs_.store(0);
     caches_.ForEachIn(CacheRow::kBound, [&](StreamCache& cache) {
       if (!cache.HasGoneQuiet()) return;
       BlockQueue settled;
@@ -160,17 +167,18 @@ class Arena {
   }
 
   template <typename Predicate>
-  void Search(std::size_t row, Predicate accepts) {
+  void Search(std::size_t row, Predicate accepts, std::uint64_t first = 0) {
     std::size_t visits = 0;
-    caches_.AnyIn(row, [&](StreamCache& cache) {
+    const auto count_and_offer = [&](StreamCache& cache) {
       ++visits;
       return accepts(cache);
-    });
+    };
+    caches_.AnyIn(row, count_and_offer, first);
     CountVisits(visits);
   }
 
   void CountVisits(std::size_t caches) {
-    if (caches >= kLeastSweepInterval) since_sweep_ += caches / kLeastSweepInterval;
+    if (caches >= kLeastSweepInterval) signs_ += caches / kLeastSweepInterval;
   }
 
   StreamCache& TakeUnbound() {
@@ -191,7 +199,9 @@ class Arena {
   alignas(kCacheLine) CentralCache central_;
   CacheBudget no_cap_;
   CentralCache surplus_;
-  alignas(kCacheLine) std::atomic<std::size_t> since_sweep_{0};
+  // These two count from the last sweep.
+  alignas(kCacheLine) std::atomic<std::size_t> misses_{0};
+  std::atomic<std::size_t> signs_{0};
   std::atomic<std::size_t> bound_{0};
 
   std::mutex mutex_;

@@ -50,6 +50,7 @@ class alignas(kCacheLine) StreamCache {
   // Null while unbound. Stable for as long as the caller has a Use of the cache.
   [[nodiscard]] Context* GetContext() const { return context_.load(); }
   [[nodiscard]] bool MayHave(std::size_t bin) const { return bins_.MayHave(bin); }
+  [[nodiscard]] std::uint64_t OlderBits() const { return listing_.OlderBits(); }  // It never changes.
 
   // --- The warm path.
 
