@@ -1,5 +1,6 @@
 // Only the calls that docs/guarantees.md lists may wait for the device, and none holds up other streams without need.
 #include <atomic>
+#include <future>
 
 #include "caching_allocator/stream_attachment.hpp"
 #include "tests/allocator/graph_fixtures.hpp"
@@ -71,6 +72,37 @@ TEST_CASE("No call waits for a gated kernel unless it is listed as waiting", "[n
   }
   Gate gate(gated);
   CHECK(runtime_test::SucceedsBehind(gate, [&] { return MakeEveryQuickCall(cache, gated, other); }));
+}
+
+TEST_CASE("Frees that wait to release a heap's segments hold up no allocation", "[no wait]") {
+  const Mapping mapping(harness::MappingSupport::kNone);
+  Options options = HeapOptions();
+  options.max_cached_bytes = 0;
+  const Cache cache(Kind::kDevice, options);
+  const Stream stream;
+  std::promise<void> go_on;
+  const std::shared_future<void> allowed = go_on.get_future();
+  std::vector<std::future<cudaError_t>> frees;
+  for (void* block : AllocateMany(cache, 4, 64 * kMiB, stream)) {
+    // Each free stops in the driver, or else behind one that has.
+    const std::size_t free_before = cache.Statistics().heap_free_bytes;
+    auto stopped = std::make_shared<std::atomic<bool>>(false);
+    frees.push_back(std::async(std::launch::async, [&cache, block, stopped, allowed] {
+      const Calls calls(Calls::Once("cudaFree", [&] {
+        *stopped = true;
+        allowed.wait();
+      }));
+      return cache.TryFree(block);
+    }));
+    CHECK(Eventually([&] { return *stopped || cache.Statistics().heap_free_bytes > free_before; }));
+  }
+  void* small = nullptr;
+  auto allocation = std::async(std::launch::async, [&] { return cache.TryAllocate(&small, kKiB, stream); });
+  CHECK(allocation.wait_for(runtime_test::kPatience) == std::future_status::ready);
+  go_on.set_value();
+  for (std::future<cudaError_t>& freed : frees) CHECK(freed.get() == cudaSuccess);
+  REQUIRE_CUDA(allocation.get());
+  cache.Free(small);
 }
 
 TEST_CASE("A capture's temporary is freed without a wait, whatever is deferred", "[no wait]") {

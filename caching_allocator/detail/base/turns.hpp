@@ -15,8 +15,11 @@ class Turns {
     for (std::mutex& mutex : mutexes_) {
       if (mutex.try_lock()) return TransitLock(mutex, std::adopt_lock);
     }
-    return TransitLock(mutexes_.front());
+    return TransitLock(mutexes_.back());
   }
+
+  // For work that may last for any time. It all has one turn, for which Share never waits.
+  [[nodiscard]] TransitLock ShareForLong() { return TransitLock(mutexes_.front()); }
 
   [[nodiscard]] std::array<TransitLock, 4> Alone() {
     return {TransitLock(mutexes_[0]), TransitLock(mutexes_[1]), TransitLock(mutexes_[2]), TransitLock(mutexes_[3])};

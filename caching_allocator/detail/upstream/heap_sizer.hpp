@@ -50,10 +50,10 @@ class HeapSizer {
 
   // Releases idle pages until at most `keep_bytes` of them remain.
   cudaError_t Shrink(std::size_t keep_bytes, MayWait may_wait) noexcept {
-    const std::size_t excess = SaturatingMinus(heaps_.IdlePageBytes(), keep_bytes);
-    if (excess == 0) return cudaSuccess;
-    const TransitLock turn = turns_.Share();
-    return Release(excess, [may_wait](const Context&, const Page& page) { return CanRelease(page, may_wait); });
+    const auto excess = [&] { return SaturatingMinus(heaps_.IdlePageBytes(), keep_bytes); };
+    if (excess() == 0) return cudaSuccess;
+    const TransitLock turn = may_wait == MayWait::kYes ? turns_.ShareForLong() : turns_.Share();
+    return Release(excess(), [may_wait](const Context&, const Page& page) { return CanRelease(page, may_wait); });
   }
 
   // Gives up the idle pages of each context that the predicate accepts, and with the last one its addresses.
