@@ -117,6 +117,22 @@ TEST_CASE("A capture survives a deferred block's release when no memory at all i
   CHECK(cache.Statistics().reserved_bytes == 0);
 }
 
+TEST_CASE("Where the driver lacks a stream query's entry point, the runtime answers", "[capture]") {
+  const Cache cache(EACH_KIND);
+  const Stream stream = Stream::Blocking();
+  const Calls calls(
+      Calls::Failing(GENERATE("cuStreamIsCapturing", "cuStreamGetId", "cuThreadExchangeStreamCaptureMode"),
+                     cudaErrorCallRequiresNewerDriver));
+  void* block = cache.Cycle(256, stream);
+  stream.Synchronize();
+  CHECK(cache.Cycle(256, stream) == block);
+  Capture capture(stream);
+  cache.Cycle(512, stream);
+  cache.Cycle(1024, cudaStreamLegacy);
+  CHECK(cudaGetLastError() == cudaSuccess);
+  REQUIRE_CUDA(capture.End());
+}
+
 TEST_CASE("The legacy stream is left alone while a blocking stream captures", "[capture]") {
   const Cache cache(EACH_KIND);
   const Stream captured = Stream::Blocking();

@@ -12,9 +12,12 @@ namespace detail {
 template <typename Call>
 cudaError_t InRelaxedCaptureMode(Call call) {
   cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
-  if (const cudaError_t error = driver::exchange_capture_mode(&mode); error != cudaSuccess) return error;
+  const auto exchange = [&mode] {
+    return driver::exchange_capture_mode.OrElse(cudaThreadExchangeStreamCaptureMode, &mode);
+  };
+  if (const cudaError_t error = exchange(); error != cudaSuccess) return error;
   const cudaError_t result = call();
-  CleanUpWithRetries([&mode] { return driver::exchange_capture_mode(&mode); });
+  CleanUpWithRetries(exchange);
   return result;
 }
 

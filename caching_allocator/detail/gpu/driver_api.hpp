@@ -66,6 +66,14 @@ class DriverFunction {
     return function != nullptr ? static_cast<cudaError_t>(function(arguments...)) : LoadAndCall(arguments...);
   }
 
+  // The same, for a function that the runtime has too, although slower.
+  template <typename RuntimeFunction>
+  cudaError_t OrElse(RuntimeFunction in_runtime, Parameters... arguments) const {
+    cudaError_t error = (*this)(arguments...);
+    if (error == cudaErrorCallRequiresNewerDriver) ClearLastError(error = in_runtime(arguments...));
+    return error;
+  }
+
   template <typename LookUp>
   cudaError_t Load(LookUp look_up) {
     void* address = nullptr;

@@ -27,7 +27,7 @@ enum class StreamStatus : std::uint8_t {
 inline cudaError_t ReadStreamStatus(cudaStream_t stream, StreamStatus& status) {
   return WithRetries([&] {
     cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
-    const cudaError_t error = driver::is_stream_capturing(stream, &capture);
+    const cudaError_t error = driver::is_stream_capturing.OrElse(cudaStreamIsCapturing, stream, &capture);
     status = StreamStatus::kReady;
     if (error == cudaErrorStreamCaptureImplicit || capture != cudaStreamCaptureStatusNone) {
       status = StreamStatus::kCapturing;
@@ -50,7 +50,7 @@ inline cudaError_t ReadStreamKey(cudaStream_t stream, StreamKey& key) {
   const cudaError_t status_error = ReadStreamStatus(stream, status);
   if (status_error != cudaSuccess || status == StreamStatus::kCapturing) return status_error;
   unsigned long long id = 0;
-  const cudaError_t error = driver::get_stream_id(stream, &id);
+  const cudaError_t error = driver::get_stream_id.OrElse(cudaStreamGetId, stream, &id);
   if (error == cudaSuccess) key = id + 1;
   return error;
 }
