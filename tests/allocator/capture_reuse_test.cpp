@@ -163,7 +163,9 @@ TEST_CASE("Out of memory, a capture takes its own block however large that is", 
   const Stream stream;
   const Capture capture(stream);
   void* large = UseTemporary(cache, 8 * kMiB, stream);
+  Calls calls;
   CHECK(UseTemporary(cache, kMiB, stream) == large);
+  CHECK(calls.counts["cudaFree"] == 0);  // It does not wait for its own graph to end.
   CHECK(cudaGetLastError() == cudaSuccess);
 }
 

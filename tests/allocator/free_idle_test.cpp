@@ -130,6 +130,49 @@ TEST_CASE("A program that only ever frees idle blocks has a bounded footprint ab
   CHECK(cache.Statistics().peak_reserved_bytes <= 7 * 4 * bytes);
 }
 
+TEST_CASE("A stream finds its own block again although the idle free was postponed", "[idle][footprint]") {
+  const Cache cache(EACH_KIND, BINS_AND_HEAP);
+  const Stream stream;
+  const Stream recorded;
+  for (int round = 0; round < 100; ++round) {  // Reading a counter in here would finish the free.
+    void* block = cache.Allocate(4 * kMiB, stream);
+    REQUIRE_CUDA(cache->RecordStream(block, recorded));
+    REQUIRE_CUDA(cache->FreeIdle(block));
+  }
+  CHECK(cache.Statistics().misses == 1);
+}
+
+TEST_CASE("A distant hard limit does not make idle frees take more memory", "[idle][footprint]") {
+  const auto peak_under = [](std::size_t limit) {
+    Options options;
+    options.max_total_bytes = limit;
+    const Cache cache(Kind::kDevice, options);
+    for (std::size_t step = 0; step < 100; ++step) {
+      REQUIRE_CUDA(cache->FreeIdle(cache.Allocate(4 * kMiB + step * 16 * kKiB, nullptr)));
+    }
+    return cache.Statistics().peak_reserved_bytes;
+  };
+  CHECK(peak_under(1024 * kMiB) == peak_under(caching_allocator::kNoLimit));
+}
+
+TEST_CASE("Idle blocks over the cap merge in the heap, though they came with a fence", "[idle][footprint]") {
+  Options options = HeapOptions();
+  options.max_cached_bytes = 4 * kMiB;
+  const Cache cache(Kind::kDevice, options);
+  const Stream stream;
+  std::vector<void*> blocks = AllocateMany(cache, 4, 4 * kMiB, stream);
+  for (void*& block : blocks) {
+    cache.Free(block);
+    block = cache.Allocate(4 * kMiB, stream);
+  }
+  stream.Synchronize();
+  for (void* block : blocks) REQUIRE_CUDA(cache->FreeIdle(block));
+  const std::size_t reserved = cache.Statistics().reserved_bytes;
+  void* merged = cache.Allocate(12 * kMiB, stream);
+  CHECK(cache.Statistics().peak_reserved_bytes == reserved);
+  cache.Free(merged);
+}
+
 TEST_CASE("With no cache, idle blocks do not pile up", "[idle][footprint]") {
   Options options;
   options.no_cache = true;

@@ -31,6 +31,30 @@ TEST_CASE("A graph's blocks go back to the cache, with no call that waits", "[ca
   cache.Free(next_call);
 }
 
+TEST_CASE("A miss takes back an ended graph's blocks only if they could serve it", "[capture][cost]") {
+  const Options options = BINS_AND_HEAP;
+  const Cache cache(Kind::kDevice, options);
+  const Cache witness(Kind::kDevice);  // Asking `cache` for its statistics would take the blocks back.
+  const Stream stream;
+  Capture capture(stream);
+  void* temporary = UseTemporary(cache, 256, stream);
+  UseTemporary(witness, 256, stream);
+  Discard(capture);
+  REQUIRE(GraphsLetGo(witness));
+
+  std::vector<void*> live;
+  if (!options.heap) {
+    live.push_back(cache.Allocate(512, stream));
+    CHECK(cache.Bytes().free == 0);
+  }
+  const auto got_it_or_it_is_cached = [&] {
+    return live.emplace_back(cache.Allocate(options.heap ? 4 * kKiB : 256, stream)) == temporary ||
+           cache.Bytes().free != 0;
+  };
+  CHECK(Eventually(got_it_or_it_is_cached));
+  FreeAll(cache, live);
+}
+
 TEST_CASE("Work from before a capture still guards a block whose graph is never launched", "[capture]") {
   enum class Route { kFree, kFreeAsync, kFreeAsyncElsewhere, kRecordElsewhere };
   const Route route = GENERATE(Route::kFree, Route::kFreeAsync, Route::kFreeAsyncElsewhere, Route::kRecordElsewhere);
@@ -87,6 +111,24 @@ TEST_CASE("Graphs that come and go keep using the same memory, even above the ca
     REQUIRE(Eventually([&] { return cache.Statistics().held_bytes % kMiB == 0; }));
   }
   CHECK(cache.Statistics().driver_allocations <= 3);
+}
+
+TEST_CASE("A capture with rising sizes takes no new memory when it is repeated", "[capture][footprint]") {
+  Options exact = UncappedOptions();
+  exact.exact_above = kMiB;
+  Options limited;
+  limited.max_total_bytes = 64 * kMiB;
+  const Cache cache(Kind::kDevice, GENERATE_COPY(exact, limited));
+  const Stream stream;
+  for (int round = 0; round < 10; ++round) {
+    Capture capture(stream);
+    UseTemporary(cache, 10 * kMiB, stream);
+    UseTemporary(cache, 12 * kMiB, stream);
+    cache.Cycle(512, stream);
+    Discard(capture);
+    REQUIRE(Eventually([&] { return cache.Statistics().held_bytes % kMiB == 0; }));
+  }
+  CHECK(cache.Statistics().driver_allocations == 3);
 }
 
 TEST_CASE("An allocation that would fail waits for a destroyed graph's blocks", "[capture]") {
@@ -156,6 +198,36 @@ TEST_CASE("The destructor releases the blocks of a graph that has just been dest
   const Calls calls(Calls::Once("cudaFree", [&gate] { gate.Open(); }));
   cache.reset();
   CHECK(DriverBlocks() == before);
+}
+
+TEST_CASE("A graph that outlives its allocator keeps its blocks, until another allocator releases them", "[capture]") {
+  enum class Occasion { kTrim, kDestructor, kOutOfMemory };
+  const Occasion occasion = GENERATE(Occasion::kTrim, Occasion::kDestructor, Occasion::kOutOfMemory);
+  const Stream stream;
+  const std::size_t before = DriverBlocks();
+  std::optional<Cache> cache(std::in_place, Kind::kDevice, BINS_AND_HEAP);
+  Capture capture(stream);
+  UseTemporary(*cache, 8 * kMiB, stream);
+  runtime_test::Executable executable = Instantiate(capture);
+  cache.reset();
+
+  const MemoryLimit limit(4 * kMiB);
+  const Cache other(Kind::kDevice);
+  const auto releases_them = [&] {
+    if (occasion == Occasion::kDestructor) Cache{Kind::kPinned}.Cycle(256, stream);
+    void* block = nullptr;
+    if (occasion == Occasion::kTrim) REQUIRE_CUDA(other->FreeAllCached());
+    if (occasion != Occasion::kOutOfMemory) return DriverBlocks() == before;
+    const cudaError_t error = other.TryAllocate(&block, 8 * kMiB, stream);
+    CHECK(cudaGetLastError() == error);
+    other.Free(block);
+    return error == cudaSuccess;
+  };
+  for (int round = 0; round < 2; ++round) CHECK_FALSE(releases_them());
+  REQUIRE_CUDA(cudaGraphLaunch(executable, stream));
+  stream.Synchronize();
+  REQUIRE_CUDA(cudaGraphExecDestroy(executable.Release()));
+  CHECK(Eventually(releases_them));
 }
 
 }  // namespace allocator_test

@@ -194,7 +194,8 @@ FREE_IDLE = [
 
 HIDDEN_WAITS = [
     edit("miss-releases-deferred", "A miss releases deferred blocks, and so waits for the device", SCAVENGER,
-         "arena.CountMiss();", "arena.GetDomain().Flushes().ShortenDeferredFrees(); arena.CountMiss();"),
+         "miss.arena->CountMiss();",
+         "miss.arena->GetDomain().Flushes().ShortenDeferredFrees(); miss.arena->CountMiss();"),
     edit("miss-waits-for-flush", "A miss waits for another thread's flush", DOMAIN,
          "Refilled found = finder_.Find(miss);",
          "{ const TransitLock lock = flusher_.Enter(); } Refilled found = finder_.Find(miss);"),

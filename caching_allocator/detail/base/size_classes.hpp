@@ -40,6 +40,8 @@ struct Size {
   }
 
   [[nodiscard]] Size WithSlack(std::size_t more) const { return {requested, bytes, bin, more}; }
+  // It also accepts a block that was given room to grow.
+  [[nodiscard]] Size WithSlackToGrow() const { return WithSlack(bytes / 4); }
   // The blocks that a rising size has just outgrown.
   [[nodiscard]] Size JustBelow() const { return {requested, bytes - bytes / 4, bin, SaturatingMinus(bytes / 4, 1)}; }
 };

@@ -10,8 +10,9 @@ namespace detail {
 class BlockFinder {
  public:
   // `heap` is null with bins.
-  BlockFinder(const Options& options, const CacheBudget& budget, BackEnd& back_end, HeapSupply* heap)
-      : options_(options), budget_(budget), back_end_(back_end), heap_(heap) {}
+  BlockFinder(const Options& options, const CacheBudget& budget, const Budget& hard_limit, BackEnd& back_end,
+              HeapSupply* heap)
+      : options_(options), budget_(budget), hard_limit_(hard_limit), back_end_(back_end), heap_(heap) {}
 
   // Gives neither a block nor an error if there is none. May throw std::bad_alloc.
   Refilled Find(const Miss& miss) {
@@ -59,13 +60,13 @@ class BlockFinder {
     return usable;
   }
 
-  // Under a hard limit the surplus cannot grow for ever, and a block that is too large could cost a request its room.
-  [[nodiscard]] bool IsSurplusLimited() const { return options_.max_total_bytes != kNoLimit; }
+  // Near a hard limit the surplus cannot grow for long, and a block that is too large could cost a request its room.
+  [[nodiscard]] bool IsSurplusLimited() const { return hard_limit_.Taken() > hard_limit_.Limit() / 4; }
 
   Block* TakeSurplus(const Miss& miss) {
     CentralCache& surplus = miss.arena->Surplus();
     if (!surplus.MayHave(miss.size.bin)) return nullptr;
-    Block* block = surplus.StealSettled(IsSurplusLimited() ? miss.size : miss.size.WithSlack(miss.size.bytes / 4));
+    Block* block = surplus.StealSettled(IsSurplusLimited() ? miss.size : miss.size.WithSlackToGrow());
     return block != nullptr && TryReuse(*block, miss) ? block : nullptr;
   }
 
@@ -92,6 +93,7 @@ class BlockFinder {
 
   const Options& options_;
   const CacheBudget& budget_;
+  const Budget& hard_limit_;
   BackEnd& back_end_;
   HeapSupply* const heap_;
 };

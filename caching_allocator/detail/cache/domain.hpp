@@ -42,7 +42,7 @@ class Domain {
         upstream_(setup.kind, setup.options.max_total_bytes, setup_.listener),
         back_end_(device, upstream_, setup.HasHeap() ? &heaps_ : nullptr, deferred_, setup.map, setup.contexts),
         heap_(MakeHeapSupply()),
-        finder_(setup.options, budget_, back_end_, heap_.get()) {}
+        finder_(setup.options, budget_, upstream_.HardLimit(), back_end_, heap_.get()) {}
 
   [[nodiscard]] int Device() const { return device_; }
   Flusher& Flushes() { return flusher_; }

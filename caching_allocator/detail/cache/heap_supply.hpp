@@ -41,6 +41,7 @@ class HeapSupply {
       return {nullptr, Source::kDriver, FirstError(error, cudaErrorContextIsDestroyed)};
     }
     Search search(parts_.back_end, miss);
+    if (miss.arena->SurplusBytes() != 0) ReclaimAll(miss.arena->Surplus(), 0, Spare::kNothing);
     if (IsTimeToMerge(miss)) ReclaimAll(*miss.OwnCache(), large_bin_, Spare::kAllowance);
     if (Block* block = TakeIdle(search)) return {block};
     if (Block* block = CarveOwn(search)) return {block, Source::kSameStream};

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -25,7 +26,7 @@ namespace detail {
 class Captures {
  public:
   // `reuses` is false for memory that the CPU may write, since the CPU does not follow the graph's order.
-  explicit Captures(bool reuses) : reuses_(reuses) {}
+  Captures(bool reuses, bool has_heap) : reuses_(reuses), has_heap_(has_heap) {}
 
   // When a stream is named for a block.
   enum class Occasion : std::uint8_t { kAllocation, kRecord, kFree };
@@ -77,8 +78,10 @@ class Captures {
     ReturnBlocksOfEnded();
   }
 
-  // These two take no lock.
+  // These three take no lock.
   [[nodiscard]] bool HasNews() const { return watch_.HasNews(); }
+  // False if no block in here could serve that bin. In a heap any can.
+  [[nodiscard]] bool MayHave(std::size_t bin) const { return has_heap_ || kept_[bin % kept_.size()].load() != 0; }
   [[nodiscard]] std::uint64_t GraphsEnded() const { return ended_.load(); }
 
   BlockQueue TakeDead() noexcept {
@@ -149,6 +152,7 @@ class Captures {
     block.Become(BlockState::kDeferred);
     DomainOf(block).Books().GraphBytes() += block.bytes;
     graph.kept.PushBack(block);
+    ++kept_[block.bin % kept_.size()];
     if (reuses_ && uses.born_in && uses.freed_at && block.HasNoStreamWork()) OfferAgain(graph, block);
     return true;
   }
@@ -159,9 +163,10 @@ class Captures {
     return;
   }
 
-  static Block& Remove(Graph& graph, Block& block) {
+  Block& Remove(Graph& graph, Block& block) {
     graph.kept.Remove(block);
     DomainOf(block).Books().GraphBytes() -= block.bytes;
+    --kept_[block.bin % kept_.size()];
     block.Claim(BlockState::kDeferred);
     return block;
   }
@@ -179,11 +184,13 @@ class Captures {
   }
 
   const bool reuses_;
+  const bool has_heap_;
   GraphWatch watch_;
   // Also held while blocks are on their way back to a domain, so that an allocation can wait for them.
   std::mutex mutex_;
-  std::map<CaptureId, Graph> graphs_;    // Guarded by mutex_. Those that are not known to have ended.
-  std::atomic<std::uint64_t> ended_{0};  // Written under mutex_.
+  std::map<CaptureId, Graph> graphs_;                // Guarded by mutex_. Those that are not known to have ended.
+  std::atomic<std::uint64_t> ended_{0};              // Written under mutex_.
+  std::array<std::atomic<std::size_t>, 64> kept_{};  // Written under mutex_. Blocks, by their bin.
   // Guarded by mutex_, and kept only to spare their allocation.
   CaptureInfo scratch_capture_;
   GraphPoint scratch_point_;

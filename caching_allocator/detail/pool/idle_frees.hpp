@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <mutex>
 #include <utility>
 
@@ -22,13 +23,19 @@ class IdleFrees {
     if (!FitsStreamCache(block) || !block.owner.cache->TryPutIdle(block)) Postpone(block);
   }
 
-  // Takes no lock.
-  [[nodiscard]] bool HasUnfinished() const { return newest_.load() != nullptr; }
+  // These two take no lock.
+  [[nodiscard]] bool HasEverPostponed() const { return postponed_.load() != 0; }
+  [[nodiscard]] bool HasUnfinished() const {
+    const std::uint64_t finished = finished_.load();
+    return finished != postponed_.load();
+  }
 
   // Also sees through what another thread has begun. It makes no CUDA call.
   void Finish() noexcept {
     const std::scoped_lock lock(mutex_);
-    for (Block* block = newest_.exchange(nullptr); block != nullptr;) Finish(*std::exchange(block, block->next));
+    for (Block* block = newest_.exchange(nullptr); block != nullptr; ++finished_) {
+      Finish(*std::exchange(block, block->next));
+    }
   }
 
  private:
@@ -37,6 +44,7 @@ class IdleFrees {
   }
 
   [[gnu::noinline]] void Postpone(Block& block) {
+    ++postponed_;
     block.next = newest_.load();
     while (!newest_.compare_exchange_weak(block.next, &block)) {
     }
@@ -56,6 +64,8 @@ class IdleFrees {
   const SizeClasses& classes_;
   Captures& captures_;
   alignas(kCacheLine) std::atomic<Block*> newest_{nullptr};  // The others follow through Block::next.
+  std::atomic<std::uint64_t> postponed_{0};
+  std::atomic<std::uint64_t> finished_{0};  // Written under mutex_.
   std::mutex mutex_;  // Held while blocks are in no cache, so that an allocation can wait for them.
 };
 

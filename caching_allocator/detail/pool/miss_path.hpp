@@ -41,7 +41,7 @@ class MissPath {
                error != cudaSuccess) {
       return error;
     }
-    const Refilled refilled = stream.IsCapturing() ? RefillInCapture(stream, miss) : Refill(miss);
+    const Refilled refilled = stream.IsCapturing() ? RefillInCapture(stream, miss) : Refill(stream, miss);
     if (refilled.error != cudaSuccess) return refilled.error;
 
     block = refilled.block;
@@ -71,26 +71,31 @@ class MissPath {
   Refilled RefillInCapture(const StreamIdentity& stream, Miss miss) {
     // Nobody else can have the capture's blocks, so one that is too large is better than a new one.
     if (Block* block = uses_.ReuseInCapture(stream, miss, miss.size.bytes - 1)) return {block, Source::kSameStream};
-    const Refilled refilled = Refill(miss);
-    Block* block = refilled.IsOutOfMemory() ? uses_.ReuseInCapture(stream, miss, kNoLimit) : nullptr;
-    if (block == nullptr) return refilled;
+    if (miss.is_growing) miss.size = miss.size.WithSlackToGrow();  // An earlier capture may have left such a block.
+    return Refill(stream, miss);
+  }
+
+  Refilled Refill(const StreamIdentity& stream, const Miss& miss) {
+    scavenger_.OnMiss(miss);
+    const Refilled refilled = miss.arena->GetDomain().Refill(miss);
+    if (refilled.source == Source::kDriver) scavenger_.OnGrowth();
+    return refilled.IsOutOfMemory() ? Recover(stream, miss, refilled) : refilled;
+  }
+
+  Refilled Recover(const StreamIdentity& stream, Miss miss, Refilled refilled) {
+    const std::uint64_t graphs_ended = captures_.GraphsEnded();
+    scavenger_.CatchUp();  // Dead blocks count towards the hard limit until they are noticed.
+    refilled = miss.arena->GetDomain().Recover(miss, refilled);
+    if (!refilled.IsOutOfMemory()) return refilled;
+    Block* block = stream.IsCapturing() ? uses_.ReuseInCapture(stream, miss, kNoLimit) : nullptr;
+    if (block == nullptr) return RecoverFromGraphs(miss, refilled, graphs_ended);
     if (!refilled.over_hard_limit) ClearLastError(refilled.error);
     return {block, Source::kSameStream};
   }
 
-  Refilled Refill(const Miss& miss) {
-    scavenger_.OnMiss(*miss.arena);
+  // `graphs_ended` is the count from before the last try.
+  Refilled RecoverFromGraphs(const Miss& miss, Refilled refilled, std::uint64_t graphs_ended) {
     Domain& domain = miss.arena->GetDomain();
-    const Refilled refilled = domain.Refill(miss);
-    if (refilled.source == Source::kDriver) scavenger_.OnGrowth();
-    return refilled.IsOutOfMemory() ? Recover(domain, miss, refilled) : refilled;
-  }
-
-  Refilled Recover(Domain& domain, const Miss& miss, Refilled refilled) {
-    std::uint64_t graphs_ended = captures_.GraphsEnded();
-    scavenger_.CatchUp();  // Dead blocks count towards the hard limit until they are noticed.
-    refilled = domain.Recover(miss, refilled);
-    if (!refilled.IsOutOfMemory()) return refilled;
     const auto retry_if_a_graph_has_ended = [&] {
       const std::uint64_t before = std::exchange(graphs_ended, captures_.GraphsEnded());
       if (before != graphs_ended) refilled = domain.Recover(miss, refilled);

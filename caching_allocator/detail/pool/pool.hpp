@@ -16,6 +16,7 @@
 #include "domains.hpp"
 #include "idle_frees.hpp"
 #include "miss_path.hpp"
+#include "orphans.hpp"
 #include "peers.hpp"
 #include "scavenger.hpp"
 #include "stream_registry.hpp"
@@ -44,7 +45,7 @@ class Pool {
     return made;
   }
 
-  // At the allocator's end. The pool itself may last longer, for its peers' sake.
+  // At the allocator's end. The pool itself may last longer, for the sake of its peers or of a graph.
   static void Close(const std::shared_ptr<Pool>& pool) noexcept {
     if (pool->fork_guard_.IsInherited()) return;
     pool->is_closed_.store(true);
@@ -56,6 +57,9 @@ class Pool {
     if (cleans_up && had_observers) pool->scavenger_.ReleaseMemory();  // Their destructors may have freed blocks.
     if (pool->options_.report_leaks) pool->observers_.ReportLeaks(pool->map_);
     if (pool->has_peers_) LeaveLiveBlocksToPeers(pool);
+    if (!cleans_up) return;
+    Orphans::ReleaseMemory();
+    if (pool->scavenger_.GraphsHaveBlocks()) Orphans::Add(pool, pool->fork_guard_, pool->scavenger_);
   }
 
   Pool(const Pool&) = delete;
@@ -136,6 +140,7 @@ class Pool {
   }
 
   cudaError_t Trim(std::size_t keep_bytes) noexcept {
+    Orphans::ReleaseMemory();
     return OnEachDomain([keep_bytes](Domain& domain) { return domain.Flushes().Trim(keep_bytes); });
   }
 
@@ -245,7 +250,8 @@ class Pool {
     const auto failure = [&] {
       return FailureEvent{kind_.Type(), request.device, request.bytes, request.stream, error};
     };
-    while (error == cudaErrorMemoryAllocation && Refusal(request) == cudaSuccess && observers_.WantRetry(failure())) {
+    while (error == cudaErrorMemoryAllocation && Refusal(request) == cudaSuccess &&
+           (Orphans::ReleaseMemory() || observers_.WantRetry(failure()))) {
       ClearLastError(error);
       error = Enter([&] { return ObtainSlowly(request, nullptr, block); });
     }
@@ -295,6 +301,9 @@ class Pool {
       if (error == cudaSuccess) error = IdentifyAt(place, stream);
       if (error != cudaSuccess) return error;
     }
+    // A postponed free may end in that very cache, and no later search looks there.
+    if (idle_frees_.HasUnfinished()) idle_frees_.Finish();
+    if (idle_frees_.HasEverPostponed()) tried = nullptr;
     StreamCache* cache = streams_.Find(stream.key);
     const bool may_hit = cache != nullptr && cache != tried && Serves(*cache, place, request.device);
     block = may_hit ? TakeFrom(*cache, stream.key, request) : nullptr;
@@ -320,7 +329,7 @@ class Pool {
   [[gnu::noinline]] cudaError_t FreeSlowly(Block& block, cudaError_t error) {
     block.ForEachUse([&](Use& use) { error = FirstError(error, uses_.End(block, use)); });
     CountFreed(block);
-    if (idle_frees_.HasUnfinished()) idle_frees_.Finish();  // So that this free can release their excess.
+    scavenger_.OnSlowFree();
     Domain& domain = DomainOf(block);
     if (block.WasInGraph()) {
       if (error != cudaSuccess && !block.owner.NeedsDrain()) block.owner.state = Use::State::kUnfenced;
@@ -376,7 +385,7 @@ class Pool {
   Domains domains_{{options_, kind_, classes_, map_, contexts_, observers_.Listener()}};
   StreamRegistry streams_{contexts_, domains_};
   Attachments attachments_{contexts_, streams_};
-  Captures captures_{!kind_.IsOnHost() && !options_.no_cache};
+  Captures captures_{!kind_.IsOnHost() && !options_.no_cache, options_.heap};
   UseTracker uses_{streams_, attachments_, contexts_, captures_};
   IdleFrees idle_frees_{classes_, captures_};
   Scavenger scavenger_{map_, contexts_, domains_, streams_, attachments_, captures_, idle_frees_};

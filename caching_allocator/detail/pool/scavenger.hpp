@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <cstddef>
 #include <mutex>
 
 #include "attachments.hpp"
@@ -28,12 +29,17 @@ class Scavenger {
         idle_frees_(idle_frees) {}
 
   // A little housekeeping, paid for by an allocation that its own cache could not serve. It never waits for a device.
-  void OnMiss(Arena& arena) {
+  void OnMiss(const Miss& miss) {
     ForgetDeadContexts();
+    if (captures_.HasNews() && captures_.MayHave(miss.size.bin)) captures_.Collect();
+    miss.arena->CountMiss();
+    if (miss.arena->IsSweepDue()) SweepWhereDue();
+  }
+
+  // Finishes what calls that must not wait have left, so that a free which may wait can release its excess.
+  void OnSlowFree() {
     if (idle_frees_.HasUnfinished()) idle_frees_.Finish();
     if (captures_.HasNews()) captures_.Collect();
-    arena.CountMiss();
-    if (arena.IsSweepDue()) SweepWhereDue();
   }
 
   // Memory has come from the driver. If an owed fence was the reason, it should not be the next time.
@@ -87,10 +93,28 @@ class Scavenger {
     idle_frees_.Finish();
     ForgetDeadBlocksOfGraphs();
     domains_.ForEach([this](Domain& domain) { AwaitGraphs(domain, [] { return false; }); });
-    domains_.ForEach([](Domain& domain) { domain.Flushes().ReleaseEverything(); });
+    ReleaseEverything();
+  }
+
+  // For later, if graphs had blocks then. False if none of those has ended since.
+  bool ReleaseMemoryOfEndedGraphs() {
+    if (!captures_.HasNews()) return false;
+    CatchUp();
+    ReleaseEverything();
+    return true;
+  }
+
+  [[nodiscard]] bool GraphsHaveBlocks() const {
+    std::size_t bytes = 0;
+    domains_.ForEach([&bytes](Domain& domain) { bytes += domain.Books().GraphBytes(); });
+    return bytes != 0;
   }
 
  private:
+  void ReleaseEverything() {
+    domains_.ForEach([](Domain& domain) { domain.Flushes().ReleaseEverything(); });
+  }
+
   static int& SettlingOnThisThread() {
     thread_local int count = 0;
     return count;
