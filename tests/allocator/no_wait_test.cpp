@@ -105,6 +105,42 @@ TEST_CASE("Frees that wait to release a heap's segments hold up no allocation", 
   cache.Free(small);
 }
 
+TEST_CASE("A free that begins its wait during an allocation's callback does not hold that up", "[no wait]") {
+  struct Watcher : caching_allocator::Observer {
+    void OnReserve(const caching_allocator::DriverEvent& /*event*/) override { on_reserve(); }
+    std::function<void()> on_reserve;
+  };
+  const Mapping mapping(harness::MappingSupport::kNone);
+  Options options = HeapOptions();
+  options.max_cached_bytes = 0;
+  const Cache cache(Kind::kDevice, options);
+  const Stream stream;
+  void* large = cache.Allocate(64 * kMiB, stream);
+
+  std::promise<void> stopped;
+  std::promise<void> go_on;
+  std::future<cudaError_t> freed;
+  const auto watcher = std::make_shared<Watcher>();
+  watcher->on_reserve = [&] {
+    freed = std::async(std::launch::async, [&] {
+      const Calls calls(Calls::Once("cudaFree", [&] {
+        stopped.set_value();
+        go_on.get_future().wait();
+      }));
+      return cache.TryFree(large);
+    });
+    stopped.get_future().wait();
+  };
+  REQUIRE_CUDA(cache->AddObserver(watcher));
+  void* small = nullptr;
+  auto allocation = std::async(std::launch::async, [&] { return cache.TryAllocate(&small, kKiB, stream); });
+  CHECK(allocation.wait_for(runtime_test::kPatience) == std::future_status::ready);
+  go_on.set_value();
+  REQUIRE_CUDA(allocation.get());
+  CHECK(freed.get() == cudaSuccess);
+  cache.Free(small);
+}
+
 TEST_CASE("A capture's temporary is freed without a wait, whatever is deferred", "[no wait]") {
   const Cache cache(EACH_KIND, BINS_AND_HEAP);
   const Stream stream;

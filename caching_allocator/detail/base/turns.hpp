@@ -18,14 +18,17 @@ class Turns {
     return TransitLock(mutexes_.back());
   }
 
-  // For work that may last for any time. It all has one turn, for which Share never waits.
-  [[nodiscard]] TransitLock ShareForLong() { return TransitLock(mutexes_.front()); }
+  // For work that may last for any time. It all has one turn, which Share never takes.
+  [[nodiscard]] TransitLock ShareForLong() { return TransitLock(long_mutex_); }
 
-  [[nodiscard]] std::array<TransitLock, 4> Alone() {
-    return {TransitLock(mutexes_[0]), TransitLock(mutexes_[1]), TransitLock(mutexes_[2]), TransitLock(mutexes_[3])};
+  // The long turn comes first, so that no other is held during the wait for it.
+  [[nodiscard]] std::array<TransitLock, 5> Alone() {
+    return {TransitLock(long_mutex_), TransitLock(mutexes_[0]), TransitLock(mutexes_[1]), TransitLock(mutexes_[2]),
+            TransitLock(mutexes_[3])};
   }
 
  private:
+  std::mutex long_mutex_;
   std::array<std::mutex, 4> mutexes_;
 };
 
