@@ -155,6 +155,16 @@ TEST_CASE("A distant hard limit does not make idle frees take more memory", "[id
   CHECK(peak_under(1024 * kMiB) == peak_under(caching_allocator::kNoLimit));
 }
 
+TEST_CASE("Near a hard limit, a growing size gets no room that another request needs", "[idle]") {
+  Options options;
+  options.max_total_bytes = 50 * kMiB;
+  const Cache cache(Kind::kDevice, options);
+  REQUIRE_CUDA(cache->FreeIdle(cache.Allocate(12 * kMiB, nullptr)));
+  void* grown = cache.Allocate(15 * kMiB, nullptr);
+  cache.Cycle(33 * kMiB, nullptr);
+  cache.Free(grown);
+}
+
 TEST_CASE("Idle blocks over the cap merge in the heap, though they came with a fence", "[idle][footprint]") {
   Options options = HeapOptions();
   options.max_cached_bytes = 4 * kMiB;

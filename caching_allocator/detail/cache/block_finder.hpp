@@ -33,7 +33,7 @@ class BlockFinder {
   }
 
   [[nodiscard]] bool HasOutgrownSurplus(const Miss& miss) const {
-    if (IsSurplusLimited()) return false;
+    if (IsSurplusLimited(miss)) return false;
     const auto has_smaller = [&miss](const Bins& bins) { return bins.Newest(miss.size.JustBelow()) != nullptr; };
     return miss.arena->Surplus().MayHave(miss.size.bin) && miss.arena->Surplus().WithBins(has_smaller);
   }
@@ -60,13 +60,16 @@ class BlockFinder {
     return usable;
   }
 
-  // Near a hard limit the surplus cannot grow for long, and a block that is too large could cost a request its room.
-  [[nodiscard]] bool IsSurplusLimited() const { return hard_limit_.Taken() > hard_limit_.Limit() / 4; }
+  // A block that is a quarter too large could cost a request its room under the hard limit. So there are none beyond
+  // the limit's first 16th, and together they waste at most a 64th of it. The limit itself then bounds the surplus.
+  [[nodiscard]] bool IsSurplusLimited(const Miss& miss) const {
+    return miss.size.bytes > SaturatingMinus(hard_limit_.Limit() / 16, hard_limit_.Taken());
+  }
 
   Block* TakeSurplus(const Miss& miss) {
     CentralCache& surplus = miss.arena->Surplus();
     if (!surplus.MayHave(miss.size.bin)) return nullptr;
-    Block* block = surplus.StealSettled(IsSurplusLimited() ? miss.size : miss.size.WithSlackToGrow());
+    Block* block = surplus.StealSettled(IsSurplusLimited(miss) ? miss.size : miss.size.WithSlackToGrow());
     return block != nullptr && TryReuse(*block, miss) ? block : nullptr;
   }
 
