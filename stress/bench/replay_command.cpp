@@ -47,8 +47,10 @@ void StartRuntime(const Settings& settings) {
 }  // namespace
 
 void ReplayCommand(const Settings& settings) {
-  // Whoever has exported an earlier recommendation would otherwise get that in every row.
-  unsetenv("CACHING_ALLOCATOR_OPTIONS");
+  // What was exported for the traced program would otherwise apply to every row, and write over the trace.
+  for (const char* name : {"OPTIONS", "TRACE", "NO_CACHE", "POISON"}) {
+    unsetenv(fmt::format("CACHING_ALLOCATOR_{}", name).c_str());
+  }
   replay::ComparisonPlan plan{settings.subjects, {}, settings.keep_threads};
   for (const std::string& text : settings.bins) plan.bins.push_back(replay::ParseBins(text));
   if (!settings.html.empty()) stress::CheckWritable(settings.html);

@@ -20,12 +20,13 @@ using caching_allocator::kNoLimit;
 
 constexpr std::string_view kUnits = "BKMGT";  // Each is 1024 times the one before.
 
-/// Takes "G", "GB" or "GiB", in either case, off the end, and gives its power of two.
+/// Takes "G", "GB", "Gi" or "GiB", in either case, off the end, and gives its power of two.
 std::size_t TakeUnit(std::string_view& text) {
   const std::string_view unit = text.substr(std::min(text.find_first_not_of("0123456789. "), text.size()));
   for (std::size_t step = 0; step < kUnits.size(); ++step) {
     const std::string letter(1, static_cast<char>(std::tolower(kUnits[step])));
-    if (!Spells(unit, letter) && (step == 0 || (!Spells(unit, letter + "b") && !Spells(unit, letter + "ib")))) continue;
+    const auto ends_in = [&](const char* rest) { return Spells(unit, letter + rest); };
+    if (!ends_in("") && (step == 0 || !(ends_in("b") || ends_in("i") || ends_in("ib")))) continue;
     text = text.substr(0, text.find_last_not_of(' ', text.size() - unit.size() - 1) + 1);
     return 10 * step;
   }

@@ -23,12 +23,15 @@ expect 3 0 '^2 rows over 2.50 s, replayed on a GPU of 64 GiB'
 expect 3 0 '^caching_allocator::Options device_options = caching_allocator::HeapOptions\(\);$'
 expect 3 0 '^CACHING_ALLOCATOR_OPTIONS="device.heap=1,device.max_cached_bytes=none,device.max_cached_fraction=1"$'
 CACHING_ALLOCATOR_OPTIONS=max_total_bytes=1G expect 3 0 '^\* hardened +heap '
+echo kept >"$scratch/trace.csv"
+CACHING_ALLOCATOR_TRACE=$scratch/trace.csv CACHING_ALLOCATOR_NO_CACHE=1 expect 3 0 '^\* hardened +heap '
+[[ $(<"$scratch/trace.csv") == kept ]] || { echo "FAILED: the replay wrote over the trace" >&2 && exit 1; }
 expect 40 0 'max_cached_bytes = std::size_t\{64\} << 30;' --bins 2,8,36,fine
 expect 70 2 '^allocator-bench: Device 0: every setting ran out of memory: .* 70 GiB .* only 64 GiB' \
   --html "$scratch/page.html"
 grep -q 'out of memory' "$scratch/page.html"
 
-expect 70 0 'on a GPU of 80 GiB' --gpu-memory 80G
+expect 70 0 'on a GPU of 80 GiB' --gpu-memory 80Gi
 expect 3 0 'max_cached_bytes = std::size_t\{4608\} << 20;' --gpu-memory '4.5 GiB' --bins 2,8,32
 expect 3 2 'the GPU has only 2 GiB \(--gpu-memory' --gpu-memory 2g
 expect 3 2 '--gpu-memory: 24 bytes is not from 1M to 1T; give a size with its unit' --gpu-memory 24
