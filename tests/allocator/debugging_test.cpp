@@ -213,7 +213,7 @@ TEST_CASE("With poison on, the address sanitizer guards cached pinned blocks", "
 
 TEST_CASE("Both allocators trace to one file", "[debugging]") {
   const std::string stem = std::filesystem::temp_directory_path() / "caching-allocator-trace-";
-  const Variable variable("CACHING_ALLOCATOR_TRACE", stem + "%p.csv");
+  const Variable variable("CACHING_ALLOCATOR_TRACE", '"' + stem + "%p.csv\"\r");  // As from a file of variables.
   const Cache device(Kind::kDevice);
   const Cache pinned(Kind::kPinned);
   const Stream stream;

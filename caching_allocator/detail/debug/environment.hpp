@@ -141,7 +141,7 @@ inline Options WithEnvironment(Options options, MemoryKind kind, ConfigurationCh
   ReadSwitch("CACHING_ALLOCATOR_NO_CACHE", options.no_cache, options);
   ReadSwitch("CACHING_ALLOCATOR_POISON", options.poison, options);
   ReadSwitch("CACHING_ALLOCATOR_REPORT_LEAKS", options.report_leaks, options);
-  if (const char* trace = ReadVariable("CACHING_ALLOCATOR_TRACE")) options.trace_file = trace;
+  if (const char* trace = ReadVariable("CACHING_ALLOCATOR_TRACE")) options.trace_file = Unwrapped(trace);
   return options;
 }
 
