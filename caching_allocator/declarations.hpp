@@ -70,8 +70,8 @@ class AllocatorBase {
   AllocatorBase(const AllocatorBase&) = delete;
   AllocatorBase& operator=(const AllocatorBase&) = delete;
 
-  /// Waits for the cached blocks and releases them, unless skip_cleanup is set. Blocks that are live, or that a graph
-  /// still holds, stay allocated. Safe after a device reset, and after the CUDA runtime has shut down.
+  /// Waits for the cached blocks and releases them, unless skip_cleanup is set. Live blocks stay allocated, and so
+  /// do a graph's until it has ended. Safe after a device reset, and after the CUDA runtime has shut down.
   virtual ~AllocatorBase();
 
   /// base^exponent, modulo 2^32.

@@ -53,7 +53,7 @@ struct ClassStatistics : Usage {
 
 /// The memory of one device, or all pinned memory. The inherited figures are the sums over `classes`.
 struct MemoryStatistics : Usage {
-  std::size_t held_bytes = 0;      ///< Deferred: freed, but not yet fit to go back to the driver.
+  std::size_t held_bytes = 0;      ///< Freed but not cached: kept for a graph, or waiting to be released.
   std::size_t reserved_bytes = 0;  ///< Everything taken from the driver.
   std::size_t peak_reserved_bytes = 0;
   std::uint64_t driver_allocations = 0;  ///< Calls, failed ones included.

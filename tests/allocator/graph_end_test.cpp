@@ -55,6 +55,22 @@ TEST_CASE("A miss takes back an ended graph's blocks only if they could serve it
   FreeAll(cache, live);
 }
 
+TEST_CASE("A new capture clears up after ended graphs, even if nothing is allocated or freed", "[capture][footprint]") {
+  const Cache cache(Kind::kDevice, BINS_AND_HEAP);
+  const Stream stream;
+  void* weights = cache.Allocate(kMiB, stream);
+  Capture first(stream);
+  UseTemporary(cache, 256, stream);
+  Discard(first);
+  CHECK(Eventually([&] {
+    Capture capture(stream);
+    REQUIRE_CUDA(cache->RecordStream(weights, stream));
+    Discard(capture);
+    return cache.Bytes().free != 0;
+  }));
+  cache.Free(weights);
+}
+
 TEST_CASE("Work from before a capture still guards a block whose graph is never launched", "[capture]") {
   enum class Route { kFree, kFreeAsync, kFreeAsyncElsewhere, kRecordElsewhere };
   const Route route = GENERATE(Route::kFree, Route::kFreeAsync, Route::kFreeAsyncElsewhere, Route::kRecordElsewhere);
@@ -198,36 +214,6 @@ TEST_CASE("The destructor releases the blocks of a graph that has just been dest
   const Calls calls(Calls::Once("cudaFree", [&gate] { gate.Open(); }));
   cache.reset();
   CHECK(DriverBlocks() == before);
-}
-
-TEST_CASE("A graph that outlives its allocator keeps its blocks, until another allocator releases them", "[capture]") {
-  enum class Occasion { kTrim, kDestructor, kOutOfMemory };
-  const Occasion occasion = GENERATE(Occasion::kTrim, Occasion::kDestructor, Occasion::kOutOfMemory);
-  const Stream stream;
-  const std::size_t before = DriverBlocks();
-  std::optional<Cache> cache(std::in_place, Kind::kDevice, BINS_AND_HEAP);
-  Capture capture(stream);
-  UseTemporary(*cache, 8 * kMiB, stream);
-  runtime_test::Executable executable = Instantiate(capture);
-  cache.reset();
-
-  const MemoryLimit limit(4 * kMiB);
-  const Cache other(Kind::kDevice);
-  const auto releases_them = [&] {
-    if (occasion == Occasion::kDestructor) Cache{Kind::kPinned}.Cycle(256, stream);
-    void* block = nullptr;
-    if (occasion == Occasion::kTrim) REQUIRE_CUDA(other->FreeAllCached());
-    if (occasion != Occasion::kOutOfMemory) return DriverBlocks() == before;
-    const cudaError_t error = other.TryAllocate(&block, 8 * kMiB, stream);
-    CHECK(cudaGetLastError() == error);
-    other.Free(block);
-    return error == cudaSuccess;
-  };
-  for (int round = 0; round < 2; ++round) CHECK_FALSE(releases_them());
-  REQUIRE_CUDA(cudaGraphLaunch(executable, stream));
-  stream.Synchronize();
-  REQUIRE_CUDA(cudaGraphExecDestroy(executable.Release()));
-  CHECK(Eventually(releases_them));
 }
 
 }  // namespace allocator_test

@@ -83,8 +83,8 @@ class Arena {
     Search(CacheRow::Stocking(bin), [&](StreamCache& cache) { return cache.MayHave(bin) && accepts(cache); });
   }
 
-  // The caller's own stream comes first. It may be null. Each stream then starts at its own neighbour, so that
-  // threads do not queue for the same few caches.
+  // The caller's own stream comes first. It may be null. In each group of 64 caches, streams then start at
+  // different places, so that threads do not queue for the same few.
   template <typename Predicate>
   void AnyStockedCache(StreamCache* own, Predicate accepts) {
     if ((own != nullptr && accepts(*own)) || accepts(central_)) return;

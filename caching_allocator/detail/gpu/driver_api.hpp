@@ -66,7 +66,7 @@ class DriverFunction {
     return function != nullptr ? static_cast<cudaError_t>(function(arguments...)) : LoadAndCall(arguments...);
   }
 
-  // The same, for a function that the runtime has too, although slower.
+  // The same, for a function that the runtime has too. That one is slower, and may start a device.
   template <typename RuntimeFunction>
   cudaError_t OrElse(RuntimeFunction in_runtime, Parameters... arguments) const {
     cudaError_t error = (*this)(arguments...);

@@ -106,6 +106,7 @@ class Captures {
 
   cudaError_t Meet(cudaStream_t stream, const CaptureInfo& capture) {
     if (graphs_.count(capture.id) != 0) return cudaSuccess;
+    ReturnBlocksOfEnded();           // A program that only records streams makes no other call that would.
     std::map<CaptureId, Graph> one;  // Made first, since nothing may throw once the graph is watched.
     one[capture.id];
     const cudaError_t error = watch_.Watch(stream, capture);

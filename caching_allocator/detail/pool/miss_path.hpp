@@ -6,6 +6,7 @@
 
 #include "captures.hpp"
 #include "domains.hpp"
+#include "orphans.hpp"
 #include "scavenger.hpp"
 #include "stream_registry.hpp"
 #include "use_tracker.hpp"
@@ -84,13 +85,18 @@ class MissPath {
 
   Refilled Recover(const StreamIdentity& stream, Miss miss, Refilled refilled) {
     const std::uint64_t graphs_ended = captures_.GraphsEnded();
+    const std::uint64_t orphan_releases = Orphans::Releases();
     scavenger_.CatchUp();  // Dead blocks count towards the hard limit until they are noticed.
-    refilled = miss.arena->GetDomain().Recover(miss, refilled);
+    Domain& domain = miss.arena->GetDomain();
+    refilled = domain.Recover(miss, refilled);
     if (!refilled.IsOutOfMemory()) return refilled;
-    Block* block = stream.IsCapturing() ? uses_.ReuseInCapture(stream, miss, kNoLimit) : nullptr;
-    if (block == nullptr) return RecoverFromGraphs(miss, refilled, graphs_ended);
-    if (!refilled.over_hard_limit) ClearLastError(refilled.error);
-    return {block, Source::kSameStream};
+    if (Block* block = stream.IsCapturing() ? uses_.ReuseInCapture(stream, miss, kNoLimit) : nullptr) {
+      if (!refilled.over_hard_limit) ClearLastError(refilled.error);
+      return {block, Source::kSameStream};
+    }
+    refilled = RecoverFromGraphs(miss, refilled, graphs_ended);
+    const bool tries_again = refilled.IsDriverOutOfMemory() && Orphans::AwaitMemory(orphan_releases);
+    return tries_again ? domain.Recover(miss, refilled) : refilled;
   }
 
   // `graphs_ended` is the count from before the last try.

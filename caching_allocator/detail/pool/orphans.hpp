@@ -5,7 +5,9 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <memory>
+#include <mutex>
 #include <new>
 #include <utility>
 
@@ -15,24 +17,35 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
-// It has no mutex, since every allocator's end comes here, even in a forked child.
-class Orphans {
+// Each shared library has its own, since a pool needs the code of the library that made it.
+// Only AwaitMemory waits for the mutex: every allocator's end comes here, even in a forked child.
+class [[gnu::visibility("hidden")]] Orphans {
  public:
   // The other two are parts of the pool.
   static void Add(std::shared_ptr<void> pool, const ForkGuard& fork_guard, Scavenger& scavenger) noexcept {
     if (auto* orphan = new (std::nothrow) Orphan{std::move(pool), fork_guard, scavenger}) Push(orphan);
   }
 
-  // True if a graph of any has ended. Meanwhile other threads see none of them.
-  [[gnu::noinline]] static bool ReleaseMemory() noexcept {
-    bool released = false;
-    for (Orphan* next = Newest().exchange(nullptr); next != nullptr;) {
-      std::unique_ptr<Orphan> orphan(std::exchange(next, next->older));
-      if (orphan->fork_guard.IsInherited()) continue;
-      released = orphan->scavenger.ReleaseMemoryOfEndedGraphs() || released;
-      if (orphan->scavenger.GraphsHaveBlocks()) Push(orphan.release());
-    }
-    return released;
+  // Of the graphs that have ended, unless another thread is at it.
+  [[gnu::noinline]] static void ReleaseMemory() noexcept {
+    if (const std::unique_lock lock(mutex_, std::try_to_lock); lock) ReleaseMemoryOfEnded();
+  }
+
+  [[nodiscard]] static std::uint64_t Releases() { return releases_.load(); }
+
+  // For an allocation that has failed since that count of releases. True if it should try again.
+  [[gnu::noinline]] static bool AwaitMemory(std::uint64_t releases_before) noexcept {
+    const std::scoped_lock lock(mutex_);
+    if (newest_.load() == nullptr) return Releases() != releases_before;
+    KeepIf([](Scavenger& scavenger) {
+      scavenger.DrainEveryContext();
+      return true;
+    });
+    PollUntil(Scavenger::kGraphPatience, [] {
+      ReleaseMemoryOfEnded();
+      return newest_.load() == nullptr;
+    });
+    return true;  // Even if nothing came of it: a drain may have cleared the driver's error.
   }
 
  private:
@@ -43,17 +56,31 @@ class Orphans {
     Orphan* older = nullptr;
   };
 
-  // Each shared library has its own list, since a pool needs the code of the library that made it.
-  [[gnu::visibility("hidden")]] static std::atomic<Orphan*>& Newest() {
-    static std::atomic<Orphan*> newest{nullptr};
-    return newest;
+  static void ReleaseMemoryOfEnded() {
+    KeepIf([](Scavenger& scavenger) {
+      if (scavenger.ReleaseMemoryOfEndedGraphs()) ++releases_;
+      return scavenger.GraphsHaveBlocks();
+    });
+  }
+
+  template <typename Visit>
+  static void KeepIf(Visit keeps) {
+    for (Orphan* next = newest_.exchange(nullptr); next != nullptr;) {
+      std::unique_ptr<Orphan> orphan(std::exchange(next, next->older));
+      if (!orphan->fork_guard.IsInherited() && keeps(orphan->scavenger)) Push(orphan.release());
+    }
   }
 
   static void Push(Orphan* orphan) {
-    orphan->older = Newest().load();
-    while (!Newest().compare_exchange_weak(orphan->older, orphan)) {
+    orphan->older = newest_.load();
+    while (!newest_.compare_exchange_weak(orphan->older, orphan)) {
     }
   }
+
+  // Held while orphans are off the list. A pool's end destroys its Options::log, which may own another allocator.
+  inline static std::recursive_mutex mutex_;
+  inline static std::atomic<Orphan*> newest_{nullptr};
+  inline static std::atomic<std::uint64_t> releases_{0};  // Written under mutex_.
 };
 
 }  // namespace detail

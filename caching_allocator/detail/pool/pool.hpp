@@ -140,7 +140,7 @@ class Pool {
   }
 
   cudaError_t Trim(std::size_t keep_bytes) noexcept {
-    Orphans::ReleaseMemory();
+    if (keep_bytes == 0) Orphans::ReleaseMemory();
     return OnEachDomain([keep_bytes](Domain& domain) { return domain.Flushes().Trim(keep_bytes); });
   }
 
@@ -250,8 +250,7 @@ class Pool {
     const auto failure = [&] {
       return FailureEvent{kind_.Type(), request.device, request.bytes, request.stream, error};
     };
-    while (error == cudaErrorMemoryAllocation && Refusal(request) == cudaSuccess &&
-           (Orphans::ReleaseMemory() || observers_.WantRetry(failure()))) {
+    while (error == cudaErrorMemoryAllocation && Refusal(request) == cudaSuccess && observers_.WantRetry(failure())) {
       ClearLastError(error);
       error = Enter([&] { return ObtainSlowly(request, nullptr, block); });
     }

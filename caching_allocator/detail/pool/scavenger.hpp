@@ -18,6 +18,8 @@ namespace detail {
 // The caller of any method holds no mutex.
 class Scavenger {
  public:
+  static constexpr std::chrono::milliseconds kGraphPatience{100};  // For the report of a graph's end.
+
   Scavenger(BlockMap& map, Contexts& contexts, Domains& domains, StreamRegistry& streams, Attachments& attachments,
             Captures& captures, IdleFrees& idle_frees)
       : map_(map),
@@ -53,7 +55,7 @@ class Scavenger {
   void AwaitGraphs(Domain& domain, HasEnough has_enough) {
     if (domain.Books().GraphBytes() == 0) return;
     DrainContextsOf(domain);
-    PollUntil(std::chrono::milliseconds(100), [&] {
+    PollUntil(kGraphPatience, [&] {
       captures_.Collect();
       return domain.Books().GraphBytes() == 0 || has_enough();
     });
@@ -102,6 +104,10 @@ class Scavenger {
     CatchUp();
     ReleaseEverything();
     return true;
+  }
+
+  void DrainEveryContext() {
+    contexts_.ForEach([](Context& context) { SucceededElseClear(context.Drain()); });
   }
 
   [[nodiscard]] bool GraphsHaveBlocks() const {
