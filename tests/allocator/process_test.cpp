@@ -1,5 +1,4 @@
 // Sticky faults, forks, and a runtime that shuts down first.
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -8,19 +7,11 @@
 
 #include "caching_allocator/adapters/pinned.hpp"
 #include "tests/allocator/fixtures.hpp"
+#include "tests/support/fork.hpp"
 
 namespace allocator_test {
-namespace {
 
-template <typename Body>
-bool HoldsInForkedChild(Body body) {
-  const pid_t child = fork();
-  if (child == 0) _exit(body() ? 0 : 1);
-  int status = -1;
-  return waitpid(child, &status, 0) == child && status == 0;
-}
-
-}  // namespace
+using test::HoldsInForkedChild;
 
 TEST_CASE("After a sticky GPU fault, frees return the error and cache nothing", "[process]") {
   if (test::RanInChildProcess()) return;

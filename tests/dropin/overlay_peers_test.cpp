@@ -1,9 +1,12 @@
 // In a program that uses the overlay, one allocator frees another's block, as CUB's does.
+#include <atomic>
 #include <catch2/generators/catch_generators.hpp>
 #include <cub/util_allocator.cuh>
+#include <future>
 #include <optional>
 
 #include "tests/runtime/fixtures.hpp"
+#include "tests/support/fork.hpp"
 
 namespace {
 
@@ -114,4 +117,22 @@ TEST_CASE("A dead block does not stand in the way of another allocator's block a
   REQUIRE_CUDA(second.DeviceAllocate(&block, 512));
   REQUIRE(block == dead);
   CHECK(first.DeviceFree(block) == cudaSuccess);
+}
+
+TEST_CASE("A forked child can make an allocator, though another thread was looking for a block's owner", "[overlay]") {
+  cub::CachingDeviceAllocator allocator;
+  std::atomic<bool> is_done{false};
+  std::promise<void> begun;
+  const std::future<void> searches = std::async(std::launch::async, [&] {
+    int stranger = 0;
+    static_cast<void>(allocator.DeviceFree(&stranger));
+    begun.set_value();
+    while (!is_done) static_cast<void>(allocator.DeviceFree(&stranger));
+  });
+  begun.get_future().wait();
+  const auto makes_one = [] { return cub::CachingDeviceAllocator().live_blocks.empty(); };
+  int forks = 0;
+  while (forks < 50 && test::HoldsInForkedChild(makes_one)) ++forks;
+  is_done = true;
+  CHECK(forks == 50);
 }

@@ -11,6 +11,13 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
+// For a lock of the whole process, which a child needs too. `kFind` gives it.
+template <auto kFind>
+void HoldAcrossForks() {
+  const auto unlock = [] { kFind().unlock(); };
+  pthread_atfork([] { kFind().lock(); }, unlock, unlock);
+}
+
 // Belongs to the process that first enters it, so an allocator that was only constructed before a fork still works.
 class ForkGuard {
  public:

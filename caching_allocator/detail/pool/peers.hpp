@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "../../version.hpp"
+#include "../base/fork_guard.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -56,6 +56,10 @@ class Peers {
     return left ? left.mapped() : nullptr;
   }
 
+  // For forks.
+  void lock() { mutex_.lock(); }
+  void unlock() { mutex_.unlock(); }
+
  private:
   using Left = std::map<const void*, std::shared_ptr<Pool>>;
 
@@ -69,7 +73,11 @@ class Pool;
 // Never destroyed, since allocators may end during exit. It is no member, because a template's instance is hidden
 // wherever its argument is.
 [[gnu::visibility("default")]] inline Peers<Pool>& AllPeers() {
-  static auto* const peers = new Peers<Pool>;
+  static auto* const peers = [] {
+    auto* const made = new Peers<Pool>;
+    HoldAcrossForks<AllPeers>();
+    return made;
+  }();
   return *peers;
 }
 
