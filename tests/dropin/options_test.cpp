@@ -126,7 +126,8 @@ TEST_CASE("A bad entry gets one message, and changes nothing", "[options]") {
                "min_bin=-1", "min_bin=1.5", "min_bin=4294967296", "max_cached_bytes=1.5", "max_cached_bytes=1X",
                "max_cached_bytes=G", "max_cached_bytes=1.2.3G", "max_cached_bytes=16777216T", "max_cached_fraction=80",
                "max_cached_fraction=nan", "max_total_bytes=0", "bin_growth=1", "min_bin=9", "max_bin=2",
-               "device.pinned_flags=2", "pinned_flags=64", "%s%n", "'heap=1", "max_cached_bytes=18446744073709551616");
+               "device.pinned_flags=2", "pinned_flags=64", "%s%n", "'heap=1", "max_cached_bytes=18446744073709551616",
+               "max_total_bytes=1,5G", "max_cached_fraction=0,8", "max_cached_bytes=2,000,000");
   CAPTURE(entry);
   const Environment environment("max_cached_bytes=1M, " + entry + " ,bin_growth=4," + entry);
   for (const Kind kind : {Kind::kDevice, Kind::kPinned, Kind::kDevice}) {

@@ -69,11 +69,19 @@ class Overrides {
     const char* problem = "not tried yet";  // Null once it is accepted.
   };
 
+  // No name begins with a digit. So "1,5G" is one value, and must not be taken for 1.
+  static std::size_t EndOfEntry(std::string_view list, std::size_t start) {
+    std::size_t comma = list.find(',', start);
+    while (comma < list.size() && list.find_first_of("0123456789", comma) == comma + 1)
+      comma = list.find(',', comma + 1);
+    return std::min(comma, list.size());
+  }
+
   // Later candidates override earlier ones, so those with a prefix go last.
   void Read(std::string_view list) {
     std::ptrdiff_t unprefixed = 0;
     for (std::size_t start = 0, end = 0; start < list.size(); start = end + 1) {
-      end = std::min(list.find(',', start), list.size());
+      end = EndOfEntry(list, start);
       const OptionEntry entry(list.substr(start, end - start));
       if (entry.Text().empty()) continue;
       if (const char* mistake = entry.Mistake()) {
