@@ -22,6 +22,8 @@ class Pool;
 Statistics Tally(Pool& pool);  // Makes no CUDA call: see Domain::Tally.
 cudaError_t Attach(Pool& pool, cudaStream_t stream, std::uint64_t& key) noexcept;
 void DetachQuietly(Pool& pool, cudaStream_t stream, std::uint64_t key) noexcept;
+// For one device, and never above Options::max_total_bytes. It releases nothing.
+cudaError_t SetHardLimit(Pool& pool, int device, std::size_t bytes) noexcept;
 bool NoteOverlay() noexcept;
 
 }  // namespace detail

@@ -93,6 +93,10 @@ CACHING_ALLOCATOR_INLINE Statistics Tally(Pool& pool) {
   return statistics;
 }
 
+CACHING_ALLOCATOR_INLINE cudaError_t SetHardLimit(Pool& pool, int device, std::size_t bytes) noexcept {
+  return pool.SetHardLimit(device, bytes);
+}
+
 CACHING_ALLOCATOR_INLINE cudaError_t Attach(Pool& pool, cudaStream_t stream, std::uint64_t& key) noexcept {
   return pool.Attach(stream, key);
 }

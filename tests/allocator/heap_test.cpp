@@ -132,7 +132,7 @@ TEST_CASE("A buffer that keeps growing needs little more than its last two sizes
   const Cache cache(Kind::kDevice, HeapOptions());
   const Stream stream;
   std::optional<Gate> gate;
-  if (mapping.Works() && GENERATE(false, true)) gate.emplace(stream);
+  if (GENERATE(false, true)) gate.emplace(stream);
   void* buffer = nullptr;
   for (std::size_t bytes = 64 * kMiB; bytes <= 256 * kMiB; bytes += kMiB) {
     cache.Free(std::exchange(buffer, cache.Allocate(bytes, stream)));
@@ -140,6 +140,20 @@ TEST_CASE("A buffer that keeps growing needs little more than its last two sizes
   }
   CHECK(cache.Statistics().peak_reserved_bytes <= (mapping.Works() ? 560 : 1024) * kMiB);
   cache.Free(buffer);
+}
+
+TEST_CASE("A pinned buffer that keeps growing behind a busy stream needs only a few pages", "[heap]") {
+  caching_allocator::CachingHostAllocator allocator(HeapOptions());
+  const Stream stream;
+  const Gate gate(stream);
+  void* buffer = nullptr;
+  for (std::size_t bytes = 16 * kMiB; bytes <= 64 * kMiB; bytes += kMiB) {
+    void* larger = nullptr;
+    REQUIRE_CUDA(allocator.HostAllocateAsync(&larger, bytes, stream));
+    REQUIRE_CUDA(allocator.HostFree(std::exchange(buffer, larger)));
+  }
+  CHECK(allocator.GetStatistics().devices.begin()->second.peak_reserved_bytes <= 256 * kMiB);
+  REQUIRE_CUDA(allocator.HostFree(buffer));
 }
 
 TEST_CASE("Idle pages between live blocks move to where they are needed", "[heap]") {

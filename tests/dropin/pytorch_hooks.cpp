@@ -49,6 +49,11 @@ struct PeakMeter : harness::Interceptor {
   std::size_t bytes = 0;
 };
 
+struct ReleaseCounter : harness::Interceptor {
+  void After(const harness::Call& call, cudaError_t /*result*/) override { count += call.name == "cuMemUnmap" ? 1 : 0; }
+  int count = 0;
+};
+
 void CheckMemoryFraction() {
   constexpr std::size_t kMiB = 1 << 20;
   constexpr std::size_t kLimit = 255 * kMiB;  // Not a whole number of pages.
@@ -67,10 +72,17 @@ void CheckMemoryFraction() {
     Require(Fits(200 * kMiB, 1), "cached memory makes way");
     Require(peak.bytes <= kLimit, "it makes way before more is taken from the driver");
   }
+  {
+    ReleaseCounter releases;
+    const harness::ScopedInterceptor watching(releases);
+    Require(Fits(200 * kMiB, 1) && releases.count == 0, "a cached tensor is reused as it is, however large");
+  }
   Require(!Fits(kLimit, 1) && harness::OutstandingResources().device_bytes <= kLimit, "whole pages count");
   Require(Fits(2 * kLimit, 0), "another device has no limit");
   caching_allocator_torch_set_memory_fraction(1, 1);
   Require(Fits(2 * kLimit, 1), "a fraction of 1 lifts the limit");
+  caching_allocator_torch_set_memory_fraction(static_cast<double>(kLimit) / static_cast<double>(total), 1);
+  Require(!Fits(2 * kLimit, 1), "a new limit also covers what is cached");
   caching_allocator_torch_empty_cache();
 }
 

@@ -1,34 +1,44 @@
 #include "hooks.h"
 
+#include <algorithm>
 #include <new>
 #include <string>
 
 #include "../../buffers/errors.hpp"
-#include "../detail/limited_allocator.hpp"
+#include "../../detail/gpu/stream_handle.hpp"
+#include "../../device_allocator.hpp"
 
 namespace {
 
-namespace errors = CACHING_ALLOCATOR_NAMESPACE::detail::buffers;
-
-using CACHING_ALLOCATOR_NAMESPACE::detail::LimitedAllocator;
+namespace ours = CACHING_ALLOCATOR_NAMESPACE;
+namespace errors = ours::detail::buffers;
 
 // Never destroyed: the interpreter frees tensors until the very end.
-LimitedAllocator& TensorAllocator() {
-  static auto* const allocator = new LimitedAllocator(CACHING_ALLOCATOR_NAMESPACE::HeapOptions());
+ours::CachingDeviceAllocator& TensorAllocator() {
+  static auto* const allocator = new ours::CachingDeviceAllocator(ours::HeapOptions());
   return *allocator;
+}
+
+std::size_t ShareOf(int device, double fraction) {
+  ours::detail::ContextHandle context = nullptr;
+  std::size_t free = 0;
+  std::size_t total = 0;
+  const auto measure = [&] { return cudaMemGetInfo(&free, &total); };
+  errors::Check(ours::detail::FindContextHandle(cudaStreamLegacy, device, context), "find the device to limit");
+  errors::Check(ours::detail::InContext(context, measure), "measure the device to limit");
+  return static_cast<std::size_t>(std::max(fraction, 0.0) * static_cast<double>(total));
 }
 
 }  // namespace
 
 void* caching_allocator_torch_allocate(std::size_t bytes, int device, cudaStream_t stream) {
   void* pointer = nullptr;
-  const cudaError_t error = TensorAllocator().AllocateWithinLimit(device, &pointer, bytes, stream);
+  const cudaError_t error = TensorAllocator().DeviceAllocate(device, &pointer, bytes, stream);
   if (error == cudaErrorMemoryAllocation) {
-    CACHING_ALLOCATOR_NAMESPACE::detail::ClearLastError(error);
+    ours::detail::ClearLastError(error);
     // Programs that shrink their batch and try again look for PyTorch's first four words.
-    throw CACHING_ALLOCATOR_NAMESPACE::CudaError(error, "CUDA out of memory. caching_allocator cannot allocate " +
-                                                            std::to_string(bytes) + " bytes on device " +
-                                                            std::to_string(device));
+    throw ours::CudaError(error, "CUDA out of memory. caching_allocator cannot allocate " + std::to_string(bytes) +
+                                     " bytes on device " + std::to_string(device));
   }
   errors::Check(error, "allocate a tensor");
   return pointer;
@@ -36,7 +46,7 @@ void* caching_allocator_torch_allocate(std::size_t bytes, int device, cudaStream
 
 // A destructor calls this, so a failure has nowhere to go. The allocator never reuses such a block.
 void caching_allocator_torch_free(void* pointer, std::size_t /*bytes*/, int device, cudaStream_t /*stream*/) noexcept {
-  CACHING_ALLOCATOR_NAMESPACE::detail::SucceededElseClear(TensorAllocator().DeviceFree(device, pointer));
+  ours::detail::SucceededElseClear(TensorAllocator().DeviceFree(device, pointer));
 }
 
 void caching_allocator_torch_record_stream(void* pointer, cudaStream_t stream) {
@@ -48,13 +58,19 @@ void caching_allocator_torch_record_stream(void* pointer, cudaStream_t stream) {
 void caching_allocator_torch_empty_cache() { errors::Check(TensorAllocator().FreeAllCached(), "empty the cache"); }
 
 void caching_allocator_torch_set_memory_fraction(double fraction, int device) {
-  TensorAllocator().SetFraction(device, fraction);
+  ours::detail::Pool& pool = *PoolOf(TensorAllocator());
+  const std::size_t limit = fraction < 1 ? ShareOf(device, fraction) : ours::kNoLimit;
+  errors::Check(ours::detail::SetHardLimit(pool, device, limit), "limit the device's memory");
+  if (ours::detail::Tally(pool).devices[device].reserved_bytes > limit) caching_allocator_torch_empty_cache();
 }
 
 void caching_allocator_torch_usage(int device, std::size_t* live_bytes, std::size_t* cached_bytes) noexcept try {
-  const CACHING_ALLOCATOR_NAMESPACE::MemoryStatistics memory = TensorAllocator().Count(device);
-  *live_bytes = memory.live_bytes;
-  *cached_bytes = memory.CachedBytes() + memory.idle_page_bytes;
-} catch (const std::bad_alloc&) {
   *live_bytes = *cached_bytes = 0;
+  for (const auto& [ordinal, memory] : ours::detail::Tally(*PoolOf(TensorAllocator())).devices) {
+    if (device != ours::CachingDeviceAllocator::INVALID_DEVICE_ORDINAL && device != ordinal) continue;
+    *live_bytes += memory.live_bytes;
+    *cached_bytes += memory.CachedBytes() + memory.idle_page_bytes;
+  }
+} catch (const std::bad_alloc&) {
+  return;
 }

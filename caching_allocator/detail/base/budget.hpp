@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -19,6 +20,11 @@ class Budget {
 
   [[nodiscard]] std::size_t Limit() const { return limit_.load(); }
   [[nodiscard]] std::size_t Taken() const { return taken_.load(); }
+  // Zero also if the limit has been lowered below what is taken.
+  [[nodiscard]] std::size_t Room() const {
+    const std::size_t limit = Limit();
+    return limit - std::min(limit, Taken());
+  }
   [[nodiscard]] bool HasRoomFor(std::size_t bytes) const { return Taken() + bytes <= Limit(); }
 
   void SetLimit(std::size_t limit) { limit_.store(limit); }

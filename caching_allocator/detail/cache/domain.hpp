@@ -93,9 +93,7 @@ class Domain {
   bool CouldGraphsMakeRoom(const Miss& miss, const Refilled& failed) {
     const std::size_t in_graphs = accounts_.GraphBytes();
     if (in_graphs == 0) return false;
-    const Budget& limit = upstream_.HardLimit();
-    const std::size_t room =
-        failed.over_hard_limit ? limit.Limit() - limit.Taken() : upstream_.Measure(*miss.home).free;
+    const std::size_t room = failed.over_hard_limit ? upstream_.HardLimit().Room() : upstream_.Measure(*miss.home).free;
     return SaturatingMinus(miss.size.requested, room) <= in_graphs + heaps_.FreeBytes();
   }
 
@@ -145,6 +143,7 @@ class Domain {
   }
 
   void SetCap(std::size_t bytes) { budget_.cap.SetLimit(std::min(bytes, share_of_memory_)); }
+  void SetHardLimit(std::size_t bytes) { upstream_.SetHardLimit(bytes); }
 
   // Leases cannot grow while they exceed the cap, so the loop ends however busy other threads are.
   cudaError_t EnforceCap() {
@@ -228,8 +227,8 @@ class Domain {
   std::size_t CachedBytesThatFit(const Miss& miss, int round) {
     if (heap_ && round > 0) return 0;
     arenas_.RecallLeases();
-    const std::size_t room = upstream_.HardLimit().Limit() - upstream_.HardLimit().Taken() + budget_.cap.Taken();
-    return SaturatingMinus(room, miss.size.bytes);
+    const std::size_t uncached = SaturatingMinus(upstream_.HardLimit().Taken(), budget_.cap.Taken());
+    return SaturatingMinus(upstream_.HardLimit().Limit(), uncached + miss.size.bytes);
   }
 
   // Whether the cap can take `bytes` more, after recalling leases, giving finished blocks back to the heap and,

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstddef>
 #include <deque>
+#include <map>
 #include <mutex>
 
 #include "../base/cgroup.hpp"
@@ -39,6 +40,13 @@ class Domains {
     for (Entry& entry : all_) entry.domain.SetCap(bytes);
   }
 
+  // It also holds for a domain that is made later. May throw std::bad_alloc.
+  void SetHardLimit(int device, std::size_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    hard_limits_[device] = bytes;
+    if (Domain* domain = Find(device)) domain->SetHardLimit(bytes);
+  }
+
   // Takes no lock.
   template <typename Visit>
   void ForEach(Visit visit) const {
@@ -65,6 +73,7 @@ class Domains {
     if (Domain* domain = Find(device)) return *domain;
     Entry& entry = all_.emplace_back(device, share, setup_, first_.load());
     entry.domain.SetCap(max_cached_bytes_);
+    if (const auto set = hard_limits_.find(device); set != hard_limits_.end()) entry.domain.SetHardLimit(set->second);
     first_.store(&entry);
     return entry.domain;
   }
@@ -86,8 +95,9 @@ class Domains {
   const DomainSetup setup_;
   std::atomic<Entry*> first_{nullptr};  // Written under mutex_.
   std::mutex mutex_;
-  std::size_t max_cached_bytes_;  // Guarded by mutex_.
-  std::deque<Entry> all_;         // Guarded by mutex_.
+  std::size_t max_cached_bytes_;            // Guarded by mutex_.
+  std::map<int, std::size_t> hard_limits_;  // Guarded by mutex_. By device.
+  std::deque<Entry> all_;                   // Guarded by mutex_.
 };
 
 }  // namespace detail

@@ -149,7 +149,14 @@ class Pool {
     return OnEachDomain([](Domain& domain) { return domain.EnforceCap(); });
   }
 
-  // Neither touches CUDA, so neither binds the allocator to this process.
+  // These three do not touch CUDA, and so do not bind the allocator to this process.
+  cudaError_t SetHardLimit(int device, std::size_t bytes) noexcept {
+    return UnlessInherited([&] {
+      domains_.SetHardLimit(device, bytes);
+      return cudaSuccess;
+    });
+  }
+
   cudaError_t AddObserver(std::shared_ptr<Observer> observer) noexcept {
     if (!observer) return cudaErrorInvalidValue;
     return UnlessInherited([&] {

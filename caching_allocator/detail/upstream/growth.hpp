@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "../base/budget.hpp"
 #include "../base/size_classes.hpp"
 #include "../base/span.hpp"
 #include "heap.hpp"
@@ -16,7 +17,7 @@ namespace detail {
 // A page costs a driver call whatever its size, but one live block keeps the whole of it.
 class GrowthPolicy {
  public:
-  GrowthPolicy(std::size_t hard_limit, bool on_host) : hard_limit_(hard_limit), on_host_(on_host) {}
+  GrowthPolicy(const Budget& hard_limit, bool on_host) : hard_limit_(hard_limit), on_host_(on_host) {}
 
   // The bytes to ask for when `missing` would do. A young heap takes small steps.
   [[nodiscard]] std::size_t Step(std::size_t missing, Zone zone, std::size_t in_zone, std::size_t reserved) const {
@@ -25,12 +26,16 @@ class GrowthPolicy {
     return std::max(RoundUp(missing, kLeastPage), Fitted(std::min({usual, in_zone, reserved / 2})));
   }
 
-  // A walled page that is just too small is of no use. So where free ranges show that requests are rising, the next has
-  // room for them to rise further. A segment gets more, since it cannot be released without a wait.
-  [[nodiscard]] static std::size_t Headroom(std::size_t bytes, std::size_t largest_free, PageKind kind) {
-    if (kind == PageKind::kJoined || largest_free < bytes / 2 || largest_free >= bytes) return bytes;
+  // A walled page that is just too small is of no use. So where freed ranges show that requests are rising, the next
+  // has room for them to rise further. It gets more if the old one cannot be released without a wait.
+  [[nodiscard]] static std::size_t Headroom(std::size_t bytes, const Heap& heap, const LentSpans& lent, PageKind kind) {
+    if (kind == PageKind::kJoined) return bytes;
+    const std::size_t idle = heap.Free().Largest();
+    std::size_t largest = idle;
+    for (const Span range : heap.Free().RangesWith(lent)) largest = std::max(largest, range.bytes);
+    if (largest < bytes / 2 || largest >= bytes) return bytes;
     const std::size_t power = std::size_t{1} << HighestBit(bytes);
-    return RoundUp(bytes, kind == PageKind::kSegment ? power : power / 4);
+    return RoundUp(bytes, kind == PageKind::kSegment || largest > idle ? power : power / 4);
   }
 
   // Pages are larger in a large window, and in a large heap.
@@ -54,7 +59,7 @@ class GrowthPolicy {
     const double debt = std::min(static_cast<double>(earned_at_ - takes) / (kTakesPerMove * kMostUnearnedMoves), 1.0);
     const double waste = kLeastWaste + (debt * debt * debt * debt);
     const std::size_t target = peak_used + static_cast<std::size_t>(waste * static_cast<double>(peak_used));
-    return std::min(std::max(target, peak_reserved_), hard_limit_);
+    return std::min(std::max(target, peak_reserved_), hard_limit_.Limit());
   }
 
   // To pin memory takes time by the byte.
@@ -70,10 +75,10 @@ class GrowthPolicy {
 
   // Under a hard limit, no page may be a large part of it.
   [[nodiscard]] std::size_t Fitted(std::size_t page) const {
-    return std::max(RoundDown(std::min(page, hard_limit_ / 64), kLeastPage), kLeastPage);
+    return std::max(RoundDown(std::min(page, hard_limit_.Limit() / 64), kLeastPage), kLeastPage);
   }
 
-  const std::size_t hard_limit_;
+  const Budget& hard_limit_;
   const bool on_host_;
   std::size_t peak_reserved_ = 0;
   std::uint64_t earned_at_ = 0;  // The count of takes at which the moves so far will have been earned.

@@ -36,7 +36,7 @@ struct Growth {
 class HeapSizer {
  public:
   HeapSizer(Heaps& heaps, Upstream& upstream)
-      : heaps_(heaps), upstream_(upstream), policy_(upstream.HardLimit().Limit(), upstream.Kind().IsOnHost()) {}
+      : heaps_(heaps), upstream_(upstream), policy_(upstream.HardLimit(), upstream.Kind().IsOnHost()) {}
 
   // May throw std::bad_alloc, and then has taken nothing.
   Growth Grow(Context& home, const Need& need) {
@@ -141,8 +141,8 @@ class HeapSizer {
   // More than is missing is asked for only while the hard limit has room for it.
   [[nodiscard]] std::size_t Step(const ContextHeap& heap, const Need& need, std::size_t missing, PageKind kind) const {
     const Budget& limit = upstream_.HardLimit();
-    const std::size_t room = need.last_resort ? 0 : RoundDown(limit.Limit() - limit.Taken(), kLeastPage);
-    const std::size_t roomy = GrowthPolicy::Headroom(missing, heap.books.Free().Largest(), kind);
+    const std::size_t room = need.last_resort ? 0 : RoundDown(limit.Room(), kLeastPage);
+    const std::size_t roomy = GrowthPolicy::Headroom(missing, heap.books, need.lent, kind);
     return std::clamp(room, RoundUp(missing, kLeastPage),
                       policy_.Step(roomy, heap.zone, heap.books.Bytes(), limit.Taken()));
   }

@@ -200,7 +200,7 @@ class Heaps {
   cudaError_t ReserveAddresses(ContextHeap& heap) {
     constexpr std::size_t kMost = std::size_t{512} << 30U;
     if (capacity_ == 0) capacity_ = upstream_.Measure(heap.home).total;
-    const std::size_t memory = std::min({capacity_.load(), upstream_.HardLimit().Limit(), kMost});
+    const std::size_t memory = std::min({capacity_.load(), upstream_.MaxTotalBytes(), kMost});
     cudaError_t error = heap.mapper.Open(upstream_.Kind(), heap.home.Device());
     if (error == cudaSuccess) error = PageMapper::Reserve(2 * memory, heap.addresses);
     heap.can_map = error == cudaSuccess;

@@ -1,6 +1,7 @@
 // Memory from the driver, as plain allocations or as mapped pages, under the hard limit. It knows nothing of streams.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstddef>
@@ -40,10 +41,13 @@ struct DriverListener {
 class alignas(kCacheLine) Upstream {
  public:
   Upstream(MemoryKind kind, std::size_t max_total_bytes, const DriverListener& listener)
-      : kind_(kind), listener_(listener), hard_limit_(max_total_bytes) {}
+      : kind_(kind), listener_(listener), max_total_bytes_(max_total_bytes), hard_limit_(max_total_bytes) {}
 
   [[nodiscard]] MemoryKind Kind() const { return kind_; }
   [[nodiscard]] const Budget& HardLimit() const { return hard_limit_; }
+  // The hard limit can change, but never exceeds this.
+  [[nodiscard]] std::size_t MaxTotalBytes() const { return max_total_bytes_; }
+  void SetHardLimit(std::size_t bytes) { hard_limit_.SetLimit(std::min(bytes, max_total_bytes_)); }
 
   Range Allocate(Context& home, std::size_t bytes) {
     const Range range = Obtain(bytes, [&](void*& address) {
@@ -165,6 +169,7 @@ class alignas(kCacheLine) Upstream {
 
   const MemoryKind kind_;
   const DriverListener& listener_;
+  const std::size_t max_total_bytes_;
   Budget hard_limit_;  // Taken before a driver call, so it includes allocations that may yet fail.
   PeakedCount bytes_;
   std::atomic<std::size_t> mapped_bytes_{0};
