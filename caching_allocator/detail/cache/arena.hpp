@@ -38,7 +38,7 @@ class Arena {
     StreamCache& cache = TakeUnbound();
     cache.Bind(stream);
     ++bound_;
-    ++signs_;
+    signs_ += kSignsOfANewCache;
     return cache;
   }
 
@@ -158,6 +158,7 @@ class Arena {
 
  private:
   static constexpr std::size_t kLeastSweepInterval = 32;
+  static constexpr std::size_t kSignsOfANewCache = 4;  // Each cache that stays behind takes kilobytes.
 
   template <typename Choose>
   Block* TakeFromAnyCache(std::size_t bin, Choose choose) {
