@@ -59,6 +59,24 @@ TEST_CASE("An allocation that would fail waits for a graph that has outlived its
   CHECK(cudaGetLastError() == cudaSuccess);
 }
 
+TEST_CASE("A failure that such a graph's blocks could not cure does not wait for it", "[capture]") {
+  const Stream stream;
+  const std::size_t before = DriverBlocks();
+  runtime_test::Executable executable = OutliveAllocator(UncappedOptions(), stream);
+  const bool is_pinned = GENERATE(false, true);
+  const Cache cache(is_pinned ? Kind::kPinned : Kind::kDevice);
+  {
+    const MemoryLimit limit(4 * kMiB);
+    Calls calls;
+    void* block = nullptr;
+    CHECK(cache.TryAllocate(&block, is_pinned ? 8 * kMiB : std::size_t{1} << 42U, stream) == cudaErrorMemoryAllocation);
+    CHECK(calls.counts["cudaFree"] == 0);
+    static_cast<void>(cudaGetLastError());
+  }
+  REQUIRE_CUDA(cudaGraphExecDestroy(executable.Release()));
+  CHECK(Eventually([&] { return cache->FreeAllCached() == cudaSuccess && DriverBlocks() == before; }));
+}
+
 TEST_CASE("An allocation that would fail waits while another thread releases such a graph's blocks", "[capture]") {
   const Stream stream;
   runtime_test::Executable executable = OutliveAllocator(UncappedOptions(), stream);

@@ -90,8 +90,7 @@ class Domain {
   }
 
   // For when Recover has failed.
-  bool CouldGraphsMakeRoom(const Miss& miss, const Refilled& failed) {
-    const std::size_t in_graphs = accounts_.GraphBytes();
+  bool CouldGraphsMakeRoom(const Miss& miss, const Refilled& failed, std::size_t in_graphs) {
     if (in_graphs == 0) return false;
     const std::size_t room = failed.over_hard_limit ? upstream_.HardLimit().Room() : upstream_.Measure(*miss.home).free;
     return SaturatingMinus(miss.size.requested, room) <= in_graphs + heaps_.FreeBytes();

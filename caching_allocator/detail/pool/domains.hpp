@@ -47,7 +47,13 @@ class Domains {
     if (Domain* domain = Find(device)) domain->SetHardLimit(bytes);
   }
 
-  // Takes no lock.
+  // These two take no lock.
+  [[nodiscard]] Domain* Find(int device) const {
+    Entry* entry = first_.load();
+    while (entry != nullptr && entry->domain.Device() != device) entry = entry->next;
+    return entry != nullptr ? &entry->domain : nullptr;
+  }
+
   template <typename Visit>
   void ForEach(Visit visit) const {
     for (Entry* entry = first_.load(); entry != nullptr; entry = entry->next) visit(entry->domain);
@@ -61,12 +67,6 @@ class Domains {
     Entry* const next;
     Domain domain;
   };
-
-  [[nodiscard]] Domain* Find(int device) const {
-    Entry* entry = first_.load();
-    while (entry != nullptr && entry->domain.Device() != device) entry = entry->next;
-    return entry != nullptr ? &entry->domain : nullptr;
-  }
 
   Domain& FindOrAdd(int device, std::size_t share) {
     const std::scoped_lock lock(mutex_);

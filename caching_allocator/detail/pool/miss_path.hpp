@@ -95,8 +95,15 @@ class MissPath {
       return {block, Source::kSameStream};
     }
     refilled = RecoverFromGraphs(miss, refilled, graphs_ended);
-    const bool tries_again = refilled.IsDriverOutOfMemory() && Orphans::AwaitMemory(orphan_releases);
-    return tries_again ? domain.Recover(miss, refilled) : refilled;
+    return refilled.IsDriverOutOfMemory() ? RecoverFromOrphans(miss, refilled, orphan_releases) : refilled;
+  }
+
+  // `releases` is the count from before an earlier try.
+  static Refilled RecoverFromOrphans(const Miss& miss, const Refilled& failed, std::uint64_t releases) {
+    Domain& domain = miss.arena->GetDomain();
+    const bool has_waited = Orphans::AwaitMemory(
+        domain.Device(), [&](std::size_t bytes) { return domain.CouldGraphsMakeRoom(miss, failed, bytes); });
+    return has_waited || releases != Orphans::Releases() ? domain.Recover(miss, failed) : failed;
   }
 
   // `graphs_ended` is the count from before the last try.
@@ -107,7 +114,7 @@ class MissPath {
       if (before != graphs_ended) refilled = domain.Recover(miss, refilled);
       return !refilled.IsOutOfMemory();
     };
-    const bool waits = domain.CouldGraphsMakeRoom(miss, refilled);
+    const bool waits = domain.CouldGraphsMakeRoom(miss, refilled, domain.Books().GraphBytes());
     if (waits) scavenger_.AwaitGraphs(domain, retry_if_a_graph_has_ended);
     // The last try also leaves the driver's error in place again, which a drain may have cleared.
     const bool tries_again = refilled.IsOutOfMemory() && (waits || graphs_ended != captures_.GraphsEnded());

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -33,19 +34,20 @@ class [[gnu::visibility("hidden")]] Orphans {
 
   [[nodiscard]] static std::uint64_t Releases() { return releases_.load(); }
 
-  // For an allocation that has failed since that count of releases. True if it should try again.
-  [[gnu::noinline]] static bool AwaitMemory(std::uint64_t releases_before) noexcept {
+  // Waits for another thread that is releasing. Then, if `could_help` accepts the bytes that graphs have on that
+  // device, it waits for those graphs as Scavenger::AwaitGraphs does, and returns true.
+  template <typename CouldHelp>
+  static bool AwaitMemory(int device, CouldHelp could_help) {
     const std::scoped_lock lock(mutex_);
-    if (newest_.load() == nullptr) return Releases() != releases_before;
-    KeepIf([](Scavenger& scavenger) {
-      scavenger.DrainEveryContext();
-      return true;
+    if (!could_help(GraphBytes(device))) return false;
+    ForEach([device](Scavenger& scavenger) {
+      if (scavenger.GraphBytes(device) != 0) scavenger.DrainContextsOf(device);
     });
-    PollUntil(Scavenger::kGraphPatience, [] {
+    PollUntil(Scavenger::kGraphPatience, [device] {
       ReleaseMemoryOfEnded();
-      return newest_.load() == nullptr;
+      return GraphBytes(device) == 0;
     });
-    return true;  // Even if nothing came of it: a drain may have cleared the driver's error.
+    return true;
   }
 
  private:
@@ -56,18 +58,24 @@ class [[gnu::visibility("hidden")]] Orphans {
     Orphan* older = nullptr;
   };
 
-  static void ReleaseMemoryOfEnded() {
-    KeepIf([](Scavenger& scavenger) {
-      if (scavenger.ReleaseMemoryOfEndedGraphs()) ++releases_;
-      return scavenger.GraphsHaveBlocks();
-    });
+  static std::size_t GraphBytes(int device) {
+    std::size_t bytes = 0;
+    ForEach([&](const Scavenger& scavenger) { bytes += scavenger.GraphBytes(device); });
+    return bytes;
   }
 
+  static void ReleaseMemoryOfEnded() {
+    ForEach([](Scavenger& scavenger) { releases_ += scavenger.ReleaseMemoryOfEndedGraphs() ? 1 : 0; });
+  }
+
+  // It also ends the pools that no graph needs any more.
   template <typename Visit>
-  static void KeepIf(Visit keeps) {
+  static void ForEach(Visit visit) {
     for (Orphan* next = newest_.exchange(nullptr); next != nullptr;) {
       std::unique_ptr<Orphan> orphan(std::exchange(next, next->older));
-      if (!orphan->fork_guard.IsInherited() && keeps(orphan->scavenger)) Push(orphan.release());
+      if (orphan->fork_guard.IsInherited()) continue;
+      visit(orphan->scavenger);
+      if (orphan->scavenger.GraphsHaveBlocks()) Push(orphan.release());
     }
   }
 

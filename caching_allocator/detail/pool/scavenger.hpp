@@ -54,7 +54,7 @@ class Scavenger {
   template <typename HasEnough>
   void AwaitGraphs(Domain& domain, HasEnough has_enough) {
     if (domain.Books().GraphBytes() == 0) return;
-    DrainContextsOf(domain);
+    DrainContextsOf(domain.Device());
     PollUntil(kGraphPatience, [&] {
       captures_.Collect();
       return domain.Books().GraphBytes() == 0 || has_enough();
@@ -106,8 +106,16 @@ class Scavenger {
     return true;
   }
 
-  void DrainEveryContext() {
-    contexts_.ForEach([](Context& context) { SucceededElseClear(context.Drain()); });
+  // For these two, kNoDevice means pinned or managed memory, which any context may use.
+  void DrainContextsOf(int device) {
+    contexts_.ForEach([device](Context& context) {
+      if (device == kNoDevice || device == context.Device()) SucceededElseClear(context.Drain());
+    });
+  }
+
+  [[nodiscard]] std::size_t GraphBytes(int device) const {
+    Domain* const domain = domains_.Find(device);
+    return domain != nullptr ? domain->Books().GraphBytes().load() : 0;
   }
 
   [[nodiscard]] bool GraphsHaveBlocks() const {
@@ -124,12 +132,6 @@ class Scavenger {
   static int& SettlingOnThisThread() {
     thread_local int count = 0;
     return count;
-  }
-
-  void DrainContextsOf(const Domain& domain) {
-    contexts_.ForEach([&domain](Context& context) {
-      if (domain.Device() == kNoDevice || domain.Device() == context.Device()) SucceededElseClear(context.Drain());
-    });
   }
 
   void ForgetDeadBlocksOfGraphs() {
