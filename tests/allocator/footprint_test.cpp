@@ -1,6 +1,7 @@
 // Memory follows the work in flight, however long the program runs.
 #include <array>
 #include <deque>
+#include <random>
 
 #include "tests/allocator/fixtures.hpp"
 
@@ -71,6 +72,46 @@ TEST_CASE("Blocks do not pile up on an attached stream that nobody has had to as
     }
   }
   CHECK(cache->cached_blocks.size() <= 32);
+}
+
+TEST_CASE("Results that outlast a training step do not cut up the heap", "[footprint][heap]") {
+  Options options = caching_allocator::HeapOptions();
+  options.track_peaks = true;
+  const Cache cache(Kind::kDevice, options);
+  TrailingStream stream(4);
+  std::mt19937 random(GENERATE(1U, 2U));
+  std::array<void*, 50> results{};
+  for (std::size_t step = 0; step < 400; ++step) {
+    stream.QueueStep();
+    const std::size_t batch = 64 + random() % 960;
+    std::vector<void*> activations;
+    for (std::size_t layer = 0; layer < 24; ++layer) {
+      const std::size_t bytes = batch * (64 + layer * layer * layer * 7 % 30000);
+      void* scratch = cache.Allocate(2 * bytes, stream);
+      activations.push_back(cache.Allocate(bytes, stream));
+      cache.Free(scratch);
+    }
+    cache.Free(std::exchange(results[step % results.size()], cache.Allocate(batch * kKiB, stream)));
+    FreeAll(cache, activations);
+  }
+  const auto memory = cache.Statistics();
+  CHECK(2 * memory.peak_reserved_bytes <= 3 * memory.peak_requested_bytes);
+  for (void* result : results) cache.Free(result);
+}
+
+TEST_CASE("Tiny blocks do not pile up on a stream that only frees them", "[footprint][heap]") {
+  const Cache cache(Kind::kDevice, caching_allocator::HeapOptions());
+  const Stream source;
+  TrailingStream sink(2);
+  std::mt19937 random(GENERATE(1U, 2U));
+  for (int step = 0; step < 500; ++step) {
+    sink.QueueStep();
+    for (int block = 0; block < 32; ++block) {
+      const std::size_t least = std::size_t{256} << (random() % 11);
+      REQUIRE_CUDA(cache->FreeAsync(cache.Allocate(least + random() % least, source), sink));
+    }
+  }
+  CHECK(cache.Statistics().cached_blocks < 1000);
 }
 
 }  // namespace allocator_test

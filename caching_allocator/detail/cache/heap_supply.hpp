@@ -43,8 +43,9 @@ class HeapSupply {
     Search search(parts_.back_end, miss);
     if (miss.arena->SurplusBytes() != 0) ReclaimAll(miss.arena->Surplus(), 0, Spare::kNothing);
     if (IsTimeToMerge(miss)) ReclaimAll(*miss.OwnCache(), large_bin_, Spare::kAllowance);
-    if (Block* block = TakeIdle(search)) return {block};
+    // Carving comes first: a lasting block in a stray idle range would cut up what the stream will soon reuse.
     if (Block* block = CarveOwn(search)) return {block, Source::kSameStream};
+    if (Block* block = TakeIdle(search)) return {block};
     // Small blocks cannot serve a large request. They go only to spare the heap from growing, since their pages can
     // move.
     Block* block = miss.size.bin == large_bin_ ? ReclaimFromAnyCache(search, large_bin_) : nullptr;

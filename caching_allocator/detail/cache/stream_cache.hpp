@@ -176,27 +176,15 @@ class alignas(kCacheLine) StreamCache {
     return block;
   }
 
-  // Gives `consume` the settled blocks of that bin and above, under the mutex, until it says that it has enough. Large
-  // bins come first, and in each the block that has waited longest. So what stays is what the stream is most likely to
-  // ask for again.
+  // Gives `consume` the settled blocks of that bin and above, under the mutex, until it says that it has enough.
   template <typename Consume>
   void GiveUpSettled(std::size_t lowest_bin, Spare spare, Consume consume) {
     const std::scoped_lock lock(mutex_);
     const std::size_t keep = spare == Spare::kAllowance ? allowance_.Bytes() : 0;
     const std::size_t cached = bins_.CachedBytes();
-    // No fence from this one on has finished, and each bin is in the order of its fences.
-    std::uint64_t pending = UINT64_MAX;
-    bool enough = false;
-    for (std::size_t end = bins_.Count(); end > lowest_bin && !enough && bins_.CachedBytes() > keep;) {
-      Block* block = bins_.Oldest(end - 1);
-      if (block == nullptr || block->owner.fence->sequence >= pending) {
-        --end;
-      } else if (RemoveIfSettled(block) == nullptr) {
-        pending = block->owner.fence->sequence;
-      } else {
-        enough = consume(*block);
-      }
-    }
+    // By size alone, the allowance would fill up with the smallest blocks, however long ago they were asked for.
+    const bool has_enough = spare == Spare::kAllowance && lowest_bin == 0 && GiveUpOldest(keep, consume);
+    if (!has_enough) GiveUpLargest(lowest_bin, keep, consume);
     if (spare == Spare::kAllowance && bins_.CachedBytes() < cached) allowance_.CountLoss();
   }
 
@@ -420,6 +408,34 @@ class alignas(kCacheLine) StreamCache {
       --uses_;
     }
     return block;
+  }
+
+  // Stops at the first block that is pending. True if `consume` has had enough.
+  template <typename Consume>
+  bool GiveUpOldest(std::size_t keep, Consume& consume) {
+    while (bins_.CachedBytes() > keep) {
+      Block* block = RemoveIfSettled(bins_.OldestOfAll());
+      if (block == nullptr) return false;
+      if (consume(*block)) return true;
+    }
+    return false;
+  }
+
+  // Large bins come first, and in each the block that has waited longest.
+  template <typename Consume>
+  void GiveUpLargest(std::size_t lowest_bin, std::size_t keep, Consume& consume) {
+    // No fence from this one on has finished, and each bin is in the order of its fences.
+    std::uint64_t pending = UINT64_MAX;
+    for (std::size_t end = bins_.Count(); end > lowest_bin && bins_.CachedBytes() > keep;) {
+      Block* block = bins_.Oldest(end - 1);
+      if (block == nullptr || block->owner.fence->sequence >= pending) {
+        --end;
+      } else if (RemoveIfSettled(block) == nullptr) {
+        pending = block->owner.fence->sequence;
+      } else if (consume(*block)) {
+        return;
+      }
+    }
   }
 
   Block& RemoveWithUse(Block& block) {
