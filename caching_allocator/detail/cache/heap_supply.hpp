@@ -43,9 +43,10 @@ class HeapSupply {
     Search search(parts_.back_end, miss);
     if (miss.arena->SurplusBytes() != 0) ReclaimAll(miss.arena->Surplus(), 0, Spare::kNothing);
     if (IsTimeToMerge(miss)) ReclaimAll(*miss.OwnCache(), large_bin_, Spare::kAllowance);
-    // Carving comes first: a lasting block in a stray idle range would cut up what the stream will soon reuse.
-    if (Block* block = CarveOwn(search)) return {block, Source::kSameStream};
+    const bool carves_first = HasMuchToCarve(miss);
+    if (Block* block = carves_first ? CarveOwn(search) : nullptr) return {block, Source::kSameStream};
     if (Block* block = TakeIdle(search)) return {block};
+    if (Block* block = carves_first ? nullptr : CarveOwn(search)) return {block, Source::kSameStream};
     // Small blocks cannot serve a large request. They go only to spare the heap from growing, since their pages can
     // move.
     Block* block = miss.size.bin == large_bin_ ? ReclaimFromAnyCache(search, large_bin_) : nullptr;
@@ -188,6 +189,14 @@ class HeapSupply {
 
   [[nodiscard]] bool MayCarveOwn(const Miss& miss) const {
     return miss.AcceptsPending() && miss.size.bin == large_bin_;
+  }
+
+  // An idle range is quicker to take. But where one stream keeps much of the heap pending, lasting blocks in stray idle
+  // ranges would cut that up.
+  [[nodiscard]] bool HasMuchToCarve(const Miss& miss) const {
+    if (!MayCarveOwn(miss) || !miss.OwnCache()->MayHave(large_bin_)) return false;
+    const std::size_t much = parts_.upstream.HardLimit().Taken() / 8;
+    return miss.OwnCache()->WithBins([&](const Bins& bins) { return bins.BytesIn(large_bin_) > much; });
   }
 
   Block* CarveOwn(Search& search) {
