@@ -216,9 +216,9 @@ HEAP = [
     edit("unmap-partly-free-page", "A page counts as idle although only its start is free", "detail/upstream/heap.hpp",
          "page->second.span.End() > range.End()", "page->second.span.start >= range.End()"),
     edit("carve-from-another-stream", "A stream gets part of another stream's pending block", HEAP_SUPPLY,
-         "if (Block* block = CarveOwn(search))",
+         "if (Block* block = TakeIdle(search)) return {block};",
          "if (Block* block = CarveFromAnyStream(miss)) { CloseAllUses(*block); return {block}; }"
-         "if (Block* block = CarveOwn(search))"),
+         "if (Block* block = TakeIdle(search)) return {block};"),
     edit("carve-for-the-cpu", "HostAllocate gets part of its stream's pending block", "detail/cache/miss.hpp",
          "&& reuse == Reuse::kInStreamOrder", ""),
     edit("carved-block-loses-fence", "A block that is cut from pending ones counts as idle", HEAP_SUPPLY,

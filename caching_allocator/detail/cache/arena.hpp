@@ -158,7 +158,7 @@ class Arena {
 
  private:
   static constexpr std::size_t kLeastSweepInterval = 32;
-  static constexpr std::size_t kSignsOfANewCache = 4;  // Each cache that stays behind takes kilobytes.
+  static constexpr std::size_t kSignsOfANewCache = 8;  // Each cache that stays behind takes kilobytes.
 
   template <typename Choose>
   Block* TakeFromAnyCache(std::size_t bin, Choose choose) {
