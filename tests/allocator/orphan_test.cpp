@@ -59,6 +59,20 @@ TEST_CASE("An allocation that would fail waits for a graph that has outlived its
   CHECK(cudaGetLastError() == cudaSuccess);
 }
 
+TEST_CASE("A whole page comes back when the graph that kept a little of it has ended", "[capture]") {
+  const Stream stream;
+  std::optional<Cache> outlived(std::in_place, Kind::kDevice, HeapOptions());
+  outlived->Cycle(256 * kMiB, stream);
+  stream.Synchronize();
+  Capture capture(stream);
+  UseTemporary(*outlived, kMiB, stream);
+  runtime_test::Executable executable = Instantiate(capture);
+  outlived.reset();
+  REQUIRE_CUDA(cudaGraphExecDestroy(executable.Release()));
+  const MemoryLimit limit(4 * kMiB);
+  Cache(Kind::kDevice).Cycle(16 * kMiB, stream);
+}
+
 TEST_CASE("A failure that such a graph's blocks could not cure does not wait for it", "[capture]") {
   const Stream stream;
   const std::size_t before = DriverBlocks();

@@ -34,18 +34,18 @@ class [[gnu::visibility("hidden")]] Orphans {
 
   [[nodiscard]] static std::uint64_t Releases() { return releases_.load(); }
 
-  // Waits for another thread that is releasing. Then, if `could_help` accepts the bytes that graphs have on that
+  // Waits for another thread that is releasing. Then, if `could_help` accepts the bytes that graphs keep on that
   // device, it waits for those graphs as Scavenger::AwaitGraphs does, and returns true.
   template <typename CouldHelp>
   static bool AwaitMemory(int device, CouldHelp could_help) {
     const std::scoped_lock lock(mutex_);
-    if (!could_help(GraphBytes(device))) return false;
+    if (!could_help(BytesKeptByGraphs(device))) return false;
     ForEach([device](Scavenger& scavenger) {
-      if (scavenger.GraphBytes(device) != 0) scavenger.DrainContextsOf(device);
+      if (scavenger.BytesKeptByGraphs(device) != 0) scavenger.DrainContextsOf(device);
     });
     PollUntil(Scavenger::kGraphPatience, [device] {
       ReleaseMemoryOfEnded();
-      return GraphBytes(device) == 0;
+      return BytesKeptByGraphs(device) == 0;
     });
     return true;
   }
@@ -58,9 +58,9 @@ class [[gnu::visibility("hidden")]] Orphans {
     Orphan* older = nullptr;
   };
 
-  static std::size_t GraphBytes(int device) {
+  static std::size_t BytesKeptByGraphs(int device) {
     std::size_t bytes = 0;
-    ForEach([&](const Scavenger& scavenger) { bytes += scavenger.GraphBytes(device); });
+    ForEach([&](const Scavenger& scavenger) { bytes += scavenger.BytesKeptByGraphs(device); });
     return bytes;
   }
 

@@ -113,9 +113,10 @@ class Scavenger {
     });
   }
 
-  [[nodiscard]] std::size_t GraphBytes(int device) const {
+  // All that is reserved, if graphs have any of it: in a heap, their blocks keep whole pages.
+  [[nodiscard]] std::size_t BytesKeptByGraphs(int device) const {
     Domain* const domain = domains_.Find(device);
-    return domain != nullptr ? domain->Books().GraphBytes().load() : 0;
+    return domain != nullptr && domain->Books().GraphBytes() != 0 ? domain->Books().Tally().reserved_bytes : 0;
   }
 
   [[nodiscard]] bool GraphsHaveBlocks() const {
