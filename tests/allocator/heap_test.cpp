@@ -156,6 +156,24 @@ TEST_CASE("A pinned buffer that keeps growing behind a busy stream needs only a 
   REQUIRE_CUDA(allocator.HostFree(buffer));
 }
 
+TEST_CASE("A page's room for rising sizes does not use up the hard limit", "[heap]") {
+  Options options = HeapOptions();
+  options.max_total_bytes = 125 * kMiB;
+  caching_allocator::CachingHostAllocator allocator(options);
+  const Stream stream;
+  void* first = nullptr;
+  void* second = nullptr;
+  {
+    const Gate gate(stream);
+    REQUIRE_CUDA(allocator.HostAllocateAsync(&first, 24 * kMiB, stream));
+    REQUIRE_CUDA(allocator.HostFree(first));
+    REQUIRE_CUDA(allocator.HostAllocateAsync(&first, 34 * kMiB, stream));
+  }
+  stream.Synchronize();
+  CHECK(allocator.HostAllocateAsync(&second, 64 * kMiB, stream) == cudaSuccess);
+  for (void* block : {first, second}) REQUIRE_CUDA(allocator.HostFree(block));
+}
+
 TEST_CASE("Idle pages between live blocks move to where they are needed", "[heap]") {
   const Cache cache(EACH_KIND, HeapOptions());
   const Stream stream;

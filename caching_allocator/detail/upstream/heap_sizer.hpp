@@ -142,7 +142,8 @@ class HeapSizer {
   [[nodiscard]] std::size_t Step(const ContextHeap& heap, const Need& need, std::size_t missing, PageKind kind) const {
     const Budget& limit = upstream_.HardLimit();
     const std::size_t room = need.last_resort ? 0 : RoundDown(limit.Room(), kLeastPage);
-    const std::size_t roomy = GrowthPolicy::Headroom(missing, heap.books, need.lent, kind);
+    const std::size_t most = missing + (limit.Limit() / 64);  // The page may last, and another request need its room.
+    const std::size_t roomy = std::min(GrowthPolicy::Headroom(missing, heap.books, need.lent, kind), most);
     return std::clamp(room, RoundUp(missing, kLeastPage),
                       policy_.Step(roomy, heap.zone, heap.books.Bytes(), limit.Taken()));
   }
