@@ -75,6 +75,18 @@ TEST_CASE("Pending exact blocks of many sizes cost a miss one query", "[cost]") 
   cache.Free(fresh);
 }
 
+TEST_CASE("A busy stream costs a miss in the heap one query", "[cost]") {
+  const Cache cache(Kind::kDevice, caching_allocator::HeapOptions());
+  const Stream busy;
+  const Stream taker;
+  const Gate gate(busy);
+  LeavePending(cache, 2, busy, busy);
+  cache.Cycle(1024, busy);
+  Calls calls;
+  cache.Cycle(4 * kMiB, taker);
+  CHECK(calls.counts["cudaEventQuery"] == 1);
+}
+
 TEST_CASE("A quiet stream gives up its cached blocks even while it has a live one", "[cost]") {
   const Cache cache(Kind::kDevice);
   const Stream quiet;

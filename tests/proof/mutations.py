@@ -32,10 +32,9 @@ LOCK = "const std::scoped_lock lock(mutex_);"
 
 def give_up_pending(name: str, fault: str, spare: str) -> Mutation:
     """A stream cache takes pending blocks for finished ones, when it is asked for its blocks in that way."""
-    fence = "block->owner.fence"
-    return edit(name, fault, STREAM_CACHE, "RemoveIfSettled(block) == nullptr",
-                f"[&] {{ if (spare == Spare::{spare}) {{ Poll({fence}); fences_.NoteFinished(*{fence}); }}"
-                "return RemoveIfSettled(block) == nullptr; }()")
+    line = "std::uint64_t pending = UINT64_MAX;"
+    finish = "[&](Block& block) { Poll(block.owner.fence); fences_.NoteFinished(*block.owner.fence); }"
+    return edit(name, fault, STREAM_CACHE, line, f"if (spare == Spare::{spare}) bins_.ForEachBlock({finish}); {line}")
 
 
 LOCKING = [

@@ -182,9 +182,10 @@ class alignas(kCacheLine) StreamCache {
     const std::scoped_lock lock(mutex_);
     const std::size_t keep = spare == Spare::kAllowance ? allowance_.Bytes() : 0;
     const std::size_t cached = bins_.CachedBytes();
+    std::uint64_t pending = UINT64_MAX;  // No fence from this one on has finished.
     // By size alone, the allowance would fill up with the smallest blocks, however long ago they were asked for.
-    const bool has_enough = spare == Spare::kAllowance && lowest_bin == 0 && GiveUpOldest(keep, consume);
-    if (!has_enough) GiveUpLargest(lowest_bin, keep, consume);
+    const bool has_enough = spare == Spare::kAllowance && lowest_bin == 0 && GiveUpOldest(keep, pending, consume);
+    if (!has_enough) GiveUpLargest(lowest_bin, keep, pending, consume);
     if (spare == Spare::kAllowance && bins_.CachedBytes() < cached) allowance_.CountLoss();
   }
 
@@ -410,12 +411,15 @@ class alignas(kCacheLine) StreamCache {
     return block;
   }
 
-  // Stops at the first block that is pending. True if `consume` has had enough.
+  // Stops at the first block that is pending, and notes its fence. True if `consume` has had enough.
   template <typename Consume>
-  bool GiveUpOldest(std::size_t keep, Consume& consume) {
+  bool GiveUpOldest(std::size_t keep, std::uint64_t& pending, Consume& consume) {
     while (bins_.CachedBytes() > keep) {
-      Block* block = RemoveIfSettled(bins_.OldestOfAll());
-      if (block == nullptr) return false;
+      Block* block = bins_.OldestOfAll();
+      if (RemoveIfSettled(block) == nullptr) {
+        pending = block->owner.fence->sequence;
+        return false;
+      }
       if (consume(*block)) return true;
     }
     return false;
@@ -423,9 +427,8 @@ class alignas(kCacheLine) StreamCache {
 
   // Large bins come first, and in each the block that has waited longest.
   template <typename Consume>
-  void GiveUpLargest(std::size_t lowest_bin, std::size_t keep, Consume& consume) {
-    // No fence from this one on has finished, and each bin is in the order of its fences.
-    std::uint64_t pending = UINT64_MAX;
+  void GiveUpLargest(std::size_t lowest_bin, std::size_t keep, std::uint64_t pending, Consume& consume) {
+    // Each bin is in the order of its fences.
     for (std::size_t end = bins_.Count(); end > lowest_bin && bins_.CachedBytes() > keep;) {
       Block* block = bins_.Oldest(end - 1);
       if (block == nullptr || block->owner.fence->sequence >= pending) {
