@@ -106,7 +106,10 @@ CACHING_ALLOCATOR_INLINE void DetachQuietly(Pool& pool, cudaStream_t stream, std
   if (error != cudaErrorInvalidValue) ClearLastError(error);  // That one is ours: it was detached by hand.
 }
 
-CACHING_ALLOCATOR_INLINE bool NoteOverlay() noexcept { return OverlayIsInUse().exchange(true); }
+CACHING_ALLOCATOR_INLINE bool NoteOverlay() noexcept {
+  static_cast<void>(AllPeers());  // Now, before any thread could fork in the middle of it.
+  return OverlayIsInUse().exchange(true);
+}
 
 }  // namespace detail
 

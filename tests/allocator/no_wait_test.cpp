@@ -94,7 +94,8 @@ TEST_CASE("Frees that wait to release a heap's segments hold up no allocation", 
       }));
       return cache.TryFree(block);
     }));
-    CHECK(Eventually([&] { return *stopped || cache.Statistics().heap_free_bytes > free_before; }));
+    CHECK(
+        Eventually([&] { return *stopped || (frees.size() > 1 && cache.Statistics().heap_free_bytes > free_before); }));
   }
   void* small = nullptr;
   auto allocation = std::async(std::launch::async, [&] { return cache.TryAllocate(&small, kKiB, stream); });
