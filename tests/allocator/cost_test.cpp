@@ -80,7 +80,7 @@ TEST_CASE("A busy stream costs a miss in the heap one query", "[cost]") {
   const Stream busy;
   const Stream taker;
   const Gate gate(busy);
-  LeavePending(cache, 2, busy, busy);
+  LeavePending(cache, 300, busy, busy);
   cache.Cycle(1024, busy);
   Calls calls;
   cache.Cycle(4 * kMiB, taker);

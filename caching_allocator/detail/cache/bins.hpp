@@ -58,6 +58,7 @@ class Bins {
   [[nodiscard]] bool MayHave(std::size_t bin) const { return bins_[bin].stocked.load(std::memory_order_relaxed); }
   [[nodiscard]] bool IsEmpty() const { return cached_bytes_ == 0; }
   [[nodiscard]] std::size_t CachedBytes() const { return cached_bytes_; }
+  [[nodiscard]] std::size_t CachedBlocks() const { return cached_blocks_; }
   [[nodiscard]] std::size_t BytesIn(std::size_t bin) const { return bins_[bin].usage.idle_bytes; }
 
   // --- The lease. It outlasts the block that it was taken for, so a warm cache never touches the shared cap.
@@ -89,6 +90,7 @@ class Bins {
     bin.usage.idle_bytes += block.bytes;
     ++bin.usage.cached_blocks;
     cached_bytes_ += block.bytes;
+    ++cached_blocks_;
     if (block.bin < lowest_bin_) lowest_bin_ = block.bin;
     bin.stocked.store(true, std::memory_order_relaxed);
   }
@@ -99,6 +101,7 @@ class Bins {
     bin.blocks.Remove(block);
     bin.usage.idle_bytes -= block.bytes;
     cached_bytes_ -= block.bytes;
+    --cached_blocks_;
     if (--bin.usage.cached_blocks == 0) bin.stocked.store(false, std::memory_order_relaxed);
   }
 
@@ -231,6 +234,7 @@ class Bins {
   CacheBudget& budget_;
   std::vector<Bin> bins_;
   std::size_t cached_bytes_ = 0;
+  std::size_t cached_blocks_ = 0;
   std::size_t leased_bytes_ = 0;
   std::uint64_t frees_ = 0;
   std::uint64_t hits_when_asked_ = 0;

@@ -414,7 +414,8 @@ class alignas(kCacheLine) StreamCache {
   // Stops at the first block that is pending, and notes its fence. True if `consume` has had enough.
   template <typename Consume>
   bool GiveUpOldest(std::size_t keep, std::uint64_t& pending, Consume& consume) {
-    while (bins_.CachedBytes() > keep) {
+    constexpr std::size_t kFewBlocks = 256;  // Finding the oldest is slow, and these few do no harm.
+    while (bins_.CachedBytes() > keep && bins_.CachedBlocks() > kFewBlocks) {
       Block* block = bins_.OldestOfAll();
       if (RemoveIfSettled(block) == nullptr) {
         pending = block->owner.fence->sequence;
