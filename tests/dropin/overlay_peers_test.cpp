@@ -134,5 +134,6 @@ TEST_CASE("A forked child can make an allocator, though another thread was looki
   int forks = 0;
   while (forks < 50 && test::HoldsInForkedChild(makes_one)) ++forks;
   is_done = true;
+  searches.wait();
   CHECK(forks == 50);
 }
