@@ -212,8 +212,10 @@ TEST_CASE("With poison on, the address sanitizer guards cached pinned blocks", "
 #endif
 
 TEST_CASE("Both allocators trace to one file", "[debugging]") {
-  const std::string stem = std::filesystem::temp_directory_path() / "caching-allocator-trace-";
-  const Variable variable("CACHING_ALLOCATOR_TRACE", '"' + stem + "%p.csv\"\r");  // As from a file of variables.
+  const bool is_quoted = GENERATE(false, true);  // As from a file of variables.
+  const std::string stem =
+      std::filesystem::temp_directory_path() / (is_quoted ? "caching-allocator-quoted-" : "caching-allocator-trace-");
+  const Variable variable("CACHING_ALLOCATOR_TRACE", is_quoted ? '"' + stem + "%p.csv\"\r" : stem + "%p.csv");
   const Cache device(Kind::kDevice);
   const Cache pinned(Kind::kPinned);
   const Stream stream;

@@ -31,7 +31,7 @@ expect 70 2 '^allocator-bench: Device 0: every setting ran out of memory: .* 70 
   --html "$scratch/page.html"
 grep -q 'out of memory' "$scratch/page.html"
 
-expect 70 0 'on a GPU of 80 GiB' --gpu-memory 80Gi
+for size in 80G 80Gi; do expect 70 0 'on a GPU of 80 GiB' --gpu-memory "$size"; done
 expect 3 0 'max_cached_bytes = std::size_t\{4608\} << 20;' --gpu-memory '4.5 GiB' --bins 2,8,32
 expect 3 2 'the GPU has only 2 GiB \(--gpu-memory' --gpu-memory 2g
 expect 3 2 '--gpu-memory: 24 bytes is not from 1M to 1T; give a size with its unit' --gpu-memory 24
