@@ -15,7 +15,7 @@ CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
 inline std::string FormatBytes(std::size_t bytes) {
-  constexpr std::array<const char*, 5> kUnits{"B", "KiB", "MiB", "GiB", "TiB"};
+  constexpr std::array<const char*, 5> kUnits{{"B", "KiB", "MiB", "GiB", "TiB"}};
   auto amount = static_cast<double>(bytes);
   std::size_t unit = 0;
   for (; amount >= 1024 && unit + 1 < kUnits.size(); ++unit) amount /= 1024;

@@ -8,6 +8,13 @@ set(CACHING_ALLOCATOR_OLDEST_CUDA_INCLUDE_DIR "" CACHE PATH "Folder holding CUDA
 set(CACHING_ALLOCATOR_NEWEST_CCCL_INCLUDE_DIR "" CACHE PATH "Folder holding CCCL 3.1 or later, to check against")
 set(CACHING_ALLOCATOR_OTHER_COMPILERS "" CACHE STRING "Paths of more C++ compilers to check the headers with")
 
+# What clients such as CMS's software ask for. The code that nvcc itself writes passes only the first list.
+list(APPEND host_warnings -Wshadow -Wmissing-braces -Wnon-virtual-dtor -Woverloaded-virtual -Wsuggest-override
+     -Wpointer-arith -Wwrite-strings -Wvla -Wformat=2 -Wimplicit-fallthrough -Wdouble-promotion -Wsign-conversion)
+set(host_warnings_under_nvcc ${host_warnings})
+list(APPEND host_warnings -Wpedantic -Wold-style-cast -Wcast-qual -Wcast-align -Wextra-semi -Wundef -Wfloat-equal
+     -Wzero-as-null-pointer-constant -Wmissing-declarations -Wredundant-decls -Woverlength-strings)
+
 find_path(toolkit_cub cub/util_allocator.cuh PATHS ${CUDAToolkit_INCLUDE_DIRS} PATH_SUFFIXES cccl
           NO_DEFAULT_PATH NO_CACHE REQUIRED)
 set(alpaka_double ${PROJECT_SOURCE_DIR}/tests/dropin/double)
@@ -56,9 +63,10 @@ endfunction()
 function(add_script_test name compiler script)
   add_test(NAME headers.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
   string(JOIN " " flags ${toolkit_includes} ${host_warnings})
+  string(JOIN " " nvcc_flags ${nvcc_warnings})
   cmake_path(GET CMAKE_COMMAND PARENT_PATH cmake_dir)
   set_tests_properties(headers.${name} PROPERTIES
-    ENVIRONMENT "CXX=${compiler};NVCC=${CUDAToolkit_NVCC_EXECUTABLE};HOST_FLAGS=${flags}"
+    ENVIRONMENT "CXX=${compiler};NVCC=${CUDAToolkit_NVCC_EXECUTABLE};HOST_FLAGS=${flags};NVCC_FLAGS=${nvcc_flags}"
     ENVIRONMENT_MODIFICATION PATH=path_list_prepend:${cmake_dir})
 endfunction()
 
@@ -66,6 +74,7 @@ foreach(name IN ITEMS g++ clang++)
   find_program(path_of_${name} ${name} NO_CACHE)
   if(path_of_${name})
     add_client_test(${name} ${path_of_${name}} ${host_flags})
+    add_script_test(clients.${name} ${path_of_${name}} clients_test.sh host)
     add_script_test(old-standard.${name} ${path_of_${name}} old_standard_test.sh host)
   else()
     add_test(NAME headers.client.${name} COMMAND ${CMAKE_COMMAND} -E echo "skipped: ${name} is not installed")
@@ -80,9 +89,13 @@ foreach(compiler IN LISTS CACHING_ALLOCATOR_OTHER_COMPILERS)
   add_syntax_test(${name}-${version} ${compiler} 20 ${toolkit_dirs})
 endforeach()
 
-list(JOIN host_warnings , joined_warnings)
+list(JOIN host_warnings_under_nvcc , joined_warnings)
 add_client_test(nvcc ${CUDAToolkit_NVCC_EXECUTABLE} -x cu -std=c++17 -I${PROJECT_SOURCE_DIR} ${nvcc_warnings}
                 -Xcompiler ${joined_warnings})
+block()
+  set(host_warnings ${host_warnings_under_nvcc})
+  add_script_test(clients.nvcc ${CMAKE_CXX_COMPILER} clients_test.sh device)
+endblock()
 add_script_test(old-standard.nvcc ${CMAKE_CXX_COMPILER} old_standard_test.sh device)
 
 foreach(standard IN ITEMS 17 20)

@@ -6,6 +6,9 @@
 using caching_allocator::CachingDeviceAllocator;
 using caching_allocator::CachingHostAllocator;
 
+bool UseDeviceAllocator(cudaStream_t stream);
+bool UseHostAllocator(cudaStream_t stream);
+
 namespace {
 
 constexpr std::size_t kBytes = 1000;

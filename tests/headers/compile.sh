@@ -3,6 +3,7 @@
 #
 #   CXX, NVCC     the compilers
 #   HOST_FLAGS    the host compiler's warnings and the toolkit's include folders, separated by spaces
+#   NVCC_FLAGS    nvcc's own warnings
 #   SOURCE_ROOT   another tree to test than this one
 
 root=$(readlink -f "${SOURCE_ROOT:-$(dirname "${BASH_SOURCE[0]}")/../..}")

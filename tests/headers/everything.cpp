@@ -23,6 +23,8 @@ static_assert(cuda::mr::async_resource_with<caching_allocator::DeviceMemoryResou
 
 template class caching_allocator::AlpakaCachingAllocator<alpaka::DevCudaRt, alpaka::QueueCudaRtNonBlocking>;
 
+void Instantiate(cudaStream_t stream);
+
 void Instantiate(cudaStream_t stream) {
   const std::vector<int, caching_allocator::PinnedAllocator<int>> vector(1);
   caching_allocator::PinnedBuffer<int> host(caching_allocator::DefaultHostAllocator(), 1, stream);

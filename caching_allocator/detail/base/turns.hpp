@@ -23,8 +23,8 @@ class Turns {
 
   // The long turn comes first, so that no other is held during the wait for it.
   [[nodiscard]] std::array<TransitLock, 5> Alone() {
-    return {TransitLock(long_mutex_), TransitLock(mutexes_[0]), TransitLock(mutexes_[1]), TransitLock(mutexes_[2]),
-            TransitLock(mutexes_[3])};
+    return {{TransitLock(long_mutex_), TransitLock(mutexes_[0]), TransitLock(mutexes_[1]), TransitLock(mutexes_[2]),
+             TransitLock(mutexes_[3])}};
   }
 
  private:

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstdarg>
 #include <cstdio>
 
 #include "../../observer.hpp"
@@ -10,10 +11,13 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
-template <typename... Arguments>
-void Log(const Options& options, const char* format, Arguments... arguments) noexcept {
+// NOLINTNEXTLINE(modernize-avoid-variadic-functions): only then does the compiler check each format.
+[[gnu::format(printf, 2, 3)]] inline void Log(const Options& options, const char* format, ...) noexcept {
   std::array<char, 512> line{};
-  (void)std::snprintf(line.data(), line.size(), format, arguments...);
+  std::va_list arguments;
+  va_start(arguments, format);
+  (void)std::vsnprintf(line.data(), line.size(), format, arguments);
+  va_end(arguments);
   if (!options.log) return (void)std::fprintf(stderr, "caching_allocator: %s\n", line.data());
   try {
     options.log(line.data());
