@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(caching_allocator VERSION 0.2.0 DESCRIPTION "Caches of CUDA device and pinned memory" LANGUAGES CXX)
+project(caching_allocator VERSION 0.3.0 DESCRIPTION "Caches of CUDA device and pinned memory" LANGUAGES CXX)
 
 # A project that takes this one in gets the headers alone, and keeps BUILD_TESTING for itself.
 if(PROJECT_IS_TOP_LEVEL)

@@ -9,7 +9,7 @@
 
 /// major * 10000 + minor * 100 + patch.
 #undef CACHING_ALLOCATOR_VERSION  // A single header of another release may have come first.
-#define CACHING_ALLOCATOR_VERSION 200
+#define CACHING_ALLOCATOR_VERSION 300
 
 /// Define it before the first include to give this copy a namespace, and so a default pair, of its own.
 #ifndef CACHING_ALLOCATOR_NAMESPACE
@@ -20,7 +20,7 @@
 // the symbols of a client's own functions and variables that return or hold our types.
 #define CACHING_ALLOCATOR_BEGIN_NAMESPACE \
   namespace CACHING_ALLOCATOR_NAMESPACE { \
-  inline namespace v0_2_0 __attribute__((abi_tag)) {
+  inline namespace v0_3_0 __attribute__((abi_tag)) {
 #define CACHING_ALLOCATOR_END_NAMESPACE \
   }                                     \
   }
