@@ -106,6 +106,14 @@ CACHING_ALLOCATOR_INLINE void DetachQuietly(Pool& pool, cudaStream_t stream, std
   if (error != cudaErrorInvalidValue) ClearLastError(error);  // That one is ours: it was detached by hand.
 }
 
+CACHING_ALLOCATOR_INLINE cudaError_t FindContextOfBlock(Pool& pool, const void* live, CUctx_st*& handle) noexcept {
+  return pool.FindContextOfBlock(live, handle);
+}
+
+CACHING_ALLOCATOR_INLINE cudaError_t DrainContextsOfBlock(Pool& pool, const void* live) noexcept {
+  return pool.DrainContextsOfBlock(live);
+}
+
 CACHING_ALLOCATOR_INLINE bool NoteOverlay() noexcept {
   static_cast<void>(AllPeers());  // Now, before any thread could fork in the middle of it.
   return OverlayIsInUse().exchange(true);

@@ -139,12 +139,13 @@ class BackEnd {
       busy = true;
       only_own_blocks = only_own_blocks && block.home == &context;
     });
-    const cudaError_t error = busy ? context.Drain() : cudaSuccess;
-    if (error != cudaErrorMemoryAllocation || (heaps_ == nullptr && !only_own_blocks)) return error;
+    if (!busy) return cudaSuccess;
+    if (heaps_ != nullptr) return context.DrainOrSynchronize();  // A full heap would otherwise stay full for good.
+    const cudaError_t error = context.Drain();
+    if (error != cudaErrorMemoryAllocation || !only_own_blocks) return error;
     // Not even the drain's one byte is left. Freeing a block of the context is the very call that it would have made.
-    // A heap makes no such call, and would otherwise stay full for good.
     ClearLastError(error);
-    return heaps_ != nullptr ? context.Synchronize() : cudaSuccess;
+    return cudaSuccess;
   }
 
   // A block is still tied to a graph here only if its memory has died. That graph may be running in any context.

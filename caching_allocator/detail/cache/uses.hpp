@@ -17,6 +17,12 @@ inline bool IsMemoryAlive(const Block& block, const Context* named) {
   return block.home == named || block.home->IsAlive();
 }
 
+// Of a block that a caller has. Pinned memory goes by its stream, and not by the context that first allocated it.
+inline Context& ContextOf(const Block& block, MemoryKind kind) {
+  const StreamCache* cache = kind.IsPortable() ? block.LeadingUse().cache : nullptr;
+  return *(cache != nullptr ? cache->GetContext() : block.home);
+}
+
 inline void Close(Use& use) {
   if (use.cache != nullptr) use.cache->Close(use);
   use = {};

@@ -134,9 +134,8 @@ class Observers {
   }
 
   [[nodiscard]] BlockEvent EventOf(const Block& block) const {
-    const Use& use = block.LeadingUse();
-    const int device = (kind_.IsPortable() && use.cache != nullptr ? use.cache->GetContext() : block.home)->Device();
-    return {kind_.Type(), device, block.address, block.requested, block.bytes, use.stream};
+    const int device = ContextOf(block, kind_).Device();
+    return {kind_.Type(), device, block.address, block.requested, block.bytes, block.LeadingUse().stream};
   }
 
   struct FreeCall {

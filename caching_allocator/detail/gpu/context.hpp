@@ -76,12 +76,19 @@ class Context {
     return driver::get_current_context(&current) == cudaSuccess && current == handle_;
   }
 
+  // Null if the context is dead.
+  cudaError_t FindHandle(ContextHandle& handle) {
+    const cudaError_t error = Check();
+    handle = error == cudaSuccess && !IsKnownDead() ? handle_ : nullptr;
+    return error;
+  }
+
   FenceStore& Fences() { return fences_; }
 
   // Waits for all the context's work, and its green contexts'. A dead context has none.
   cudaError_t Drain();
-  // The same with no need for memory, but it fails, and ruins the capture, if any stream of the context is capturing.
-  cudaError_t Synchronize();
+  // With no memory left for a drain, it calls cudaDeviceSynchronize, which ruins any capture in the context.
+  cudaError_t DrainOrSynchronize();
 
   // For the allocator's destructor.
   void ReleaseResources();
@@ -159,7 +166,10 @@ inline cudaError_t Context::Drain() {
   return FreeOneByte(MemoryKind::Pinned(), pinned_byte_);
 }
 
-inline cudaError_t Context::Synchronize() {
+inline cudaError_t Context::DrainOrSynchronize() {
+  const cudaError_t error = Drain();
+  if (error != cudaErrorMemoryAllocation) return error;
+  ClearLastError(error);
   const ContextScope scope(*this);
   return scope ? InRelaxedCaptureMode(cudaDeviceSynchronize) : scope.Error();
 }

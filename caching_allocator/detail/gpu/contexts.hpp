@@ -66,6 +66,15 @@ class Contexts {
     for (Context* context = first_.load(); context != nullptr; context = context->next_.load()) visit(*context);
   }
 
+  // With kNoDevice, the contexts of every device.
+  [[nodiscard]] cudaError_t DrainAll(int device) const {
+    cudaError_t error = cudaSuccess;
+    ForEach([&](Context& context) {
+      if (device == kNoDevice || device == context.Device()) KeepFirstError(error, context.DrainOrSynchronize());
+    });
+    return error;
+  }
+
   void CheckAll() const {
     ForEach([](Context& context) { (void)context.Check(); });
   }

@@ -113,9 +113,16 @@ class Pool {
   }
 
   cudaError_t RecordStream(const void* pointer, cudaStream_t stream) noexcept {
-    return Enter([&] {
-      Block* block = map_.FindLive(pointer);
-      return block != nullptr ? uses_.RecordStream(*block, stream) : cudaErrorInvalidValue;
+    return OnLiveBlock(pointer, [&](Block& block) { return uses_.RecordStream(block, stream); });
+  }
+
+  cudaError_t FindContextOfBlock(const void* pointer, ContextHandle& handle) noexcept {
+    return OnLiveBlock(pointer, [&](const Block& block) { return ContextOf(block, kind_).FindHandle(handle); });
+  }
+
+  cudaError_t DrainContextsOfBlock(const void* pointer) noexcept {
+    return OnLiveBlock(pointer, [&](const Block& block) {
+      return kind_.IsPortable() ? contexts_.DrainAll(kNoDevice) : block.home->DrainOrSynchronize();
     });
   }
 
@@ -233,6 +240,14 @@ class Pool {
     } catch (const std::bad_alloc&) {
       return cudaErrorMemoryAllocation;
     }
+  }
+
+  template <typename Operation>
+  cudaError_t OnLiveBlock(const void* pointer, Operation operation) noexcept {
+    return Enter([&] {
+      Block* block = map_.FindLive(pointer);
+      return block != nullptr ? operation(*block) : cudaErrorInvalidValue;
+    });
   }
 
   template <typename Operation>
