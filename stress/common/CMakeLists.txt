@@ -1,7 +1,4 @@
 # What allocator-stress and allocator-bench both use.
-add_library(harness_common STATIC files.cpp)
+add_library(harness_common STATIC files.cpp flag_values.cpp json_report.cpp output.cpp program.cpp text.cpp)
 target_include_directories(harness_common PUBLIC ${PROJECT_SOURCE_DIR})
-
-add_library(harness_text STATIC text.cpp)
-target_include_directories(harness_text PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(harness_text PUBLIC fmt::fmt)
+target_link_libraries(harness_common PUBLIC fmt::fmt nlohmann_json::nlohmann_json PRIVATE caching_allocator)

@@ -1,14 +1,20 @@
+// The programs' own files. A file that a user names as an output is an Output (output.hpp).
 #pragma once
 
 #include <filesystem>
 #include <string>
+#include <string_view>
 
 namespace stress {
 
+/// `cause` is a value of errno.
+[[noreturn]] void ThrowCannotWrite(const std::filesystem::path& name, int cause);
+/// Throws a std::runtime_error that calls the file `name`.
+void WriteAll(int descriptor, std::string_view text, const std::filesystem::path& name);
 /// Throws a std::runtime_error, naming the cause, if WriteAtomically could not write there.
 void CheckWritable(const std::filesystem::path& path);
 /// A reader sees the old file or the whole new one. Throws std::runtime_error.
-void WriteAtomically(const std::filesystem::path& path, const std::string& text);
+void WriteAtomically(const std::filesystem::path& path, std::string_view text);
 /// Empty if the file is missing.
 std::string ReadFile(const std::filesystem::path& path);
 
