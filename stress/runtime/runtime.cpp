@@ -9,6 +9,7 @@
 #include "stress/runtime/page_ledger.hpp"
 #include "stress/runtime/real/contexts_backend.hpp"
 #include "stress/runtime/real/cuda_backend.hpp"
+#include "stress/runtime/real/survey.hpp"
 #include "stress/runtime/resource_ledger.hpp"
 #include "stress/runtime/simulated/simulator.hpp"
 #include "stress/runtime/thread_state.hpp"
@@ -55,7 +56,7 @@ void StartGpus(const RuntimeConfig& config, const GpuSurvey& gpus) {
                                        devices, gpus.count == 1 ? "is" : "are", gpus.count));
   }
   const int used = std::min(devices, gpus.count);
-  const std::string hardware = fmt::format("{} x {}", used, gpus.name);
+  const std::string hardware = fmt::format("{} x {}", used, gpus.hardware.gpus.front().name);
   if (config.kind == RuntimeKind::kContexts || devices > gpus.count) {
     selection.backend = std::make_shared<ContextsBackend>(devices, used);
     selection.info = {RuntimeKind::kContexts, devices, used,
@@ -64,6 +65,8 @@ void StartGpus(const RuntimeConfig& config, const GpuSurvey& gpus) {
     selection.backend = std::make_shared<CudaBackend>(devices);
     selection.info = {RuntimeKind::kCuda, devices, used, "cuda: " + hardware};
   }
+  selection.info.hardware = gpus.hardware;
+  selection.info.hardware.gpus.resize(static_cast<std::size_t>(used));
   selection.simulator = nullptr;
   selection.gpus_started = true;
 }
@@ -90,7 +93,7 @@ RuntimeInfo StartRuntime(const RuntimeConfig& config) {
     throw EnvironmentError(fmt::format("{} devices asked for; the range is 1 to {}", config.devices, kMaxDevices));
   }
   const GpuSurvey gpus = config.kind == RuntimeKind::kSimulated ? GpuSurvey{} : SurveyGpus();
-  if (config.kind == RuntimeKind::kSimulated || (config.kind == RuntimeKind::kAuto && gpus.count == 0)) {
+  if (config.kind == RuntimeKind::kSimulated || (config.kind == RuntimeKind::kAuto && gpus.none_expected)) {
     StartSimulator(config.devices);
   } else {
     StartGpus(config, gpus);

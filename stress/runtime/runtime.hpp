@@ -18,11 +18,24 @@ struct RuntimeConfig {
   int devices = 0;  // 0: every GPU there is, or four simulated ones.
 };
 
+struct GpuIdentity {
+  std::string name;
+  std::string uuid;  // As nvidia-smi -L prints it for a whole GPU.
+};
+
+/// What a real back end runs on. Empty for the simulator.
+struct Hardware {
+  std::string driver_version;  // Such as "580.65.06"; empty if the driver's library does not carry it in its name.
+  std::string driver_cuda;     // The newest CUDA that the driver supports, such as "13.0".
+  std::vector<GpuIdentity> gpus;
+};
+
 struct RuntimeInfo {
   RuntimeKind kind = RuntimeKind::kSimulated;  // Never kAuto.
   int devices = 0;
   int physical_gpus = 0;
   std::string description;  // For people, such as "contexts: 4 contexts on 1 x NVIDIA H100".
+  Hardware hardware{};      // With the GPUs in use alone.
 };
 
 /// The machine cannot give what was asked. The message names the cause.
@@ -38,7 +51,8 @@ class NoGpuError : public EnvironmentError {
 };
 
 /// Chooses the back end; until then calls go to the real runtime. A real back end starts once a process, and not
-/// before a fork. Starting the simulator again gives a fresh machine. Throws EnvironmentError.
+/// before a fork. Starting the simulator again gives a fresh machine. kAuto simulates only where no driver is installed
+/// or CUDA_VISIBLE_DEVICES hides every GPU. Throws EnvironmentError.
 RuntimeInfo StartRuntime(const RuntimeConfig& config);
 const RuntimeInfo& CurrentRuntime();
 

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <thread>
 #include <utility>
 
@@ -21,18 +20,6 @@ thread_local cudaError_t layer_error = cudaSuccess;
 cudaError_t NewerError(cudaError_t runtime, cudaError_t layer) { return runtime != cudaSuccess ? runtime : layer; }
 
 }  // namespace
-
-GpuSurvey SurveyGpus() {
-  // Covers kernels that PreloadKernels does not know: the program's and the driver's.
-  setenv("CUDA_MODULE_LOADING", "EAGER", /*replace=*/0);
-
-  int count = 0;
-  cudaDeviceProp properties{};
-  cudaError_t error = __real_cudaGetDeviceCount(&count);
-  if (error == cudaSuccess) error = cudaGetDeviceProperties(&properties, 0);
-  if (error != cudaSuccess) return {0, "", cudaGetErrorString(error)};
-  return {count, properties.name, ""};
-}
 
 CudaBackend::CudaBackend(int devices) : devices_(devices), primaries_(static_cast<std::size_t>(devices)) {
   for (int device = devices - 1; device >= 0; --device) {

@@ -5,7 +5,6 @@
 #include <map>
 #include <memory>
 #include <mutex>
-#include <string>
 #include <vector>
 
 #include "stress/runtime/backend.hpp"
@@ -13,15 +12,6 @@
 #include "stress/runtime/real/gate_flags.hpp"
 
 namespace harness {
-
-struct GpuSurvey {
-  int count = 0;
-  std::string name;     // Of the first.
-  std::string problem;  // Why there is none.
-};
-
-/// Starts the driver, with the settings that gates need.
-GpuSurvey SurveyGpus();
 
 /// Hands every call to the CUDA runtime or the driver.
 class PassThrough : public Backend {
