@@ -4,8 +4,8 @@ file(GLOB sources CONFIGURE_DEPENDS cli/*.cpp scenarios/*.cpp trial/*.cpp)
 add_library(harness_stress STATIC ${sources})
 target_link_libraries(harness_stress PUBLIC harness_common harness_runtime
                       PRIVATE fmt::fmt CLI11::CLI11 nlohmann_json::nlohmann_json)
-# Neither is ever hot, and optimising their libraries' templates is most of the time that this build takes.
-set_source_files_properties(cli/flags.cpp cli/json.cpp PROPERTIES COMPILE_OPTIONS "-O0;-U_FORTIFY_SOURCE")
+# None is ever hot, and optimising their libraries' templates is most of the time that this build takes.
+set_source_files_properties(cli/digest.cpp cli/flags.cpp cli/json.cpp PROPERTIES COMPILE_OPTIONS "-O0;-U_FORTIFY_SOURCE")
 
 add_executable(allocator-stress main.cpp)
 target_link_libraries(allocator-stress PRIVATE harness_subjects harness_stress)

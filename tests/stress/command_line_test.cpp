@@ -5,8 +5,6 @@
 namespace stress_test {
 namespace {
 
-const std::string kBriefRun = kProgram + " --runtime simulated --scenario churn --threads 2 --seconds 0.01";
-
 TEST_CASE("bad usage names its cause and changes nothing", "[command-line]") {
   const auto [flags, cause] = GENERATE(table<std::string, std::string>({
       {"--frobnicate", "--frobnicate"},
@@ -32,7 +30,12 @@ TEST_CASE("bad usage names its cause and changes nothing", "[command-line]") {
       {"--jobs 0", "--jobs must be"},
       {"--seed=-1", "--seed must be"},
       {"--inject-faults 2", "--inject-faults must be"},
+      {"--budget 1", "--budget must be a number from 2 to"},
       {"--json ''", "--json"},
+      {"--junit ''", "--junit needs a file name"},
+      {"--junit ./report.json", "are the same file"},
+      {"--json - --junit /dev/stdout", "are the same file"},
+      {"--junit absent/report.xml", "No such file or directory"},
       {"--json absent/report.json", "No such file or directory"},
       {"--json .", "not a regular file"},
       {"--json report-%x.json", "% must be followed by"},

@@ -79,4 +79,12 @@ Result Faulty(const std::string& flaw, const std::string& flags) {
   return Invoke(kFaultyProgram + " --runtime simulated --threads 2 --seconds 30 --allocator " + flaw + " " + flags);
 }
 
+void RequireAffectedCub() {
+  Sandbox sandbox;
+  REQUIRE(sandbox.Run(kProgram + " --list") == 0);
+  if (sandbox.output().find("unavailable") == std::string::npos) return;
+  REQUIRE_THAT(sandbox.output(), !ContainsSubstring("failed at build time"));
+  SKIP("this CUB is already fixed, or unknown");
+}
+
 }  // namespace stress_test

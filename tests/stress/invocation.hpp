@@ -16,6 +16,8 @@ using Json = nlohmann::json;
 
 inline const std::string kProgram = "'" STRESS_PROGRAM "'";
 inline const std::string kFaultyProgram = "'" FAULTY_PROGRAM "'";
+inline const std::string kBriefFlags = " --runtime simulated --scenario churn --threads 2 --seconds 0.01";
+inline const std::string kBriefRun = kProgram + kBriefFlags;
 
 /// An empty folder in which commands run. It is also their TMPDIR, so that anything they leave behind shows.
 class Sandbox {
@@ -57,5 +59,7 @@ inline std::string Text(const Json& json) { return json.get<std::string>(); }
 Result Stress(const std::string& flags, const std::string& program = kProgram);
 /// With an allocator of faulty_main.cpp, on the simulator. The trial is long, as it ends at its finding.
 Result Faulty(const std::string& flaw, const std::string& flags);
+/// Skips the test if this build's CUB has no race to find or to patch.
+void RequireAffectedCub();
 
 }  // namespace stress_test

@@ -102,11 +102,12 @@ TEST_CASE("a signal ends the running trial with its checks, and writes the repor
   const std::string flaw = GENERATE("sends-sigint", "sends-sigterm");
   const Result result = Faulty(flaw, "--scenario churn --seconds 100000 --trials 3");
   INFO(result.output);
-  CHECK(result.status == 0);
+  CHECK(result.status == 2);
   CHECK(result.Report().at("interrupted").get<bool>());
   CHECK(result.Count("planned") == 3);
-  CHECK(result.Count("clean") == 1);
-  CHECK(result.Trials().size() == 1);
+  CHECK(result.Count("interrupted") == 1);
+  REQUIRE(result.Trials().size() == 1);
+  CHECK_THAT(Text(result.Trials().at(0).at("reason")), ContainsSubstring("with its checks passed"));
   CHECK_THAT(result.output, ContainsSubstring("Stopped early"));
 }
 

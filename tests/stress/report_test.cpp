@@ -16,7 +16,7 @@ const std::string kRacyRun = "--allocator single-lock-racy --scenario device-reu
 void CheckShape(const Json& sample, const Json& actual, const std::string& path) {
   INFO(path);
   REQUIRE(std::string(actual.type_name()) == sample.type_name());
-  if (sample.is_array()) {
+  if (sample.is_array() && !sample.empty()) {
     REQUIRE(!actual.empty());
     for (const Json& element : actual) CheckShape(sample.at(0), element, path + "[]");
   }
@@ -28,13 +28,26 @@ void CheckShape(const Json& sample, const Json& actual, const std::string& path)
   }
 }
 
-TEST_CASE("a reader of format 1 can read today's report", "[report]") {
-  const Json sample = Json::parse(std::ifstream(SAMPLE_REPORT));
+TEST_CASE("today's report has every field of each format's sample", "[report]") {
   const Json report = Stress(kRacyRun).Report();
-  CheckShape(sample, report, "");
-  CHECK(report.at("format_version").get<int>() == sample.at("format_version").get<int>());
-  CHECK(Text(report.at("verdict")) == Text(sample.at("verdict")));
+  for (const char* file : {SAMPLE_REPORT_1, SAMPLE_REPORT_2}) {
+    const Json sample = Json::parse(std::ifstream(file));
+    CheckShape(sample, report, "");
+    CHECK(Text(report.at("verdict")) == Text(sample.at("verdict")));
+  }
+  CHECK(report.at("format_version").get<int>() == 2);
+  CHECK(Text(report.at("program_version")) == PROJECT_VERSION);
+  CHECK(Text(report.at("started")) <= Text(report.at("ended")));
   CHECK(Text(report.at("runtime").at("kind")) == "simulated");
+}
+
+TEST_CASE("the report names the driver and each GPU", "[races]") {
+  const Json runtime = Stress("--scenario device-reuse --threads 2 --seconds 0.01").Report().at("runtime");
+  REQUIRE(runtime.at("gpus").size() == runtime.at("physical_gpus").get<std::size_t>());
+  CHECK(Text(runtime.at("driver_cuda")).empty() == runtime.at("gpus").empty());
+  for (const Json& gpu : runtime.at("gpus")) {
+    CHECK_THAT(Text(gpu.at("uuid")), Catch::Matchers::Matches("GPU-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"));
+  }
 }
 
 TEST_CASE("the result, the report and the rerun say whether the heap was used", "[report]") {
@@ -78,7 +91,7 @@ TEST_CASE("the report replaces the old file instead of writing into it", "[repor
   CHECK(sandbox.Files() == "held report.json ");
 }
 
-TEST_CASE("progress is shown on a terminal only", "[report]") {
+TEST_CASE("progress rewrites its line on a terminal only", "[report]") {
   const std::string command = kProgram + " --runtime simulated " + kRacyRun;
   Sandbox sandbox;
   CHECK(sandbox.Run(command) == 1);

@@ -23,15 +23,6 @@ int Total(const Result& result, const std::string& count) {
   return total;
 }
 
-/// Skips if this build's CUB has no race to find or to patch.
-void RequireAffectedCub() {
-  Sandbox sandbox;
-  REQUIRE(sandbox.Run(kProgram + " --list") == 0);
-  if (sandbox.output().find("unavailable") == std::string::npos) return;
-  REQUIRE_THAT(sandbox.output(), !ContainsSubstring("failed at build time"));
-  SKIP("this CUB is already fixed, or unknown");
-}
-
 TEST_CASE("hardened is clean in every scenario", "[hardened]") {
   const std::string mode = GENERATE("", "--attach", "--inject-faults 0.03", "--attach --inject-faults 0.03");
   CAPTURE(mode);

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <csignal>
 #include <system_error>
+#include <utility>
 
 #include "stress/common/files.hpp"
 #include "stress/harness/cli/json.hpp"
@@ -19,6 +20,7 @@ namespace stress {
 namespace {
 
 constexpr std::chrono::seconds kTimeToStop{10};
+constexpr std::chrono::seconds kTimeToDie{10};
 constexpr std::size_t kMostOutputKept = 8000;
 
 /// The process gets a group of its own: Ctrl-C then reaches only the parent, and a kill takes a launcher's children.
@@ -60,12 +62,14 @@ Outcome Interrupted() {
 
 }  // namespace
 
-Child::Child(const TrialSpec& spec, const std::vector<std::string>& launcher, const std::filesystem::path& stem)
+Child::Child(const TrialSpec& spec, const std::vector<std::string>& launcher, const std::filesystem::path& stem,
+             const std::optional<Deadline>& deadline)
     : outcome_file_(stem.string() + ".json"),
       output_file_(stem.string() + ".log"),
       failure_to_begin_(spec.scenario != nullptr ? "the trial never ran" : "cannot start the runtime"),
       // The trial's own monitor knows more about a hang, so it gets the time to speak first.
-      limit_seconds_(spec.seconds + spec.Overtime() + (3 * spec.timeout)) {
+      limit_seconds_(spec.seconds + spec.Overtime() + (3 * spec.timeout)),
+      deadline_(deadline) {
   std::vector<std::string> command = launcher;
   command.push_back(std::filesystem::read_symlink("/proc/self/exe").string());
   const std::vector<std::string> arguments = ArgumentsFor(spec);
@@ -92,21 +96,53 @@ std::optional<Outcome> Child::Poll() {
   if (ended < 0) throw std::system_error(errno, std::generic_category(), "cannot wait for a trial");
   if (ended == 0) {
     Enforce();
-    return std::nullopt;
+    if (!BeyondHope()) return std::nullopt;
+    status = W_EXITCODE(0, SIGKILL);
   }
   pid_ = 0;
-  return Judge(status);
+  return SuspectIfStuck(Judge(status));
 }
 
+void Child::Stop() {
+  if (asked_to_stop_) return;
+  asked_to_stop_ = Clock::now();
+  kill(-pid_, SIGTERM);
+}
+
+double Child::SecondsAlive() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+
 void Child::Enforce() {
+  if (killed_) return;
+  if (deadline_) Listen();
   const Clock::time_point now = Clock::now();
-  if (StopRequests() > 0 && !asked_to_stop_) {
-    asked_to_stop_ = now;
-    kill(-pid_, SIGTERM);
+  if (StopRequests() > 0 || (deadline_ && now >= deadline_->stop)) Stop();
+  const bool overdue = asked_to_stop_ ? now - *asked_to_stop_ > kTimeToStop : SecondsAlive() > limit_seconds_;
+  if (overdue || (deadline_ && now >= deadline_->kill)) {
+    killed_ = now;
+    kill(-pid_, SIGKILL);
   }
-  const bool overdue = asked_to_stop_ ? now - *asked_to_stop_ > kTimeToStop
-                                      : std::chrono::duration<double>(now - start_).count() > limit_seconds_;
-  if (overdue && !killed_) killed_ = kill(-pid_, SIGKILL) == 0;
+}
+
+void Child::Listen() {
+  std::error_code absent;
+  const auto touch = std::filesystem::last_write_time(outcome_file_, absent);
+  if (std::exchange(last_touch_, touch) != touch) last_heard_ = Clock::now();
+}
+
+bool Child::BeyondHope() const {
+  const Clock::time_point now = Clock::now();
+  return killed_ && (now - *killed_ > kTimeToDie || (deadline_ && now >= deadline_->abandon));
+}
+
+Outcome Child::SuspectIfStuck(Outcome outcome) const {
+  const bool out_of_time = deadline_ && Clock::now() >= deadline_->stop;
+  if (!out_of_time || outcome.finding || outcome.verdict == Verdict::kError) return outcome;
+  // One that the request ended before it began has not been heard from at all.
+  const double silence = std::chrono::duration<double>(killed_.value_or(Clock::now()) - last_heard_).count();
+  if (silence <= deadline_->patience || StopRequests() > 0) return outcome;
+  outcome.verdict = Verdict::kInconclusive;
+  outcome.reason = fmt::format("when the budget ended, it had made no progress for {:.1f} s", silence);
+  return outcome;
 }
 
 std::string Child::DescribeEnd(int status) const {
@@ -116,8 +152,9 @@ std::string Child::DescribeEnd(int status) const {
 }
 
 bool Child::EndedOnRequest(int status) const {
-  const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
-  return StopRequests() > 0 && (killed_ || signal == SIGTERM || signal == SIGINT);
+  constexpr int kShellsSignalBase = 128;  // How a launcher that is a script passes a signal on.
+  const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status) - kShellsSignalBase;
+  return (asked_to_stop_ || StopRequests() > 0) && (killed_ || IsStopRequest(signal));
 }
 
 std::optional<Finding> Child::JudgeEnd(int status, bool reported, const std::string& output) const {

@@ -6,10 +6,9 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <map>
 #include <sstream>
-#include <tuple>
 
+#include "stress/common/text.hpp"
 #include "stress/harness/scenarios/catalogue.hpp"
 
 namespace stress {
@@ -18,101 +17,63 @@ namespace {
 constexpr std::size_t kFindingsInFull = 3;
 constexpr const char* kClearLine = "\r\x1b[K";
 
-bool ShowsProgress() { return isatty(STDERR_FILENO) != 0; }
+bool console_is_quiet = false;
+bool console_is_stderr = false;
 
-void PrintEvidence(const Finding& finding) {
-  if (finding.block != 0) Say(fmt::format("  block: {:#x}", finding.block));
-  for (const Party& party : finding.parties) Say("  involved: " + ToString(party));
-  if (!finding.history.empty()) Say("  last operations on the block:");
-  for (const std::string& entry : finding.history) Say("    " + entry);
-  std::istringstream output(finding.output);
-  for (std::string line; std::getline(output, line);) Say("  | " + line);
+bool RewritesProgress() { return !console_is_quiet && isatty(STDERR_FILENO) != 0; }
+
+void WriteLine(std::FILE* stream, const std::string& text) {
+  if (RewritesProgress()) std::fputs(kClearLine, stderr);
+  std::fputs((PrintableLines(text) + "\n").c_str(), stream);
+  std::fflush(stream);
 }
 
-struct Row {
-  const TrialSpec* spec = nullptr;
-  std::size_t trials = 0;
-  Tally tally;
-  Counts counts{};
-};
-
-/// One row for each scenario and thread count.
-auto Tabulate(const Run& run) {
-  std::map<std::pair<const Scenario*, int>, Row> rows;
-  for (const TrialResult& result : run.results) {
-    Row& row = rows[{result.spec.scenario, result.spec.threads}];
-    row.spec = &result.spec;
-    ++row.trials;
-    row.tally.Add(result.outcome.verdict);
-    for (std::size_t count = 0; count < row.counts.size(); ++count) row.counts[count] += result.outcome.counts[count];
-  }
-  return rows;
-}
-
-template <typename... Cells>
-void PrintRow(const Cells&... cells) {
-  Say(fmt::format("{:<17}{:>8}{:>8}{:>7}{:>6}{:>11}{:>12}{:>13}{:>13}{:>8}", cells...));
-}
-
-/// The footprints of one trial that share a kind of memory and a kind of stream.
-struct FootprintRow {
-  Footprint total;
-  Footprint worst;
-};
-
-/// For each thread count, kind of memory and kind of stream, the trial that reserved most.
-auto TabulateFootprints(const Run& run) {
-  using Rows = std::map<std::tuple<int, std::string, std::string>, FootprintRow>;
-  Rows largest;
-  for (const TrialResult& result : run.results) {
-    Rows rows;
-    for (const Footprint& footprint : result.outcome.footprints) {
-      FootprintRow& row = rows[{result.spec.threads, footprint.memory, footprint.streams}];
-      if (row.total.in_flight == 0 || footprint.Ratio() > row.worst.Ratio()) row.worst = footprint;
-      row.total.in_flight += footprint.in_flight;
-      row.total.reserved += footprint.reserved;
-    }
-    for (const auto& [key, row] : rows) {
-      if (row.total.reserved >= largest[key].total.reserved) largest[key] = row;
-    }
-  }
-  return largest;
-}
-
-void PrintFootprints(const Run& run) {
-  const auto rows = TabulateFootprints(run);
-  if (rows.empty()) return;
-  Say("\nblocks in soak    threads  in flight  reserved  ratio  worst calls");
-  for (const auto& [key, row] : rows) {
-    const auto& [threads, memory, streams] = key;
-    Say(fmt::format("{}, {:<9}{:>8}{:>11}{:>10}{:>7.2f}  {:.2f} by {}", memory, streams, threads, row.total.in_flight,
-                    row.total.reserved, row.total.Ratio(), row.worst.Ratio(), row.worst.calls));
-  }
-}
-
-void PrintWhatWasExercised(const Run& run) {
-  const auto total = [&](Count count) {
-    std::uint64_t sum = 0;
-    for (const TrialResult& result : run.results) sum += result.outcome.counts[count];
-    return sum;
-  };
-  if (total(kGraphLaunches) > 0) {
-    Say(fmt::format(
-        "\nGraphs were launched {} times. {} blocks were reused within a capture, and {} after their graph.",
-        total(kGraphLaunches), total(kWithinCapture), total(kAfterGraph)));
-  }
-  if (run.common.heap) {
-    Say(fmt::format("\nThe heap recut {} blocks from others, mapped {} pages, and unmapped {} under load.",
-                    total(kRecut), total(kPagesMapped), total(kPagesUnmapped)));
+void PrintHardware(const harness::Hardware& hardware) {
+  if (hardware.gpus.empty()) return;
+  Say(fmt::format("Driver {}, for CUDA {}",
+                  hardware.driver_version.empty() ? "of an unknown release" : hardware.driver_version,
+                  hardware.driver_cuda));
+  for (std::size_t gpu = 0; gpu < hardware.gpus.size(); ++gpu) {
+    Say(fmt::format("GPU {}: {}, {}", gpu, hardware.gpus[gpu].name, hardware.gpus[gpu].uuid));
   }
 }
 
 }  // namespace
 
+void SetUpConsole(bool quiet, bool to_stderr) {
+  console_is_quiet = quiet;
+  console_is_stderr = to_stderr;
+}
+
 void Say(const std::string& text) {
-  if (ShowsProgress()) std::fputs(kClearLine, stderr);
-  std::fputs((text + "\n").c_str(), stdout);
-  std::fflush(stdout);
+  if (!console_is_quiet) WriteLine(console_is_stderr ? stderr : stdout, text);
+}
+
+void SayResult(const std::string& text) { WriteLine(console_is_stderr ? stderr : stdout, Printable(text)); }
+
+void Complain(const std::string& text) { WriteLine(stderr, "allocator-stress: " + text); }
+
+std::string DescribeEvidence(const Finding& finding) {
+  std::string text = finding.block != 0 ? fmt::format("  block: {:#x}\n", finding.block) : "";
+  for (const Party& party : finding.parties) text += "  involved: " + ToString(party) + "\n";
+  if (!finding.history.empty()) text += "  last operations on the block:\n";
+  for (const std::string& entry : finding.history) text += "    " + entry + "\n";
+  std::istringstream output(finding.output);
+  for (std::string line; std::getline(output, line);) text += "  | " + line + "\n";
+  return text;
+}
+
+std::string DescribeDiagnosis(const Diagnosis* diagnosis) {
+  return diagnosis != nullptr ? fmt::format("  fault: {}\n  cure: {}\n", diagnosis->description, diagnosis->cure) : "";
+}
+
+std::string NamePairs(const DevicePairs& pairs) {
+  constexpr std::size_t kMostPairsNamed = 56;  // All those of eight GPUs.
+  std::string text;
+  for (std::size_t i = 0; i < std::min(pairs.size(), kMostPairsNamed); ++i) {
+    text += fmt::format("{}{} to {}", i == 0 ? "" : ", ", pairs[i].first, pairs[i].second);
+  }
+  return pairs.size() > kMostPairsNamed ? fmt::format("{} and {} more", text, pairs.size() - kMostPairsNamed) : text;
 }
 
 void PrintCatalogue(const std::vector<subjects::Subject>& subjects) {
@@ -135,59 +96,50 @@ void PrintCatalogue(const std::vector<subjects::Subject>& subjects) {
 void PrintHeader(const Run& run) {
   const TrialSpec& spec = run.common;
   Say("Runtime " + run.runtime.description);
+  PrintHardware(run.runtime.hardware);
   Say(fmt::format("Allocator {}: {}", spec.subject->name, spec.subject->summary));
-  Say(fmt::format("{} x {} s on {}, rank {}; seed {}{}{}{}{}{}", run.planned, spec.seconds, run.rank.host,
-                  run.rank.number, spec.seed, spec.heap ? ", on the heap" : "",
-                  spec.wait_in_stream ? ", waiting in streams" : "", spec.jitter ? "" : ", no jitter",
-                  spec.attach ? ", streams attached" : "",
+  const std::string plan =
+      run.budget ? fmt::format("What fits in {} s", *run.budget) : fmt::format("{} x {} s", run.planned, spec.seconds);
+  Say(fmt::format("{} on {}, rank {}; seed {}{}{}{}{}{}", plan, Printable(run.rank.host), run.rank.number, spec.seed,
+                  spec.heap ? ", on the heap" : "", spec.wait_in_stream ? ", waiting in streams" : "",
+                  spec.jitter ? "" : ", no jitter", spec.attach ? ", streams attached" : "",
                   spec.fault_rate > 0 ? fmt::format(", faults injected at {}", spec.fault_rate) : ""));
   if (run.runtime.devices == 1 && spec.runtime.devices == 0 && spec.subject->has_pinned) {
     Say("With one device no pinned block can change device; --devices 4 tests that on contexts.");
   }
 }
 
-void PrintProgress(const Run& run, const TrialSpec& current, double seconds) {
-  if (!ShowsProgress()) return;
-  const std::string line =
-      fmt::format("{}{}/{} done, {} violated, {:.0f} s; {} at {} threads", kClearLine, run.results.size(), run.planned,
-                  run.tally[Verdict::kViolation], seconds, current.scenario->name, current.threads);
-  std::fputs(line.c_str(), stderr);
-}
-
 void PrintLatestResult(const Run& run) {
-  const auto& [spec, outcome, rerun] = run.results.back();
+  const auto& [spec, outcome, rerun, diagnosis] = run.results.back();
   if (outcome.verdict == Verdict::kClean || outcome.verdict == Verdict::kInterrupted) return;
-  const std::string where = fmt::format("{} at {} threads", spec.scenario->name, spec.threads);
+  std::string text;
   if (outcome.finding) {
-    Say(fmt::format("\nVIOLATION ({}) in {}, after {:.3f} s: {}", outcome.finding->kind, where, outcome.seconds,
-                    outcome.finding->message));
-    if (run.tally[Verdict::kViolation] <= kFindingsInFull) PrintEvidence(*outcome.finding);
+    text = fmt::format("\nVIOLATION ({}) in {}, after {:.3f} s: {}\n{}", outcome.finding->kind, NameOfCase(spec),
+                       outcome.seconds, outcome.finding->message, DescribeDiagnosis(diagnosis));
+    if (run.tally[Verdict::kViolation] <= kFindingsInFull) text += DescribeEvidence(*outcome.finding);
   } else {
-    Say(fmt::format("\n{} in {}: {}", outcome.verdict == Verdict::kError ? "ERROR" : "INCONCLUSIVE", where,
-                    outcome.reason));
+    text = fmt::format("\n{} in {}: {}\n", outcome.verdict == Verdict::kError ? "ERROR" : "INCONCLUSIVE",
+                       NameOfCase(spec), outcome.reason);
   }
-  Say("  rerun: " + rerun);
+  Say(text + "  rerun: " + Printable(rerun));
 }
 
-void PrintSummary(const Run& run) {
-  Say("");
-  PrintRow("scenario", "threads", "streams", "trials", "clean", "violations", "allocations", "cross-stream",
-           "cross-device", "faults");
-  for (const auto& [key, row] : Tabulate(run)) {
-    PrintRow(row.spec->scenario->name, row.spec->threads, row.spec->streams, row.trials, row.tally[Verdict::kClean],
-             row.tally[Verdict::kViolation], row.counts[kAllocations], row.counts[kCrossStream],
-             row.counts[kCrossDevice], row.counts[kFaults]);
+void ProgressMeter::Show(const Run& run, const TrialSpec& current) {
+  constexpr double kTerminalPeriod = 0.2;
+  constexpr double kFirstLogLine = 2;
+  constexpr double kLongestLogPeriod = 60;
+  const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  if (console_is_quiet || seconds < due_) return;
+  const bool rewrites = RewritesProgress();
+  if (!rewrites && seconds < kFirstLogLine) {
+    due_ = kFirstLogLine;
+    return;
   }
-  for (const auto& [scenario, reason] : run.skipped) Say(fmt::format("{:<17} skipped: {}", scenario, reason));
-  PrintFootprints(run);
-  PrintWhatWasExercised(run);
-  const std::size_t clean = run.tally[Verdict::kClean];
-  const std::size_t violated = run.tally[Verdict::kViolation];
-  const bool simulated = run.runtime.kind == harness::RuntimeKind::kSimulated;
-  Say(fmt::format("\nResult: {}. Of {} trials, {} clean, {} with a violation, {} without a verdict.{}{}{}",
-                  ToString(run.verdict()), run.planned, clean, violated, run.planned - clean - violated,
-                  run.common.heap ? " They ran on the heap." : "", run.interrupted ? " Stopped early by a signal." : "",
-                  simulated ? " No GPU was tested: this was the simulator." : ""));
+  due_ = seconds + (rewrites ? kTerminalPeriod : std::min(seconds, kLongestLogPeriod));
+  const std::string line = fmt::format("{}{} done, {} violated, {:.0f} s; {}", run.results.size(),
+                                       run.budget ? "" : fmt::format("/{}", run.planned),
+                                       run.tally[Verdict::kViolation], seconds, NameOfCase(current));
+  std::fputs((rewrites ? kClearLine + line : line + "\n").c_str(), stderr);
 }
 
 }  // namespace stress

@@ -10,8 +10,9 @@
 #include <functional>
 #include <set>
 
+#include "stress/common/text.hpp"
 #include "stress/harness/cli/console.hpp"
-#include "stress/harness/cli/json.hpp"
+#include "stress/harness/cli/digest.hpp"
 
 namespace stress {
 namespace {
@@ -20,14 +21,20 @@ struct Report {
   std::string file;
   Digest digest;
   std::string damage;  // Why the file is no report; empty if it is one.
+  std::optional<std::chrono::seconds> age;
+  std::string objection;  // Why a report's verdict of clean does not count; empty if it does.
+  bool too_old = false;
 
   [[nodiscard]] bool Damaged() const { return !damage.empty(); }
-  [[nodiscard]] bool Has(Verdict verdict) const { return !Damaged() && digest.tally.Worst() == verdict; }
-  [[nodiscard]] bool Clean() const { return Has(Verdict::kClean); }
+  [[nodiscard]] bool Has(Verdict verdict) const { return !Damaged() && digest.standing.verdict() == verdict; }
+  [[nodiscard]] bool Clean() const { return Has(Verdict::kClean) && objection.empty(); }
   [[nodiscard]] bool Failed() const { return Has(Verdict::kViolation); }
-  [[nodiscard]] bool ProvedNothing() const { return !Damaged() && !Clean() && !Failed(); }
-  [[nodiscard]] bool StoppedEarly() const { return digest.interrupted; }
+  [[nodiscard]] bool Unfinished() const { return Has(Verdict::kUnfinished); }
+  [[nodiscard]] bool ProvedNothing() const { return !Damaged() && !Clean() && !Failed() && !Unfinished(); }
+  [[nodiscard]] bool StoppedEarly() const { return digest.standing.interrupted; }
   [[nodiscard]] bool Simulated() const { return digest.runtime == harness::RuntimeKind::kSimulated; }
+  [[nodiscard]] bool AskedForGpu() const { return !Damaged() && (!Simulated() || digest.fell_back); }
+  [[nodiscard]] bool HasIdlePairs() const { return Clean() && !digest.idle_pairs.empty(); }
 };
 
 using Reports = std::vector<Report>;
@@ -35,10 +42,16 @@ using Trait = bool (Report::*)() const;
 
 // --- Reading.
 
-Report Load(const std::string& file) try {
-  return {file, ReadReport(file), ""};
-} catch (const std::runtime_error& error) {
-  return {file, {}, error.what()};
+Report Load(const std::string& file) {
+  Report report;
+  report.file = file;
+  try {
+    report.digest = ReadReport(file);
+  } catch (const std::runtime_error& error) {
+    report.damage = error.what();
+  }
+  if (report.digest.time) report.age = Now() - *report.digest.time;
+  return report;
 }
 
 /// By host, with node9 before node10, and then by rank. Damaged reports come last.
@@ -74,33 +87,68 @@ std::size_t CountNodes(const Reports& reports) {
   return nodes.size();
 }
 
-// --- Printing.
+// --- Objecting.
 
-/// Text from outside, in quotes and with escapes if it could otherwise be blank, break a line or drive the terminal.
-std::string Shown(const std::string& text) {
-  std::string quoted = fmt::format("{:?}", text);
-  const bool is_blank = text.find_first_not_of(' ') == std::string::npos;
-  return !is_blank && quoted.size() == text.size() + 2 ? text : quoted;
+/// In the largest unit of which it has at least two.
+std::string FormatAge(std::chrono::seconds age) {
+  for (const auto& [unit, seconds] : {std::pair{"d", 24 * 3600}, {"h", 3600}, {"min", 60}}) {
+    if (std::abs(age.count()) / seconds >= 2) return fmt::format("{} {}", age.count() / seconds, unit);
+  }
+  return fmt::format("{} s", age.count());
 }
 
-using Cells = std::array<std::string, 8>;
+std::string ObjectToAge(const std::optional<std::chrono::seconds>& age, double max_age) {
+  constexpr std::chrono::minutes kClockSkew{5};
+  if (!age) return "its age is unknown, as format 1 has no times";
+  if (*age < -kClockSkew) return fmt::format("it is dated {} ahead of this machine's clock", FormatAge(-*age));
+  return static_cast<double>(age->count()) > max_age ? fmt::format("it is {} old", FormatAge(*age)) : "";
+}
+
+/// The simulator counts only where the whole farm was told to use it.
+void RaiseObjections(Reports& reports, const FarmOptions& options) {
+  const bool needs_gpu = options.require_gpu || CountWith(reports, &Report::AskedForGpu) > 0;
+  for (Report& report : reports) {
+    if (!report.Has(Verdict::kClean)) continue;
+    if (options.max_age) report.objection = ObjectToAge(report.age, *options.max_age);
+    report.too_old = !report.objection.empty();
+    if (!report.too_old && needs_gpu && report.Simulated()) report.objection = "it tested no GPU";
+  }
+}
+
+// --- Printing.
+
+/// Text from outside, in quotes and with escapes if it could be blank, break a line, or drive or flood the terminal.
+std::string Shown(const std::string& text) {
+  constexpr std::size_t kMostShown = 2000;
+  const std::string printable = Printable(text.substr(0, kMostShown)) + (text.size() > kMostShown ? "..." : "");
+  const bool is_blank = text.find_first_not_of(' ') == std::string::npos;
+  return !is_blank && printable == text ? text : '"' + printable + '"';
+}
+
+std::string VerdictShown(const Report& report) {
+  if (report.objection.empty()) return ToString(report.digest.standing.verdict());
+  return report.too_old ? "too old" : "no GPU";
+}
+
+using Cells = std::array<std::string, 9>;
 
 Cells CellsOf(const Report& report) {
-  if (report.Damaged()) return {"-", "-", "-", "-", "-", "-", "damaged", Shown(report.file)};
+  if (report.Damaged()) return {"-", "-", "-", "-", "-", "-", "damaged", "-", Shown(report.file)};
   const Digest& digest = report.digest;
   return {Shown(digest.host),
           std::to_string(digest.rank),
           ToString(digest.runtime),
           Shown(digest.allocator) + (digest.heap ? ", heap" : ""),
           std::to_string(digest.planned),
-          std::to_string(digest.tally[Verdict::kClean]),
-          ToString(digest.tally.Worst()),
+          std::to_string(digest.standing.tally[Verdict::kClean]),
+          VerdictShown(report),
+          report.age ? FormatAge(*report.age) : "unknown",
           Shown(report.file)};
 }
 
 void PrintTable(const Reports& reports) {
   constexpr std::size_t kWidestColumn = 64;  // As long as a host name can be. A longer cell shifts only its own row.
-  std::vector<Cells> rows{{"host", "rank", "runtime", "allocator", "trials", "clean", "verdict", "file"}};
+  std::vector<Cells> rows{{"host", "rank", "runtime", "allocator", "trials", "clean", "verdict", "age", "file"}};
   for (const Report& report : reports) rows.push_back(CellsOf(report));
   std::array<std::size_t, std::tuple_size_v<Cells> - 1> widths{};
   for (const Cells& row : rows) {
@@ -113,15 +161,22 @@ void PrintTable(const Reports& reports) {
   }
 }
 
-void PrintThoseWith(const Reports& reports, Trait trait, const char* heading, bool with_cause) {
+std::string NoDetail(const Report& /*report*/) { return ""; }
+std::string IdlePairsOf(const Report& report) { return NamePairs(report.digest.idle_pairs); }
+std::string WhyNotClean(const Report& report) {
+  if (report.Damaged()) return report.damage;
+  return report.objection.empty() ? report.digest.cause : report.objection;
+}
+
+void PrintThoseWith(const Reports& reports, Trait trait, const char* heading, std::string (*detail_of)(const Report&)) {
   if (CountWith(reports, trait) > 0) Say(fmt::format("\n{}:", heading));
   for (const Report& report : reports) {
     if (!(report.*trait)()) continue;
     const std::string file = Shown(report.file);
     const std::string name =
         report.Damaged() ? file : fmt::format("{}, rank {} ({})", Shown(report.digest.host), report.digest.rank, file);
-    const std::string& cause = report.Damaged() ? report.damage : report.digest.cause;
-    Say("  " + name + (with_cause ? ": " + Shown(cause) : ""));
+    const std::string detail = detail_of(report);
+    Say("  " + name + (detail.empty() ? "" : ": " + Shown(detail)));
   }
 }
 
@@ -146,38 +201,45 @@ void PrintResult(const Reports& reports, std::size_t missing, ExitStatus status)
   constexpr std::array kWords{"clean", "failed", "inconclusive"};  // By exit status.
   const std::size_t damaged = CountWith(reports, &Report::Damaged);
   std::string notes;
+  const std::size_t unfinished = CountWith(reports, &Report::Unfinished);
+  if (unfinished > 0) notes += fmt::format(" Unfinished: {}.", unfinished);
   if (missing > 0) notes += fmt::format(" Nodes missing: {}.", missing);
   if (const std::size_t simulated = CountWith(reports, &Report::Simulated); simulated > 0) {
     notes += simulated + damaged == reports.size() ? " No GPU was tested: this was the simulator."
                                                    : fmt::format(" {} ran on the simulator.", simulated);
   }
-  Say(fmt::format("\nResult: {}. Of {} reports, {} clean, {} with a violation, {} without a verdict, {} damaged.{}",
-                  kWords.at(status), reports.size(), CountWith(reports, &Report::Clean),
-                  CountWith(reports, &Report::Failed), CountWith(reports, &Report::ProvedNothing), damaged, notes));
+  Say("");
+  SayResult(fmt::format("Result: {}. Of {} reports, {} clean, {} with a violation, {} without a verdict, {} damaged.{}",
+                        kWords.at(status), reports.size(), CountWith(reports, &Report::Clean),
+                        CountWith(reports, &Report::Failed), CountWith(reports, &Report::ProvedNothing) + unfinished,
+                        damaged, notes));
 }
 
-ExitStatus Judge(const Reports& reports, std::size_t missing, bool require_gpu) {
+ExitStatus Judge(const Reports& reports, std::size_t missing) {
   const auto any = [&](Trait trait) { return CountWith(reports, trait) > 0; };
-  if (any(&Report::Failed) || any(&Report::Damaged)) return kExitViolation;
-  const bool incomplete = any(&Report::ProvedNothing) || missing > 0 || (require_gpu && any(&Report::Simulated));
-  return incomplete ? kExitBadUsageOrEnvironment : kExitClean;
+  if (any(&Report::Failed) || any(&Report::Damaged) || any(&Report::Unfinished)) return kExitViolation;
+  return any(&Report::ProvedNothing) || missing > 0 ? kExitBadUsageOrEnvironment : kExitClean;
 }
 
 }  // namespace
 
 ExitStatus Summarize(const FarmOptions& options) {
-  const Reports reports = LoadAll(options.files);
+  SetUpConsole(options.quiet, /*to_stderr=*/false);
+  Reports reports = LoadAll(options.files);
+  RaiseObjections(reports, options);
   const std::size_t missing = options.nodes - std::min(options.nodes, CountNodes(reports));
-  const ExitStatus status = Judge(reports, missing, options.require_gpu);
+  const ExitStatus status = Judge(reports, missing);
 
   // The worst come last, where they stay on the screen.
   PrintTable(reports);
-  PrintThoseWith(reports, &Report::Simulated, "Ran on the simulator", /*with_cause=*/false);
-  PrintThoseWith(reports, &Report::StoppedEarly, "Stopped early by a signal", /*with_cause=*/false);
+  PrintThoseWith(reports, &Report::HasIdlePairs, "Pairs of devices that no pinned block went between", IdlePairsOf);
+  PrintThoseWith(reports, &Report::Simulated, "Ran on the simulator", NoDetail);
+  PrintThoseWith(reports, &Report::StoppedEarly, "Stopped early by a signal", NoDetail);
   if (missing > 0) PrintMissing(reports, missing, options.nodes);
-  PrintThoseWith(reports, &Report::ProvedNothing, "Proved nothing", /*with_cause=*/true);
-  PrintThoseWith(reports, &Report::Damaged, "Damaged", /*with_cause=*/true);
-  PrintThoseWith(reports, &Report::Failed, "Failed", /*with_cause=*/true);
+  PrintThoseWith(reports, &Report::ProvedNothing, "Proved nothing", WhyNotClean);
+  PrintThoseWith(reports, &Report::Unfinished, "Unfinished", WhyNotClean);
+  PrintThoseWith(reports, &Report::Damaged, "Damaged", WhyNotClean);
+  PrintThoseWith(reports, &Report::Failed, "Failed", WhyNotClean);
   PrintResult(reports, missing, status);
   return status;
 }

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include "stress/common/parse.hpp"
+#include "stress/common/program.hpp"
 
 namespace stress {
 
@@ -22,6 +23,7 @@ std::optional<Flags> ReadFlags(int argc, const char* const* argv) {
     app.add_option(flag, target, help)->type_name(type)->delimiter(',');
   };
 
+  app.set_version_flag("--version", "allocator-stress " + ProgramVersion(), "Print the version");
   app.add_flag("--list", flags.list, "List the scenarios and allocators");
   value("--runtime", "NAME", flags.runtime, "auto (default), cuda, contexts or simulated");
   value("--allocator", "NAME", flags.allocator, "hardened (default), cub, or another that --list names");
@@ -30,6 +32,7 @@ std::optional<Flags> ReadFlags(int argc, const char* const* argv) {
   value("--streams", "N", flags.streams, "Streams in all (default: one a thread, and at least two a device)");
   value("--devices", "N", flags.devices, "Devices (default: every GPU, or 4 simulated ones)");
   value("--seconds", "S", flags.seconds, "Length of a trial, after its set-up (default: 1)");
+  value("--budget", "S", flags.budget, "End within this many seconds, with the most telling trials that fit");
   value("--trials", "N", flags.trials, "Trials of each scenario at each thread count (default: 1)");
   value("--jobs", "N", flags.jobs, "Trials to run at once (default: 1)");
   value("--seed", "N", flags.seed, "Seed of the first trial (default: random)");
@@ -40,7 +43,9 @@ std::optional<Flags> ReadFlags(int argc, const char* const* argv) {
   value("--inject-faults", "RATE", flags.fault_rate, "Fail this share of the allocator's CUDA calls, from 0 to 1");
   value("--timeout", "S", flags.timeout, "Time without progress that makes a hang (default: 30)");
   value("--launcher", "COMMAND", flags.launcher, "Start each trial under this command, such as compute-sanitizer");
-  value("--json", "FILE", flags.json, "Write a report; %h is the host and %r the rank");
+  value("--json", "FILE", flags.json, "Write a report; %h is the host, %r the rank and - standard output");
+  value("--junit", "FILE", flags.junit, "Write the report as JUnit XML, named in the same way");
+  app.add_flag("--quiet", flags.quiet, "Print only one line of result");
   value("--outcome-file", "FILE", flags.outcome_file, "")->group("");
   app.add_flag("--probe", flags.probe)->group("");
 
@@ -51,13 +56,21 @@ std::optional<Flags> ReadFlags(int argc, const char* const* argv) {
 std::optional<FarmFlags> ReadFarmFlags(int argc, const char* const* argv) {
   FarmFlags flags;
   CLI::App app("Turns the reports of many nodes into one table and one exit status.", "allocator-stress summarize");
-  app.footer("Exit status: 0 clean, 1 a violation or a damaged report, 2 bad usage, or a node that proved nothing.");
+  app.footer(
+      "Exit status: 0 clean; 1 a violation, or a damaged or unfinished report;\n"
+      "2 bad usage, or a node that proved nothing, is missing or has too old a report.");
   app.add_option("FILE", flags.files, "Reports that --json wrote")->type_name("")->required();
   app.add_option_function<std::string>(
          "--nodes", [&](const std::string& text) { flags.nodes = text; },
          "How many nodes ran; one with no report proved nothing")
       ->type_name("N");
-  app.add_flag("--require-gpu", flags.require_gpu, "A node that ran on the simulator proved nothing");
+  app.add_option_function<std::string>(
+         "--max-age", [&](const std::string& text) { flags.max_age = text; },
+         "The oldest report to accept: seconds, or a time such as 30m, 12h or 7d")
+      ->type_name("TIME");
+  app.add_flag("--require-gpu", flags.require_gpu,
+               "The simulator proves nothing, even if every node was told to use it");
+  app.add_flag("--quiet", flags.quiet, "Print only one line of result");
   if (!Parse(app, argc, argv)) return std::nullopt;
   return flags;
 }

@@ -3,21 +3,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdio>
-#include <memory>
 #include <nlohmann/json.hpp>
-#include <system_error>
 
+#include "stress/common/program.hpp"
 #include "stress/harness/trial/scenario.hpp"
 
 namespace stress {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-// Raise it when a field goes or changes its meaning; a new field needs no new version.
-constexpr int kFormatVersion = 1;
 
 /// What a crashing process prints need not be UTF-8.
 std::string Dump(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
@@ -30,10 +24,22 @@ Enum Named(const Names& names, const std::string& name) {
 }
 
 Json ToJson(const harness::RuntimeInfo& runtime) {
+  Json gpus = Json::array();
+  for (const auto& [name, uuid] : runtime.hardware.gpus) gpus.push_back({{"name", name}, {"uuid", uuid}});
   return {{"kind", ToString(runtime.kind)},
           {"devices", runtime.devices},
           {"physical_gpus", runtime.physical_gpus},
-          {"description", runtime.description}};
+          {"description", runtime.description},
+          {"driver_version", runtime.hardware.driver_version},
+          {"driver_cuda", runtime.hardware.driver_cuda},
+          {"gpus", gpus}};
+}
+
+harness::RuntimeInfo ToRuntime(const Json& json) {
+  harness::Hardware hardware{json.at("driver_version"), json.at("driver_cuda"), {}};
+  for (const Json& gpu : json.at("gpus")) hardware.gpus.push_back({gpu.at("name"), gpu.at("uuid")});
+  return {Named<harness::RuntimeKind>(kRuntimeNames, json.at("kind")), json.at("devices"), json.at("physical_gpus"),
+          json.at("description"), hardware};
 }
 
 Json ToJson(const Finding& finding) {
@@ -45,6 +51,7 @@ Json ToJson(const Finding& finding) {
           {"message", finding.message},
           {"block", finding.block == 0 ? Json() : Json(fmt::format("{:#x}", finding.block))},
           {"parties", parties},
+          {"shared_handle", finding.shared_handle},
           {"history", finding.history},
           {"output", finding.output}};
 }
@@ -55,6 +62,7 @@ Finding ToFinding(const Json& json) {
   for (const Json& party : json.at("parties")) {
     finding.parties.push_back({party.at("thread"), party.at("stream"), party.at("device")});
   }
+  json.at("shared_handle").get_to(finding.shared_handle);
   json.at("history").get_to(finding.history);
   json.at("output").get_to(finding.output);
   return finding;
@@ -96,111 +104,32 @@ Json ToJson(const TrialResult& result) {
                {"seed", result.spec.seed},
                {"rerun", result.rerun}};
   json.update(ToJson(result.outcome));
+  if (result.outcome.finding) json["finding"]["diagnosis"] = nullptr;
+  if (const Diagnosis* diagnosis = result.diagnosis) {
+    json["finding"]["diagnosis"] = {
+        {"fault", diagnosis->fault}, {"description", diagnosis->description}, {"cure", diagnosis->cure}};
+  }
   return json;
 }
 
-// --- Reading a report, which may be anything.
-
-/// Not Json, which copies its members as it grows, and so needs a stack as deep as the file's nesting.
-using Untrusted = nlohmann::json;
-
-/// As Windows PowerShell saves text. Either half of its byte order mark is a byte that UTF-8 never has.
-bool StartsAsUtf16(std::FILE* file) {
-  const int first = std::ungetc(std::fgetc(file), file);
-  return first == 0xFF || first == 0xFE;
+Json ToJson(const Migrations& migrations) {
+  Json json = Json::array();
+  for (const auto& [pair, count] : migrations)
+    json.push_back({{"from", pair.first}, {"to", pair.second}, {"count", count}});
+  return json;
 }
 
-Untrusted ParseFile(const std::string& name) {
-  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(name.c_str(), "rb"), std::fclose);
-  const auto cannot_read = [] { return std::system_error(errno, std::generic_category(), "it cannot be read"); };
-  if (file == nullptr) throw cannot_read();
-  if (StartsAsUtf16(file.get())) throw std::runtime_error("it is in UTF-16, and must be in UTF-8");
-  try {
-    Untrusted report = Untrusted::parse(file.get());
-    // The parser takes a zero byte for the end, and would leave whatever follows unread.
-    if (std::feof(file.get()) == 0) throw std::runtime_error("it has a zero byte after its end");
-    return report;
-  } catch (const Untrusted::parse_error& error) {
-    if (std::ferror(file.get()) != 0) throw cannot_read();
-    if (std::feof(file.get()) == 0) throw std::runtime_error(fmt::format("it is not JSON, at byte {}", error.byte));
-    throw std::runtime_error(error.byte <= 1 ? "it is empty" : "it is cut short");
-  } catch (const Untrusted::out_of_range&) {
-    throw std::runtime_error("it holds a number that is too large");
-  }
-}
-
-std::runtime_error BadField(const char* name) {
-  return std::runtime_error(fmt::format("its field {} is missing or wrong", name));
-}
-
-const Untrusted& Field(const Untrusted& object, const char* name, Untrusted::value_t type) {
-  if (!object.contains(name) || object.at(name).type() != type) throw BadField(name);
-  return object.at(name);
-}
-
-const Untrusted& ObjectAt(const Untrusted& object, const char* name) {
-  return Field(object, name, Untrusted::value_t::object);
-}
-std::string TextAt(const Untrusted& object, const char* name) {
-  return Field(object, name, Untrusted::value_t::string);
-}
-std::uint64_t NumberAt(const Untrusted& object, const char* name) {
-  return Field(object, name, Untrusted::value_t::number_unsigned);
-}
-bool FlagAt(const Untrusted& object, const char* name) { return Field(object, name, Untrusted::value_t::boolean); }
-
-template <typename Enum, typename Names>
-Enum NamedAt(const Untrusted& object, const char* name, const Names& names) try {
-  return Named<Enum>(names, TextAt(object, name));
-} catch (const std::invalid_argument&) {
-  throw BadField(name);
-}
-
-void CheckFormat(const Untrusted& report) {
-  if (report.contains("cases")) throw std::runtime_error("it is a report of allocator-bench");
-  if (!report.contains("format_version")) throw std::runtime_error("it is not a report of allocator-stress");
-  if (const std::uint64_t version = NumberAt(report, "format_version"); version != kFormatVersion) {
-    throw std::runtime_error(fmt::format("it has format {}, and this program reads {}", version, kFormatVersion));
-  }
-}
-
-std::string DescribeTrial(const Untrusted& trial, Verdict verdict) {
-  const std::string where = fmt::format("in {} at {} threads", TextAt(trial, "scenario"), NumberAt(trial, "threads"));
-  if (verdict != Verdict::kViolation)
-    return fmt::format("{} {}: {}", ToString(verdict), where, TextAt(trial, "reason"));
-  const Untrusted& finding = ObjectAt(trial, "finding");
-  return fmt::format("{} {}: {}", TextAt(finding, "kind"), where, TextAt(finding, "message"));
-}
-
-/// The verdict is not taken on trust: the trials and the summary must bear it out.
-void ReadTrials(const Untrusted& report, Digest& digest) {
-  const auto claimed = NamedAt<Verdict>(report, "verdict", kVerdictNames);
-  for (const Untrusted& trial : Field(report, "trials", Untrusted::value_t::array)) {
-    const auto verdict = NamedAt<Verdict>(trial, "verdict", kVerdictNames);
-    digest.tally.Add(verdict);
-    if (verdict == claimed && verdict != Verdict::kClean && digest.cause.empty()) {
-      digest.cause = DescribeTrial(trial, verdict);
-    }
-  }
-  if (claimed == Verdict::kInterrupted) digest.cause = "no trial reached a verdict";
-
-  bool agrees = digest.tally.Worst() == claimed;
-  for (std::size_t verdict = 0; verdict < kVerdictNames.size(); ++verdict) {
-    agrees &=
-        NumberAt(ObjectAt(report, "summary"), kVerdictNames[verdict]) == digest.tally[static_cast<Verdict>(verdict)];
-  }
-  if (!agrees) throw std::runtime_error("its verdict or summary disagrees with its trials");
-}
-
-/// Only a signal or an error ends a run early, and no trial starts before a runtime is chosen.
-void CheckPlausible(const Digest& digest, std::size_t trials) {
-  if (trials > 0 && digest.runtime == harness::RuntimeKind::kAuto) {
-    throw std::runtime_error("it has trials, but names no runtime");
-  }
-  if (trials < digest.planned && !digest.interrupted && digest.tally[Verdict::kError] == 0) {
-    throw std::runtime_error(
-        fmt::format("it has {} of {} trials, and no reason to have stopped", trials, digest.planned));
-  }
+Json SettingsOf(const Run& run) {
+  const TrialSpec& spec = run.common;
+  return {{"runtime", ToString(spec.runtime.kind)},
+          {"budget", run.budget ? Json(*run.budget) : Json()},
+          {"seed", spec.seed},
+          {"seconds", spec.seconds},
+          {"jitter", spec.jitter},
+          {"attach", spec.attach},
+          {"heap", spec.heap},
+          {"wait_in_stream", spec.wait_in_stream},
+          {"inject_faults", spec.fault_rate}};
 }
 
 }  // namespace
@@ -208,6 +137,7 @@ void CheckPlausible(const Digest& digest, std::size_t trials) {
 std::string FormatOutcome(const Outcome& outcome) {
   Json json = ToJson(outcome);
   json["runtime"] = ToJson(outcome.runtime);
+  json["migrations"] = ToJson(outcome.migrations);
   return Dump(json);
 }
 
@@ -222,9 +152,10 @@ std::optional<Outcome> ParseOutcome(const std::string& text) try {
   }
   for (const Json& footprint : json.at("footprints")) outcome.footprints.push_back(ToFootprint(footprint));
   if (!json.at("finding").is_null()) outcome.finding = ToFinding(json.at("finding"));
-  const Json& runtime = json.at("runtime");
-  outcome.runtime = {Named<harness::RuntimeKind>(kRuntimeNames, runtime.at("kind")), runtime.at("devices"),
-                     runtime.at("physical_gpus"), runtime.at("description")};
+  for (const Json& pair : json.at("migrations")) {
+    pair.at("count").get_to(outcome.migrations[{pair.at("from").get<int>(), pair.at("to").get<int>()}]);
+  }
+  outcome.runtime = ToRuntime(json.at("runtime"));
   return outcome;
 } catch (const std::exception&) {
   return std::nullopt;
@@ -232,50 +163,36 @@ std::optional<Outcome> ParseOutcome(const std::string& text) try {
 
 std::string FormatReport(const Run& run) {
   Json summary = {{"planned", run.planned}};
-  for (std::size_t verdict = 0; verdict < kVerdictNames.size(); ++verdict) {
+  for (std::size_t verdict = 0; verdict < kTrialVerdicts; ++verdict) {
     summary[kVerdictNames[verdict]] = run.tally[static_cast<Verdict>(verdict)];
   }
   Json trials = Json::array();
   for (const TrialResult& result : run.results) trials.push_back(ToJson(result));
   Json skipped = Json::array();
   for (const auto& [scenario, reason] : run.skipped) skipped.push_back({{"scenario", scenario}, {"reason", reason}});
+  Json left_out = Json::array();
+  for (const TrialSpec& spec : run.LeftOut()) {
+    left_out.push_back({{"scenario", std::string(spec.scenario->name)}, {"threads", spec.threads}});
+  }
 
-  const TrialSpec& spec = run.common;
-  return Dump({{"format_version", kFormatVersion},
+  const subjects::Subject& subject = *run.common.subject;
+  return Dump({{"format_version", kReportFormat},
+               {"program_version", ProgramVersion()},
                {"verdict", ToString(run.verdict())},
+               {"error", run.error.empty() ? Json() : Json(run.error)},
                {"interrupted", run.interrupted},
+               {"started", FormatTimestamp(run.started)},
+               {"ended", run.ended ? Json(FormatTimestamp(*run.ended)) : Json()},
                {"host", run.rank.host},
                {"rank", run.rank.number},
                {"runtime", ToJson(run.runtime)},
-               {"allocator", {{"name", spec.subject->name}, {"description", spec.subject->summary}}},
-               {"settings",
-                {{"seed", spec.seed},
-                 {"seconds", spec.seconds},
-                 {"jitter", spec.jitter},
-                 {"attach", spec.attach},
-                 {"heap", spec.heap},
-                 {"wait_in_stream", spec.wait_in_stream},
-                 {"inject_faults", spec.fault_rate}}},
+               {"allocator", {{"name", subject.name}, {"description", subject.summary}}},
+               {"settings", SettingsOf(run)},
                {"summary", summary},
                {"skipped", skipped},
+               {"left_out", left_out},
+               {"pinned_migrations", ToJson(run.MigrationsOfEveryPair())},
                {"trials", trials}});
-}
-
-Digest ReadReport(const std::string& file) {
-  const Untrusted report = ParseFile(file);
-  CheckFormat(report);
-  Digest digest;
-  digest.host = TextAt(report, "host");
-  digest.rank = NumberAt(report, "rank");
-  digest.runtime = NamedAt<harness::RuntimeKind>(ObjectAt(report, "runtime"), "kind", kRuntimeNames);
-  digest.allocator = TextAt(ObjectAt(report, "allocator"), "name");
-  const Untrusted& settings = ObjectAt(report, "settings");
-  digest.heap = settings.contains("heap") && FlagAt(settings, "heap");  // The field is younger than the format.
-  digest.interrupted = FlagAt(report, "interrupted");
-  digest.planned = NumberAt(ObjectAt(report, "summary"), "planned");
-  ReadTrials(report, digest);
-  CheckPlausible(digest, report.at("trials").size());
-  return digest;
 }
 
 }  // namespace stress

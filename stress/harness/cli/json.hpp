@@ -3,7 +3,6 @@
 #include <optional>
 #include <string>
 
-#include "stress/harness/cli/digest.hpp"
 #include "stress/harness/cli/run.hpp"
 
 namespace stress {
@@ -12,9 +11,10 @@ namespace stress {
 std::string FormatOutcome(const Outcome& outcome);
 std::optional<Outcome> ParseOutcome(const std::string& text);
 
+/// Raise it when a field goes or changes its meaning; a new field needs no new version.
+inline constexpr unsigned kReportFormat = 2;
+
 /// The report that docs/stress.md describes.
 std::string FormatReport(const Run& run);
-/// Throws a std::runtime_error that says why the file is no such report.
-Digest ReadReport(const std::string& file);
 
 }  // namespace stress

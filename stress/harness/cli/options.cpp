@@ -4,11 +4,11 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <charconv>
 #include <iterator>
 #include <random>
 #include <sstream>
 
+#include "stress/common/flag_values.hpp"
 #include "stress/harness/cli/flags.hpp"
 #include "stress/harness/scenarios/catalogue.hpp"
 #include "stress/harness/trial/block.hpp"
@@ -20,17 +20,31 @@ constexpr int kMaxStreams = 1024;
 constexpr int kMaxLanes = 1 << 16;
 constexpr int kMaxTrials = 100000;
 constexpr int kMaxJobs = 256;
+constexpr double kMinBudget = 2;
 constexpr double kMaxSeconds = 30 * 24 * 3600;
 
-/// Stricter than the option parser, which lets NaN through a range and wraps a negative seed.
 template <typename T>
 void ReadNumber(const char* flag, const std::optional<std::string>& text, T low, T high, T& value) {
-  if (!text) return;
-  const char* end = text->data() + text->size();
-  const auto [stop, error] = std::from_chars(text->data(), end, value);
-  if (error == std::errc() && stop == end && value >= low && value <= high) return;
-  throw UsageError(fmt::format("{} must be a {}number from {} to {}, not '{}'", flag,
-                               std::is_integral_v<T> ? "whole " : "", low, high, *text));
+  if (text) value = NumberInRange(flag, *text, low, high);
+}
+
+/// In seconds.
+double ReadAge(std::string_view text) {
+  constexpr std::string_view kUnits = "smhd";
+  constexpr std::array kSecondsIn{1.0, 60.0, 3600.0, 24 * 3600.0};
+  const std::size_t unit = text.empty() ? std::string_view::npos : kUnits.find(text.back());
+  const bool has_unit = unit != std::string_view::npos;
+  try {
+    const std::string_view number = text.substr(0, text.size() - (has_unit ? 1 : 0));
+    return NumberInRange("--max-age", number, 0.0, 1e9) * kSecondsIn.at(has_unit ? unit : 0);
+  } catch (const UsageError&) {
+    throw UsageError(fmt::format("--max-age must be seconds, or a time such as 30m, 12h or 7d, not '{}'", text));
+  }
+}
+
+std::string ReadFileName(const char* flag, const std::optional<std::string>& name) {
+  if (name && name->empty()) throw UsageError(fmt::format("{} needs a file name", flag));
+  return name.value_or("");
 }
 
 template <typename Items, typename NameOf>
@@ -58,11 +72,20 @@ void ReadNumbers(const Flags& flags, Options& options) {
   ReadNumber("--inject-faults", flags.fault_rate, 0.0, 1.0, spec.fault_rate);
   ReadNumber("--trials", flags.trials, 1, kMaxTrials, options.trials);
   ReadNumber("--jobs", flags.jobs, 1, kMaxJobs, options.jobs);
+  if (flags.budget) options.budget = NumberInRange("--budget", *flags.budget, kMinBudget, kMaxSeconds);
+  options.seconds_given = flags.seconds.has_value();
+  options.timeout_given = flags.timeout.has_value();
   if (!flags.threads.empty()) options.threads.clear();
   for (const std::string& text : flags.threads) {
-    int threads = 0;
-    ReadNumber("--threads", text, 1, kMaxThreads, threads);
-    AddOnce(options.threads, threads);
+    AddOnce(options.threads, NumberInRange("--threads", text, 1, kMaxThreads));
+  }
+
+  // Two streams for each of the most devices are never too many, unless one for each thread is.
+  const int threads = *std::max_element(options.threads.begin(), options.threads.end());
+  const int streams = spec.streams != 0 ? spec.streams : threads;
+  if (threads * streams > kMaxLanes) {
+    throw UsageError(
+        fmt::format("--threads times --streams must be at most {}, not {} x {}", kMaxLanes, threads, streams));
   }
 }
 
@@ -106,7 +129,8 @@ std::vector<const Scenario*> ChooseScenarios(const std::vector<std::string>& nam
 std::optional<FarmOptions> ParseFarmCommandLine(int argc, const char* const* argv) {
   const std::optional<FarmFlags> flags = ReadFarmFlags(argc, argv);
   if (!flags) return std::nullopt;
-  FarmOptions options{flags->files, 0, flags->require_gpu};
+  FarmOptions options{flags->files, 0, std::nullopt, flags->require_gpu, flags->quiet};
+  if (flags->max_age) options.max_age = ReadAge(*flags->max_age);
   ReadNumber<std::size_t>("--nodes", flags->nodes, 1, UINT32_MAX, options.nodes);
   return options;
 }
@@ -128,7 +152,6 @@ Options ParseCommandLine(int argc, const char* const* argv, const std::vector<su
     throw UsageError(fmt::format("--allocator {} is unavailable: {}", subject.name, subject.unavailable));
   }
   CheckModes(*flags, subject);
-  if (flags->json && flags->json->empty()) throw UsageError("--json needs a file name");
 
   spec.subject = &subject;
   spec.attach = flags->attach;
@@ -137,7 +160,9 @@ Options ParseCommandLine(int argc, const char* const* argv, const std::vector<su
   spec.jitter = !flags->no_jitter;
   ReadNumbers(*flags, options);
   options.scenarios = ChooseScenarios(flags->scenarios, spec);
-  options.json = flags->json.value_or("");
+  options.json = ReadFileName("--json", flags->json);
+  options.junit = ReadFileName("--junit", flags->junit);
+  options.quiet = flags->quiet;
   std::istringstream launcher(flags->launcher);
   options.launcher.assign(std::istream_iterator<std::string>(launcher), {});
   options.outcome_file = flags->outcome_file;
@@ -145,7 +170,7 @@ Options ParseCommandLine(int argc, const char* const* argv, const std::vector<su
   return options;
 }
 
-std::vector<TrialSpec> PlanTrials(const Options& options, const harness::RuntimeConfig& runtime) {
+std::vector<TrialSpec> PlanCases(const Options& options, const harness::RuntimeConfig& runtime) {
   std::vector<TrialSpec> cases;
   for (const Scenario* scenario : options.scenarios) {
     for (const int threads : options.threads) {
@@ -154,22 +179,9 @@ std::vector<TrialSpec> PlanTrials(const Options& options, const harness::Runtime
       spec.scenario = scenario;
       spec.threads = threads;
       if (spec.streams == 0) spec.streams = std::max(threads, 2 * runtime.devices);
-      if (threads * spec.streams > kMaxLanes) {
-        throw UsageError(
-            fmt::format("--threads times --streams must be at most {}, not {} x {}", kMaxLanes, threads, spec.streams));
-      }
     }
   }
-
-  // Case by case within each repeat, so that a run stopped early has covered them all.
-  std::vector<TrialSpec> trials;
-  for (int repeat = 0; repeat < options.trials; ++repeat) {
-    for (TrialSpec spec : cases) {
-      spec.seed += trials.size();
-      trials.push_back(spec);
-    }
-  }
-  return trials;
+  return cases;
 }
 
 std::vector<std::string> ArgumentsFor(const TrialSpec& spec) {

@@ -28,7 +28,12 @@ struct Options {
   std::vector<int> threads{2, 8, 32};
   int trials = 1;
   int jobs = 1;
+  std::optional<double> budget;
+  bool seconds_given = false;
+  bool timeout_given = false;
+  bool quiet = false;
   std::string json;
+  std::string junit;
   std::vector<std::string> launcher;
 
   // Set only in the processes that the harness starts.
@@ -38,8 +43,10 @@ struct Options {
 
 struct FarmOptions {
   std::vector<std::string> files;
-  std::size_t nodes = 0;  // The fewest that must have reported.
+  std::size_t nodes = 0;          // The fewest that must have reported.
+  std::optional<double> max_age;  // In seconds.
   bool require_gpu = false;
+  bool quiet = false;
 };
 
 /// For the words from "summarize" on. Gives nothing if it printed the help instead. Throws UsageError.
@@ -48,8 +55,8 @@ std::optional<FarmOptions> ParseFarmCommandLine(int argc, const char* const* arg
 /// Prints the help if it is asked for. Throws UsageError.
 Options ParseCommandLine(int argc, const char* const* argv, const std::vector<subjects::Subject>& subjects);
 
-/// Every trial, in running order, on the runtime that was found. Throws UsageError.
-std::vector<TrialSpec> PlanTrials(const Options& options, const harness::RuntimeConfig& runtime);
+/// Each scenario at each thread count, on the runtime that was found.
+std::vector<TrialSpec> PlanCases(const Options& options, const harness::RuntimeConfig& runtime);
 
 /// The arguments that run this one trial.
 std::vector<std::string> ArgumentsFor(const TrialSpec& spec);

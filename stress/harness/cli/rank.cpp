@@ -12,6 +12,16 @@
 
 namespace stress {
 
+namespace {
+
+bool NamesStream(const std::string& name) {
+  std::error_code ignored;
+  return name == "-" || name == "/dev/stdout" || name == "/dev/stderr" || name.rfind("/dev/fd/", 0) == 0 ||
+         name.rfind("/proc/self/fd/", 0) == 0 || std::filesystem::is_other(name, ignored);
+}
+
+}  // namespace
+
 Rank Rank::FromEnvironment() {
   Rank rank;
   utsname system{};
@@ -29,7 +39,7 @@ Rank Rank::FromEnvironment() {
   return rank;
 }
 
-std::string Rank::OwnFile(const std::string& pattern) const {
+std::string Rank::OwnFile(const char* flag, const std::string& pattern) const {
   std::string name;
   bool names_rank = false;
   for (std::size_t i = 0; i < pattern.size(); ++i) {
@@ -43,10 +53,10 @@ std::string Rank::OwnFile(const std::string& pattern) const {
     } else if (pattern[i] == '%') {
       name += '%';
     } else {
-      throw UsageError(fmt::format("--json '{}': % must be followed by h, r or %", pattern));
+      throw UsageError(fmt::format("{} '{}': % must be followed by h, r or %", flag, pattern));
     }
   }
-  if (names_rank || number == 0) return name;
+  if (names_rank || number == 0 || name.empty() || NamesStream(name)) return name;
   std::filesystem::path path(name);
   return path.replace_extension(fmt::format(".rank{}{}", number, path.extension().string())).string();
 }

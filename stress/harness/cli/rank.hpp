@@ -14,8 +14,9 @@ struct Rank {
   static Rank FromEnvironment();
 
   [[nodiscard]] std::uint64_t OwnSeed(std::uint64_t seed) const { return seed + (std::uint64_t{number} << 32); }
-  /// Expands %h, %r and %%. Without %r, ranks above 0 get ".rankN" before the extension. Throws UsageError.
-  [[nodiscard]] std::string OwnFile(const std::string& pattern) const;
+  /// Expands %h, %r and %%. Without %r, ranks above 0 get ".rankN" before the extension, unless the name is that of a
+  /// stream, such as standard output. Throws UsageError, which names the flag.
+  [[nodiscard]] std::string OwnFile(const char* flag, const std::string& pattern) const;
 };
 
 }  // namespace stress

@@ -13,6 +13,7 @@
 #include "stress/harness/trial/activity.hpp"
 #include "stress/harness/trial/allocation_tracker.hpp"
 #include "stress/harness/trial/outcome.hpp"
+#include "stress/harness/trial/stream_log.hpp"
 #include "stress/harness/trial/testbed.hpp"
 
 namespace stress {
@@ -28,6 +29,7 @@ class Trial {
   AllocationTracker& tracker() { return tracker_; }
   Activity& activity(int thread) { return activities_[static_cast<std::size_t>(thread)]; }
   [[nodiscard]] Counts Total() const;
+  StreamLog& streams() { return streams_; }
 
   /// Keeps the first finding, and stops the trial.
   void Report(const Finding& finding);
@@ -45,6 +47,7 @@ class Trial {
 
  private:
   AllocationTracker tracker_;
+  StreamLog streams_;
   const TrialSpec spec_;
   std::vector<Activity> activities_;
   std::atomic<bool> stopping_{false};

@@ -88,37 +88,43 @@ Finding DescribeHang(Trial& trial) {
   return finding;
 }
 
-/// Returns when the trial has ended or has a finding.
-void Watch(Trial& trial, const Testbed& testbed, const std::future<void>& epochs, Outcome& outcome) {
+/// Returns when the trial has ended or has a finding, and tells whether a stop request cut it short.
+bool Watch(Trial& trial, const Testbed& testbed, const std::future<void>& epochs, const Pulse& pulse,
+           Outcome& outcome) {
   const TrialSpec& spec = trial.spec();
   const auto start = MonitorClock::now();
   auto last_progress = start;
+  bool cut_short = false;
   for (bool ended = false; !ended && !outcome.finding;) {
     ended = epochs.wait_for(kMonitorPeriod) == std::future_status::ready;
     const Counts counts = trial.Total();
-    if (std::exchange(outcome.counts, counts) != counts) last_progress = MonitorClock::now();
+    if (std::exchange(outcome.counts, counts) != counts) {
+      last_progress = MonitorClock::now();
+      pulse.on_progress();
+    }
     outcome.seconds = SecondsSince(start);
     outcome.reason = WhatIsMissing(spec, testbed, counts);
 
     const double allowed = spec.seconds + (outcome.reason.empty() ? 0 : spec.Overtime());
-    if (outcome.seconds >= allowed || StopRequests() > 0) trial.Stop();
+    if (!trial.stopping() && outcome.seconds < allowed && StopRequests() > 0) cut_short = true;
+    if (outcome.seconds >= allowed || cut_short) trial.Stop();
     if (const auto crash = FirstCrash()) trial.Report(DescribeCrash(trial, *crash));
     if (!ended && SecondsSince(last_progress) > spec.timeout) trial.Report(DescribeHang(trial));
     outcome.finding = trial.FirstFinding();
   }
+  return cut_short;
 }
 
 }  // namespace
 
-void RunTrial(const TrialSpec& spec, const std::function<void(const Outcome&)>& publish,
-              const std::function<void()>& on_start) {
+void RunTrial(const TrialSpec& spec, const std::function<void(const Outcome&)>& publish, const Pulse& pulse) {
   CatchStopRequests();
   Outcome outcome;
   outcome.runtime = harness::StartRuntime(spec.runtime);
   harness::SimulateLag(spec.seed);
   Testbed testbed = SetUpTestbed(spec, outcome.runtime.devices);
   Trial trial(spec);
-  if (on_start) on_start();
+  pulse.on_start();
 
   CatchCrashes();
   std::future<void> epochs = std::async(std::launch::async, [&] {
@@ -128,7 +134,8 @@ void RunTrial(const TrialSpec& spec, const std::function<void(const Outcome&)>& 
       trial.Report(violation.finding());
     }
   });
-  Watch(trial, testbed, epochs, outcome);
+  const bool cut_short = Watch(trial, testbed, epochs, pulse, outcome);
+  outcome.migrations = trial.streams().CountMigrations(testbed.devices());
   outcome.footprints = trial.Footprints();
 
   if (outcome.finding) {
@@ -142,8 +149,11 @@ void RunTrial(const TrialSpec& spec, const std::function<void(const Outcome&)>& 
   }
 
   epochs.get();
-  outcome.verdict = Verdict::kClean;
-  if (!outcome.reason.empty()) outcome.verdict = StopRequests() > 0 ? Verdict::kInterrupted : Verdict::kInconclusive;
+  outcome.verdict = outcome.reason.empty() ? Verdict::kClean : Verdict::kInconclusive;
+  if (cut_short) {
+    outcome.verdict = Verdict::kInterrupted;
+    outcome.reason = fmt::format("stopped after {:.1f} of {} s, with its checks passed", outcome.seconds, spec.seconds);
+  }
   publish(outcome);
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -58,6 +59,7 @@ struct Finding {
   std::vector<Party> parties;
   std::vector<std::string> history;  // The last operations on the block, oldest first.
   std::string output;                // What the trial's process printed.
+  bool shared_handle = false;        // The two streams of a corruption had the same handle, one after the other.
 };
 
 /// Thrown by a check that fails.
@@ -114,8 +116,13 @@ struct Footprint {
   [[nodiscard]] double Ratio() const { return static_cast<double>(reserved) / static_cast<double>(in_flight); }
 };
 
-enum class Verdict { kClean, kViolation, kInconclusive, kInterrupted, kError };
-inline constexpr std::array kVerdictNames{"clean", "violation", "inconclusive", "interrupted", "error"};
+/// How often a pinned block went from the first device to the second. A pair that none went between has no entry.
+using Migrations = std::map<std::pair<int, int>, std::uint64_t>;
+
+enum class Verdict { kClean, kViolation, kInconclusive, kInterrupted, kError, kUnfinished };
+inline constexpr std::array kVerdictNames{"clean", "violation", "inconclusive", "interrupted", "error", "unfinished"};
+/// Only a whole run can be unfinished.
+inline constexpr std::size_t kTrialVerdicts = kVerdictNames.size() - 1;
 
 struct Outcome {
   Verdict verdict = Verdict::kError;
@@ -123,6 +130,7 @@ struct Outcome {
   std::optional<Finding> finding;
   Counts counts{};
   std::vector<Footprint> footprints;
+  Migrations migrations;
   double seconds = 0;  // From the end of set-up.
   harness::RuntimeInfo runtime;
 

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <atomic>
 #include <csignal>
 #include <cstring>
@@ -12,6 +14,7 @@ namespace stress {
 namespace {
 
 constexpr unsigned kSecondsToReportCrash = 5;
+constexpr std::array kStopSignals{SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2, SIGXCPU};
 
 std::atomic<int> stop_requests{0};
 std::atomic<bool> crashed{false};
@@ -40,8 +43,16 @@ void Handle(int signal, void (*handler)(int)) {
 }  // namespace
 
 void CatchStopRequests() {
-  Handle(SIGINT, OnStopRequest);
-  Handle(SIGTERM, OnStopRequest);
+  for (const int signal : kStopSignals) {
+    struct sigaction current = {};
+    const bool under_nohup =
+        signal == SIGHUP && sigaction(signal, nullptr, &current) == 0 && current.sa_handler == SIG_IGN;
+    if (!under_nohup) Handle(signal, OnStopRequest);
+  }
+}
+
+bool IsStopRequest(int signal) {
+  return std::find(kStopSignals.begin(), kStopSignals.end(), signal) != kStopSignals.end();
 }
 
 int StopRequests() { return stop_requests; }

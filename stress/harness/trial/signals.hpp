@@ -5,9 +5,10 @@
 
 namespace stress {
 
-/// From now on SIGINT and SIGTERM are only counted.
+/// From now on the signals by which a user, a terminal or a scheduler ends a job are only counted.
 void CatchStopRequests();
 int StopRequests();
+bool IsStopRequest(int signal);
 
 struct Crash {
   int signal;

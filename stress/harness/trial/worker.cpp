@@ -72,6 +72,7 @@ std::array<Lane, 2> Worker::BorrowLanes() {
 void Worker::CreateStream(Lane& lane) {
   Require(cudaStreamCreateWithFlags(&lane.stream.handle, cudaStreamNonBlocking), "creating a stream");
   lane.stream.number = epoch_.trial().NewStreamNumber();
+  epoch_.trial().streams().NoteHandle(lane.stream);
 }
 
 void Worker::SetDevice(int device) {
@@ -163,7 +164,10 @@ Reuse Worker::Track(std::uintptr_t address, std::size_t bytes, const Stream& str
   activity_.Add(kAllocations);
   const Reuse reuse = tracker().Allocated(address, bytes, PartyOn(stream), stamp);
   if (reuse.previous && reuse.previous->stream != stream.number) activity_.Add(kCrossStream);
-  if (reuse.previous && reuse.previous->device != stream.device) activity_.Add(kCrossDevice);
+  if (reuse.previous && reuse.previous->device != stream.device) {
+    activity_.Add(kCrossDevice);
+    epoch_.trial().streams().NoteMigration(reuse.previous->device, stream.device);
+  }
   if (reuse.recut) activity_.Add(kRecut);
   if (reuse.previous && reuse.previous->graph != 0) {
     activity_.Add(reuse.previous->graph == stream.graph ? kWithinCapture : kAfterGraph);
@@ -297,6 +301,7 @@ void Worker::ThrowCorruption(const harness::Mismatch& mismatch) {
     finding.message += ", the stamp of " + ToString(*intruder);
     finding.parties.push_back(*intruder);
   }
+  finding.shared_handle = owner && intruder && epoch_.trial().streams().SharedHandle(owner->stream, intruder->stream);
   const auto copy = copied_.find(mismatch.expected);
   throw Violation(tracker().Explain(std::move(finding), copy != copied_.end() ? copy->second : mismatch.address));
 }
