@@ -24,8 +24,8 @@ Result Invoke(const std::string& command) {
 
 bool HasGpu() {
   Sandbox sandbox;
-  sandbox.Run(kProgram + " --scenario device-reuse --threads 2 --seconds 0.001");
-  return sandbox.output().rfind("Runtime simulated", 0) != 0;
+  sandbox.Run(kProgram + " --runtime cuda --scenario device-reuse --threads 2 --seconds 0.001");
+  return sandbox.output().find("no usable GPU") == std::string::npos;
 }
 
 }  // namespace
