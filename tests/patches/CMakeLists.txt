@@ -4,7 +4,8 @@ if(CACHING_ALLOCATOR_SANITIZER)
 endif()
 
 set(apply ${PROJECT_SOURCE_DIR}/patches/apply)
-file(GLOB_RECURSE patch_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/patches/*.patch)
+file(GLOB_RECURSE patch_files CONFIGURE_DEPENDS
+     ${PROJECT_SOURCE_DIR}/patches/*.patch ${PROJECT_SOURCE_DIR}/patches/*.awk ${PROJECT_SOURCE_DIR}/patches/*.txt)
 
 add_library(patch_tests OBJECT race_test.cpp follow_ups_test.cpp)
 target_link_libraries(patch_tests PUBLIC harness_runtime Catch2::Catch2WithMain)
@@ -17,7 +18,7 @@ function(add_cub_check release include_dir level)
   list(FIND levels ${level} level_number)
   add_executable(${target} cub_under_test.cpp)
   target_link_libraries(${target} PRIVATE patch_tests)
-  target_compile_definitions(${target} PRIVATE PATCH_LEVEL=${level_number})
+  target_compile_definitions(${target} PRIVATE PATCH_LEVEL=${level_number} CCCL_IGNORE_DEPRECATED_API)
   target_compile_options(${target} PRIVATE -O0)
   set_target_properties(${target} PROPERTIES UNITY_BUILD OFF RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   target_include_directories(${target} SYSTEM BEFORE PRIVATE ${include_dir})
@@ -25,6 +26,7 @@ function(add_cub_check release include_dir level)
   if(NOT level STREQUAL "stock")
     set(output ${CMAKE_CURRENT_BINARY_DIR}/include/${target})
     add_custom_command(OUTPUT ${output}/cub/util_allocator.cuh
+      COMMAND ${CMAKE_COMMAND} -E rm -rf ${output}
       COMMAND ${apply} --output ${output} ${include_dir} $<$<STREQUAL:${level},follow-ups>:--follow-ups>
       DEPENDS ${apply} ${patch_files} ${include_dir}/cub/util_allocator.cuh
       COMMAND_EXPAND_LISTS VERBATIM)
@@ -55,7 +57,10 @@ if(status EQUAL 0 OR status EQUAL 3)
   set_tests_properties(patches.cub-toolkit PROPERTIES SKIP_REGULAR_EXPRESSION skipped LABELS cub-toolkit)
 else()
   add_cub_checks(toolkit ${toolkit_cub})
-  add_test(NAME patches.apply COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/apply_test.sh ${apply} ${toolkit_cub})
+  foreach(name IN ITEMS apply variants writes)
+    add_test(NAME patches.${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.sh ${apply} ${toolkit_cub})
+    set_tests_properties(patches.${name} PROPERTIES ENVIRONMENT CXX=${CMAKE_CXX_COMPILER})
+  endforeach()
 endif()
 
 # patches/check-versions links other releases' include folders here.

@@ -1,29 +1,8 @@
 #!/usr/bin/env bash
 # Tests patches/apply on copies of an affected CUB. Usage: apply_test.sh APPLY INCLUDE_DIR
 set -euo pipefail
-
-apply=$1 stock=$2/cub/util_allocator.cuh version=$2/cub/version.cuh
-work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
-trap 'echo "failed at line $LINENO: $BASH_COMMAND" >&2' ERR
-set -o errtrace
-
-# Makes a new $root that holds CUB in the subfolder given, and points $header at its allocator.
-fresh_copy() {
-  root=$(mktemp -d "$work/a path with spaces.XXXX")
-  header=$root/$1/util_allocator.cuh
-  mkdir -p "$root/$1"
-  cp --no-preserve=mode "$stock" "$version" "$root/$1"
-}
-
-# expect STATUS PATTERN ARGUMENT...
-expect() {
-  local status=0 output
-  output=$("$apply" "${@:3}" 2>&1) || status=$?
-  [[ $status == "$1" && $output =~ $2 ]] && return
-  echo "line ${BASH_LINENO[0]}: apply ${*:3}: wanted $1 and /$2/, got $status and: $output" >&2
-  exit 1
-}
+# shellcheck source=tests/patches/fixtures.sh
+source "$(dirname "$0")/fixtures.sh"
 
 test_round_trip_in_each_layout() {
   local layout
@@ -60,6 +39,11 @@ test_line_ends() {
 
   sed -i '1s/\r$//' "$header"
   expect 3 'mixes LF and CRLF' "$root"
+
+  head -c -2 "$work/crlf" >"$header"  # As some editors save it: the last line has no end.
+  expect 0 patched "$root"
+  expect 0 reverted --revert "$root"
+  cmp <(head -c -2 "$work/crlf") "$header"
 }
 
 test_unknown_file_is_untouched() {
@@ -108,7 +92,7 @@ test_follow_ups() {
   expect 3 'nothing was changed' --follow-ups "$root"
   cmp "$work/edited" "$header"
 
-  [[ $("$apply" --check "$root" || true) == *cccl-2.5.0-and-later* ]] || return 0
+  takes_follow_ups "$root" || return 0
   fresh_copy cub
   expect 0 patched "$root"
   expect 0 patched --follow-ups "$root"
@@ -117,6 +101,18 @@ test_follow_ups() {
   expect 0 '^fixed' --check "$root"
   expect 0 reverted --revert "$root"
   cmp "$stock" "$header"
+}
+
+test_files_that_are_no_header() {
+  fresh_copy cub
+  : >"$header"
+  expect 3 'no whole DeviceFree' "$root"
+  sed '/live_blocks.erase(block_itr)/q' "$stock" >"$header"
+  expect 3 'no whole DeviceFree' "$root"
+  gzip <"$stock" >"$header"
+  expect 3 'no whole DeviceFree' "$root"
+  truncate --size 1G "$header"
+  expect 2 'larger than 256 KiB' "$root"
 }
 
 test_bad_usage() {
@@ -128,13 +124,11 @@ test_bad_usage() {
   expect 2 'unknown option' --chekc "$root"
   expect 2 'only one of' --check --revert "$root"
   expect 2 'needs a folder' "$root" --output
+  expect 2 'one --output' --output "$root/one" --output "$root/other" "$root"
   expect 2 'no other option' --check --output "$root/out" "$root"
   mkdir "$root/include" && cp -r "$root/cub" "$root/include"
   expect 2 'two copies' "$root"
   cmp "$stock" "$header"
 }
 
-for test in $(compgen -A function test_); do
-  "$test"
-  echo "ok: $test"
-done
+run_tests
