@@ -12,6 +12,10 @@ endif()
 option(CACHING_ALLOCATOR_BUILD_PYTORCH "Build the library for PyTorch" ${CACHING_ALLOCATOR_BUILD_STRESS})
 option(CACHING_ALLOCATOR_INSTALL "Install the headers and the package" ${PROJECT_IS_TOP_LEVEL})
 
+if(NOT PROJECT_IS_TOP_LEVEL)
+  set(caching_allocator_VERSION ${PROJECT_VERSION} CACHE INTERNAL "As find_package would set it")
+endif()
+
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
 if(caching_allocator_missing)

@@ -1,11 +1,13 @@
 # caching_allocator::compiled: the engine compiled once, by the client's own compiler, and only if something links it.
+include(${CMAKE_CURRENT_LIST_DIR}/public_names.cmake)
+
 function(caching_allocator_add_compiled include_dir)
   if(TARGET caching_allocator::compiled)
     return()
   endif()
   set(source ${include_dir}/caching_allocator/caching_allocator.cpp)
   add_library(caching_allocator_compiled STATIC EXCLUDE_FROM_ALL ${source})
-  add_library(caching_allocator::compiled ALIAS caching_allocator_compiled)
+  caching_allocator_publish(caching_allocator_compiled compiled)
   get_property(languages GLOBAL PROPERTY ENABLED_LANGUAGES)
   if(NOT CXX IN_LIST languages)
     set_source_files_properties(${source} PROPERTIES LANGUAGE CUDA)

@@ -1,6 +1,6 @@
 # Finds CUDA::toolkit, CUDA::cudart, CUDA::cudart_static and Threads::Threads, for the build and the installed package.
-if(NOT CMAKE_C_COMPILER_LOADED AND NOT CMAKE_CXX_COMPILER_LOADED)
-  enable_language(CXX)  # FindThreads refuses a project of CUDA alone.
+if(NOT CMAKE_CXX_COMPILER_LOADED AND NOT (CMAKE_C_COMPILER_LOADED AND CMAKE_CUDA_COMPILER_LOADED))
+  enable_language(CXX)  # FindThreads refuses a project of CUDA alone, and one of C alone cannot compile the engine.
 endif()
 find_package(Threads QUIET)
 find_package(CUDAToolkit 12.0 QUIET)

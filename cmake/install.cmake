@@ -17,7 +17,8 @@ install(TARGETS caching_allocator caching_allocator_cub_overlay EXPORT caching_a
 install(EXPORT caching_allocator-targets NAMESPACE caching_allocator:: DESTINATION ${package_dir})
 write_basic_package_version_file(caching_allocator-config-version.cmake COMPATIBILITY AnyNewerVersion ARCH_INDEPENDENT)
 install(FILES cmake/caching_allocator-config.cmake cmake/compiled.cmake cmake/dependencies.cmake
-              ${PROJECT_BINARY_DIR}/caching_allocator-config-version.cmake DESTINATION ${package_dir})
+              cmake/public_names.cmake ${PROJECT_BINARY_DIR}/caching_allocator-config-version.cmake
+        DESTINATION ${package_dir})
 
 file(RELATIVE_PATH pc_to_includes ${CMAKE_INSTALL_FULL_DATADIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 find_path(cuda_include_dir cuda_runtime_api.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ${CACHING_ALLOCATOR_CUDA_INCLUDE_DIR}

@@ -1,6 +1,8 @@
 # The header-only targets that clients link, and the single header.
+include(${CMAKE_CURRENT_LIST_DIR}/public_names.cmake)
+
 add_library(caching_allocator INTERFACE)
-add_library(caching_allocator::caching_allocator ALIAS caching_allocator)
+caching_allocator_publish(caching_allocator caching_allocator)
 target_compile_features(caching_allocator INTERFACE cxx_std_17)
 target_include_directories(caching_allocator INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
@@ -17,7 +19,7 @@ target_link_libraries(caching_allocator INTERFACE ${runtime})
 
 set(overlay caching_allocator/compat/overlay)
 add_library(caching_allocator_cub_overlay INTERFACE)
-add_library(caching_allocator::cub_overlay ALIAS caching_allocator_cub_overlay)
+caching_allocator_publish(caching_allocator_cub_overlay cub_overlay)
 set(installed_overlay ${CMAKE_INSTALL_INCLUDEDIR}/${overlay})
 if(NOT IS_ABSOLUTE ${installed_overlay})
   set(installed_overlay $<INSTALL_PREFIX>/${installed_overlay})

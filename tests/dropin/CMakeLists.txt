@@ -84,7 +84,7 @@ if(TARGET caching_allocator_torch AND Python3_FOUND)
     ENVIRONMENT PYTHONPATH=$<TARGET_FILE_DIR:caching_allocator_torch>)
 endif()
 
-set(routes package cuda-only git subdirectory pkg-config single-header)
+set(routes package cuda-only git subdirectory exported pkg-config single-header)
 if(TARGET allocator-stress)
   list(APPEND routes tarball)
 endif()

@@ -6,7 +6,7 @@ root=$(readlink -f "$(dirname "$0")/../..")
 build=$2 cuda_runtime=$3 cuda_includes=$4
 # shellcheck source=tests/dropin/scratch.sh
 source "$root/tests/dropin/scratch.sh"
-cp -r "$root/tests/dropin/client" .
+cp -r "$root"/tests/dropin/{client,exporter} .
 unset CMAKE_BUILD_TYPE
 read -r -a warnings <<<"${WARNINGS:-}"
 
@@ -53,18 +53,50 @@ END
   run_cmake_client -DCMAKE_PREFIX_PATH="$work/prefix" -DCMAKE_CUDA_COMPILER="${CUDAToolkit_ROOT:?}/bin/nvcc"
 }
 
-route_git() {
+make_repository() {
   git init --quiet --initial-branch main origin
   cp -r "$root"/{CMakeLists.txt,LICENSE,caching_allocator,cmake} origin
   git -C origin add .
   git -C origin -c user.name=test -c user.email=test@example.invalid -c commit.gpgsign=false commit --quiet -m Snapshot
+}
+
+route_git() {
+  make_repository
   run_cmake_client -DGIT_URL="file://$work/origin" -DCMAKE_CUDA_RUNTIME_LIBRARY=Shared
   [[ $(needed_libraries out/client) == *cudart* ]] || fail "CUDA_RUNTIME_LIBRARY was ignored"
 }
 
 # Also as on a machine without nvcc, where CMake's own module finds no toolkit.
 route_subdirectory() {
-  run_cmake_client -DSUBDIRECTORY="$root" -DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON
+  run_cmake_client -DSUBDIRECTORY="$root" -DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON \
+    -DCCCL_DIRS="$cuda_includes/cccl;$cuda_includes"
+}
+
+# A library links our targets and exports itself. Its package must be the same however it found us, and must work.
+route_exported() {
+  install_headers
+  make_repository
+  cmake -S exporter -B found -DCMAKE_PREFIX_PATH="$work/prefix"
+  cmake -S exporter -B added -DSUBDIRECTORY="$root"
+  cmake -S exporter -B fetched -DGIT_URL="file://$work/origin" -DCACHING_ALLOCATOR_INSTALL=ON
+  local other
+  for other in found added; do
+    diff {fetched,$other}/CMakeFiles/Export/*/exporter-targets.cmake || fail "the package differs when we are $other"
+  done
+
+  cmake --build fetched
+  cmake --install fetched --prefix first-place >/dev/null
+  mv first-place shipped
+  rm -rf fetched origin prefix
+  cmake -S exporter/consumer -B out -DCMAKE_PREFIX_PATH="$work/shipped" -DCCCL_DIRS="$cuda_includes/cccl"
+  cmake --build out
+  ctest --test-dir out --output-on-failure --no-tests=error
+
+  # A program in C may use such a library too.
+  mkdir plain
+  printf '%s\n' 'cmake_minimum_required(VERSION 3.25)' 'project(plain C)' 'find_package(exporter REQUIRED)' \
+    >plain/CMakeLists.txt
+  cmake -S plain -B plain/out -DCMAKE_PREFIX_PATH="$work/shipped"
 }
 
 route_pkg_config() {

@@ -30,4 +30,5 @@ if(CCCL_DIRS)
     target_include_directories(overlay_client PRIVATE ${PROJECT_BINARY_DIR})
   endif()
   target_link_libraries(overlay_client PRIVATE caching_allocator::cub_overlay)
+  target_compile_definitions(overlay_client PRIVATE $<$<BOOL:${SUBDIRECTORY}>:CACHING_ALLOCATOR_COMPILED>)  # Quicker.
 endif()
