@@ -45,18 +45,20 @@ void AddTensEarly(Rig& rig, Words block, Meeting* meeting, Writes writes) {
   rig.Free(block);
 }
 
+void AddBothInOneBlock(Rig& rig, Meeting* meeting, Writes writes) {
+  const Words ones = AddOnesLate(rig, meeting);
+  const Words fresh = rig.Allocate(rig.Main());
+  CHECK(fresh.data == ones.data);
+  AddTensEarly(rig, fresh, meeting, writes);
+}
+
 TEST_CASE("A kernel that is launched early may write a fresh block once it has waited") {
   NeedEarlyLaunch();
   Rig rig;
   const auto meeting = NewOnDevice<Meeting>();
   const Mode mode = EachMode();
   CAPTURE(mode);
-  Run(rig, mode, [&] {
-    const Words ones = AddOnesLate(rig, meeting.get());
-    const Words fresh = rig.Allocate(rig.Main());
-    CHECK(fresh.data == ones.data);
-    AddTensEarly(rig, fresh, meeting.get(), Writes::kAfterItWaits);
-  });
+  Run(rig, mode, [&] { AddBothInOneBlock(rig, meeting.get(), Writes::kAfterItWaits); });
   rig.CheckResult(11);
   rig.CheckAllReturned();
 }
@@ -85,12 +87,7 @@ TEST_CASE("A kernel that writes a fresh block before it waits spoils the kernel 
   const auto meeting = NewOnDevice<Meeting>();
   const Mode mode = EachMode();
   CAPTURE(mode);
-  Run(rig, mode, [&] {
-    const Words ones = AddOnesLate(rig, meeting.get());
-    const Words fresh = rig.Allocate(rig.Main());
-    CHECK(fresh.data == ones.data);
-    AddTensEarly(rig, fresh, meeting.get(), Writes::kBeforeItWaits);
-  });
+  Run(rig, mode, [&] { AddBothInOneBlock(rig, meeting.get(), Writes::kBeforeItWaits); });
   if (ReadAfter(rig.Main(), meeting.get()).overlapped != 0) {
     rig.CheckResult(20);
   } else {

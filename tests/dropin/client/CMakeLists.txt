@@ -1,16 +1,7 @@
 # A client's project. routes_test.sh copies it out of the checkout.
 cmake_minimum_required(VERSION 3.25)
 project(client LANGUAGES CXX)
-
-if(GIT_URL)
-  include(FetchContent)
-  FetchContent_Declare(caching_allocator GIT_REPOSITORY ${GIT_URL} GIT_TAG main)
-  FetchContent_MakeAvailable(caching_allocator)
-elseif(SUBDIRECTORY)
-  add_subdirectory(${SUBDIRECTORY} caching_allocator)
-else()
-  find_package(caching_allocator 0.1 REQUIRED)
-endif()
+include(adopt.cmake)
 
 get_property(languages GLOBAL PROPERTY ENABLED_LANGUAGES)
 if(CUDA IN_LIST languages OR CMAKE_BUILD_TYPE OR DEFINED BUILD_TESTING)

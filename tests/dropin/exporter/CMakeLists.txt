@@ -1,16 +1,7 @@
 # Libraries that link each of our targets in each way, and export themselves. routes_test.sh copies this project out.
 cmake_minimum_required(VERSION 3.25)
 project(exporter LANGUAGES CXX)
-
-if(GIT_URL)
-  include(FetchContent)
-  FetchContent_Declare(caching_allocator GIT_REPOSITORY ${GIT_URL} GIT_TAG main)
-  FetchContent_MakeAvailable(caching_allocator)
-elseif(SUBDIRECTORY)
-  add_subdirectory(${SUBDIRECTORY} caching_allocator)
-else()
-  find_package(caching_allocator REQUIRED)
-endif()
+include(../client/adopt.cmake)
 
 foreach(type IN ITEMS STATIC SHARED)
   foreach(scope IN ITEMS PUBLIC PRIVATE)

@@ -1,0 +1,10 @@
+# Takes caching_allocator in by the route that the command line chooses.
+if(GIT_URL)
+  include(FetchContent)
+  FetchContent_Declare(caching_allocator GIT_REPOSITORY ${GIT_URL} GIT_TAG main)
+  FetchContent_MakeAvailable(caching_allocator)
+elseif(SUBDIRECTORY)
+  add_subdirectory(${SUBDIRECTORY} caching_allocator)
+else()
+  find_package(caching_allocator 0.1 REQUIRED)
+endif()
