@@ -80,7 +80,8 @@ test_no_room_for_the_header() {
   local room=$(($(stat -c %s "$header") / 1024 + 4))
   sed -i 's/$/\r/' "$header"
   with_room $room expect_no_change 2 'cannot write .*util_allocator.cuh' "$root"
-  with_room $room expect_no_change 2 'cannot write .*util_allocator.cuh' --output "$root/out" "$root"
+  with_room $room expect 2 'cannot write .*util_allocator.cuh' --output "$root/out" "$root"
+  [[ -z $(find "$root/out" -name 'util_allocator*') ]]
   expect 0 patched "$root"
   with_room $room expect_no_change 2 'cannot write .*util_allocator.cuh' --revert "$root"
 }
