@@ -2,12 +2,12 @@
 add_library(harness_bench STATIC
   baseline.cpp chart.cpp figure.cpp fixed_work.cpp graphs.cpp json.cpp kernel.cpp many_streams.cpp measure.cpp
   peaks_chart.cpp pixel.cpp sequence.cpp tables.cpp team.cpp workloads.cpp)
-target_link_libraries(harness_bench PUBLIC harness_common harness_measured
-                      PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(harness_bench PUBLIC harness_common harness_measured)
 
 # The program but for its subjects, so that a test can link it with a baseline of its own.
 add_library(bench_program OBJECT
-  commands.cpp heap_meter.cpp main.cpp plan.cpp record_command.cpp replay_command.cpp scaling.cpp settings.cpp)
+  commands.cpp heap_meter.cpp main.cpp outputs.cpp plan.cpp record_command.cpp replay_command.cpp scaling.cpp
+  settings.cpp)
 target_link_libraries(bench_program PUBLIC harness_bench harness_replay PRIVATE CLI11::CLI11)
 add_executable(allocator-bench)
 target_link_libraries(allocator-bench PRIVATE bench_program)

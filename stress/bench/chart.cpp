@@ -1,10 +1,9 @@
 // Rate against threads: a line for each subject.
-#include <fmt/format.h>
-
 #include <algorithm>
 #include <cmath>
-#include <set>
+#include <map>
 #include <stdexcept>
+#include <utility>
 
 #include "stress/bench/figure.hpp"
 #include "stress/common/text.hpp"
@@ -12,12 +11,7 @@
 namespace bench {
 namespace {
 
-using stress::EscapeMarkup;
 using stress::WithPrefix;
-
-std::string Stroke(const Pen& pen) {
-  return fmt::format(R"(fill="none" stroke="{}" stroke-width="2" stroke-dasharray="{}")", pen.colour, pen.dashes);
-}
 
 /// The cases of one workload and kind of memory, on logarithmic axes.
 class Panel {
@@ -35,13 +29,10 @@ class Panel {
 
   [[nodiscard]] std::string Draw() const {
     const Case& first = *cases_.front();
-    std::string svg = fmt::format(R"(<text x="{}" y="18"><tspan font-weight="bold">{}, {}</tspan>: {} a second</text>)",
-                                  kLeft, EscapeMarkup(first.workload),
-                                  first.memory == kBothMemories ? "device and pinned" : EscapeMarkup(first.memory),
-                                  EscapeMarkup(first.unit));
-    svg += Axes();
-    for (auto pen = kPens.rbegin(); pen != kPens.rend(); ++pen) svg += Series(*pen);
-    return svg;
+    const std::string memory = first.memory == kBothMemories ? "device and pinned" : first.memory;
+    std::string markup = svg::Heading({kLeft, 18}, first.workload + ", " + memory, first.unit + " a second") + Axes();
+    for (auto pen = kPens.rbegin(); pen != kPens.rend(); ++pen) markup += Series(*pen);
+    return markup;
   }
 
  private:
@@ -58,26 +49,25 @@ class Panel {
   }
 
   [[nodiscard]] std::string Axes() const {
-    std::string svg;
+    std::string markup;
     for (int power = lowest_; power <= highest_; ++power) {
       const double rate = std::pow(10.0, power);
-      svg += DrawGridLine(Y(rate), WithPrefix(rate));
+      markup += svg::GridLine({kLeft, Y(rate)}, kRight, WithPrefix(rate));
     }
-    for (const Case* one : cases_) svg += DrawLabelBelow(X(*one), 1, std::to_string(one->threads));
-    return svg + DrawLabelBelow((kLeft + kRight) / 2, 2, "threads") + "\n";
+    for (const Case* one : cases_) markup += DrawLabelBelow(X(*one), 1, std::to_string(one->threads));
+    return markup + DrawLabelBelow((kLeft + kRight) / 2, 2, "threads") + "\n";
   }
 
   [[nodiscard]] std::string Series(const Pen& pen) const {
-    std::string points;
+    std::vector<svg::Point> points;
     std::string dots;
     for (const Case* one : cases_) {
       const Measurement* measurement = one->Find(pen.subject);
       if (measurement == nullptr) continue;
-      points += fmt::format("{:.1f},{:.1f} ", X(*one), Y(measurement->median));
-      dots += fmt::format(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.5" fill="{}"/>)", X(*one), Y(measurement->median),
-                          pen.colour);
+      points.push_back({X(*one), Y(measurement->median)});
+      dots += svg::Dot(points.back(), 2.5, pen.colour);
     }
-    return points.empty() ? "" : fmt::format("<polyline points=\"{}\" {}/>{}\n", points, Stroke(pen), dots);
+    return points.empty() ? "" : svg::Line(points, pen.Stroke()) + dots;
   }
 
   std::vector<const Case*> cases_;
@@ -86,17 +76,15 @@ class Panel {
 };
 
 std::vector<Panel> GroupIntoPanels(const std::vector<Case>& cases) {
-  std::vector<Panel> panels;
-  std::set<const Case*> placed;
-  for (const Case& first : cases) {
-    std::vector<const Case*> group;
-    for (const Case& one : cases) {
-      const bool belongs = one.workload == first.workload && one.memory == first.memory && !one.subjects.empty();
-      if (belongs && placed.insert(&one).second) group.push_back(&one);
-    }
-    if (!group.empty()) panels.emplace_back(group);
+  std::vector<std::vector<const Case*>> groups;
+  std::map<std::pair<std::string, std::string>, std::size_t> places;  // In groups, by workload and memory.
+  for (const Case& one : cases) {
+    if (one.subjects.empty()) continue;
+    const std::size_t place = places.try_emplace({one.workload, one.memory}, groups.size()).first->second;
+    groups.resize(places.size());
+    groups[place].push_back(&one);
   }
-  return panels;
+  return {groups.begin(), groups.end()};
 }
 
 void AddLegend(const std::vector<Case>& cases, Figure& figure) {
@@ -107,8 +95,7 @@ void AddLegend(const std::vector<Case>& cases, Figure& figure) {
     if (std::none_of(cases.begin(), cases.end(), [&](const Case& one) { return one.Find(pen.subject); })) continue;
     const int x = 24 + (shown % kPerRow * 170);
     const int y = 20 + (shown / kPerRow * 20);
-    figure.legend += fmt::format("<path d=\"M{} {}h26\" {}/><text x=\"{}\" y=\"{}\">{}</text>\n", x, y, Stroke(pen),
-                                 x + 32, y + 4, pen.subject);
+    figure.legend += svg::Key({static_cast<double>(x), static_cast<double>(y)}, pen.Stroke(), pen.subject);
     figure.legend_height = std::max(figure.legend_height, y + 16);
     ++shown;
   }

@@ -3,24 +3,17 @@
 #include <sched.h>
 
 #include <algorithm>
-#include <cstdio>
-#include <filesystem>
 #include <optional>
 #include <stdexcept>
 
 #include "stress/bench/kernel.hpp"
+#include "stress/bench/outputs.hpp"
 #include "stress/bench/plan.hpp"
-#include "stress/common/files.hpp"
 #include "stress/runtime/interceptor.hpp"
 #include "stress/runtime/work.hpp"
 
 namespace bench {
 namespace {
-
-void Show(const std::string& text) {
-  fmt::print("{}", text);
-  std::fflush(stdout);
-}
 
 unsigned UsableCpus() {
   cpu_set_t cpus;
@@ -40,16 +33,19 @@ Seconds WindowWithin(Seconds left, const std::vector<CasePlan>& plans, std::size
   return std::max(left / windows, kShortest);
 }
 
-void SaveJson(const Settings& settings, const Results& results) {
-  if (!settings.json.empty()) stress::WriteAtomically(settings.json, FormatJson(results));
+void UpdateReport(const Outputs& outputs, const Results& results) {
+  if (outputs.json) outputs.json->Update(FormatJson(results));
 }
 
-void SaveCharts(const Settings& settings, const Results& results) {
-  if (!settings.svg.empty()) stress::WriteAtomically(settings.svg, DrawChart(results));
-  if (!settings.peaks_svg.empty()) stress::WriteAtomically(settings.peaks_svg, DrawPeaksChart(results));
+/// If either cannot be drawn, neither is written.
+void SaveCharts(const Outputs& outputs, const Results& results) {
+  const std::string peaks = outputs.peaks_svg ? DrawPeaksChart(results) : "";
+  if (outputs.svg) outputs.svg->Finish(DrawChart(results));
+  if (outputs.peaks_svg) outputs.peaks_svg->Finish(peaks);
 }
 
-void MeasureRates(const Settings& settings, const std::vector<CasePlan>& plans, Results& results) {
+void MeasureRates(const Settings& settings, const Outputs& outputs, const std::vector<CasePlan>& plans,
+                  Results& results) {
   const Clock::time_point start = Clock::now();
   for (std::size_t next = 0; next < plans.size(); ++next) {
     Seconds window(settings.seconds);
@@ -58,16 +54,16 @@ void MeasureRates(const Settings& settings, const std::vector<CasePlan>& plans, 
       window = WindowWithin(Seconds(*settings.budget) - (Clock::now() - start), plans, next, repeats);
     }
     results.cases.push_back(MeasureCase(plans[next], window * plans[next].workload->window_scale, settings.repeats));
-    Show(FormatCase(results.cases.back()));
-    SaveJson(settings, results);
+    outputs.Show(FormatCase(results.cases.back()));
+    UpdateReport(outputs, results);
   }
 }
 
-void MeasureScaling(const Settings& settings, const Subject& subject, Results& results) {
+void MeasureScaling(const Settings& settings, const Outputs& outputs, const Subject& subject, Results& results) {
   const Seconds window(settings.seconds);
   for (const std::size_t count : settings.streams) {
     if (IsCache(subject)) results.many_streams.push_back(MeasureManyStreams(subject, count, window, settings.repeats));
-    SaveJson(settings, results);
+    UpdateReport(outputs, results);
   }
   if (!Names(settings.workloads, kScaling)) return;
   for (auto& cost : MeasureLiveBlocks(subject, settings.live_blocks, window, settings.repeats)) {
@@ -77,20 +73,22 @@ void MeasureScaling(const Settings& settings, const Subject& subject, Results& r
   for (auto& cost : MeasureChurn(subject, settings.short_lived)) results.churn.push_back(cost);
 }
 
-void MeasureSequences(const Settings& settings, const std::vector<SequencePlan>& plans, Results& results) {
+void MeasureSequences(const Settings& settings, const Outputs& outputs, const std::vector<SequencePlan>& plans,
+                      Results& results) {
   // A simulated kernel otherwise ends at once, and no freed block would ever be pending.
   if (!plans.empty()) harness::SimulateLag(/*seed=*/1);
   for (const auto& [sequence, memory, subjects] : plans) {
     results.sequences.push_back(MeasureSequence(*sequence, memory, subjects, settings.runs));
-    Show(FormatCase(results.sequences.back()));
-    SaveJson(settings, results);
+    outputs.Show(FormatCase(results.sequences.back()));
+    UpdateReport(outputs, results);
   }
 }
 
-void MeasureProbes(const Settings& settings, const std::vector<ProbePlan>& plans, Results& results) {
+void MeasureProbes(const Settings& settings, const Outputs& outputs, const std::vector<ProbePlan>& plans,
+                   Results& results) {
   for (const auto& [probe, subjects] : plans) {
     results.probes.push_back(MeasureProbe(*probe, subjects, settings.runs));
-    SaveJson(settings, results);
+    UpdateReport(outputs, results);
   }
 }
 
@@ -119,9 +117,7 @@ void Narrow(const Settings& settings, Results& results) {
 }  // namespace
 
 void MeasureCommand(const Settings& settings) {
-  for (const std::string& path : {settings.json, settings.svg, settings.peaks_svg}) {
-    if (!path.empty()) stress::CheckWritable(path);
-  }
+  const Outputs outputs(settings);
   const harness::RuntimeInfo runtime = harness::StartRuntime({settings.runtime, 1});
   // The layer's cost would fall on each allocator by its number of calls, and on some peers not at all.
   std::optional<harness::ScopedBypass> bypass;
@@ -133,17 +129,17 @@ void MeasureCommand(const Settings& settings) {
   results.runtime = runtime.description;
   results.cpus = UsableCpus();
   if (bypass) results.layer_ns_per_call = MeasureLayerCost();
-  Show(runtime.description + (runtime.physical_gpus == 0 ? " (its rates say nothing about a GPU's)\n" : "\n"));
+  outputs.Show(runtime.description + (runtime.physical_gpus == 0 ? " (its rates say nothing about a GPU's)\n" : "\n"));
 
   for (const Subject* subject : plan.median_event) results.median_pixel_event.push_back(MeasureMedianEvent(*subject));
-  MeasureRates(settings, plan.rates, results);
-  for (const Subject* subject : plan.scaling) MeasureScaling(settings, *subject, results);
-  MeasureSequences(settings, plan.sequences, results);
+  MeasureRates(settings, outputs, plan.rates, results);
+  for (const Subject* subject : plan.scaling) MeasureScaling(settings, outputs, *subject, results);
+  MeasureSequences(settings, outputs, plan.sequences, results);
   if (!plan.pinned_miss.empty()) results.pinned_miss = MeasurePinnedMiss(plan.pinned_miss, settings.runs);
-  MeasureProbes(settings, plan.probes, results);
-  Show(FormatSummary(results));
-  SaveJson(settings, results);
-  SaveCharts(settings, results);
+  MeasureProbes(settings, outputs, plan.probes, results);
+  outputs.Show(FormatSummary(results));
+  if (outputs.json) outputs.json->Finish(FormatJson(results));
+  SaveCharts(outputs, results);
 }
 
 void ListCommand() {
@@ -168,14 +164,12 @@ void ListCommand() {
   }
 }
 
-void ChartCommand(const Settings& settings) try {
-  if (!std::filesystem::exists(settings.input)) throw std::runtime_error("no such file");
-  Results results = ParseJson(stress::ReadFile(settings.input));
+void ChartCommand(const Settings& settings) {
+  const Outputs outputs(settings);
+  Results results = ReadResults(settings.input);
   Narrow(settings, results);
-  SaveCharts(settings, results);
-  Show(FormatSummary(results));
-} catch (const std::runtime_error& error) {
-  throw std::runtime_error(settings.input + ": " + error.what());
+  SaveCharts(outputs, results);
+  outputs.Show(FormatSummary(results));
 }
 
 }  // namespace bench

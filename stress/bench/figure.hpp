@@ -6,14 +6,19 @@
 #include <vector>
 
 #include "stress/bench/results.hpp"
+#include "stress/common/svg.hpp"
 #include "stress/subjects/measured.hpp"
 
 namespace bench {
+
+namespace svg = stress::svg;
 
 struct Pen {
   const char* subject;
   const char* colour;
   const char* dashes;
+
+  [[nodiscard]] svg::Stroke Stroke() const { return {colour, 2, dashes}; }
 };
 
 inline constexpr std::array kPens{
@@ -30,7 +35,7 @@ inline constexpr int kPanelWidth = 440;
 inline constexpr int kPanelHeight = 290;
 inline constexpr double kLeft = 60, kRight = kPanelWidth - 20, kTop = 30, kBottom = kPanelHeight - 46;
 
-/// Each string is markup.
+/// The legend and the panels are markup.
 struct Figure {
   std::string title;
   std::string caption;  // It follows the name of the machine.
@@ -40,9 +45,7 @@ struct Figure {
 };
 
 std::string DrawFigure(const Figure& figure, const Results& results);
-/// A level line across a panel's plot, with its value at the left.
-std::string DrawGridLine(double y, const std::string& value);
 /// Centred on `x`, in the first or second line below a panel's plot.
-std::string DrawLabelBelow(double x, int line, const std::string& markup);
+std::string DrawLabelBelow(double x, int line, const std::string& text);
 
 }  // namespace bench

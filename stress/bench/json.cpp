@@ -1,7 +1,10 @@
 #include <nlohmann/json.hpp>
 #include <stdexcept>
+#include <system_error>
 
 #include "stress/bench/results.hpp"
+#include "stress/common/json_report.hpp"
+#include "stress/common/text.hpp"
 
 namespace bench {
 
@@ -80,11 +83,50 @@ void VisitOptionalLists(MaybeConstResults& results, const Visitor& visitor) {
   visitor.Optional("probes", results.probes);
 }
 
+/// Tables compare each of these with each other.
+template <typename List>
+void RequireFew(const List& list, const char* what) {
+  constexpr std::size_t kMost = 100;
+  if (list.size() > kMost) {
+    throw std::runtime_error("it is past a report's limit of " + std::to_string(kMost) + " " + what);
+  }
+}
+
 template <typename Run>
 void RequireRuns(const std::vector<Runs<Run>>& rows) {
+  RequireFew(rows, "allocators in a case");
   for (const Runs<Run>& row : rows) {
     if (row.runs.empty()) throw std::runtime_error(row.subject + " has no runs");
   }
+}
+
+/// Every string and every key.
+void MakePrintable(nlohmann::json& json) {
+  if (json.is_string()) json = stress::Printable(json.get_ref<const std::string&>());
+  if (!json.is_structured()) return;
+  for (nlohmann::json& member : json) MakePrintable(member);
+  if (!json.is_object()) return;
+  nlohmann::json renamed = nlohmann::json::object();
+  for (const auto& member : json.items()) renamed[stress::Printable(member.key())] = std::move(member.value());
+  json = std::move(renamed);
+}
+
+Results ToResults(nlohmann::json json) {
+  if (json.contains("trials")) throw std::runtime_error("it is a report of allocator-stress");
+  if (const auto version = json.at("format_version").get<double>(); version != kFormatVersion) {
+    throw std::runtime_error("format_version is " + json.at("format_version").dump() +
+                             ", and this program reads only " + std::to_string(kFormatVersion));
+  }
+  MakePrintable(json);
+  auto results = json.get<Results>();
+  if (json.contains(kLayerKey)) results.layer_ns_per_call = json.at(kLayerKey).get<double>();
+  VisitOptionalLists(results, Reader{json});
+  for (const Case& one : results.cases) RequireFew(one.subjects, "allocators in a case");
+  RequireFew(results.sequences, "cases of fixed work");
+  for (const SequenceCase& one : results.sequences) RequireRuns(one.subjects);
+  RequireRuns(results.pinned_miss);
+  for (const ProbeCase& one : results.probes) RequireRuns(one.subjects);
+  return results;
 }
 
 }  // namespace
@@ -94,24 +136,17 @@ std::string FormatJson(const Results& results) {
   json["format_version"] = kFormatVersion;
   if (results.layer_ns_per_call) json[kLayerKey] = *results.layer_ns_per_call;
   VisitOptionalLists(results, Writer{json});
-  return json.dump(1) + "\n";
+  return json.dump(1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
 }
 
-Results ParseJson(const std::string& text) try {
-  const auto json = nlohmann::json::parse(text);
-  if (const auto& version = json.at("format_version"); version != kFormatVersion) {
-    throw std::runtime_error("format_version is " + version.dump() + ", and this program reads only " +
-                             std::to_string(kFormatVersion));
-  }
-  auto results = json.get<Results>();
-  if (json.contains(kLayerKey)) results.layer_ns_per_call = json.at(kLayerKey).get<double>();
-  VisitOptionalLists(results, Reader{json});
-  for (const SequenceCase& one : results.sequences) RequireRuns(one.subjects);
-  RequireRuns(results.pinned_miss);
-  for (const ProbeCase& one : results.probes) RequireRuns(one.subjects);
-  return results;
-} catch (const nlohmann::json::exception& error) {
-  throw std::runtime_error(std::string("not a report of allocator-bench: ") + error.what());
+Results ReadResults(const std::string& file) try {
+  return ToResults(stress::ReadJsonReport(file));
+} catch (const std::bad_alloc&) {
+  throw;
+} catch (const std::system_error& error) {
+  throw std::runtime_error(file + ": " + error.what());
+} catch (const std::exception& error) {
+  throw std::runtime_error(file + ": not a report that allocator-bench can read: " + error.what());
 }
 
 }  // namespace bench

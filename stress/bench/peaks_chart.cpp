@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <stdexcept>
 #include <string_view>
 #include <utility>
@@ -30,12 +31,14 @@ double WorstPeak(const Results& results, const std::string& subject) {
   return worst;
 }
 
+using Peaks = std::map<const Pen*, double>;
+
 /// Lowest peak first.
-std::vector<Dot> FindDots(const Results& results, const Case& one) {
+std::vector<Dot> FindDots(const Peaks& peaks, const Case& one) {
   std::vector<Dot> dots;
   for (const Pen& pen : kPens) {
     const Measurement* measurement = one.Find(pen.subject);
-    const double peak = WorstPeak(results, pen.subject);
+    const double peak = peaks.at(&pen);
     if (measurement == nullptr || peak < 1) continue;
     if (measurement->median <= 0 || std::isinf(peak)) throw std::runtime_error("a rate or a requested peak is zero");
     dots.push_back({&pen, measurement->median, peak});
@@ -87,12 +90,9 @@ class Scatter {
   }
 
   [[nodiscard]] std::string Draw(const Case& one) const {
-    const std::string title =
-        fmt::format(R"(<text x="{}" y="18"><tspan font-weight="bold">{}, {} thread{}</tspan>: )"
-                    "peak reserved over requested</text>",
-                    kLeft, stress::EscapeMarkup(one.workload), one.threads, one.threads == 1 ? "" : "s");
-    const std::string unit = DrawLabelBelow((kLeft + kRight) / 2, 2, stress::EscapeMarkup(one.unit) + " a second");
-    return title + Axes() + unit + "\n" + NamedDots();
+    const std::string name = fmt::format("{}, {} thread{}", one.workload, one.threads, one.threads == 1 ? "" : "s");
+    return svg::Heading({kLeft, 18}, name, "peak reserved over requested") + Axes() +
+           DrawLabelBelow((kLeft + kRight) / 2, 2, one.unit + " a second") + NamedDots();
   }
 
  private:
@@ -102,34 +102,33 @@ class Scatter {
   [[nodiscard]] double Y(double peak) const { return kBottom - ((kBottom - kTop) * std::log2(peak) / doublings_); }
 
   [[nodiscard]] std::string Axes() const {
-    std::string svg;
+    const auto level = [this](double peak) {
+      return svg::GridLine({kLeft, Y(peak)}, kRight, fmt::format("{:g}", peak));
+    };
+    std::string markup;
     for (int doubling = 0; doubling <= doublings_; ++doubling) {
-      const double peak = std::exp2(doubling);
-      svg += DrawGridLine(Y(peak), fmt::format("{:g}", peak));
-      if (doubling < doublings_) svg += DrawGridLine(Y(1.5 * peak), fmt::format("{:g}", 1.5 * peak));
+      markup += level(std::exp2(doubling));
+      if (doubling < doublings_) markup += level(1.5 * std::exp2(doubling));
     }
     for (int power = lowest_power_; power <= highest_power_; ++power) {
       const double rate = std::pow(10.0, power);
-      svg += fmt::format(R"(<path d="M{:.1f} {}V{}" stroke="#ddd"/>)", X(rate), kTop, kBottom);
-      svg += DrawLabelBelow(X(rate), 1, stress::WithPrefix(rate));
+      markup += svg::Line({{X(rate), kTop}, {X(rate), kBottom}}) + DrawLabelBelow(X(rate), 1, stress::WithPrefix(rate));
     }
-    return svg;
+    return markup;
   }
 
   [[nodiscard]] std::string NamedDots() const {
     std::vector<Box> taken;
     taken.reserve(2 * dots_.size());
     for (const Dot& dot : dots_) taken.push_back({X(dot.rate), Y(dot.peak), Box::kHeight});
-    std::string svg;
+    std::string markup;
     for (std::size_t index = 0; index < dots_.size(); ++index) {
       const Pen& pen = *dots_[index].pen;
       const Box name = taken.emplace_back(PlaceName(taken[index], pen.subject, taken));
-      svg += fmt::format(R"(<circle cx="{0:.1f}" cy="{1:.1f}" r="4.5" fill="{2}"/>)"
-                         R"(<text x="{3:.1f}" y="{4:.1f}" text-anchor="middle" fill="{2}">{5}</text>)"
-                         "\n",
-                         taken[index].x, taken[index].y, pen.colour, name.x, name.y + 4, pen.subject);
+      markup += svg::Dot({taken[index].x, taken[index].y}, 4.5, pen.colour);
+      markup += svg::Text({name.x, name.y + 4}, pen.subject, svg::Anchor::kMiddle, pen.colour);
     }
-    return svg;
+    return markup;
   }
 
   std::vector<Dot> dots_;
@@ -142,9 +141,11 @@ class Scatter {
 
 std::string DrawPeaksChart(const Results& results) {
   Figure figure{"Peak memory against rate", "Peaks are the worst of the memory workloads. Lower right is best."};
+  Peaks peaks;
+  for (const Pen& pen : kPens) peaks[&pen] = WorstPeak(results, pen.subject);
   for (const Case& one : results.cases) {
     if (one.memory != kDeviceOnly) continue;
-    const std::vector<Dot> dots = FindDots(results, one);
+    const std::vector<Dot> dots = FindDots(peaks, one);
     if (!dots.empty()) figure.panels.push_back(Scatter(dots).Draw(one));
   }
   if (figure.panels.empty()) throw std::runtime_error("no allocator has both a peak and a rate of device memory");

@@ -151,8 +151,8 @@ struct Results {
 };
 
 std::string FormatJson(const Results& results);
-/// Throws std::runtime_error, naming the cause.
-Results ParseJson(const std::string& text);
+/// "-" is standard input. All the names in the result are safe to print. Throws std::runtime_error, naming the cause.
+Results ReadResults(const std::string& file);
 
 /// A panel for each workload and kind of memory: rate against threads. Throws std::runtime_error if there is none.
 std::string DrawChart(const Results& results);

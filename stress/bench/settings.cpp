@@ -1,47 +1,36 @@
 #include "stress/bench/settings.hpp"
 
-#include <fmt/format.h>
-
 #include <CLI/CLI.hpp>
-#include <filesystem>
 #include <map>
-#include <stdexcept>
 
+#include "stress/bench/bytes.hpp"
 #include "stress/bench/probe.hpp"
 #include "stress/bench/sequence.hpp"
 #include "stress/bench/subject.hpp"
 #include "stress/bench/workload.hpp"
+#include "stress/common/flag_values.hpp"
 #include "stress/common/parse.hpp"
+#include "stress/common/program.hpp"
 
 namespace bench {
 namespace {
 
-/// Unlike CLI::Range, it refuses NaN, and a negative number for an unsigned option.
-CLI::Validator Between(double low, double high) {
-  const auto check = [=](const std::string& text) {
-    char* end = nullptr;
-    const double value = std::strtod(text.c_str(), &end);
-    return *end == '\0' && value >= low && value <= high
-               ? ""
-               : fmt::format("must be from {} to {}, not '{}'", low, high, text);
-  };
-  return {check, ""};
+template <typename Target, typename Number>
+CLI::Option* AddNumber(CLI::App& app, const char* flag, Target& target, Number low, Number high, const char* help) {
+  const auto read = [=, &target](const std::string& text) { target = stress::NumberInRange(flag, text, low, high); };
+  return app.add_option_function<std::string>(flag, read, help)->type_name(std::is_integral_v<Number> ? "N" : "S");
 }
 
-template <typename Number>
-CLI::Option* AddNumber(CLI::App& app, const char* flag, Number& target, double low, double high, const char* help) {
-  return app.add_option(flag, target, help)
-      ->type_name(std::is_integral_v<Number> ? "N" : "S")
-      ->check(Between(low, high));
-}
-
-void AddCounts(CLI::App& app, const char* flag, std::vector<std::size_t>& target, double low, double high,
+void AddCounts(CLI::App& app, const char* flag, std::vector<std::size_t>& target, std::size_t low, std::size_t high,
                const char* help) {
-  app.add_option(flag, target, help)
+  const auto read = [=, &target](const std::vector<std::string>& texts) {
+    target.clear();
+    for (const std::string& text : texts) target.push_back(stress::NumberInRange(flag, text, low, high));
+  };
+  app.add_option_function<std::vector<std::string>>(flag, read, help)
       ->type_name("N")
       ->delimiter(',')
-      ->allow_extra_args(false)
-      ->check(Between(low, high));
+      ->allow_extra_args(false);
 }
 
 template <typename Items>
@@ -61,9 +50,9 @@ void AddNames(CLI::App& app, const char* flag, std::vector<std::string>& target,
       ->check(CLI::IsMember(known).description(""));
 }
 
-void AddFile(CLI::App& app, const char* flag, std::string& target, const char* help) {
+CLI::Option* AddFile(CLI::App& app, const char* flag, std::string& target, const char* help) {
   const auto named = [](const std::string& text) { return std::string(text.empty() ? "needs a file name" : ""); };
-  app.add_option(flag, target, help)->type_name("FILE")->check(named);
+  return app.add_option(flag, target, help)->type_name("FILE")->check(named);
 }
 
 void AddRuntime(CLI::App& app, Settings& settings, const char* help) {
@@ -93,19 +82,18 @@ void AddSelection(CLI::App& app, Settings& settings) {
 
 void AddTiming(CLI::App& app, Settings& settings) {
   auto* seconds =
-      AddNumber(app, "--seconds", settings.seconds, 0.001, 3600, "Length of a timed window (default: 0.05)");
-  app.add_option_function<double>(
-         "--budget", [&settings](double total) { settings.budget = total; },
-         "Size the windows so that all the rates take about this long")
-      ->type_name("S")
-      ->check(Between(0.1, 86400))
+      AddNumber(app, "--seconds", settings.seconds, 0.001, 3600.0, "Length of a timed window (default: 0.05)");
+  AddNumber(app, "--budget", settings.budget, 0.1, 86400.0,
+            "Size the windows so that all the rates take about this long")
       ->excludes(seconds);
   AddNumber(app, "--repeats", settings.repeats, 1, 1000, "Windows for each allocator (default: 5)");
   AddNumber(app, "--runs", settings.runs, 1, 1000, "Runs of each workload that does fixed work (default: 3)");
-  AddNumber(app, "--live-blocks", settings.live_blocks, 100, 1e8,
+  AddNumber(app, "--live-blocks", settings.live_blocks, 100UL, 100'000'000UL,
             "For scaling: the most live blocks (default: 1000000)");
-  AddNumber(app, "--short-lived", settings.short_lived, 10, 1e8, "For scaling: short-lived threads (default: 20000)");
-  AddCounts(app, "--streams", settings.streams, 2, 1e6, "For scaling: stream counts (default: 10,100,1000,10000)");
+  AddNumber(app, "--short-lived", settings.short_lived, 10UL, 100'000'000UL,
+            "For scaling: short-lived threads (default: 20000)");
+  AddCounts(app, "--streams", settings.streams, 2, 1'000'000,
+            "For scaling: stream counts (default: 10,100,1000,10000)");
 }
 
 void AddCharts(CLI::App& app, Settings& settings) {
@@ -120,7 +108,7 @@ CLI::App& AddCommand(CLI::App& app, Settings& settings, Settings::Command comman
 void AddChart(CLI::App& app, Settings& settings) {
   CLI::App& chart =
       AddCommand(app, settings, Settings::Command::kChart, "chart", "Print the ratios of a stored report, and draw it");
-  chart.add_option("report", settings.input, "A file written by --json")->required()->type_name("FILE");
+  AddFile(chart, "report", settings.input, "A file written by --json, or - for standard input")->required();
   AddSelection(chart, settings);
   AddCharts(chart, settings);
 }
@@ -131,9 +119,7 @@ void AddReplay(CLI::App& app, Settings& settings) {
   replay.preparse_callback([&app, &settings](std::size_t /*arguments*/) {
     if (app.count("--runtime") == 0) settings.runtime = harness::RuntimeKind::kSimulated;
   });
-  replay.add_option("trace", settings.input, "A trace, an RMM log, or - for standard input")
-      ->required()
-      ->type_name("FILE");
+  AddFile(replay, "trace", settings.input, "A trace, an RMM log, or - for standard input")->required();
   AddRuntime(replay, settings, "simulated (default), cuda, contexts or auto");
   AddNames(replay, "--allocator", settings.subjects,
            {subjects::kHardened, subjects::kCub, subjects::kCubPatched, subjects::kSingleLock, subjects::kMallocAsync,
@@ -146,7 +132,10 @@ void AddReplay(CLI::App& app, Settings& settings) {
       ->allow_extra_args(false);
   replay
       .add_option_function<std::string>(
-          "--gpu-memory", [&settings](const std::string& size) { settings.gpu_memory = size; },
+          "--gpu-memory",
+          [&settings](const std::string& size) {
+            settings.gpu_memory = stress::SizeInRange("--gpu-memory", size, kMiB, 1024 * kGiB);
+          },
           "The simulated GPU's size, such as 24G, in powers of 1024 (default: 64G)")
       ->type_name("SIZE");
   replay
@@ -161,18 +150,19 @@ void AddReplay(CLI::App& app, Settings& settings) {
 void AddRecord(CLI::App& app, Settings& settings) {
   CLI::App& record = AddCommand(app, settings, Settings::Command::kRecord, "record",
                                 "Trace the pixel workload, and print its peaks of requested bytes");
-  record.add_option("trace", settings.output, "The file to write")->required()->type_name("FILE");
+  AddFile(record, "trace", settings.output, "The file to write")->required();
   AddRuntime(record, settings, "auto (default), cuda, contexts or simulated");
-  AddNumber(record, "--threads", settings.recorded_threads, 1, 1024, "Threads (default: 4)");
-  AddNumber(record, "--seconds", settings.seconds, 0.001, 3600, "Length of the run (default: 0.05)");
+  AddNumber(record, "--threads", settings.recorded_threads, 1UL, 1024UL, "Threads (default: 4)");
+  AddNumber(record, "--seconds", settings.seconds, 0.001, 3600.0, "Length of the run (default: 0.05)");
 }
 
-void RefuseToOverwriteInput(const Settings& settings) {
-  for (const std::string& output : {settings.svg, settings.peaks_svg, settings.html}) {
-    std::error_code missing;
-    if (std::filesystem::equivalent(settings.input, output, missing)) {
-      throw std::runtime_error(output + " is the input, and would be overwritten");
-    }
+/// The parser takes the benchmark's own flags before any command. An output must not then go unwritten in silence.
+void RefuseUnwrittenOutputs(const Settings& settings) {
+  using Command = Settings::Command;
+  if (settings.command == Command::kMeasure) return;
+  if (!settings.json.empty()) throw stress::UsageError("--json applies only to a run of the benchmark");
+  if (settings.command != Command::kChart && !(settings.svg.empty() && settings.peaks_svg.empty())) {
+    throw stress::UsageError("--svg and --peaks-svg apply only to a run of the benchmark, and to chart");
   }
 }
 
@@ -181,8 +171,9 @@ void RefuseToOverwriteInput(const Settings& settings) {
 std::optional<Settings> ParseCommandLine(int argc, const char* const* argv) {
   Settings settings;
   CLI::App app("Compares caching allocators, interleaved in one process.", "allocator-bench");
-  app.footer("Exit status: 0 done, 2 bad usage, input or environment.");
+  app.footer("An output of - is standard output.\nExit status: 0 done, 2 bad usage, input or environment.");
   app.require_subcommand(0, 1);
+  app.set_version_flag("--version", "allocator-bench " + stress::ProgramVersion(), "Print the release");
   const auto* list = app.add_flag("--list", "List the workloads and allocators");
   AddRuntime(app, settings, "auto (default), cuda, contexts or simulated");
   AddSelection(app, settings);
@@ -196,7 +187,7 @@ std::optional<Settings> ParseCommandLine(int argc, const char* const* argv) {
 
   if (!stress::Parse(app, argc, argv)) return std::nullopt;
   if (list->count() != 0) settings.command = Settings::Command::kList;
-  RefuseToOverwriteInput(settings);
+  RefuseUnwrittenOutputs(settings);
   return settings;
 }
 

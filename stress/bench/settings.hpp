@@ -37,7 +37,7 @@ struct Settings {
   std::vector<std::size_t> streams{10, 100, 1000, 10'000};
 
   std::vector<std::string> bins;
-  std::optional<std::string> gpu_memory;
+  std::optional<std::size_t> gpu_memory;
   std::optional<bool> keep_threads;
   std::size_t recorded_threads = 4;
 
@@ -48,7 +48,7 @@ struct Settings {
   std::string html;
 };
 
-/// Gives nothing if it printed the help instead. Throws std::runtime_error.
+/// Gives nothing if it printed the help or the version instead. Throws std::runtime_error.
 std::optional<Settings> ParseCommandLine(int argc, const char* const* argv);
 
 void MeasureCommand(const Settings& settings);

@@ -54,10 +54,6 @@ constexpr std::array kHeapRates{
 constexpr std::array kPeakRatios{Ratio{"plain", "/cub", kHardened, kCub}, Ratio{"attached", "/cub", kAttached, kCub},
                                  Ratio{"fine", "/cub", kFine, kCub}, Ratio{"waiting", "/cub", kWaiting, kCub}};
 
-// A baseline may be older than the heap, and then has no twin for it.
-constexpr std::array kHeapOverBaseline{Ratio{"plain", "/base", kHeap, subjects::kBaseline},
-                                       Ratio{"attached", "/base", kHeapAttached, subjects::kBaselineAttached}};
-
 constexpr std::array kRmmRates{Ratio{"plain", "/pool", kHardened, kRmmPool},
                                Ratio{"plain", "/arena", kHardened, kRmmArena},
                                Ratio{"attached", "/arena", kAttached, kRmmArena}};
@@ -248,8 +244,6 @@ std::string FormatSummary(const Results& results) {
   std::string text = RatioTable("Ratios of median rates", kRates, RateOf, results.cases);
   text += RatioTable("Ratios of median rates to RMM's", kRmmRates, RateOf, results.cases);
   text += RatioTable("Ratios of the heap's median rates", kHeapRates, RateOf, results.cases);
-  text +=
-      RatioTable("Ratios of the heap's median rates to the baseline's bins", kHeapOverBaseline, RateOf, results.cases);
   text += RatioTable("Ratios of CPU time a unit, less that of waiting", kCpuRatios, WorkingCpuOf, results.cases);
   text += RatioTable("Ratios of peak memory", kPeakRatios, PeakOf, results.cases);
   if (!results.sequences.empty()) text += SequenceTable(results.sequences);

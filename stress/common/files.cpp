@@ -39,8 +39,8 @@ class Draft {
   Draft(const Draft&) = delete;
   Draft& operator=(const Draft&) = delete;
 
-  void Commit(std::string_view text) const {
-    WriteAll(file_, text, target_);
+  void Commit(const std::function<void(int)>& write) const {
+    write(file_);
     if (fsync(file_) != 0 || std::rename(name_.c_str(), target_.c_str()) != 0) ThrowCannotWrite(target_, errno);
   }
 
@@ -72,7 +72,13 @@ void WriteAll(int descriptor, std::string_view text, const std::filesystem::path
 
 void CheckWritable(const std::filesystem::path& path) { const Draft draft(path); }
 
-void WriteAtomically(const std::filesystem::path& path, std::string_view text) { Draft(path).Commit(text); }
+void WriteAtomically(const std::filesystem::path& path, std::string_view text) {
+  ReplaceAtomically(path, [&](int file) { WriteAll(file, text, path); });
+}
+
+void ReplaceAtomically(const std::filesystem::path& path, const std::function<void(int)>& write) {
+  Draft(path).Commit(write);
+}
 
 std::string ReadFile(const std::filesystem::path& path) {
   std::ostringstream text;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -15,6 +16,8 @@ void WriteAll(int descriptor, std::string_view text, const std::filesystem::path
 void CheckWritable(const std::filesystem::path& path);
 /// A reader sees the old file or the whole new one. Throws std::runtime_error.
 void WriteAtomically(const std::filesystem::path& path, std::string_view text);
+/// The same, for content that `write` puts into the descriptor that it is given.
+void ReplaceAtomically(const std::filesystem::path& path, const std::function<void(int)>& write);
 /// Empty if the file is missing.
 std::string ReadFile(const std::filesystem::path& path);
 

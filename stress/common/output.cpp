@@ -102,6 +102,7 @@ Output::Output(std::string name, const std::vector<std::string_view>& openings)
   }
   if (const std::optional<int> descriptor = FindDescriptor(name_, target_)) {
     is_standard_output_ = *descriptor == STDOUT_FILENO || HoldSameData(status, StatusOf(STDOUT_FILENO));
+    if (name_ == "-") name_ = "standard output";
     stream_ = DuplicateForWriting(name_, *descriptor);
   } else if (status && !S_ISREG(status->st_mode)) {
     stream_ = open(name_.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC | O_NOCTTY);
@@ -124,9 +125,23 @@ void Output::Update(std::string_view text) const {
 }
 
 void Output::Finish(std::string_view text) const {
-  if (!IsStream()) return WriteAtomically(target_, text);
-  FlushStandardOutput();  // What was printed earlier comes first.
-  WriteAll(stream_, text, name_ == "-" ? "standard output" : name_);
+  FinishWith([&](int file) { WriteAll(file, text, name_); });
+}
+
+void Output::FinishFrom(std::istream& source) const {
+  FinishWith([&](int file) {
+    std::vector<char> chunk(std::size_t{1} << 16U);
+    while (source.read(chunk.data(), static_cast<std::streamsize>(chunk.size())).gcount() > 0) {
+      WriteAll(file, {chunk.data(), static_cast<std::size_t>(source.gcount())}, name_);
+    }
+    if (!source.eof()) ThrowCannotWrite(name_, EIO);
+  });
+}
+
+void Output::FinishWith(const std::function<void(int)>& write) const {
+  if (!IsStream()) return ReplaceAtomically(target_, write);
+  std::fflush(stdout);  // What was printed earlier comes first. FlushStandardOutput reports a failure.
+  write(stream_);
 }
 
 void RequireDistinct(const std::vector<NamedFile>& outputs, const std::vector<NamedFile>& inputs) {
@@ -148,7 +163,8 @@ void RequireDistinct(const std::vector<NamedFile>& outputs, const std::vector<Na
 
 void FlushStandardOutput() {
   if (std::fflush(stdout) != 0) ThrowCannotWrite("standard output", errno);
-  if (std::ferror(stdout) != 0) throw std::runtime_error("cannot write standard output: part of it was lost");
+  if (std::ferror(stdout) != 0)
+    throw std::runtime_error("cannot write standard output: part of it was lost; is the disk full?");
 }
 
 }  // namespace stress

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
+#include <istream>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,12 +26,16 @@ class Output {
   void Update(std::string_view text) const;
   /// The last state.
   void Finish(std::string_view text) const;
+  /// The same, for more than should be held in memory.
+  void FinishFrom(std::istream& source) const;
 
   [[nodiscard]] bool IsStream() const { return stream_ >= 0; }
   /// If so, whatever else the program prints belongs on standard error.
   [[nodiscard]] bool IsStandardOutput() const { return is_standard_output_; }
 
  private:
+  void FinishWith(const std::function<void(int)>& write) const;
+
   std::string name_;
   std::filesystem::path target_;  // Where the links lead.
   int stream_ = -1;

@@ -3,13 +3,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cctype>
 #include <climits>
 #include <stdexcept>
 #include <string_view>
-#include <utility>
 
 #include "caching_allocator/options.hpp"
+#include "stress/common/flag_values.hpp"
 #include "stress/replay/cells.hpp"
 #include "stress/subjects/hardened.hpp"
 
@@ -17,45 +16,23 @@ namespace replay {
 namespace {
 
 using caching_allocator::kNoLimit;
-
-constexpr std::string_view kUnits = "BKMGT";  // Each is 1024 times the one before.
-
-/// Takes "G", "GB", "Gi" or "GiB", in either case, off the end, and gives its power of two.
-std::size_t TakeUnit(std::string_view& text) {
-  const std::string_view unit = text.substr(std::min(text.find_first_not_of("0123456789. "), text.size()));
-  for (std::size_t step = 0; step < kUnits.size(); ++step) {
-    const std::string letter(1, static_cast<char>(std::tolower(kUnits[step])));
-    const auto ends_in = [&](const char* rest) { return Spells(unit, letter + rest); };
-    if (!ends_in("") && (step == 0 || !(ends_in("b") || ends_in("i") || ends_in("ib")))) continue;
-    text = text.substr(0, text.find_last_not_of(' ', text.size() - unit.size() - 1) + 1);
-    return 10 * step;
-  }
-  return 0;
-}
-
-/// 3 MiB is {3, 2}.
-std::pair<std::size_t, std::size_t> InLargestUnit(std::size_t bytes) {
-  std::size_t step = 0;
-  for (; step + 1 < kUnits.size() && bytes != 0 && bytes % 1024 == 0; ++step) bytes /= 1024;
-  return {bytes, step};
-}
+using stress::FormatSize;
 
 std::string SizeAsCode(std::size_t bytes) {
-  const auto [count, step] = InLargestUnit(bytes);
-  return step == 0 ? std::to_string(count) : fmt::format("std::size_t{{{}}} << {}", count, 10 * step);
+  unsigned shift = 0;
+  for (; shift < 40 && bytes != 0 && bytes % 1024 == 0; shift += 10) bytes /= 1024;
+  return shift == 0 ? std::to_string(bytes) : fmt::format("std::size_t{{{}}} << {}", bytes, shift);
 }
-
-std::string SizeAsEntry(std::size_t bytes) { return bytes == kNoLimit ? "none" : FormatSize(bytes); }
 
 void ApplyWord(std::string_view word, Config& config) {
   if (word.substr(0, 4) == "cap=") {
-    config.max_cached_bytes = ParseSize(word.substr(4));
+    config.max_cached_bytes = stress::SizeInRange("cap", word.substr(4), 0, kNoLimit);
   } else if (config.heap) {
     throw std::runtime_error(Quoted(word) + " is not cap=BYTES, the heap's only setting");
   } else if (word == "fine") {
     config.fine_classes = true;
   } else if (word.substr(0, 6) == "exact=") {
-    config.exact_above = ParseSize(word.substr(6));
+    config.exact_above = stress::SizeInRange("exact", word.substr(6), 0, kNoLimit);
   } else {
     throw std::runtime_error(Quoted(word) + " is not fine, exact=BYTES or cap=BYTES");
   }
@@ -71,34 +48,13 @@ Config Powers(const std::vector<std::string_view>& words) {
   if (words.size() < 3 || std::find(words.begin(), words.end(), "heap") != words.end()) {
     throw std::runtime_error("it must begin GROWTH,MIN_BIN,MAX_BIN, or be heap[,cap=BYTES]");
   }
-  const auto number = [&](std::size_t index) {
-    const std::size_t value = ParseSize(words[index]);
-    if (value > UINT_MAX) throw std::runtime_error(Quoted(words[index]) + " is not a usable number");
-    return static_cast<unsigned>(value);
+  const auto number = [](const char* name, std::string_view word) {
+    return stress::NumberInRange(name, word, 0U, UINT_MAX);
   };
-  return {number(0), number(1), number(2)};
+  return {number("GROWTH", words[0]), number("MIN_BIN", words[1]), number("MAX_BIN", words[2])};
 }
 
 }  // namespace
-
-std::size_t ParseSize(std::string_view text) {
-  std::string_view number = text;
-  const std::size_t shift = TakeUnit(number);
-  const std::size_t point = std::min(number.find('.'), number.size());
-  const std::optional<std::uint64_t> whole = Whole(number.substr(0, point));
-  // Not three decimals, since "1.024G" may be a thousand and twenty-four.
-  const std::string decimals(number.substr(std::min(point + 1, number.size())));
-  const std::optional<std::uint64_t> hundredths = Whole((decimals + "00").substr(0, 2));
-  if (!whole || !hundredths || decimals.size() > (shift != 0 ? 2 : 0) || *whole > kNoLimit >> shift) {
-    throw std::runtime_error(Quoted(text) + " is not a usable number");
-  }
-  return (*whole << shift) + ((*hundredths << shift) / 100);
-}
-
-std::string FormatSize(std::size_t bytes) {
-  const auto [count, step] = InLargestUnit(bytes);
-  return step == 0 ? std::to_string(count) : std::to_string(count) + kUnits[step];
-}
 
 Config ParseBins(const std::string& text) try {
   std::vector<std::string_view> words;
@@ -164,9 +120,9 @@ std::string FormatAsEntries(const Config& config, Memory memory) {
     set("min_bin", config.min_bin);
     set("max_bin", config.max_bin);
     set("fine_classes", config.fine_classes ? 1 : 0);
-    set("exact_above", SizeAsEntry(config.exact_above));
+    set("exact_above", FormatSize(config.exact_above));
   }
-  set("max_cached_bytes", SizeAsEntry(config.max_cached_bytes));
+  set("max_cached_bytes", FormatSize(config.max_cached_bytes));
   set("max_cached_fraction", 1);
   if (config.max_cached_bytes != kNoLimit) set("evict_oldest", 0);
   return entries;

@@ -5,7 +5,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "stress/replay/kinds.hpp"
@@ -18,11 +17,6 @@ using subjects::Config;
 /// Throws std::runtime_error.
 Config ParseBins(const std::string& text);
 std::string FormatBins(const Config& config);
-
-/// A number of bytes, such as "4096", "24G" or "1.5 GiB". All units are powers of 1024. Throws std::runtime_error.
-std::size_t ParseSize(std::string_view text);
-/// In the largest unit that divides it: "3M".
-std::string FormatSize(std::size_t bytes);
 
 /// Simplest first: the heap; powers of two that reach the largest request; those with fine classes; and those with
 /// exact large blocks.

@@ -117,7 +117,7 @@ void Recommend(Memory memory, const std::vector<Config>& bins, Comparison& compa
 
 }  // namespace
 
-Comparison Compare(const Trace& trace, const ComparisonPlan& plan) {
+Comparison Compare(const Trace& trace, const ComparisonPlan& plan, const Progress& progress) {
   std::uint64_t largest_request = 0;
   std::uint64_t changes_of_thread = 0;
   for (const Script& script : trace.scripts) {
@@ -131,7 +131,7 @@ Comparison Compare(const Trace& trace, const ComparisonPlan& plan) {
   stress::Require(cudaMemGetInfo(&unused, &comparison.gpu_bytes), "cudaMemGetInfo");
   comparison.kept_threads = plan.keep_threads.value_or(changes_of_thread <= kMostChangesOfThread);
   for (const Script& script : trace.scripts) {
-    Section section = PlayAll(script, plan, bins, {comparison.kept_threads, trace.microseconds});
+    Section section = PlayAll(script, plan, bins, {comparison.kept_threads, trace.microseconds, progress});
     if (!section.playbacks.empty()) comparison.sections.push_back(std::move(section));
   }
   if (comparison.sections.empty()) throw std::runtime_error("no allocator chosen has that memory and those bins");

@@ -33,7 +33,7 @@ struct Comparison {
 };
 
 /// The result points into `trace`.
-Comparison Compare(const Trace& trace, const ComparisonPlan& plan);
+Comparison Compare(const Trace& trace, const ComparisonPlan& plan, const Progress& progress = {});
 
 using Table = std::vector<std::vector<std::string>>;
 

@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "stress/common/cuda.hpp"
 #include "stress/replay/bins.hpp"
 #include "stress/subjects/hardened.hpp"
 
@@ -32,7 +33,7 @@ class BlockGauge final : public Gauge {
     }
   }
 
-  Served Describe(const Block& block, std::size_t /*live*/) override {
+  Served Describe(const Block& block) override {
     const auto found = blocks_.find(block.pointer);
     if (found == blocks_.end()) return {block.bytes};
     Served& served = found->second;
@@ -41,7 +42,7 @@ class BlockGauge final : public Gauge {
     return served;
   }
 
-  void Read(Levels& levels, bool /*thorough*/) override {
+  void Read(Levels& levels) override {
     levels.reserved = std::max(reserved_, levels.live);
     levels.cached = levels.reserved - levels.live;
   }
@@ -55,34 +56,48 @@ class BlockGauge final : public Gauge {
   std::uint64_t releases_ = 0;
 };
 
+/// What the heap announces. Its statistics say the same, but only after visiting every stream's cache.
+struct HeapNews final : caching_allocator::Observer {
+  void OnAllocate(const caching_allocator::BlockEvent& block) override { block_bytes = block.bytes; }
+  void OnReserve(const caching_allocator::DriverEvent& memory) override { reserved += memory.bytes; }
+  void OnRelease(const caching_allocator::DriverEvent& memory) override { reserved -= memory.bytes; }
+
+  std::size_t block_bytes = 0;  // Of the latest block.
+  std::size_t reserved = 0;
+};
+
 class HeapGauge final : public Gauge {
  public:
-  explicit HeapGauge(subjects::Allocator& allocator) : allocator_(allocator) {}
+  explicit HeapGauge(subjects::Allocator& allocator) : allocator_(allocator) {
+    stress::Require(subjects::AddObserver(allocator, news_), "adding an observer");
+  }
 
   void After(const harness::Call& call, cudaError_t result) override {
     if (result != cudaSuccess) return;
-    const bool grows = Allocates(call) || call.name == "cuMemCreate";
-    grew_ = grew_ || grows;
-    resized_ = resized_ || grows || Frees(call) || call.name == "cuMemUnmap";
+    grew_ = grew_ || Allocates(call) || call.name == "cuMemCreate";
+    if (call.name == "cuMemMap") mapped_ += call.bytes;
+    if (call.name == "cuMemUnmap") mapped_ -= call.bytes;
   }
 
-  Served Describe(const Block& block, std::size_t live) override {
-    std::size_t live_now = 0;
-    for (const auto& [cache, usage] : allocator_.Counters()) live_now += usage.live;
-    std::size_t size_class = 1;
-    while (size_class < live_now - live) size_class *= 2;
-    return {live_now - live, block.pointer != nullptr ? size_class : 0, std::exchange(grew_, false)};
+  Served Describe(const Block& /*block*/) override {
+    const std::size_t bytes = std::exchange(news_->block_bytes, 0);
+    std::size_t size_class = bytes != 0 ? 1 : 0;
+    while (size_class < bytes) size_class *= 2;
+    return {bytes, size_class, std::exchange(grew_, false)};
   }
 
-  // Statistics visit every cache and ask about its events, which costs far more than the operation did.
-  void Read(Levels& levels, bool thorough) override {
-    if (!std::exchange(resized_, false) && !thorough) return;
+  void Read(Levels& levels) override {
+    levels.reserved = news_->reserved;
+    levels.mapped = mapped_;
+  }
+
+  std::size_t Survey(Levels& levels) override {
+    constexpr std::size_t kLeastPage = std::size_t{2} << 20U;
     const caching_allocator::MemoryStatistics statistics = Statistics();
     levels.cached = statistics.CachedBytes();
-    levels.reserved = statistics.reserved_bytes;
-    levels.mapped = statistics.mapped_bytes;
     levels.heap_free = statistics.heap_free_bytes;
     levels.largest_free_range = statistics.largest_free_range;
+    return statistics.cached_blocks + (statistics.heap_free_bytes / kLeastPage);
   }
 
   std::uint64_t Releases() override { return Statistics().driver_frees; }
@@ -95,8 +110,9 @@ class HeapGauge final : public Gauge {
   }
 
   subjects::Allocator& allocator_;
-  bool grew_ = false;     // Since the last Describe.
-  bool resized_ = false;  // Since the last Read.
+  const std::shared_ptr<HeapNews> news_ = std::make_shared<HeapNews>();
+  std::size_t mapped_ = 0;
+  bool grew_ = false;  // Since the last Describe.
 };
 
 }  // namespace

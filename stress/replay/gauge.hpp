@@ -33,10 +33,12 @@ class Gauge : public harness::Interceptor {
     bool missed = false;         // It needed new memory from the driver.
   };
 
-  /// Describes the block that was just allocated. `live` does not yet count it.
-  virtual Served Describe(const subjects::Block& block, std::size_t live) = 0;
-  /// Sets all but `requested` and `live`. Unless `thorough`, only `reserved` and `mapped` need be up to date.
-  virtual void Read(Levels& levels, bool thorough) = 0;
+  /// Describes the block that was just allocated.
+  virtual Served Describe(const subjects::Block& block) = 0;
+  /// Sets the levels that are quick to read: `reserved` and `mapped` at least.
+  virtual void Read(Levels& levels) = 0;
+  /// Sets the others, but for `requested` and `live`. Gives the blocks and pages that it had to visit.
+  virtual std::size_t Survey(Levels& /*levels*/) { return 0; }
   /// Blocks or pages given back to the driver so far.
   virtual std::uint64_t Releases() = 0;
 };

@@ -5,12 +5,14 @@
 #include <cmath>
 #include <initializer_list>
 
+#include "stress/common/svg.hpp"
 #include "stress/common/text.hpp"
 #include "stress/replay/comparison.hpp"
 
 namespace replay {
 namespace {
 
+namespace svg = stress::svg;
 using stress::EscapeMarkup;
 using stress::FormatBytes;
 using stress::WithPrefix;
@@ -28,7 +30,7 @@ h2 { margin: 1.2em 0 0; padding-top: .6em; border-top: 1px solid #ccc; font-size
 h3 { font-size: 1em; margin: 1.2em 0 .3em }
 p { margin: .3em 0 }
 figure { margin: 0; overflow-x: auto }
-svg { width: 100%; min-width: 600px; font-size: 13px }
+svg { width: 100%; min-width: 600px; height: auto; font: 13px system-ui, sans-serif }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap }
 th, td { padding: 1px 10px; text-align: right }
 th { border-bottom: 1px solid #999 }
@@ -69,13 +71,24 @@ std::string TimeAxis(const Trace& trace, const Script& script) {
   const bool timed = trace.microseconds > 0;
   const double length = timed ? static_cast<double>(trace.microseconds) / 1e6 : static_cast<double>(script.operations);
   const double step = timed ? TickStep(length) : std::max(TickStep(length), 1.0);
-  std::string svg;
+  std::string markup;
   for (int tick = 0; tick * step <= length; ++tick) {
-    svg += fmt::format(R"(<text x="{:.1f}" y="{}" text-anchor="middle">{:g}</text>)",
-                       kPlotLeft + ((kPlotRight - kPlotLeft) * tick * step / length), kPlotBottom + 18, tick * step);
+    const double x = kPlotLeft + ((kPlotRight - kPlotLeft) * tick * step / length);
+    markup += svg::Text({x, kPlotBottom + 18}, fmt::format("{:g}", tick * step), svg::Anchor::kMiddle);
   }
-  return svg + fmt::format(R"(<text x="{}" y="{}" text-anchor="middle">{}</text>)", (kPlotLeft + kPlotRight) / 2,
-                           kPlotBottom + 36, timed ? "seconds" : "operations");
+  return markup + svg::Text({(kPlotLeft + kPlotRight) / 2, kPlotBottom + 36}, timed ? "seconds" : "operations",
+                            svg::Anchor::kMiddle);
+}
+
+/// A line that is level across each span of the timeline.
+std::vector<svg::Point> Steps(const std::vector<double>& heights) {
+  std::vector<svg::Point> points{{kPlotLeft, kPlotBottom}};
+  for (const double y : heights) {
+    const double x = points.back().x;
+    if (y != points.back().y || points.size() == 1) points.insert(points.end(), 2, {x, y});
+    points.back().x += (kPlotRight - kPlotLeft) / Playback::kMoments;
+  }
+  return points;
 }
 
 std::string Timeline(const Trace& trace, const Script& script, const Playback& playback, const char* title,
@@ -85,29 +98,23 @@ std::string Timeline(const Trace& trace, const Script& script, const Playback& p
   const int ticks = static_cast<int>(std::ceil(highest / step));
   const auto y = [&](double bytes) { return kPlotBottom - ((kPlotBottom - kPlotTop) * bytes / (ticks * step)); };
 
-  std::string svg =
-      fmt::format(R"(<h3>{0}: {1} {2}</h3><figure><svg viewBox="0 0 900 296" role="img" aria-label="{0}">)", title,
-                  EscapeMarkup(playback.subject), EscapeMarkup(playback.bins));
+  std::string markup;
   for (int tick = 0; tick <= ticks; ++tick) {
-    svg += fmt::format(R"(<path d="M{} {:.1f}H{}" stroke="#ddd"/><text x="{}" y="{:.1f}" text-anchor="end">{}</text>)",
-                       kPlotLeft, y(tick * step), kPlotRight, kPlotLeft - 6, y(tick * step) + 4,
-                       WithPrefix(tick * step, "B"));
+    markup += svg::GridLine({kPlotLeft, y(tick * step)}, kPlotRight, WithPrefix(tick * step, "B"));
   }
-  svg += TimeAxis(trace, script);
-  double legend = kPlotLeft;
+  markup += TimeAxis(trace, script);
+  svg::Point key{kPlotLeft, 12};
   for (const Curve& curve : curves) {
-    std::string path = fmt::format("M{} 12h20M{} {}", legend, kPlotLeft, kPlotBottom);
-    for (const Levels& moment : playback.timeline) {
-      path += fmt::format("V{:.1f}h{}", y(static_cast<double>(moment.*curve.level)),
-                          (kPlotRight - kPlotLeft) / Playback::kMoments);
-    }
-    svg +=
-        fmt::format(R"(<path d="{}" fill="none" stroke="{}" stroke-width="1.5"/><text x="{}" y="16">{}, peak {}</text>)"
-                    "\n",
-                    path, curve.colour, legend + 26, curve.name, FormatBytes(playback.peak.*curve.level));
-    legend += (kPlotRight - kPlotLeft) / static_cast<double>(curves.size());
+    std::vector<double> heights;
+    heights.reserve(playback.timeline.size());
+    for (const Levels& moment : playback.timeline) heights.push_back(y(static_cast<double>(moment.*curve.level)));
+    const svg::Stroke stroke{curve.colour, 1.5};
+    markup += svg::Line(Steps(heights), stroke);
+    markup += svg::Key(key, stroke, fmt::format("{}, peak {}", curve.name, FormatBytes(playback.peak.*curve.level)));
+    key.x += (kPlotRight - kPlotLeft) / static_cast<double>(curves.size());
   }
-  return svg + "</svg></figure>\n";
+  return fmt::format("<h3>{}: {} {}</h3><figure>{}</figure>\n", title, EscapeMarkup(playback.subject),
+                     EscapeMarkup(playback.bins), svg::Picture(900, 296, title, markup));
 }
 
 std::string CellsAs(const char* tag, const std::vector<std::string>& cells) {

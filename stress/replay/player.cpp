@@ -1,7 +1,13 @@
 #include "stress/replay/player.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <cerrno>
+#include <functional>
 #include <memory>
+#include <new>
+#include <system_error>
 #include <unordered_map>
 #include <utility>
 
@@ -9,6 +15,7 @@
 #include "stress/replay/actor.hpp"
 #include "stress/replay/bins.hpp"
 #include "stress/runtime/interceptor.hpp"
+#include "stress/runtime/runtime.hpp"
 
 namespace replay {
 namespace {
@@ -17,8 +24,40 @@ using stress::Require;
 using subjects::Allocator;
 using subjects::Block;
 
-/// How often a playback reads the levels that are slow to read, besides once for each span of the timeline.
-constexpr std::uint64_t kThoroughReadings = 20'000;
+/// Decides how often to survey the heap. A survey visits every stream and cached block, so with many of those it must
+/// be rare, or a replay's time would grow with their square.
+class SurveyBudget {
+ public:
+  explicit SurveyBudget(const Script& script)
+      : interval_((script.operations / kMostSurveys) + 1), stream_steps_(kStepsPerStream * script.stream_ends.size()) {}
+
+  [[nodiscard]] bool AllowsForSpan(std::uint64_t operation) const {
+    return steps_ <= kFreeSteps + (kStepsPerOperation * operation);
+  }
+  /// What operations earn is kept for the starts of the timeline's spans.
+  [[nodiscard]] bool AllowsWithinSpan(std::uint64_t operation) const {
+    return operation % interval_ == 0 && steps_ <= kFreeSteps;
+  }
+  void Spend(std::size_t visited) { steps_ += visited + stream_steps_; }
+  [[nodiscard]] std::uint64_t Spent() const { return steps_; }
+
+ private:
+  static constexpr std::uint64_t kMostSurveys = 20'000;
+  static constexpr std::uint64_t kStepsPerStream = 32;  // A step is a visit to one block.
+  static constexpr std::uint64_t kStepsPerOperation = 8;
+  static constexpr std::uint64_t kFreeSteps = 5'000'000;
+
+  const std::uint64_t interval_;
+  const std::uint64_t stream_steps_;
+  std::uint64_t steps_ = 0;
+};
+
+/// The allocators give one error whichever memory has run out, but only the host's sets errno. A real driver may set it
+/// for reasons of its own.
+void ThrowIfHostRanOut(cudaError_t error) {
+  if (error != cudaErrorMemoryAllocation || errno != ENOMEM) return;
+  if (harness::CurrentRuntime().kind == harness::RuntimeKind::kSimulated) throw std::bad_alloc();
+}
 
 void RaiseTo(Levels& peak, const Levels& now) {
   for (const auto level : {&Levels::requested, &Levels::live, &Levels::cached, &Levels::reserved, &Levels::mapped,
@@ -40,6 +79,11 @@ class Player {
   }
 
   ~Player() {
+    // In the order of addresses, since with very many blocks a random order misses the CPU's caches at each.
+    const auto lower = [](const Slot& left, const Slot& right) {
+      return std::less()(left.block.pointer, right.block.pointer);
+    };
+    std::sort(slots_.begin(), slots_.end(), lower);
     for (const Slot& slot : slots_) {
       if (slot.block.pointer != nullptr) allocator_->FreeBlock(slot.block);
     }
@@ -50,14 +94,18 @@ class Player {
   Playback Play() {
     const harness::ScopedInterceptor watching(*gauge_, harness::ScopedInterceptor::Scope::kAllThreads);
     try {
-      script_.Read([this](const std::vector<Operation>& batch) { PlayBatch(batch); });
+      script_.Read([this](const std::vector<Operation>& batch) {
+        ReportProgress();
+        PlayBatch(batch);
+      });
     } catch (const OutOfMemory&) {
       cudaGetLastError();
       result_.failure = "out of memory";
     }
     ExtendTimeline(Playback::kMoments);
-    Measure(/*thorough=*/true);
+    Measure(/*survey=*/true);
     result_.last = now_;
+    result_.survey_steps = surveys_.Spent();
     result_.releases = gauge_->Releases();
     // The heap can reach its peak in the middle of an operation.
     if (result_.opaque || result_.heap) result_.peak.reserved = allocator_->Measure().peak;
@@ -72,15 +120,28 @@ class Player {
     std::size_t block_bytes = 0;
   };
 
+  void ReportProgress() const {
+    if (!settings_.progress) return;
+    settings_.progress(fmt::format("{}, {}{}{}: {} of {} operations", script_.Title(), result_.subject,
+                                   result_.bins.empty() ? "" : " ", result_.bins, performed_, script_.operations));
+  }
+
+  Actor& ActorOf(std::uint32_t thread) try {
+    const auto [actor, is_new] = actors_.try_emplace(thread);
+    if (is_new) actor->second.Run([] { Require(stress::UseFirstDevice(), "cudaSetDevice"); });
+    return actor->second;
+  } catch (const std::system_error&) {
+    throw std::runtime_error(fmt::format("the host refused thread {}, perhaps for ulimit -v or -u: use --threads merge",
+                                         actors_.size() + 1));
+  }
+
   void PlayBatch(const std::vector<Operation>& batch) {
     const auto perform = [this](const Operation& operation) { Perform(operation); };
     if (!settings_.keep_threads) return static_cast<void>(std::for_each(batch.begin(), batch.end(), perform));
     for (auto first = batch.begin(); first != batch.end();) {
       const std::uint32_t thread = first->thread;
       const auto last = std::find_if(first, batch.end(), [=](const Operation& next) { return next.thread != thread; });
-      const auto [actor, is_new] = actors_.try_emplace(thread);
-      if (is_new) actor->second.Run([] { Require(stress::UseFirstDevice(), "cudaSetDevice"); });
-      actor->second.Run([&] { std::for_each(first, last, perform); });
+      ActorOf(thread).Run([&] { std::for_each(first, last, perform); });
       if (script_.thread_ends[thread] < performed_) actors_.erase(thread);
       first = last;
     }
@@ -95,7 +156,7 @@ class Player {
       Allocate(operation, slot);
     }
     const bool busiest = performed_ == script_.busiest_operation;
-    Measure(busiest || performed_ % ((script_.operations / kThoroughReadings) + 1) == 0);
+    Measure(busiest || surveys_.AllowsWithinSpan(performed_));
     if (busiest) result_.busiest = now_;
     for (const std::uint32_t stream : {slot.stream, operation.stream}) {
       if (script_.stream_ends[stream] == performed_) streams_.erase(stream);
@@ -103,18 +164,21 @@ class Player {
     ++performed_;
   }
 
-  void Measure(bool thorough) {
-    gauge_->Read(now_, thorough);
+  void Measure(bool survey) {
+    gauge_->Read(now_);
+    if (survey) surveys_.Spend(gauge_->Survey(now_));
     RaiseTo(result_.peak, now_);
     RaiseTo(result_.timeline.back(), now_);
   }
 
   void Allocate(const Operation& operation, Slot& slot) {
     slot = {{nullptr, operation.bytes, StreamOf(operation)}, operation.stream};
+    errno = 0;
     const cudaError_t error = allocator_->Allocate(&slot.block.pointer, slot.block.bytes, slot.block.stream);
+    ThrowIfHostRanOut(error);
     if (error == cudaErrorMemoryAllocation) throw OutOfMemory();
     Require(error, "an allocation");
-    const Gauge::Served served = gauge_->Describe(slot.block, now_.live);
+    const Gauge::Served served = gauge_->Describe(slot.block);
     if (served.size_class != 0) Count(served, operation.bytes);
     slot.block_bytes = served.block_bytes;
     now_.requested += slot.block.bytes;
@@ -132,8 +196,11 @@ class Player {
 
   void Free(const Operation& operation, Slot& slot) {
     const Block block = std::exchange(slot.block, {});
-    Require(operation.stream == slot.stream ? allocator_->FreeBlock(block) : FreeOn(block, StreamOf(operation)),
-            "a free");
+    errno = 0;
+    const cudaError_t error =
+        operation.stream == slot.stream ? allocator_->FreeBlock(block) : FreeOn(block, StreamOf(operation));
+    ThrowIfHostRanOut(error);
+    Require(error, "a free");
     now_.requested -= block.bytes;
     now_.live -= slot.block_bytes;
   }
@@ -160,17 +227,19 @@ class Player {
   /// The new spans begin at the present levels.
   void ExtendTimeline(std::size_t moments) {
     if (moments <= result_.timeline.size()) return;
-    Measure(/*thorough=*/true);
+    const bool is_pause = moments > result_.timeline.size() + 1;  // Stale levels would show for all of it.
+    Measure(is_pause || surveys_.AllowsForSpan(performed_));
     result_.timeline.resize(moments, now_);
   }
 
   const Script& script_;
-  const PlaySettings settings_;
+  const PlaySettings& settings_;
   std::unordered_map<std::uint32_t, stress::OwnedStream> streams_;
   const std::unique_ptr<Allocator> allocator_;
   std::unique_ptr<Gauge> gauge_;
   std::unordered_map<std::uint32_t, Actor> actors_;
   std::vector<Slot> slots_;
+  SurveyBudget surveys_{script_};
   std::uint64_t performed_ = 0;
   Levels now_;
   Playback result_;

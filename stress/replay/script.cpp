@@ -19,6 +19,7 @@ namespace {
 constexpr std::uint64_t kLegacyStream = 1;
 constexpr std::uint64_t kPerThreadStream = 2;
 constexpr std::uint64_t kLargestSize = std::uint64_t{1} << 48U;
+constexpr std::uint64_t kBatchSize = 4096;
 
 class ScriptWriter;
 
@@ -156,7 +157,6 @@ std::string Script::Title() const {
 }
 
 void Script::Read(const std::function<void(const std::vector<Operation>&)>& visit) const {
-  constexpr std::uint64_t kBatchSize = 4096;
   file->seekg(0);
   std::vector<Operation> batch;
   for (std::uint64_t left = operations; left > 0; left -= batch.size()) {
@@ -167,14 +167,14 @@ void Script::Read(const std::function<void(const std::vector<Operation>&)>& visi
   }
 }
 
-Trace CompileTrace(std::istream& input) {
+Trace CompileTrace(std::istream& input, const Progress& progress) {
   Notes notes;
   TraceReader reader(input, notes);
   TraceCompiler compiler(notes);
   Trace trace;
   while (const std::optional<Row> row = reader.Next()) {
     compiler.Add(*row, reader.Line());
-    ++trace.rows;
+    if (++trace.rows % kBatchSize == 0 && progress) progress(fmt::format("reading the trace: {} rows", trace.rows));
     trace.microseconds = row->microseconds;
   }
   trace.scripts = compiler.Finish();

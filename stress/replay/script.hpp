@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "stress/replay/kinds.hpp"
+#include "stress/replay/progress.hpp"
 
 namespace replay {
 
@@ -51,6 +52,6 @@ struct Trace {
 };
 
 /// Throws std::runtime_error.
-Trace CompileTrace(std::istream& input);
+Trace CompileTrace(std::istream& input, const Progress& progress = {});
 
 }  // namespace replay

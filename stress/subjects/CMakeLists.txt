@@ -54,9 +54,8 @@ function(add_baseline target folder)
   file(CREATE_LINK ${folder}/caching_allocator ${headers_only}/caching_allocator SYMBOLIC)
   add_library(${target} OBJECT ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/baseline.cpp)
   target_include_directories(${target} BEFORE PRIVATE ${headers_only})
-  # Release 0.1 spells its namespace out, so the word itself is replaced too.
   target_compile_definitions(${target} PRIVATE SUBJECT_BASELINE_DIR="${folder}"
-    CACHING_ALLOCATOR_NAMESPACE=baseline_allocator caching_allocator=baseline_allocator)
+    CACHING_ALLOCATOR_NAMESPACE=baseline_allocator)
   target_compile_options(${target} PRIVATE -w)
   target_link_libraries(${target} PRIVATE caching_allocator)
 endfunction()
@@ -64,10 +63,10 @@ endfunction()
 if(NOT CACHING_ALLOCATOR_BASELINE_DIR)
   add_library(subject_baseline OBJECT baseline.cpp)
   target_link_libraries(subject_baseline PRIVATE caching_allocator)
-elseif(EXISTS ${CACHING_ALLOCATOR_BASELINE_DIR}/caching_allocator/caching_allocator.hpp)
+elseif(EXISTS ${CACHING_ALLOCATOR_BASELINE_DIR}/caching_allocator/managed_allocator.hpp)
   add_baseline(subject_baseline ${CACHING_ALLOCATOR_BASELINE_DIR})
 else()
-  message(FATAL_ERROR "No caching_allocator/caching_allocator.hpp in '${CACHING_ALLOCATOR_BASELINE_DIR}': "
+  message(FATAL_ERROR "No caching_allocator/ of release 0.2.0 or later in '${CACHING_ALLOCATOR_BASELINE_DIR}': "
                       "correct CACHING_ALLOCATOR_BASELINE_DIR")
 endif()
 

@@ -12,7 +12,8 @@ namespace subjects {
 #ifdef SUBJECT_BASELINE_DIR
 
 namespace other = CACHING_ALLOCATOR_NAMESPACE;
-using OtherRelease = Release<other::CachingDeviceAllocator, other::CachingHostAllocator, other::Options>;
+using OtherRelease =
+    Release<other::CachingDeviceAllocator, other::CachingHostAllocator, other::CachingManagedAllocator, other::Options>;
 
 std::optional<Subject> Baseline() {
   return OtherRelease::Describe("baseline", "this project's allocators, from the headers in " SUBJECT_BASELINE_DIR);

@@ -10,7 +10,7 @@ using caching_allocator::CachingDeviceAllocator;
 using caching_allocator::CachingHostAllocator;
 using caching_allocator::CachingManagedAllocator;
 using ThisRelease =
-    Release<CachingDeviceAllocator, CachingHostAllocator, caching_allocator::Options, CachingManagedAllocator>;
+    Release<CachingDeviceAllocator, CachingHostAllocator, CachingManagedAllocator, caching_allocator::Options>;
 
 template <typename... Products>
 bool WrapsOneOf(const Allocator& allocator) {
@@ -40,6 +40,10 @@ bool IsHardened(const Allocator& allocator) {
 }
 
 caching_allocator::Statistics StatisticsOf(Allocator& allocator) { return Unwrap(allocator).GetStatistics(); }
+
+cudaError_t AddObserver(Allocator& allocator, const std::shared_ptr<caching_allocator::Observer>& observer) {
+  return Unwrap(allocator).AddObserver(observer);
+}
 
 const char* Validate(Allocator& allocator) { return PoolOf(Unwrap(allocator))->Validate(); }
 

@@ -4,6 +4,7 @@
 
 #include <memory>
 
+#include "caching_allocator/observer.hpp"
 #include "caching_allocator/options.hpp"
 #include "caching_allocator/statistics.hpp"
 #include "stress/subjects/subject.hpp"
@@ -19,6 +20,8 @@ const char* FindProblem(const Config& config);
 bool IsHardened(const Allocator& allocator);
 /// Throws std::bad_cast unless IsHardened.
 caching_allocator::Statistics StatisticsOf(Allocator& allocator);
+/// Throws likewise.
+cudaError_t AddObserver(Allocator& allocator, const std::shared_ptr<caching_allocator::Observer>& observer);
 /// What is wrong with its books, or null. Throws likewise. No other call may be running.
 const char* Validate(Allocator& allocator);
 

@@ -205,8 +205,7 @@ Subject DescribeHeap() {
     return MakeHardened(memory, options);
   };
   Subject subject = DescribeWithoutBins(kHeap, "this project's allocators, with HeapOptions()", true, make);
-  subject.extended = subject.has_heap = true;
-  subject.has_free_idle = Hardened().has_free_idle;
+  subject.extended = subject.has_heap = subject.has_free_idle = true;
   return subject;
 }
 
@@ -292,7 +291,7 @@ std::vector<Subject> Measured() {
   }
   for (const Variant& variant : {kPlain, kAttaching}) {
     all.push_back(Vary(DescribeHeap(), variant));
-    if (baseline.has_heap) all.push_back(Vary(HeapOf(baseline), variant));
+    all.push_back(Vary(HeapOf(baseline), variant));
   }
   all.insert(
       all.end(),

@@ -16,7 +16,6 @@ inline constexpr const char* kWaiting = "hardened-waiting";
 inline constexpr const char* kHeap = "heap";
 inline constexpr const char* kHeapAttached = "heap-attached";
 inline constexpr const char* kBaseline = "baseline";
-inline constexpr const char* kBaselineAttached = "baseline-attached";
 inline constexpr const char* kCub = "cub";
 inline constexpr const char* kCubPatched = "cub-patched";
 inline constexpr const char* kSingleLock = "single-lock";

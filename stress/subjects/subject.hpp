@@ -33,7 +33,6 @@ struct Config {
   bool fine_classes = false;
   std::size_t exact_above = SIZE_MAX;
   bool wait_for_pending = false;
-  const char* trace_file = nullptr;
 
   // Only for subjects that have the heap.
   bool heap = false;
@@ -41,8 +40,7 @@ struct Config {
 
   /// Whether CUB's constructor can say all of this.
   [[nodiscard]] bool FitsCub() const {
-    return !fine_classes && exact_above == SIZE_MAX && !wait_for_pending && trace_file == nullptr && !heap &&
-           !wait_in_stream;
+    return !fine_classes && exact_above == SIZE_MAX && !wait_for_pending && !heap && !wait_in_stream;
   }
 };
 

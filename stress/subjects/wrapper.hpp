@@ -1,4 +1,4 @@
-// This project's classes behind the subjects' interface. They are template arguments, so that any release will do.
+// This project's classes behind the subjects' interface. They are template arguments, since the baseline has its own.
 #pragma once
 
 #include <memory>
@@ -9,12 +9,6 @@
 #include "stress/subjects/subject.hpp"
 
 namespace subjects {
-
-/// Older headers have no FreeIdle.
-template <typename Product, typename = void>
-inline constexpr bool kHasFreeIdle = false;
-template <typename Product>
-inline constexpr bool kHasFreeIdle<Product, std::void_t<decltype(std::declval<Product&>().FreeIdle(nullptr))>> = true;
 
 /// The calls that all the classes spell alike.
 template <typename Product>
@@ -32,10 +26,7 @@ class Wrapper : public Allocator {
   cudaError_t AttachStream(cudaStream_t stream) override { return product_.AttachStream(stream); }
   cudaError_t DetachStream(cudaStream_t stream) override { return product_.DetachStream(stream); }
   cudaError_t Trim(std::size_t keep_bytes) override { return product_.Trim(keep_bytes); }
-  cudaError_t FreeIdle(void* pointer) override {
-    if constexpr (kHasFreeIdle<Product>) return product_.FreeIdle(pointer);
-    return Allocator::FreeIdle(pointer);
-  }
+  cudaError_t FreeIdle(void* pointer) override { return product_.FreeIdle(pointer); }
 
   Footprint Measure() override {
     Footprint footprint;
@@ -110,14 +101,8 @@ template <typename Product>
 using ManagedWrapper =
     PortableWrapper<Product, &Product::ManagedAllocate, &Product::ManagedAllocateAsync, &Product::ManagedFree>;
 
-/// Older headers have no heap.
-template <typename Options, typename = void>
-inline constexpr bool kHasHeap = false;
-template <typename Options>
-inline constexpr bool kHasHeap<Options, std::void_t<decltype(Options::heap)>> = true;
-
-/// The classes of one copy of the headers. Older ones have none for managed memory.
-template <typename DeviceAllocator, typename HostAllocator, typename Options, typename ManagedAllocator = void>
+/// The classes of one copy of the headers.
+template <typename DeviceAllocator, typename HostAllocator, typename ManagedAllocator, typename Options>
 struct Release {
   /// The arguments are those of the class's constructor.
   template <typename... Arguments>
@@ -144,11 +129,8 @@ struct Release {
     options.fine_classes = config.fine_classes;
     options.exact_above = config.exact_above;
     options.wait_for_pending = config.wait_for_pending;
-    if (config.trace_file != nullptr) options.trace_file = config.trace_file;
-    if constexpr (kHasHeap<Options>) {
-      options.heap = config.heap;
-      options.wait_in_stream = config.wait_in_stream;
-    }
+    options.heap = config.heap;
+    options.wait_in_stream = config.wait_in_stream;
     return options;
   }
 
@@ -157,11 +139,11 @@ struct Release {
     subject.name = std::move(name);
     subject.summary = std::move(summary);
     subject.has_pinned = true;
-    subject.has_managed = !std::is_void_v<ManagedAllocator>;
+    subject.has_managed = true;
     subject.extended = true;
-    subject.has_heap = kHasHeap<Options>;
-    subject.has_free_idle = kHasFreeIdle<DeviceAllocator>;
-    subject.has_graphs = subject.has_free_idle;  // One release brought both.
+    subject.has_heap = true;
+    subject.has_free_idle = true;
+    subject.has_graphs = true;
     subject.make = Make;
     return subject;
   }

@@ -3,11 +3,13 @@ if(NOT TARGET allocator-bench)
 endif()
 
 add_executable(bench-tests baseline_test.cpp common_test.cpp fixed_work_test.cpp graphs_test.cpp many_streams_test.cpp
-  replay_test.cpp results_test.cpp statistics_json_test.cpp trace_reader_test.cpp workloads_test.cpp)
+  replay_scale_test.cpp replay_test.cpp results_test.cpp statistics_json_test.cpp trace_reader_test.cpp
+  workloads_test.cpp)
 target_link_libraries(bench-tests PRIVATE harness_bench harness_replay nlohmann_json::nlohmann_json test_main)
 target_compile_definitions(bench-tests PRIVATE BENCH_SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/samples/")
 add_test(NAME bench.units COMMAND bench-tests --runtime simulated)
 add_test(NAME bench.commands COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/commands_test.sh $<TARGET_FILE:allocator-bench>)
+add_test(NAME bench.files COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/files_test.sh $<TARGET_FILE:allocator-bench>)
 add_test(NAME bench.replay COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/replay_command_test.sh $<TARGET_FILE:allocator-bench>)
 
 # allocator-bench again, with a baseline that is this release but for a default that turns its cache off.
@@ -34,7 +36,7 @@ foreach(runtime IN ITEMS simulated cuda)
   add_test(NAME bench.round-trip.${runtime}
            COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/round_trip_test.sh $<TARGET_FILE:allocator-bench> ${runtime})
 endforeach()
-set_tests_properties(bench.units bench.commands bench.replay bench.baseline bench.round-trip.simulated PROPERTIES
-  LABELS simulated TIMEOUT 300)
+set_tests_properties(bench.units bench.commands bench.files bench.replay bench.baseline bench.round-trip.simulated
+  PROPERTIES LABELS simulated TIMEOUT 300)
 set_tests_properties(bench.round-trip.cuda PROPERTIES
   LABELS gpu TIMEOUT 300 RESOURCE_LOCK gpu SKIP_REGULAR_EXPRESSION "no usable GPU")

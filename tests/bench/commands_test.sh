@@ -3,26 +3,8 @@
 # Runs each command on the simulator, with good input and bad.
 set -euo pipefail
 
-bench=$(readlink -f "$1")
-samples=$(dirname "$(readlink -f "$0")")/samples
-scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
-cd "$scratch"
-
-fail() {
-  echo "FAILED: $*" >&2
-  cat out err >&2
-  exit 1
-}
-run() { "$bench" "$@" >out 2>err || fail "$*"; }
-shows() { grep -Eq -- "$1" "${2:-out}" || fail "${2:-out} lacks: $1"; }
-refuses() {
-  local message=$1 status=0
-  shift
-  "$bench" "$@" >out 2>err || status=$?
-  [[ $status == 2 ]] || fail "status $status from: $*"
-  shows "$message" err
-}
+# shellcheck source=tests/bench/checks.sh
+source "$(dirname "$0")/checks.sh"
 
 run --list
 shows 'hardened-attached'
@@ -93,10 +75,10 @@ refuses 'needs both peaks and rates' --runtime simulated --workload peaks --peak
 refuses 'both a peak and a rate' chart all.json --peaks-svg peaks.svg
 refuses 'would be overwritten' chart peaks.json --peaks-svg peaks.json
 refuses 'rmm-arena is unavailable: .*(build|cuda runtime)' --runtime simulated --allocator rmm-arena
-refuses 'must be from 1 to 1000' --runs 0
-refuses 'must be from 2 to' --streams 1
-refuses 'must be from 1 to 1024' --threads 0
-refuses 'must be from 0.001' --seconds nan
+refuses 'must be a whole number from 1 to 1000' --runs 0
+refuses 'must be a whole number from 2 to' --streams 1
+refuses 'must be a whole number from 1 to 1024' --threads 0
+refuses 'must be a number from 0.001' --seconds nan
 refuses 'not in' --workload pears
 refuses 'needs the cuda runtime' --runtime simulated --allocator malloc-async
 refuses 'no case has' --runtime simulated --allocator cub --memory pinned

@@ -34,7 +34,7 @@ grep -q 'out of memory' "$scratch/page.html"
 for size in 80G 80Gi; do expect 70 0 'on a GPU of 80 GiB' --gpu-memory "$size"; done
 expect 3 0 'max_cached_bytes = std::size_t\{4608\} << 20;' --gpu-memory '4.5 GiB' --bins 2,8,32
 expect 3 2 'the GPU has only 2 GiB \(--gpu-memory' --gpu-memory 2g
-expect 3 2 '--gpu-memory: 24 bytes is not from 1M to 1T; give a size with its unit' --gpu-memory 24
-expect 3 2 '--gpu-memory: .* is not from 1M to 1T' --gpu-memory 2T
-for size in lots '' -8G; do expect 3 2 "--gpu-memory: '$size' is not a usable number" --gpu-memory "$size"; done
+for size in 24 2T lots '' -8G; do
+  expect 3 2 "--gpu-memory must be a size from 1M to 1T, such as 512M or 24G, not '$size'" --gpu-memory "$size"
+done
 for runtime in cuda contexts; do expect 3 2 'not a real one' --gpu-memory 8G --runtime $runtime; done

@@ -328,11 +328,14 @@ TEST_CASE("When nothing fits, the cause is named", "[replay]") {
 
 TEST_CASE("Sizes are read in powers of 1024, or refused", "[replay]") {
   for (const char* text : {"1572864", "1536K", "1536 kB", "1.5M", "1.50 MiB", "1572864B"}) {
-    CHECK(ParseSize(text) == 3 * kMiB / 2);
+    CHECK(ParseBins(std::string("heap,cap=") + text).max_cached_bytes == 3 * kMiB / 2);
   }
-  for (const char* text : {"", "G", "-1G", "1.5", "1,5G", "1.024G", "1e3", "8X", "8 G B", "16777216T", "nan"}) {
-    CHECK_THROWS_WITH(ParseSize(text), ContainsSubstring("is not a usable number"));
+  for (const char* text : {"", "G", "-1G", "1.5", "1e3", "8X", "8 G B", "16777216T", "nan"}) {
+    CHECK_THROWS_WITH(ParseBins(std::string("heap,cap=") + text), ContainsSubstring("cap must be a size"));
   }
+  CHECK_THROWS_WITH(ParseBins("heap,cap=1,5G"), ContainsSubstring("'5G' is not cap=BYTES"));
+  CHECK_THROWS_WITH(ParseBins("2,8,1K"), ContainsSubstring("MAX_BIN must be a whole number"));
+  CHECK(FormatBins(ParseBins("2,8,30,exact=1.125M,cap=none")) == "2,8,30,exact=1152K");
   CHECK(FormatBins(ParseBins("heap,cap=2048M")) == "heap,cap=2G");
   CHECK_THROWS_WITH(ParseBins("heap,fine"), ContainsSubstring("the heap's only setting"));
   CHECK_THROWS_WITH(ParseBins("2,8,30,heap"), ContainsSubstring("or be heap"));

@@ -13,6 +13,12 @@ namespace {
 
 using Catch::Matchers::ContainsSubstring;
 
+Results ParseJson(const std::string& text) {
+  const stress::TemporaryFolder folder;
+  stress::WriteAtomically(folder.path() / "report.json", text);
+  return ReadResults(folder.path() / "report.json");
+}
+
 TEST_CASE("A report of version 1 is read, and written the same", "[results]") {
   const std::string stored = stress::ReadFile(BENCH_SAMPLES "report-v1.json");
   const Results results = ParseJson(stored);
@@ -25,6 +31,11 @@ TEST_CASE("A report of version 1 is read, and written the same", "[results]") {
 TEST_CASE("Other versions and other files are refused", "[results]") {
   CHECK_THROWS_WITH(ParseJson(R"({"format_version": 2})"), ContainsSubstring("format_version is 2"));
   CHECK_THROWS_WITH(ParseJson(R"({"format_version": 1})"), ContainsSubstring("'runtime' not found"));
+  CHECK_THROWS_WITH(ParseJson(R"({"format_version": 1, "trials": []})"), ContainsSubstring("of allocator-stress"));
+
+  Results crowded;
+  crowded.cases.push_back({"pairs", "device", "pairs", 1, 0.05, std::vector<Measurement>(101)});
+  CHECK_THROWS_WITH(ParseJson(FormatJson(crowded)), ContainsSubstring("limit of 100 allocators"));
 }
 
 TEST_CASE("Ratios and the chart follow the rates", "[results]") {
@@ -59,7 +70,7 @@ TEST_CASE("The table and the chart of peaks follow the runs", "[results]") {
                                           ContainsSubstring("&#60;pairs&#62;") && !ContainsSubstring("hardened"));
 
   results.pinned_miss[0].runs.clear();
-  CHECK_THROWS_WITH(ParseJson(FormatJson(results)), "heap has no runs");
+  CHECK_THROWS_WITH(ParseJson(FormatJson(results)), ContainsSubstring("heap has no runs"));
 }
 
 TEST_CASE("CPU times and probes reach the report and the tables", "[results]") {

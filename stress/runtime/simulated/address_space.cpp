@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "stress/runtime/simulated/bare_addresses.hpp"
 #include "stress/runtime/simulated/objects.hpp"
 
 namespace harness::simulated {
@@ -17,10 +18,15 @@ bool IsWholePages(std::size_t bytes) { return bytes != 0 && bytes % AddressSpace
 
 // These two go past the sanitizers, which would work through the shadow of hundreds of gigabytes.
 void ReturnAddresses(std::uintptr_t start, std::size_t bytes) {
-  if (bytes != 0) syscall(SYS_munmap, start, bytes);
+  if (bytes != 0 && !BareAddresses::InUse()) syscall(SYS_munmap, start, bytes);
 }
 
 std::uintptr_t TakeAddresses(std::size_t bytes, std::size_t alignment) {
+  if (BareAddresses::InUse()) {
+    const std::uintptr_t start = BareAddresses::Take(bytes, alignment);
+    RefuseUnless(start != 0, cudaErrorMemoryAllocation);
+    return start;
+  }
   RefuseUnless(bytes <= SIZE_MAX - alignment, cudaErrorMemoryAllocation);
   const long taken = syscall(SYS_mmap, 0L, bytes + alignment, long{PROT_NONE}, kAnonymous, -1L, 0L);
   RefuseUnless(taken != -1, cudaErrorMemoryAllocation);
@@ -33,6 +39,7 @@ std::uintptr_t TakeAddresses(std::size_t bytes, std::size_t alignment) {
 
 // In the sanitizers' sight, so that they forget the range's past along with its contents.
 void Replace(std::uintptr_t start, std::size_t bytes, int protection) {
+  if (BareAddresses::InUse()) return;
   void* const address = reinterpret_cast<void*>(start);
   RefuseUnless(mmap(address, bytes, protection, kAnonymous | MAP_FIXED, -1, 0) == address, cudaErrorMemoryAllocation);
   madvise(address, bytes, MADV_NOHUGEPAGE);  // Or touching one word could cost 2 MiB.

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "stress/runtime/sanitizer.hpp"
+#include "stress/runtime/simulated/bare_addresses.hpp"
 #include "stress/runtime/simulated/objects.hpp"
 
 namespace harness::simulated {
@@ -28,6 +29,7 @@ Heap::~Heap() {
 }
 
 std::byte* Heap::Map(std::size_t bytes) {
+  if (BareAddresses::InUse()) return reinterpret_cast<std::byte*>(BareAddresses::Take(bytes, kLargeBlock));
   void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start == MAP_FAILED) return nullptr;
   madvise(start, bytes, MADV_NOHUGEPAGE);  // Or touching one word could cost 2 MiB.
@@ -47,7 +49,8 @@ Block* Heap::NewBlock(std::size_t capacity, bool pinned) {
     if (chunk_ != nullptr) start = std::exchange(chunk_, chunk_ + capacity);
     chunk_bytes_ -= capacity;
   }
-  return start != nullptr ? &blocks_.emplace(start, Block{start, capacity, pinned}).first->second : nullptr;
+  if (start == nullptr) return nullptr;
+  return by_start_[start] = &blocks_.emplace(start, Block{start, capacity, pinned}).first->second;
 }
 
 bool Heap::Charge(int device, bool pinned, std::size_t bytes) {
@@ -81,7 +84,7 @@ void* Heap::Allocate(const Context& context, cudaMemoryType type, std::size_t by
 
 void Heap::Release(Block& block) {
   if (block.IsShared()) ReleaseTo(block.start);  // The last owner's accesses do not race with the next one's.
-  if (block.capacity >= kLargeBlock) madvise(block.start, block.capacity, MADV_DONTNEED);
+  if (block.capacity >= kLargeBlock && !BareAddresses::InUse()) madvise(block.start, block.capacity, MADV_DONTNEED);
   Refund(block.context->device, block.pinned, block.bytes);
   block.serial = 0;
   released_[{block.pinned, block.capacity}].push_back(&block);
@@ -94,6 +97,7 @@ void Heap::ReleaseAll(const Context& context) {
 }
 
 Block* Heap::Find(const void* pointer) {
+  if (const auto exact = by_start_.find(pointer); exact != by_start_.end()) return exact->second;
   const auto found = blocks_.lower_bound(pointer);
   if (found == blocks_.end() || OffsetIn(found->second, pointer) >= found->second.capacity) return nullptr;
   return &found->second;

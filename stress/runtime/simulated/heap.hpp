@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -61,6 +62,7 @@ class Heap {
   std::size_t device_bytes_ = kDefaultBytes;
   std::vector<std::size_t> used_;  // By device, then pinned.
   std::map<const void*, Block, std::greater<>> blocks_;
+  std::unordered_map<const void*, Block*> by_start_;                      // Spares each free a search of blocks_.
   std::map<std::pair<bool, std::size_t>, std::vector<Block*>> released_;  // By pinned and capacity.
   std::vector<std::pair<void*, std::size_t>> mappings_;
   std::byte* chunk_ = nullptr;  // What is left of the mapping that small blocks are cut from.
