@@ -1,5 +1,6 @@
 #include "stress/runtime/accounted_calls.hpp"
 
+#include <algorithm>
 #include <string_view>
 #include <utility>
 
@@ -20,6 +21,8 @@ CUresult GiveBackRange(PageLedger::Kind kind, CUdeviceptr first, std::size_t cou
   if (result != CUDA_SUCCESS) ThePageLedger().List(kind, std::move(entries));
   return result;
 }
+
+bool KnowsHostPages() { return TheLedger().DriverVersion() >= kFirstWithHostPages; }
 
 bool MayCreateAt(const CUmemLocation& location) {
   const MappingSupport support = TheLedger().Mapping();
@@ -84,10 +87,19 @@ cudaError_t AccountedCalls::Reroute(cudaError_t lookup, const char* symbol, void
   return known ? cudaSuccess : backend_.Fail(cudaErrorNotSupported);
 }
 
+CUresult AccountedCalls::CuDriverGetVersion(int* version) {
+  const CUresult result = backend_.CuDriverGetVersion(version);
+  if (result == CUDA_SUCCESS) *version = std::min(*version, TheLedger().DriverVersion());
+  return result;
+}
+
 CUresult AccountedCalls::CuGetProcAddress(const char* symbol, void** function, int version, cuuint64_t flags,
                                           CUdriverProcAddressQueryResult* found) {
   if (flags == CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM) return CUDA_ERROR_NOT_SUPPORTED;
-  if (version > TheLedger().DriverVersion()) return CUDA_ERROR_INVALID_VALUE;
+  int own = 0;
+  if (const CUresult result = CuDriverGetVersion(&own); result != CUDA_SUCCESS) return result;
+  if (version > own && own >= kFirstToRefuseNewerVersions) return CUDA_ERROR_INVALID_VALUE;
+  version = std::min(version, own);  // An older driver gives the newest signature that it has, and says nothing.
   const CUresult result = backend_.CuGetProcAddress(symbol, function, version, flags, found);
   if (result != CUDA_SUCCESS || *function == nullptr) return result;
   *function = FindDriverEntryPoint(symbol, version);
@@ -152,6 +164,7 @@ cudaError_t AccountedCalls::StreamDestroy(cudaStream_t stream) {
 }
 
 CUresult AccountedCalls::CuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  if (attribute == kHostNumaIdAttribute && !KnowsHostPages()) return CUDA_ERROR_INVALID_VALUE;
   const CUresult result = backend_.CuDeviceGetAttribute(value, attribute, device);
   const bool hidden = attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED &&
                       TheLedger().Mapping() == MappingSupport::kNone;
@@ -174,7 +187,7 @@ CUresult AccountedCalls::CuMemAddressFree(CUdeviceptr start, std::size_t bytes) 
 
 CUresult AccountedCalls::CuMemCreate(CUmemGenericAllocationHandle* handle, std::size_t bytes,
                                      const CUmemAllocationProp* properties, unsigned long long flags) {
-  if (properties == nullptr) return CUDA_ERROR_INVALID_VALUE;
+  if (properties == nullptr || (IsOnHost(properties->location) && !KnowsHostPages())) return CUDA_ERROR_INVALID_VALUE;
   if (!MayCreateAt(properties->location)) return CUDA_ERROR_NOT_SUPPORTED;
   const Unseen unseen;
   const PageLedger::Page page = PageLedger::Charge(properties->location, bytes);

@@ -37,6 +37,7 @@ class AccountedCalls : public ForwardedCalls {
     return Reroute(backend_.GetDriverEntryPoint(symbol, function, flags, found), symbol, function);
   }
 #endif
+  CUresult CuDriverGetVersion(int* version);
   /// Gives the layer's own function, and null for any that would escape the layer.
   CUresult CuGetProcAddress(const char* symbol, void** function, int version, cuuint64_t flags,
                             CUdriverProcAddressQueryResult* found);

@@ -9,7 +9,6 @@ namespace {
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define HARNESS_DRIVER_CALL(name, suffix, first, last, parameters, arguments)                                   \
   CUresult Enter##name##suffix parameters {                                                                     \
-    if ((first) > TheLedger().DriverVersion()) return kNeedsNewerDriver;                                        \
     return EntryPoint("cu" #name, [](auto... given) { return AccountedCalls().Cu##name(given...); }) arguments; \
   }
 #include "stress/runtime/driver_calls.def"

@@ -22,6 +22,17 @@ namespace harness {
 
 inline constexpr auto kNeedsNewerDriver = static_cast<CUresult>(cudaErrorCallRequiresNewerDriver);
 
+// The releases of CUDA at which the driver changed in a way that the layer models.
+inline constexpr int kOldestDriver = 12000;
+inline constexpr int kFirstWithHostPages = 12020;
+inline constexpr int kFirstWithGreenContexts = 12040;
+inline constexpr int kFirstToRefuseNewerVersions = 13000;  // In cuGetProcAddress.
+inline constexpr int kFirstToDetachStreams = 13010;        // Those of a green context that is destroyed.
+inline constexpr int kNewestDriver = 13020;
+
+// Headers before 13.1 lack it.
+inline constexpr auto kStreamDetached = static_cast<CUresult>(917);
+
 // Headers before 12.3 lack these.
 using EdgeData = CUgraphEdgeData_st;
 inline constexpr auto kLossyQuery = static_cast<cudaError_t>(402);

@@ -126,6 +126,16 @@ void SimulateDeviceMemory(std::size_t bytes) {
   SimulatorWith({}).SetDeviceBytes(bytes);
 }
 
+void SimulateTakenDevice(int device) {
+  const InsideScope inside;
+  SimulatorWith({device}).GiveToAnotherProcess(device);
+}
+
+void SimulateNoConcurrentManagedAccess(int device) {
+  const InsideScope inside;
+  SimulatorWith({device}).DenyConcurrentManagedAccess(device);
+}
+
 void SimulateNumaNode(int device, int node) {
   const InsideScope inside;
   SimulatorWith({device}).SetNumaNode(device, node);

@@ -76,13 +76,19 @@ Resources OutstandingResources();
 /// just as the driver would. SIZE_MAX lifts a limit.
 void LimitMemory(std::size_t device_bytes, std::size_t pinned_bytes);
 
-/// Stands in for an older driver, on any back end: cuGetProcAddress refuses a newer version, and a newer function that
-/// was looked up before says cudaErrorCallRequiresNewerDriver. INT_MAX lifts the limit.
+/// Stands in for an older driver, on any back end, with the differences that driver_types.hpp lists. Functions that
+/// were looked up before stay as they are. INT_MAX lifts the limit, and the simulator is then the newest driver.
 void LimitDriverVersion(int version);
 
 /// Gives each simulated GPU this much memory, instead of 64 GiB. Call it before any is allocated. Throws
 /// EnvironmentError on another back end.
 void SimulateDeviceMemory(std::size_t bytes);
+
+/// Another process takes a simulated GPU that is in exclusive mode, so this one can no longer start it.
+void SimulateTakenDevice(int device);
+
+/// Makes a simulated GPU say that the CPU may not touch managed memory while any kernel runs.
+void SimulateNoConcurrentManagedAccess(int device);
 
 /// Misuse that the simulator saw since the last call: whatever crashes the real driver, and work on released memory.
 std::vector<std::string> TakeViolations();

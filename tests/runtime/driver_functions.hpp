@@ -41,7 +41,19 @@ struct DriverFunctions {
     return address;
   }
 
+  /// Null if the driver is older than that version.
+  [[nodiscard]] Address FindIfKnown(const char* symbol, int version) const {
+    return version <= Version() ? Find(symbol, version) : Address{};
+  }
+
+  [[nodiscard]] int Version() const {
+    int version = 0;
+    if (get_version(&version) != CUDA_SUCCESS) throw std::runtime_error("the driver gives no version");
+    return version;
+  }
+
   GetProcAddress get_proc_address = FindGetProcAddress();
+  CUresult (*get_version)(int*) = Find("cuDriverGetVersion", 2020);
   CUresult (*get_current)(CUcontext*) = Find("cuCtxGetCurrent", 4000);
   CUresult (*get_id)(CUcontext, unsigned long long*) = Find("cuCtxGetId", 12000);
   CUresult (*get_device)(CUdevice*) = Find("cuCtxGetDevice", 2000);
@@ -51,17 +63,16 @@ struct DriverFunctions {
   CUresult (*retain)(CUcontext*, CUdevice) = Find("cuDevicePrimaryCtxRetain", 7000);
   CUresult (*release)(CUdevice) = Find("cuDevicePrimaryCtxRelease", 11000);
   CUresult (*stream_context)(CUstream, CUcontext*) = Find("cuStreamGetCtx", 9020);
-  CUresult (*stream_green)(CUstream, CUgreenCtx_st**) = Find("cuStreamGetGreenCtx", 12040, /*required=*/false);
+  CUresult (*stream_green)(CUstream, CUgreenCtx_st**) = FindIfKnown("cuStreamGetGreenCtx", 12040);
   CUresult (*stream_capturing)(CUstream, CUstreamCaptureStatus*) = Find("cuStreamIsCapturing", 10000);
   CUresult (*stream_id)(CUstream, unsigned long long*) = Find("cuStreamGetId", 12000);
   CUresult (*capture_nodes)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode**,
                             std::size_t*) = Find("cuStreamGetCaptureInfo", 11030);
   CUresult (*capture_edges)(CUstream, CUstreamCaptureStatus*, cuuint64_t*, CUgraph*, const CUgraphNode**,
-                            const harness::EdgeData**,
-                            std::size_t*) = Find("cuStreamGetCaptureInfo", 12030, /*required=*/false);
+                            const harness::EdgeData**, std::size_t*) = FindIfKnown("cuStreamGetCaptureInfo", 12030);
   CUresult (*node_dependencies)(CUgraphNode, CUgraphNode*, std::size_t*) = Find("cuGraphNodeGetDependencies", 10000);
   CUresult (*node_edges)(CUgraphNode, CUgraphNode*, harness::EdgeData*,
-                         std::size_t*) = Find("cuGraphNodeGetDependencies", 12030, /*required=*/false);
+                         std::size_t*) = FindIfKnown("cuGraphNodeGetDependencies", 12030);
   CUresult (*exchange_mode)(CUstreamCaptureMode*) = Find("cuThreadExchangeStreamCaptureMode", 10010);
   CUresult (*pointer_attribute)(void*, CUpointer_attribute, CUdeviceptr) = Find("cuPointerGetAttribute", 4000);
   decltype(&cuDeviceGetAttribute) device_attribute = Find("cuDeviceGetAttribute", 2000);

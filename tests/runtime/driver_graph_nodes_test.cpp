@@ -218,14 +218,4 @@ TEST_CASE("A capture's streams share its id and graph, and no later capture has 
   CHECK(identify(origin).first != identity.first);
 }
 
-TEST_CASE("The newer calls about nodes can be taken away", "[runtime][layer][capture]") {
-  SkipUnlessEdgeData();
-  const test::Stream stream;
-  harness::LimitDriverVersion(12020);
-  void* function = nullptr;
-  CHECK(Cu().get_proc_address("cuStreamGetCaptureInfo", &function, 12030, 0, nullptr) == CUDA_ERROR_INVALID_VALUE);
-  CHECK(NodeReader(/*with_edges=*/true).Present(stream).result == harness::kNeedsNewerDriver);
-  CHECK(NodeReader(/*with_edges=*/false).Present(stream).result == CUDA_SUCCESS);
-}
-
 }  // namespace runtime_test

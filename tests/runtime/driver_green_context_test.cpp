@@ -104,6 +104,13 @@ TEST_CASE("A destroyed green context's streams refuse every call", "[runtime][dr
   OwnedContext green(ContextKind::kGreen);
   cudaStream_t stream = StreamIn(green).Release();
   green.Destroy();
+  if (test::IsSimulated()) harness::LimitDriverVersion(GENERATE(13000, harness::kNewestDriver));
+  if (Cu().Version() >= harness::kFirstToDetachStreams) {
+    CHECK(AskAbout(stream) == Thrice(harness::kStreamDetached));
+    CHECK(cudaEventRecord(NewEvent(), stream) != cudaSuccess);  // An older runtime has no name for the error.
+    CHECK(cudaStreamDestroy(stream) == cudaSuccess);
+    return;
+  }
   CHECK(AskAbout(stream) == Thrice(CUDA_ERROR_CONTEXT_IS_DESTROYED));
   CHECK(cudaEventRecord(NewEvent(), stream) == cudaErrorContextIsDestroyed);
   CHECK(cudaStreamDestroy(stream) == cudaErrorContextIsDestroyed);

@@ -97,6 +97,25 @@ TEST_CASE("An event on the legacy stream covers other threads' per-thread stream
   CHECK(cudaEventSynchronize(event) == cudaSuccess);
 }
 
+TEST_CASE("The destructor of a thread-local object can still fence its thread's stream", "[runtime][driver]") {
+  struct RecordsAtExit {
+    ~RecordsAtExit() { *result = cudaEventRecord(event, cudaStreamPerThread); }
+    cudaEvent_t event;
+    cudaError_t* result;
+  };
+  const Event event = NewEvent();
+  cudaError_t result = cudaErrorUnknown;
+  std::unique_ptr<harness::Gate> gate;
+  OnAnotherThread([&] {
+    gate = std::make_unique<harness::Gate>(cudaStreamPerThread);
+    thread_local const RecordsAtExit last{event, &result};
+  });
+  CHECK(result == cudaSuccess);
+  CHECK(cudaEventQuery(event) == cudaErrorNotReady);
+  gate->Open();
+  CHECK(cudaEventSynchronize(event) == cudaSuccess);
+}
+
 TEST_CASE("The legacy stream holds back blocking streams only", "[runtime][driver]") {
   const test::Stream blocking = test::Stream::Blocking();
   const test::Stream non_blocking;

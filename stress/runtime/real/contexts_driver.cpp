@@ -48,6 +48,8 @@ CUresult ContextsBackend::CuGetProcAddress(const char* symbol, void** function, 
   return TheDriver().CuGetProcAddress(symbol, function, version, flags, found);
 }
 
+CUresult ContextsBackend::CuDriverGetVersion(int* version) { return TheDriver().CuDriverGetVersion(version); }
+
 CUresult ContextsBackend::CuCtxGetCurrent(CUcontext* context) {
   const CUresult result = TheDriver().CuCtxGetCurrent(context);
   if (result == CUDA_SUCCESS) *context = ThisThread().depth != 0 ? HandleOf(ThisThread().Device()) : nullptr;

@@ -18,7 +18,6 @@ void LoadSymbol(const char* name, Function*& function, bool required = true) {
 
 // Each exported name keeps its signature for ever, whatever the toolkit's headers map it to.
 Driver LoadDriver() {
-  constexpr int kOldestDriver = 12000;  // The program is not given a newer function that the driver lacks.
   Driver driver;
 #define HARNESS_DRIVER_CALL(name, suffix, first, last, parameters, arguments) \
   LoadSymbol("cu" #name #suffix, driver.loaded_##name##suffix, /*required=*/(first) <= kOldestDriver);

@@ -52,6 +52,7 @@ Context& Machine::Current() {
 void Machine::Start(Context& context) {
   if (context.IsActive()) return;
   RefuseUnless(FaultOf(context) == cudaSuccess, cudaErrorDevicesUnavailable);
+  RefuseUnless(!TopologyOf(context.device).is_taken, cudaErrorDevicesUnavailable);
   context.legacy = NewStream(context, /*blocking=*/false);
   context.legacy->legacy = true;
 }
@@ -66,12 +67,20 @@ Context& Machine::StartForRuntime(int device) {
 void Machine::Bind() {
   ThreadContext& thread = ThisThread();
   if (thread.contexts.empty()) {
-    thread.contexts.push_back(&StartForRuntime(thread.chosen_device));
+    // The runtime tries the devices in turn until one works.
+    int device = thread.chosen_device;
+    while (TopologyOf(device).is_taken && static_cast<std::size_t>(device) + 1 < topology_.size()) ++device;
+    thread.contexts.push_back(&StartForRuntime(device));
   } else if (IsPrimary(*thread.contexts.back())) {
     StartForRuntime(thread.Device());
   } else {
     RefuseUnless(thread.contexts.back()->IsActive(), cudaErrorDeviceUninitialized);
   }
+}
+
+void Machine::GiveToAnotherProcess(int device) {
+  Stop(Primary(device));
+  TopologyOf(device).is_taken = true;
 }
 
 void Machine::Stop(Context& context) {

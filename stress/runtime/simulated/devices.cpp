@@ -22,8 +22,8 @@ cudaError_t AcceptLookup(const char* symbol, void** function, cudaDriverEntryPoi
 Machine::Machine(Scheduler& scheduler, int devices)
     : scheduler_(scheduler), heap_(devices), faults_(static_cast<std::size_t>(devices), cudaSuccess) {
   for (int device = 0; device < devices; ++device) {
-    NewContext(device, nullptr).used_by_runtime = true;
     topology_.push_back({device % 2});
+    NewContext(device, nullptr).used_by_runtime = true;
   }
 }
 

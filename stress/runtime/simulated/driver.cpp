@@ -6,12 +6,17 @@
 namespace harness::simulated {
 
 // The function itself is the layer's to give, on every back end.
-CUresult Machine::CuGetProcAddress(const char* symbol, void** function, int version, cuuint64_t /*flags*/,
+CUresult Machine::CuGetProcAddress(const char* symbol, void** function, int /*version*/, cuuint64_t /*flags*/,
                                    CUdriverProcAddressQueryResult* found) {
-  constexpr int kDriverVersion = std::max(CUDA_VERSION, 13000);
-  RefuseUnless(symbol != nullptr && function != nullptr && version <= kDriverVersion);
+  RefuseUnless(symbol != nullptr && function != nullptr);
   *function = this;
   if (found != nullptr) *found = CU_GET_PROC_ADDRESS_SUCCESS;
+  return CUDA_SUCCESS;
+}
+
+CUresult Machine::CuDriverGetVersion(int* version) {
+  RefuseUnless(version != nullptr);
+  *version = std::max(CUDA_VERSION, kNewestDriver);
   return CUDA_SUCCESS;
 }
 

@@ -51,9 +51,12 @@ Machine::Access Machine::ResolveInPages(const void* pointer, std::size_t bytes, 
 Machine::Access Machine::ResolveForCopy(const void* pointer, std::size_t bytes, const Context& context,
                                         bool may_be_pageable) {
   if (address_space_.Contains(pointer)) {
-    // As with blocks, the driver can have a page's own device make the copy.
+    // As with blocks, the driver can have a page's own device make the copy, but only for a device that could be a
+    // peer.
     return ResolveInPages(pointer, bytes, cudaErrorInvalidValue, [&](const Mapping& mapping) {
-      return mapping.Admits(context.device) || (!mapping.page->on_host && mapping.Admits(mapping.page->location));
+      const Page& page = *mapping.page;
+      return mapping.Admits(context.device) ||
+             (!page.on_host && mapping.Admits(page.location) && CanReach(context.device, page.location));
     });
   }
   if (may_be_pageable && heap_.Find(pointer) == nullptr) return {pointer};

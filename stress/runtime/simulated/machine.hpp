@@ -43,6 +43,8 @@ class Machine {
   void SetDeviceBytes(std::size_t bytes) { heap_.SetDeviceBytes(bytes); }
   void SetNumaNode(int device, int node);
   void SetPeerAccess(int device, int owner, bool capable);
+  void GiveToAnotherProcess(int device);
+  void DenyConcurrentManagedAccess(int device) { TopologyOf(device).has_concurrent_managed_access = false; }
   std::optional<MappedPage> PageAt(const void* address);
 
   /// Names the call in progress, for violations.
@@ -64,6 +66,8 @@ class Machine {
   struct Topology {
     int numa_node = 0;
     DeviceSet cut_off_from = {};  // The devices whose memory it cannot reach.
+    bool is_taken = false;        // By another process, in exclusive mode.
+    bool has_concurrent_managed_access = true;
   };
 
   // devices.cpp

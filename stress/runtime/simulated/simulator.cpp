@@ -7,6 +7,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "stress/runtime/resource_ledger.hpp"
 #include "stress/runtime/thread_state.hpp"
 
 namespace harness::simulated {
@@ -125,6 +126,10 @@ auto Simulator::Run(std::string_view call, Body body) -> decltype(body()) {
   }
 #include "stress/runtime/driver_calls.def"
 
+bool Simulator::Supports(ContextKind kind) {
+  return kind != ContextKind::kGreen || TheLedger().DriverVersion() >= kFirstWithGreenContexts;
+}
+
 CUresult Simulator::CreateContext(ContextKind kind, int device, CUcontext* context) {
   return Run("a context's creation", [&] {
     *context = machine_.CreateContext(kind, device);
@@ -171,6 +176,16 @@ void Simulator::SetNumaNode(int device, int node) {
 void Simulator::SetPeerAccess(int device, int owner, bool capable) {
   const Scheduler::Session session(scheduler_);
   machine_.SetPeerAccess(device, owner, capable);
+}
+
+void Simulator::GiveToAnotherProcess(int device) {
+  const Scheduler::Session session(scheduler_);
+  machine_.GiveToAnotherProcess(device);
+}
+
+void Simulator::DenyConcurrentManagedAccess(int device) {
+  const Scheduler::Session session(scheduler_);
+  machine_.DenyConcurrentManagedAccess(device);
 }
 
 std::optional<MappedPage> Simulator::PageAt(const void* address) {

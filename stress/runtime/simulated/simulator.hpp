@@ -30,7 +30,7 @@ class Simulator final : public Backend, public std::enable_shared_from_this<Simu
   cudaError_t Fail(cudaError_t error) override;
   cudaError_t Launch(cudaStream_t stream, const Kernel& kernel) override;
   cudaError_t CloseGate(cudaStream_t stream, std::shared_ptr<Gate::State>& gate) override;
-  bool Supports(ContextKind /*kind*/) override { return true; }
+  bool Supports(ContextKind kind) override;
   CUresult CreateContext(ContextKind kind, int device, CUcontext* context) override;
   CUresult DestroyContext(CUcontext context) override;
 
@@ -38,6 +38,8 @@ class Simulator final : public Backend, public std::enable_shared_from_this<Simu
   void SetDeviceBytes(std::size_t bytes);
   void SetNumaNode(int device, int node);
   void SetPeerAccess(int device, int owner, bool capable);
+  void GiveToAnotherProcess(int device);
+  void DenyConcurrentManagedAccess(int device);
   std::optional<MappedPage> PageAt(const void* address);
   std::vector<std::string> TakeViolations();
 

@@ -2,9 +2,15 @@
 #include <utility>
 
 #include "stress/runtime/backend.hpp"
+#include "stress/runtime/resource_ledger.hpp"
 #include "stress/runtime/simulated/machine.hpp"
 
 namespace harness::simulated {
+namespace {
+
+bool DetachesStreams() { return TheLedger().DriverVersion() >= kFirstToDetachStreams; }
+
+}  // namespace
 
 StreamPtr Machine::NewStream(Context& context, bool blocking) {
   auto stream = std::make_shared<Stream>();
@@ -16,7 +22,9 @@ StreamPtr Machine::FindStream(cudaStream_t handle) {
   if (!IsDefaultStream(handle)) {
     const auto found = streams_.find(handle);
     if (found == streams_.end()) Crash("a destroyed stream", handle, cudaErrorInvalidResourceHandle);
-    RefuseUnless(found->second->Home().IsActive(), cudaErrorContextIsDestroyed);  // Left by a green context.
+    // Only a green context leaves its streams behind.
+    const cudaError_t error = DetachesStreams() ? AsRuntimeError(kStreamDetached) : cudaErrorContextIsDestroyed;
+    RefuseUnless(found->second->Home().IsActive(), error);
     return found->second;
   }
   Context& context = Current();
@@ -102,7 +110,8 @@ cudaError_t Machine::StreamCreateWithFlags(cudaStream_t* stream, unsigned flags)
 
 cudaError_t Machine::StreamDestroy(cudaStream_t stream) {
   RefuseUnless(!IsDefaultStream(stream), cudaErrorInvalidResourceHandle);
-  const StreamPtr found = FindStream(stream);
+  const auto known = streams_.find(stream);
+  const StreamPtr found = known != streams_.end() && DetachesStreams() ? known->second : FindStream(stream);
   RequireHealthy(found->Home());
   if (found->capture != nullptr && found->capture->streams.front() == found) DropCapture(*found->capture);
   streams_.erase(stream);

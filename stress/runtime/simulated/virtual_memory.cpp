@@ -46,6 +46,10 @@ std::optional<MappedPage> Machine::PageAt(const void* address) {
 
 CUresult Machine::CuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
   RefuseUnless(value != nullptr);
+  if (attribute == CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) {
+    *value = TopologyOf(device).has_concurrent_managed_access ? 1 : 0;
+    return CUDA_SUCCESS;
+  }
   const int node = TopologyOf(device).numa_node;
   RefuseUnless(attribute == kHostNumaIdAttribute ||
                    attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED ||
