@@ -41,8 +41,7 @@ class Canary {
 
  private:
   cudaError_t ReadId(unsigned long long& id) const {
-    constexpr int kBufferId = 7;  // CU_POINTER_ATTRIBUTE_BUFFER_ID
-    return driver::get_pointer_attribute(&id, kBufferId, reinterpret_cast<std::uintptr_t>(address_));
+    return driver::get_pointer_attribute(&id, kBufferIdAttribute, reinterpret_cast<std::uintptr_t>(address_));
   }
 
   void* address_ = nullptr;

@@ -19,6 +19,17 @@ namespace detail {
 
 using ContextHandle = CUctx_st*;
 
+// These copy parts of cuda.h, which not every installation has. tests/runtime/driver_copies_test.cpp checks them.
+
+inline constexpr int kConcurrentManagedAttribute = 89;  // Of a device.
+inline constexpr int kCanMapAttribute = 102;
+inline constexpr int kRdmaAttribute = 110;
+inline constexpr int kHostNodeAttribute = 134;
+inline constexpr int kBufferIdAttribute = 7;  // Of a pointer.
+
+// From CUDA 13.1, what the streams of a destroyed green context give in the place of cudaErrorContextIsDestroyed.
+inline constexpr auto kStreamDetached = static_cast<cudaError_t>(917);
+
 // Laid out as the driver's CUmemLocation, CUmemAllocationProp and CUmemAccessDesc.
 struct PageLocation {
   static constexpr int kDevice = 1;
@@ -74,11 +85,12 @@ class DriverFunction {
     return error;
   }
 
+  // Before CUDA 13, a driver that is asked for a later version than its own gives an older signature, and no error.
   template <typename LookUp>
-  cudaError_t Load(LookUp look_up) {
+  cudaError_t Load(LookUp look_up, int driver_version) {
     void* address = nullptr;
-    const auto error = static_cast<cudaError_t>(look_up(name_, &address, version_, 0, nullptr));
-    if (error != cudaSuccess && error != cudaErrorInvalidValue) return error;  // An older driver says the latter.
+    const int error = version_ <= driver_version ? look_up(name_, &address, version_, 0, nullptr) : 0;
+    if (error != 0) return static_cast<cudaError_t>(error);
     address_.store(address);
     looked_up_.store(true);
     return cudaSuccess;
@@ -99,6 +111,7 @@ class DriverFunction {
 
 namespace driver {
 
+inline DriverFunction<int*> get_version{"cuDriverGetVersion", 2020};
 inline DriverFunction<ContextHandle*> get_current_context{"cuCtxGetCurrent", 4000};
 inline DriverFunction<ContextHandle, unsigned long long*> get_context_id{"cuCtxGetId", 12000};
 inline DriverFunction<int*> get_context_device{"cuCtxGetDevice", 2000};
@@ -151,7 +164,11 @@ inline cudaError_t LoadDriverApi() {
 #endif
   if (error != cudaSuccess || address == nullptr) return FirstError(error, cudaErrorInsufficientDriver);
   const auto look_up = reinterpret_cast<int (*)(const char*, void**, int, unsigned long long, void*)>(address);
-  const auto load = [&](auto&... functions) { ((error = FirstError(error, functions.Load(look_up))), ...); };
+  int version = 12000;  // The oldest that has this cuGetProcAddress.
+  error = driver::get_version.Load(look_up, version);
+  if (error == cudaSuccess) error = driver::get_version(&version);
+  if (error != cudaSuccess) return error;
+  const auto load = [&](auto&... functions) { ((error = FirstError(error, functions.Load(look_up, version))), ...); };
   load(driver::get_current_context, driver::get_context_id, driver::get_context_device, driver::push_context,
        driver::pop_context, driver::get_primary_state, driver::retain_primary, driver::release_primary,
        driver::get_stream_context, driver::get_stream_green_context, driver::is_stream_capturing, driver::get_stream_id,

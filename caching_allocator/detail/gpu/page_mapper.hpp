@@ -83,10 +83,6 @@ class PageMapper {
   }
 
  private:
-  static constexpr int kCanMapAttribute = 102;  // CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED
-  static constexpr int kRdmaAttribute = 110;    // CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED
-  static constexpr int kNodeAttribute = 134;    // CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID
-
   static cudaError_t ReserveExactly(std::size_t bytes, Span& addresses) {
     unsigned long long start = 0;
     const cudaError_t error = driver::reserve_addresses(&start, bytes, kLeastPage, 0, 0);
@@ -109,7 +105,7 @@ class PageMapper {
 
   cudaError_t PlaceOnHost(int device) {
     int node = 0;
-    const cudaError_t error = driver::get_device_attribute(&node, kNodeAttribute, device);
+    const cudaError_t error = driver::get_device_attribute(&node, kHostNodeAttribute, device);
     properties_.location = {PageLocation::kHostNode, std::max(node, 0)};  // A machine without NUMA gives -1.
     return error;
   }
