@@ -31,17 +31,20 @@ inline cudaError_t ReadStreamStatus(cudaStream_t stream, StreamStatus& status) {
     status = StreamStatus::kReady;
     if (error == cudaErrorStreamCaptureImplicit || capture != cudaStreamCaptureStatusNone) {
       status = StreamStatus::kCapturing;
-    } else if (error == cudaErrorContextIsDestroyed || error == cudaErrorDeviceUninitialized) {
+    } else if (error == cudaErrorContextIsDestroyed || error == kStreamDetached ||
+               error == cudaErrorDeviceUninitialized) {
       status = StreamStatus::kNoContext;
     }
     return status == StreamStatus::kReady ? error : cudaSuccess;
   });
 }
 
-inline bool IsCapturing(cudaStream_t stream) {
+inline bool HasStatus(cudaStream_t stream, StreamStatus wanted) {
   StreamStatus status = StreamStatus::kReady;
-  return ReadStreamStatus(stream, status) == cudaSuccess && status == StreamStatus::kCapturing;
+  return ReadStreamStatus(stream, status) == cudaSuccess && status == wanted;
 }
+
+inline bool IsCapturing(cudaStream_t stream) { return HasStatus(stream, StreamStatus::kCapturing); }
 
 // The key is zero while the stream is capturing. A default handle names the current context's stream.
 inline cudaError_t ReadStreamKey(cudaStream_t stream, StreamKey& key) {

@@ -69,7 +69,7 @@ class Timeline {
   [[gnu::noinline]] cudaError_t RecordOpen(cudaStream_t stream) {
     const ContextScope scope(*context_);
     const cudaError_t error = scope ? RecordFence(*open_, stream) : scope.Error();
-    if (error != cudaSuccess && error != cudaErrorContextIsDestroyed) return error;
+    if (error != cudaSuccess && !HasStatus(stream, StreamStatus::kNoContext)) return error;
     SucceededElseClear(error);  // The stream's green context has gone, and the fence is stranded.
     AbandonOpen();
     return cudaSuccess;
