@@ -25,7 +25,7 @@ inline constexpr std::size_t kLeastPage = std::size_t{2} << 20U;
 inline bool MeansCannotMap(cudaError_t error) {
   return error == cudaErrorNotSupported || error == cudaErrorCallRequiresNewerDriver ||
          error == cudaErrorInvalidValue || error == cudaErrorInvalidDevice || error == cudaErrorPeerAccessUnsupported ||
-         error == cudaErrorTooManyPeers;
+         error == cudaErrorTooManyPeers || error == cudaErrorNotPermitted;
 }
 
 class PageMapper {
@@ -110,15 +110,18 @@ class PageMapper {
     return error;
   }
 
-  // Peer access may be enabled at any later time, unknown to us. So every device that could have it gets it now.
+  // Peer access may be enabled at any later time, unknown to us, so every device gets it now. If one cannot have it,
+  // the heap needs plain allocations: cudaMemcpy passes those between such devices, but may refuse mapped pages.
   cudaError_t ListDevicesWithAccess(MemoryKind kind, int device) {
     access_ = {{properties_.location}};
     int count = 0;
     cudaError_t error = cudaGetDeviceCount(&count);
     for (int other = 0; other < count && error == cudaSuccess; ++other) {
-      int reaches = kind.IsPortable() ? 1 : 0;
-      if (reaches == 0 && other != device) error = driver::can_access_peer(&reaches, other, device);
-      if (reaches != 0) access_.push_back({{PageLocation::kDevice, other}});
+      if (other == device && !kind.IsOnHost()) continue;
+      int reaches = 1;
+      if (!kind.IsOnHost()) error = driver::can_access_peer(&reaches, other, device);
+      if (reaches == 0) return FirstError(error, cudaErrorPeerAccessUnsupported);
+      access_.push_back({{PageLocation::kDevice, other}});
     }
     return error;
   }
