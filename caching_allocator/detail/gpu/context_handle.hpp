@@ -4,6 +4,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <cstddef>
 #include <cstdint>
 
 #include "driver_api.hpp"
@@ -36,13 +37,19 @@ inline cudaError_t ReadCurrentContext(ContextHandle& handle, ContextKey& key) {
   return error != cudaSuccess || handle == nullptr ? error : ReadContextKey(handle, key);
 }
 
+inline cudaError_t IsDeviceRunning(int device, bool& is_running) {
+  unsigned flags = 0;
+  int active = 0;
+  const cudaError_t error = driver::get_primary_state(device, &flags, &active);
+  is_running = active != 0;
+  return error;
+}
+
 // Null if the device is not running. It is not started.
 inline cudaError_t FindPrimaryHandle(int device, ContextHandle& handle) {
   handle = nullptr;
-  unsigned flags = 0;
-  int active = 0;
-  if (const cudaError_t error = driver::get_primary_state(device, &flags, &active); error != cudaSuccess) return error;
-  if (active == 0) return cudaSuccess;
+  bool is_running = false;
+  if (const cudaError_t error = IsDeviceRunning(device, is_running); error != cudaSuccess || !is_running) return error;
   if (const cudaError_t error = driver::retain_primary(&handle, device); error != cudaSuccess) return error;
   return WithRetries([device] { return driver::release_primary(device); });
 }
@@ -52,6 +59,21 @@ inline cudaError_t StartDevice(int device, ContextHandle& primary) {
   if (const cudaError_t error = cudaInitDevice(device, 0, 0); error != cudaSuccess) return error;
   const cudaError_t error = FindPrimaryHandle(device, primary);
   return FirstError(error, primary == nullptr ? cudaErrorDeviceUninitialized : cudaSuccess);
+}
+
+// The device that a runtime call on this thread would use. With no context, the runtime tries the devices in turn and
+// passes over those that are another process's in exclusive mode. It makes that choice only when it starts one.
+inline cudaError_t FindDeviceOfThisThread(int& device) {
+  bool is_known = IsAnyContextCurrent();
+  cudaError_t error = cudaGetDevice(&device);
+  if (error == cudaSuccess && !is_known) error = IsDeviceRunning(device, is_known);
+  if (error != cudaSuccess || is_known) return error;
+  std::size_t bytes = 0;
+  error = cudaMemGetInfo(&bytes, &bytes);
+  if (error == cudaSuccess) error = cudaGetDevice(&device);
+  ContextHandle bound = nullptr;
+  if (IsAnyContextCurrent()) CleanUpWithRetries([&bound] { return driver::pop_context(&bound); });
+  return error;
 }
 
 // Of the current context. The legacy stream could tell too, but asking it invalidates other streams' captures.

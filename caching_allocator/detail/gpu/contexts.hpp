@@ -33,7 +33,7 @@ class Contexts {
       location.is_current = true;
       if (error != cudaSuccess || device == kNoDevice || device == location.context->Device()) return error;
     }
-    if (error == cudaSuccess && device == kNoDevice) error = cudaGetDevice(&device);
+    if (error == cudaSuccess && device == kNoDevice) error = FindDeviceOfThisThread(device);
     location = {};
     return error != cudaSuccess ? error : FindPrimary(device, location.context);
   }

@@ -84,7 +84,8 @@ inline cudaError_t FindContextHandle(cudaStream_t stream, int device, ContextHan
   int current_device = kNoDevice;
   if (const cudaError_t error = ReadCurrentContext(handle, key); error != cudaSuccess) return error;
   if (key != 0 && device == kNoDevice) return cudaSuccess;
-  if (const cudaError_t error = cudaGetDevice(&current_device); error != cudaSuccess) return error;
+  if (key == 0 && device != kNoDevice) return StartDevice(device, handle);
+  if (const cudaError_t error = FindDeviceOfThisThread(current_device); error != cudaSuccess) return error;
   if (key != 0 && device == current_device) return cudaSuccess;
   return StartDevice(device != kNoDevice ? device : current_device, handle);
 }
