@@ -75,7 +75,10 @@ class Observers {
   }
 
   [[gnu::noinline]] void Allocated(const Block& block) noexcept {
-    if (const Damage damage = options_.poison ? poison_.FillFresh(block) : std::nullopt) {
+    if (poisons_ && !kind_.AllowsAccessBesideKernels() && poisons_.exchange(false)) {
+      Log(options_, "managed memory is not poisoned: a device lacks concurrentManagedAccess");
+    }
+    if (const Damage damage = poisons_ ? poison_.FillFresh(block) : std::nullopt) {
       Log(options_, "write after free: %s block %p of %zu bytes was changed at offset %zu", kind_.Name(), block.address,
           block.bytes, *damage);
     }
@@ -84,12 +87,12 @@ class Observers {
 
   [[gnu::noinline]] void Freeing(const Block& block) noexcept {
     TellAll(OnFree(block));
-    if (options_.poison) poison_.FillFreed(block);
+    if (poisons_) poison_.FillFreed(block);
   }
 
   [[gnu::noinline]] void FreeingIdle(const Block& block) noexcept {
     TellAll(OnFree(block));
-    if (options_.poison) poison_.FillIdle(block);
+    if (poisons_) poison_.FillIdle(block);
   }
 
   // The allocator may be gone, and its `debug` with it.
@@ -180,6 +183,7 @@ class Observers {
   const bool* const debug_;
   std::atomic<bool> has_others_{false};  // Than the log. Written under mutex_.
   std::atomic<bool> has_users_{false};   // Written under mutex_.
+  std::atomic<bool> poisons_{options_.poison};
   LogObserver log_;
   std::optional<TraceObserver> trace_;
   Poison poison_;

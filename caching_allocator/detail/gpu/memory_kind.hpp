@@ -47,6 +47,16 @@ class MemoryKind {
     return InRelaxedCaptureMode([&] { return IsPinned() ? cudaFreeHost(address) : cudaFree(address); });
   }
 
+  // False for managed memory if some device forbids the CPU to touch any of it while a kernel runs.
+  [[nodiscard]] bool AllowsAccessBesideKernels() const {
+    int count = 0;
+    int allows = type_ != Memory::kManaged || SucceededElseClear(cudaGetDeviceCount(&count)) ? 1 : 0;
+    for (int device = 0; device < count && allows != 0; ++device) {
+      if (driver::get_device_attribute(&allows, kConcurrentManagedAttribute, device) != cudaSuccess) return false;
+    }
+    return allows != 0;
+  }
+
   struct Capacity {
     std::size_t free = 0;  // For host memory, an upper bound.
     std::size_t total = 0;
