@@ -35,6 +35,8 @@ class Observers {
 
   [[nodiscard]] bool AreActive() const { return *debug_ || has_others_.load(std::memory_order_relaxed); }
 
+  [[nodiscard]] bool IsDebugging() const { return *debug_ || options_.poison || options_.no_cache; }
+
   // --- The user's. Both may throw std::bad_alloc.
 
   void Add(std::shared_ptr<Observer> observer) {
@@ -133,7 +135,7 @@ class Observers {
 
   void NoteChange() {
     has_users_.store(users_ && !users_->empty());
-    has_others_.store(has_users_ || trace_ || options_.poison);
+    has_others_.store(has_users_ || trace_ || options_.poison || options_.no_cache);
   }
 
   [[nodiscard]] BlockEvent EventOf(const Block& block) const {

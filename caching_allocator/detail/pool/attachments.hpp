@@ -58,6 +58,18 @@ class Attachments {
     return detached;
   }
 
+  // How the caller has broken the promise of an attached handle, or null. `is_named`: the caller has just given us the
+  // handle. Otherwise its stream may have ended with its context, which breaks no promise.
+  const char* FindBrokenPromise(cudaStream_t handle, bool is_named) {
+    if (KeyOfHandle(handle) == 0) return nullptr;
+    const std::scoped_lock lock(mutex_);  // Keeps the stream attached, and so alive.
+    const StreamKey attached = KeyOfHandle(handle);
+    if (attached == 0 || !(is_named || CacheOfHandle(handle)->GetContext()->IsAlive())) return nullptr;
+    StreamKey key = 0;
+    if (ReadStreamKey(handle, key) != cudaSuccess || key == attached) return nullptr;
+    return key == 0 ? "is being captured" : "was destroyed, and another stream has its handle";
+  }
+
   // Ends the attachments whose context the predicate accepts, without touching their streams.
   template <typename Predicate>
   void OrphanIf(Predicate accepts) {

@@ -80,7 +80,7 @@ class Pool {
     if (error == cudaSuccess) error = Enter([&] { return Obtain(request, block); });
     if (error != cudaSuccess) error = RetryOrReport(request, error, block);
     if (error != cudaSuccess) return error;
-    if (observers_.AreActive()) observers_.Allocated(*block);
+    if (observers_.AreActive()) ShowAllocation(*block);
     *pointer = block->address;
     block->Publish();
     return cudaSuccess;
@@ -96,7 +96,7 @@ class Pool {
     if (block == nullptr) return has_peers_ && stream == nullptr ? FreeInPeer(pointer) : cudaErrorInvalidValue;
     const cudaError_t error = stream != nullptr ? uses_.HandOver(*block, stream) : cudaSuccess;
     if (block->foreign) DropUsesOfOwnStream(*block);
-    if (observers_.AreActive()) observers_.Freeing(*block);
+    if (observers_.AreActive()) ShowFree(*block);
     if (!block->HasOneStream() || block->bin == classes_.UncachedBin()) return FreeSlowly(*block, error);
     const PutResult result = block->owner.cache->Put(*block, Aside::kLeave);
     return result.outcome == PutResult::Outcome::kCached ? cudaSuccess : FreeAfterRefusal(*block, result);
@@ -113,7 +113,10 @@ class Pool {
   }
 
   cudaError_t RecordStream(const void* pointer, cudaStream_t stream) noexcept {
-    return OnLiveBlock(pointer, [&](Block& block) { return uses_.RecordStream(block, stream); });
+    return OnLiveBlock(pointer, [&](Block& block) {
+      CheckAttachment(stream, /*is_named=*/true);
+      return uses_.RecordStream(block, stream);
+    });
   }
 
   cudaError_t FindContextOfBlock(const void* pointer, ContextHandle& handle) noexcept {
@@ -257,6 +260,26 @@ class Pool {
     cudaError_t error = cudaSuccess;
     domains_.ForEach([&](Domain& domain) { error = FirstError(error, operation(domain)); });
     return error;
+  }
+
+  // --- Observing.
+
+  [[gnu::noinline]] void ShowAllocation(const Block& block) {
+    CheckAttachment(block.LeadingUse().stream, /*is_named=*/true);
+    observers_.Allocated(block);
+  }
+
+  [[gnu::noinline]] void ShowFree(Block& block) {
+    block.ForEachUse([this](const Use& use) {
+      if (use.IsOpen()) CheckAttachment(use.stream, /*is_named=*/false);
+    });
+    observers_.Freeing(block);
+  }
+
+  void CheckAttachment(cudaStream_t stream, bool is_named) {
+    if (const char* breach = observers_.IsDebugging() ? attachments_.FindBrokenPromise(stream, is_named) : nullptr) {
+      Log(options_, "attached stream %p %s, so its blocks are not safe", static_cast<void*>(stream), breach);
+    }
   }
 
   // --- Allocating.
