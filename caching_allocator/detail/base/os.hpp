@@ -2,6 +2,8 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -37,9 +39,16 @@ inline std::size_t HostMemoryBytes() {
 // A file that stays open until the process ends. Both methods give zero or an errno.
 class AppendOnlyFile {
  public:
+  // Empties a regular file and keeps other processes off it. Gives EWOULDBLOCK, and changes nothing, if one has it.
   int Create(const char* path) {
-    descriptor_ = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0666);
-    return descriptor_ < 0 ? errno : 0;
+    descriptor_ = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    if (descriptor_ < 0) return errno;
+    if (IsShared()) return 0;
+    if (flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+      close(descriptor_);
+      return EWOULDBLOCK;
+    }
+    return ftruncate(descriptor_, 0) != 0 ? errno : 0;
   }
 
   // One unbuffered write, so threads need no lock.
@@ -51,6 +60,17 @@ class AppendOnlyFile {
   }
 
  private:
+  // A device, a pipe, or the log that standard output or standard error goes to.
+  [[nodiscard]] bool IsShared() const {
+    struct stat own = {};
+    const auto is_behind = [&own](int descriptor) {
+      struct stat other = {};
+      return fstat(descriptor, &other) == 0 && other.st_dev == own.st_dev && other.st_ino == own.st_ino;
+    };
+    return fstat(descriptor_, &own) != 0 || !S_ISREG(own.st_mode) || is_behind(STDOUT_FILENO) ||
+           is_behind(STDERR_FILENO);
+  }
+
   int descriptor_ = -1;
 };
 

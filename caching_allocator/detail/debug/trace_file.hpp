@@ -3,6 +3,7 @@
 
 #include <array>
 #include <atomic>
+#include <cerrno>
 #include <chrono>
 #include <cinttypes>
 #include <cstddef>
@@ -14,6 +15,7 @@
 #include <new>
 #include <string>
 #include <string_view>
+#include <utility>
 
 #include "../../options.hpp"
 #include "../base/lookup_table.hpp"
@@ -35,17 +37,20 @@ struct TraceRow {
 // Each row is one unbuffered write, so threads need no lock, a crash loses nothing and a forked child repeats nothing.
 class TraceFile {
  public:
+  explicit TraceFile(std::string path) : path_(std::move(path)) {}
+
   // All of a process's allocators, in whichever shared library, share a file, which therefore stays open until exit.
   [[gnu::visibility("default")]] static TraceFile& For(const Options& options) {
     static std::mutex mutex;
-    static auto* const files = new std::map<std::string, TraceFile>;  // Guarded by mutex.
+    static auto* const files = new std::map<std::pair<long, std::string>, TraceFile>;  // Guarded by mutex.
+    const std::string path = WithProcessId(options.trace_file);
     const std::scoped_lock lock(mutex);
-    const auto [entry, added] = files->try_emplace(WithProcessId(options.trace_file));
-    if (added) entry->second.Open(entry->first, options);
+    const auto [entry, added] = files->try_emplace({ProcessId(), path}, path);
+    if (added) entry->second.Open(options);
     return entry->second;
   }
 
-  // False in a forked child, whose `%p` may name another file.
+  // False in a forked child, which needs a file of its own.
   [[nodiscard]] bool WasOpenedHere() const { return process_ == ProcessId(); }
 
   void Write(const TraceRow& row, const Options& options) noexcept {
@@ -69,9 +74,17 @@ class TraceFile {
     return path;
   }
 
-  void Open(const std::string& path, const Options& options) {
-    path_ = path.c_str();
-    if (const int error = file_.Create(path_)) return Stop(error, options);
+  // Two processes in one file would read as one program with twice the memory. On a shared file system even their ids
+  // may be the same, and then the id is added again.
+  void Open(const Options& options) {
+    int error = file_.Create(path_.c_str());
+    const bool is_taken = error == EWOULDBLOCK;
+    for (; error == EWOULDBLOCK; error = file_.Create(path_.c_str())) {
+      const std::size_t dot = path_.find_last_of("./");
+      path_.insert(dot != std::string::npos && path_[dot] == '.' ? dot : path_.size(), '.' + std::to_string(process_));
+    }
+    if (error != 0) return Stop(error, options);
+    if (is_taken) Log(options, "another process writes that trace, so this one writes %s", path_.c_str());
     Append("Thread,Time,Action,Pointer,Size,Stream,Device,Memory\n", options);
   }
 
@@ -82,10 +95,11 @@ class TraceFile {
 
   // A trace that ends early can still be replayed. One with a gap cannot.
   void Stop(int error, const Options& options) noexcept {
-    if (!stopped_.exchange(true)) Log(options, "tracing stops: cannot write %s: %s", path_, std::strerror(error));
+    if (!stopped_.exchange(true))
+      Log(options, "tracing stops: cannot write %s: %s", path_.c_str(), std::strerror(error));
   }
 
-  const char* path_ = nullptr;
+  std::string path_;
   const long process_ = ProcessId();
   AppendOnlyFile file_;
   std::atomic<bool> stopped_{false};
