@@ -69,18 +69,22 @@ inline cudaError_t ReadDependencies(cudaGraphNode_t node, Dependencies& found) {
   }
 }
 
+template <typename Object>
+void DeleteObject(void* object) {
+  delete static_cast<Object*>(object);
+}
+
 // CUDA destroys the object once the graph, its clones and its executables are gone, and their launches have ended.
 // It does so on a thread of its own, perhaps after the allocator's end, and allows no CUDA call there.
 // On failure the object is destroyed too.
 template <typename Object>
 cudaError_t GiveToGraph(std::unique_ptr<Object> object, cudaStream_t capturing, cudaGraph_t graph) {
   return InContextOf(capturing, [&] {
-    const auto destroy = [](void* given) { delete static_cast<Object*>(given); };
     cudaUserObject_t handle = nullptr;
     Object* given = object.release();
-    cudaError_t error = cudaUserObjectCreate(&handle, given, destroy, 1, cudaUserObjectNoDestructorSync);
+    cudaError_t error = cudaUserObjectCreate(&handle, given, DeleteObject<Object>, 1, cudaUserObjectNoDestructorSync);
     if (error != cudaSuccess) {
-      destroy(given);
+      delete given;
       return error;
     }
     const std::scoped_lock lock(GraphMutex());

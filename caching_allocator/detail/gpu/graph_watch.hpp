@@ -7,6 +7,7 @@
 #include <mutex>
 #include <utility>
 
+#include "../base/loader.hpp"
 #include "graph_handle.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
@@ -14,6 +15,15 @@ namespace detail {
 
 class GraphWatch {
  public:
+  // A graph may outlive the dlclose of this code's library, and CUDA then still calls it. The caller holds no mutex: a
+  // library's initialiser may be allocating, under the dynamic loader's lock.
+  static void KeepCodeLoaded() {
+    static std::atomic<bool> is_kept{false};
+    if (is_kept.load()) return;
+    KeepLoaded(DeleteObject<Notice>);
+    is_kept.store(true);
+  }
+
   // `stream` is in that capture. May throw std::bad_alloc.
   cudaError_t Watch(cudaStream_t stream, const CaptureInfo& capture) {
     auto notice = std::make_unique<Notice>(inbox_, capture.id);

@@ -45,6 +45,7 @@ class UseTracker {
     ScopedUse use;
     if (const cudaError_t error = Open(handle, use.Get()); error != cudaSuccess) return error;
     const Use& added = use.Get();
+    if (added.cache == nullptr) GraphWatch::KeepCodeLoaded();  // Before the lock.
     const std::scoped_lock lock(MutexOf(block));
     std::vector<Use>& recorded = block.Foreign().recorded;
     recorded.reserve(recorded.size() + 1);
@@ -111,6 +112,7 @@ class UseTracker {
 
   // `context` is the one whose stream a per-thread handle names, or null for the current one.
   cudaError_t TieToGraph(Block& block, cudaStream_t stream, Context* context, Occasion occasion) noexcept {
+    GraphWatch::KeepCodeLoaded();
     std::optional<ContextScope> scope;
     if (context != nullptr && !scope.emplace(*context)) return scope->WhyNot();
     return captures_.Tie(block, stream, occasion);
