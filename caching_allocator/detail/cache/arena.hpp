@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
+#include <thread>
 #include <vector>
 
 #include "../../statistics.hpp"
@@ -34,9 +35,9 @@ class Arena {
 
   // --- Stream caches. They are recycled but never deleted.
 
-  StreamCache& Bind(const StreamIdentity& stream) {
+  StreamCache& Bind(const StreamIdentity& stream, std::thread::id thread) {
     StreamCache& cache = TakeUnbound();
-    cache.Bind(stream);
+    cache.Bind(stream, thread);
     ++bound_;
     signs_ += kSignsOfANewCache;
     return cache;
@@ -100,8 +101,8 @@ class Arena {
   CentralCache& Surplus() { return surplus_; }
   [[nodiscard]] std::size_t SurplusBytes() const { return no_cap_.cap.Taken(); }
 
-  void RecordOverdueFences() {
-    caches_.ForEachIn(CacheRow::kOverdue, [](StreamCache& cache) { cache.RecordOverdue(); });
+  void RecordOverdueFences(MayWait may_wait) {
+    caches_.ForEachIn(CacheRow::kOverdue, [may_wait](StreamCache& cache) { cache.RecordOverdue(may_wait); });
   }
 
   // Runs the action on the bins that count the block while it is live.

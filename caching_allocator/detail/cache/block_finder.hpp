@@ -86,6 +86,10 @@ class BlockFinder {
     Block* block = miss.arena->TakePendingIn(*miss.home, miss.size);
     if (block == nullptr && heap_ != nullptr) block = heap_->CarveFromAnyStream(miss);
     if (block == nullptr) return nullptr;
+    if (HasOwedFence(*block)) {  // No stream can wait for that without a barrier.
+      if (!miss.arena->PutInCentral(*block, Aside::kUse)) back_end_.Defer(*block);
+      return nullptr;
+    }
     if (IsFullyFenced(*block) && IsMemoryAlive(*block, miss.home) && OrderAfterUses(*miss.use, *block)) {
       CloseAllUses(*block);
       return block;

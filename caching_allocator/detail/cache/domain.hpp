@@ -115,6 +115,7 @@ class Domain {
     const cudaError_t error = block.home->IsKnownDead() ? back_end_.Forget(block) : back_end_.Release(block);
     flusher_.ShortenDeferredFrees();
     flusher_.ShortenSurplus();
+    RecordOverdueFences(MayWait::kYes);  // Their blocks may be what fills the cap.
     FitUnderCap(0, MayWait::kYes);
     return error;
   }
@@ -152,8 +153,8 @@ class Domain {
     return heap_ ? FirstError(error, heap_->Trim(budget_.cap.Limit())) : error;
   }
 
-  void RecordOverdueFences() {
-    arenas_.ForEach([](Arena& arena) { arena.RecordOverdueFences(); });
+  void RecordOverdueFences(MayWait may_wait) {
+    arenas_.ForEach([may_wait](Arena& arena) { arena.RecordOverdueFences(may_wait); });
   }
 
  private:

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <mutex>
 #include <optional>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -49,6 +50,8 @@ class alignas(kCacheLine) StreamCache {
   [[nodiscard]] Arena& GetArena() const { return arena_; }
   // Null while unbound. Stable for as long as the caller has a Use of the cache.
   [[nodiscard]] Context* GetContext() const { return context_.load(); }
+  // True only for the calling thread's own per-thread stream.
+  [[nodiscard]] bool IsOfThisThread() const { return thread_.load() == std::this_thread::get_id(); }
   [[nodiscard]] bool MayHave(std::size_t bin) const { return bins_.MayHave(bin); }
   [[nodiscard]] std::uint64_t OlderBits() const { return listing_.OlderBits(); }  // It never changes.
 
@@ -119,10 +122,16 @@ class alignas(kCacheLine) StreamCache {
   }
 
   // For when memory is needed, and the stream's own next call may never come.
-  void RecordOverdue() {
+  void RecordOverdue(MayWait may_wait) {
     const std::scoped_lock lock(mutex_);
+    if (fences_.NeedsBarrier() && may_wait == MayWait::kNo) return;
     if (fences_.Owes()) fences_.ForceOpen();
     listing_.Remove(CacheRow::kOverdue);
+  }
+
+  [[nodiscard]] bool Owes(const Use& use) {
+    const std::scoped_lock lock(mutex_);
+    return fences_.Owes() && fences_.IsOpen(use.fence);
   }
 
   Progress Poll(const Block& block, const Use& use) {
@@ -265,13 +274,23 @@ class alignas(kCacheLine) StreamCache {
 
   // --- Binding.
 
-  void Bind(const StreamIdentity& stream) {
+  // `thread` is that of a per-thread stream, if it will call OnThreadExit.
+  void Bind(const StreamIdentity& stream, std::thread::id thread) {
     const std::scoped_lock lock(mutex_);
     key_ = stream.key;
+    thread_.store(thread);
     context_.store(stream.location.context);
     fences_.Bind(stream);
     listing_.Add(CacheRow::kEverBound);
     listing_.Add(CacheRow::kBound);
+  }
+
+  // No other thread can put a fence on a per-thread stream, so its own leaves one for the blocks that outlive it.
+  void OnThreadExit(StreamKey key) {
+    const std::scoped_lock lock(mutex_);
+    if (key != key_) return;
+    thread_.store({});  // The next thread may have the same id.
+    if (uses_ != 0) fences_.RecordLast();
   }
 
   // Called at each sweep: whether the cache should give up its blocks. One whose stream is known to live gets longer.
@@ -321,6 +340,7 @@ class alignas(kCacheLine) StreamCache {
   Use NewUse(cudaStream_t stream, Fence* fence) {
     ++uses_;
     quiet_sweeps_ = 0;
+    fences_.ForgetLast();
     return {this, stream, fence, fences_.Detachments(), Use::State::kOpen};
   }
 
@@ -456,7 +476,8 @@ class alignas(kCacheLine) StreamCache {
   }
 
   Arena& arena_;
-  std::atomic<Context*> context_{nullptr};  // Written under mutex_.
+  std::atomic<Context*> context_{nullptr};                  // Written under mutex_.
+  std::atomic<std::thread::id> thread_{std::thread::id()};  // Written under mutex_.
 
   alignas(kCacheLine) BriefMutex mutex_{/*crowd=*/4};  // Guards every field below.
   StreamKey key_ = 0;

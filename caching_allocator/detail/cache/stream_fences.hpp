@@ -3,7 +3,7 @@
 // A free normally records a fence at once. In two cases it gets the open fence instead:
 // - The stream is attached. Its handle is good at any time, so whoever needs that fence records it.
 // - The stream is out of the free's reach: it is another thread's per-thread stream, or it is capturing. The fence is
-//   then *owed*, and the stream's next call records it.
+//   then *owed*, and the stream's next call records it, or the exit of its thread.
 #pragma once
 
 #include <cstdint>
@@ -81,11 +81,10 @@ class StreamFences : public Timeline {
     Drop(recording.fence);
   }
 
-  // An owed fence stays pending, unless there can be no next call.
+  // An owed fence stays pending.
   Progress Ask(const Fence& fence) {
     if (IsKnownFinished(fence)) return Progress::kFinished;
     if (IsOpen(&fence) && IsAttached()) TryRecordAttached();
-    if (IsOpen(&fence) && HasThreadExited()) ForceOpen();
     return IsOpen(&fence) ? Progress::kPending : Poll(fence);
   }
 

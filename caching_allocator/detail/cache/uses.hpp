@@ -57,6 +57,10 @@ inline bool IsFullyFenced(Block& block) {
   return !block.WasInGraph() && block.FindUse([](const Use& use) { return use.NeedsDrain(); }) == nullptr;
 }
 
+inline bool HasOwedFence(Block& block) {
+  return block.FindUse([](const Use& use) { return use.fence != nullptr && use.cache->Owes(use); }) != nullptr;
+}
+
 inline bool IsFencedOnlyIn(const Context& context, Block& block) {
   return block.FindUse([&](const Use& use) { return use.fence != nullptr && use.cache->GetContext() != &context; }) ==
          nullptr;

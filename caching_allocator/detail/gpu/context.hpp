@@ -14,6 +14,9 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
+// Whether the caller may wait for work on the device, or hold other streams up.
+enum class MayWait : std::uint8_t { kNo, kYes };
+
 // A pinned byte that dies with its context. It answers for one from cuCtxCreate, whose handle may dangle.
 class Canary {
  public:

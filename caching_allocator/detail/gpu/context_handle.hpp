@@ -37,6 +37,15 @@ inline cudaError_t ReadCurrentContext(ContextHandle& handle, ContextKey& key) {
   return error != cudaSuccess || handle == nullptr ? error : ReadContextKey(handle, key);
 }
 
+// Whether a running context of that device is current.
+inline bool IsCurrentContextOn(int device) {
+  ContextHandle handle = nullptr;
+  ContextKey key = 0;
+  int current = kNoDevice;
+  return ReadCurrentContext(handle, key) == cudaSuccess && key != 0 &&
+         driver::get_context_device(&current) == cudaSuccess && current == device;
+}
+
 inline cudaError_t IsDeviceRunning(int device, bool& is_running) {
   unsigned flags = 0;
   int active = 0;

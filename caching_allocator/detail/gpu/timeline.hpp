@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <utility>
 
-#include "../base/thread_watch.hpp"
 #include "context.hpp"
 #include "fence.hpp"
 #include "stream_identity.hpp"
@@ -31,26 +30,34 @@ enum class Progress : std::uint8_t {
 // Guarded by the mutex of the stream cache that has it.
 class Timeline {
  public:
-  // For a per-thread stream, the caller is that thread.
   void Bind(const StreamIdentity& stream) {
     context_ = stream.location.context;
     green_ = stream.location.green;
     start_.stream = stream_ = stream.key;
-    is_per_thread_ = stream.handle == cudaStreamPerThread && green_ == 0;
-    thread_ = is_per_thread_ ? ThreadWatch::OfThisThread() : ThreadWatch();
   }
 
   void Unbind() {
     AbandonOpen();
+    ForgetLast();
     while (Fence* fence = spare_.Pop()) context_->Fences().Return(*fence);
   }
 
   // Records a fence, which is the open one if there is any. Another thread's per-thread stream has no handle here, so
-  // it is given the open fence unrecorded while its thread lives.
+  // it gives its last fence if its thread has exited, and otherwise the open fence unrecorded.
   Recording Record(cudaStream_t stream) {
     if (green_ != 0 && IsDefaultStream(stream)) return RecordOnGreenDefault(stream);
     return context_->IsCurrent() ? RecordInContext(stream) : EnterAndRecord(stream);
   }
+
+  // For the thread of a per-thread stream, as it exits. The fence covers every use that has begun so far.
+  void RecordLast() {
+    const Recording recording = Record(cudaStreamPerThread);
+    ClearLastError(recording.error);
+    ForgetLast();
+    last_ = recording.fence;
+  }
+
+  void ForgetLast() { Drop(last_); }
 
   // --- The open fence: one that is not recorded yet, and so will cover all work queued before RecordOpen.
 
@@ -60,9 +67,9 @@ class Timeline {
     return {Hold(open_)};
   }
 
-  [[nodiscard]] bool HasThreadExited() const { return is_per_thread_ && thread_.HasExited(); }
   [[nodiscard]] bool HasOpen() const { return open_ != nullptr; }
   [[nodiscard]] bool IsOpen(const Fence* fence) const { return fence != nullptr && fence == open_; }
+  [[nodiscard]] bool NeedsBarrier() const { return HasOpen() && open_->sequence == wanted_by_other_thread_; }
   // Zero if there is no open fence.
   [[nodiscard]] std::uint64_t OpenSequence() const { return open_ != nullptr ? open_->sequence : 0; }
 
@@ -79,7 +86,7 @@ class Timeline {
   // stream, which follows a per-thread stream even after its thread's exit, but holds up every blocking stream.
   // Otherwise the fence is stranded.
   [[gnu::noinline]] void ForceOpen() {
-    if (open_->sequence != wanted_by_other_thread_) return AbandonOpen();
+    if (!NeedsBarrier()) return AbandonOpen();
     const ContextScope scope(*context_);
     Recording recording = scope ? RecordUnlessCapturing(cudaStreamLegacy) : Recording{};
     ClearLastError(recording.error);
@@ -167,9 +174,9 @@ class Timeline {
     const cudaError_t error = ReadStreamKey(stream, own);
     if (error != cudaSuccess || own == 0) return {nullptr, error, error == cudaSuccess || IsCapturing(stream)};
     if (own == stream_) return RecordNow(stream);
+    if (last_ != nullptr) return {Hold(last_)};
     const Recording joined = JoinOpen();
     wanted_by_other_thread_ = OpenSequence();
-    if (HasOpen() && HasThreadExited()) ForceOpen();
     return joined;
   }
 
@@ -229,10 +236,9 @@ class Timeline {
   std::uint64_t wanted_by_other_thread_ = 0;  // The last open fence that RecordIfOwn gave out.
   Fence* newest_ = nullptr;                   // The last fence recorded, while anything holds it.
   Fence* open_ = nullptr;
-  bool is_per_thread_ = false;
+  Fence* last_ = nullptr;  // From RecordLast, until another use begins.
   bool was_idle_ = false;  // At the last query of the newest fence.
   FenceStack spare_;
-  ThreadWatch thread_;
   Fence start_{nullptr, 0, /*sequence=*/0, /*holders=*/1};
 };
 

@@ -41,6 +41,7 @@ class Pool {
     std::shared_ptr<Pool> made(new Pool(options, kind, debug), [](const Pool* pool) {
       if (!pool->fork_guard_.IsInherited()) delete pool;
     });
+    made->streams_.SetOwner(made);
     if (made->has_peers_) AllPeers().Add(made);
     return made;
   }
@@ -94,10 +95,11 @@ class Pool {
     if (device != kNoDevice && map_.IsLiveOnAnotherDevice(pointer, device)) return cudaErrorInvalidDevice;
     Block* block = map_.Claim(pointer);
     if (block == nullptr) return has_peers_ && stream == nullptr ? FreeInPeer(pointer) : cudaErrorInvalidValue;
-    const cudaError_t error = stream != nullptr ? uses_.HandOver(*block, stream) : cudaSuccess;
+    const cudaError_t error = stream != nullptr ? uses_.HandOver(*block, stream) : uses_.AddFreeingStream(*block);
     if (block->foreign) DropUsesOfOwnStream(*block);
     if (observers_.AreActive()) ShowFree(*block);
-    if (!block->HasOneStream() || block->bin == classes_.UncachedBin()) return FreeSlowly(*block, error);
+    if (error != cudaSuccess || !block->HasOneStream() || block->bin == classes_.UncachedBin())
+      return FreeSlowly(*block, error);
     const PutResult result = block->owner.cache->Put(*block, Aside::kLeave);
     return result.outcome == PutResult::Outcome::kCached ? cudaSuccess : FreeAfterRefusal(*block, result);
   }
@@ -375,8 +377,9 @@ class Pool {
     CountFreed(block);
     scavenger_.OnSlowFree();
     Domain& domain = DomainOf(block);
+    // The error may have hidden a use.
+    if (error != cudaSuccess && !block.owner.NeedsDrain()) block.owner.state = Use::State::kUnfenced;
     if (block.WasInGraph()) {
-      if (error != cudaSuccess && !block.owner.NeedsDrain()) block.owner.state = Use::State::kUnfenced;
       // Such a block may be deferred when its graph ends, and no allocation releases those.
       const auto may_need_drain = [](const Use& use) { return use.NeedsDrain() || use.owed_by_capture; };
       if (block.FindUse(may_need_drain) != nullptr) domain.Flushes().ShortenDeferredFrees();

@@ -46,7 +46,7 @@ class Scavenger {
 
   // Memory has come from the driver. If an owed fence was the reason, it should not be the next time.
   void OnGrowth() {
-    domains_.ForEach([](Domain& domain) { domain.RecordOverdueFences(); });
+    domains_.ForEach([](Domain& domain) { domain.RecordOverdueFences(MayWait::kNo); });
   }
 
   // CUDA reports a graph's end late, and offers no way to wait for that. So this waits for the launches that may be

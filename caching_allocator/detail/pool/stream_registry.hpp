@@ -1,10 +1,13 @@
 // Which cache belongs to which stream.
 #pragma once
 
+#include <memory>
 #include <mutex>
 #include <optional>
+#include <thread>
 
 #include "../base/lookup_table.hpp"
+#include "../base/thread_exit.hpp"
 #include "../cache/stream_cache.hpp"
 #include "../gpu/stream_identity.hpp"
 #include "domains.hpp"
@@ -15,6 +18,13 @@ namespace detail {
 class StreamRegistry {
  public:
   StreamRegistry(Contexts& contexts, Domains& domains) : contexts_(contexts), domains_(domains) {}
+
+  // `owner` contains this registry. An exiting thread keeps it alive for the length of OnThreadExit.
+  void SetOwner(const std::shared_ptr<void>& owner) { self_ = std::shared_ptr<StreamRegistry>(owner, this); }
+
+  void OnThreadExit(StreamKey key) const {
+    if (StreamCache* cache = Find(key)) cache->OnThreadExit(key);
+  }
 
   // By the time the caller locks the cache, it may be another stream's.
   [[nodiscard]] StreamCache* Find(StreamKey key) const { return key != 0 ? caches_.Find(key) : nullptr; }
@@ -31,12 +41,13 @@ class StreamRegistry {
     if (const cudaError_t error = domains_.FindArena(*stream.location.context, arena); error != cudaSuccess) {
       return error;
     }
-    // A thread's first watch takes the dynamic loader's lock, under which a library's initialiser may be allocating.
-    if (stream.handle == cudaStreamPerThread) ThreadWatch::OfThisThread();
+    // Before the mutex: subscribing takes the dynamic loader's lock, under which a library's initialiser may allocate.
+    const bool is_watched =
+        stream.handle == cudaStreamPerThread && ThreadExit<StreamRegistry>::Subscribe(self_, stream.key);
     const std::scoped_lock lock(mutex_);
     while (!TryOpen(stream, use)) {
       caches_.ReserveOne();
-      caches_.Insert(stream.key, &arena->Bind(stream));
+      caches_.Insert(stream.key, &arena->Bind(stream, is_watched ? std::this_thread::get_id() : std::thread::id()));
     }
     return cudaSuccess;
   }
@@ -64,6 +75,7 @@ class StreamRegistry {
   LookupTable<StreamCache*> caches_;  // Written under mutex_.
   Contexts& contexts_;
   Domains& domains_;
+  std::weak_ptr<StreamRegistry> self_;  // Set before other threads can see the registry.
   std::mutex mutex_;
 };
 

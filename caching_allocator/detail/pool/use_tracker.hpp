@@ -65,6 +65,16 @@ class UseTracker {
     return cudaSuccess;
   }
 
+  // For a plain free. CUB records on whichever stream the block's handle names for the thread that frees, so programs
+  // use the block there.
+  cudaError_t AddFreeingStream(Block& block) noexcept {
+    const Use& use = block.LeadingUse();
+    if (!IsDefaultStream(use.stream)) return cudaSuccess;
+    const bool is_same_stream = use.cache != nullptr && use.cache->GetContext()->HasCurrentHandle() &&
+                                (use.stream == cudaStreamLegacy || use.cache->IsOfThisThread());
+    return is_same_stream ? cudaSuccess : AddDefaultStream(block, use);
+  }
+
   // Puts FreeAsync's stream in the place of the allocation's.
   [[gnu::noinline]] cudaError_t HandOver(Block& block, cudaStream_t handle) noexcept {
     block.owner.EndWithoutWork();
@@ -99,6 +109,18 @@ class UseTracker {
   using Occasion = Captures::Occasion;
 
   std::mutex& MutexOf(const Block& block) { return mutexes_[KeyOf(&block) / sizeof(Block) % mutexes_.size()]; }
+
+  // The other stream is this thread's own in the use's context, or the legacy stream of another context on its device.
+  [[gnu::noinline]] cudaError_t AddDefaultStream(Block& block, const Use& use) noexcept try {
+    Context& context = use.cache != nullptr ? *use.cache->GetContext() : *block.home;
+    if (use.stream == cudaStreamLegacy) {
+      return IsCurrentContextOn(context.Device()) ? RecordStream(block, use.stream) : cudaSuccess;
+    }
+    const ContextScope scope(context);
+    return scope ? RecordStream(block, use.stream) : scope.Error();
+  } catch (const std::bad_alloc&) {
+    return cudaErrorMemoryAllocation;
+  }
 
   // The use is left open in any case. It has no cache if the stream is capturing, or on failure.
   cudaError_t Open(cudaStream_t handle, Use& use) noexcept try {

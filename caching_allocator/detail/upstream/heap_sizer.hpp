@@ -15,9 +15,6 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
-// Releasing a segment waits for its whole device. Unmapping a page never waits.
-enum class MayWait : std::uint8_t { kNo, kYes };
-
 struct Need {
   std::size_t bytes = 0;
   LentSpans lent;
@@ -78,6 +75,7 @@ class HeapSizer {
     Span neighbours;  // Their idle pages must stay.
   };
 
+  // Releasing a segment waits for its whole device. Unmapping a page never waits.
   static bool CanRelease(const Page& page, MayWait may_wait) {
     return may_wait == MayWait::kYes || page.kind != PageKind::kSegment;
   }
