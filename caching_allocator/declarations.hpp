@@ -152,12 +152,14 @@ class AllocatorBase {
   cudaError_t RemoveObserver(const Observer& observer) noexcept;
 
  protected:
-  AllocatorBase(Options options, Memory memory);
+  AllocatorBase(const Options& options, Memory memory);
 
   // No stream given here is the null handle, but for a plain free's.
   cudaError_t AllocateInOrder(int device, void** pointer, std::size_t bytes, cudaStream_t stream) noexcept;
   cudaError_t AllocateFinished(int device, void** pointer, std::size_t bytes, cudaStream_t stream) noexcept;
   cudaError_t FreeBlock(int device, void* pointer, cudaStream_t stream = nullptr) noexcept;
+  // A plain free that leaves alone the stream of a block which is not cached, as CUB's does.
+  cudaError_t FreeAsCubDoes(int device, void* pointer) noexcept;
 
   [[nodiscard]] Usage TotalUsage(int device = INVALID_DEVICE_ORDINAL) const;
 

@@ -19,9 +19,10 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 // NOLINTBEGIN(misc-definitions-in-headers): they are inline wherever this is a header.
 
-CACHING_ALLOCATOR_INLINE AllocatorBase::AllocatorBase(Options options, Memory memory)
-    : options_(detail::WithEnvironment(std::move(options), detail::MemoryKind(memory), detail::FindProblem)),
-      pool_(detail::Pool::Make(options_, detail::MemoryKind(memory, options_.pinned_flags), &debug)),
+CACHING_ALLOCATOR_INLINE AllocatorBase::AllocatorBase(const Options& options, Memory memory)
+    : options_(detail::WithEnvironment(options, detail::MemoryKind(memory), detail::FindProblem)),
+      pool_(detail::Pool::Make(options_, detail::MemoryKind(memory, options_.pinned_flags), &debug,
+                               /*replaces_bins=*/options_.heap && !options.heap)),
       max_cached_bytes(pool_->MaxCachedBytes()) {}
 
 CACHING_ALLOCATOR_INLINE AllocatorBase::~AllocatorBase() { detail::Pool::Close(pool_); }
@@ -39,7 +40,11 @@ CACHING_ALLOCATOR_INLINE cudaError_t AllocatorBase::AllocateFinished(int device,
 }
 
 CACHING_ALLOCATOR_INLINE cudaError_t AllocatorBase::FreeBlock(int device, void* pointer, cudaStream_t stream) noexcept {
-  return pool_->Free(device, pointer, stream);
+  return pool_->Free(device, pointer, stream, detail::Spelling::kOwn);
+}
+
+CACHING_ALLOCATOR_INLINE cudaError_t AllocatorBase::FreeAsCubDoes(int device, void* pointer) noexcept {
+  return pool_->Free(device, pointer, nullptr, detail::Spelling::kCub);
 }
 
 CACHING_ALLOCATOR_INLINE cudaError_t AllocatorBase::FreeIdle(void* pointer) noexcept {

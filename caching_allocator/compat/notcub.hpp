@@ -13,8 +13,8 @@
 
 #include "../buffers/detail/allocation.hpp"
 #include "../buffers/errors.hpp"
-#include "../device_allocator.hpp"
 #include "../host_allocator.hpp"
+#include "detail/cub_class.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -40,8 +40,8 @@ struct ConvertibleCachedBytes : GpuCachedBytes {
 namespace cms_compat {
 
 // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method): the base's methods return what these throw.
-class CachingDeviceAllocator : public ::CACHING_ALLOCATOR_NAMESPACE::CachingDeviceAllocator {
-  using Base = ::CACHING_ALLOCATOR_NAMESPACE::CachingDeviceAllocator;
+class CachingDeviceAllocator : public cub_overlay::CachingDeviceAllocator {
+  using Base = cub_overlay::CachingDeviceAllocator;
 
  public:
   using Base::Base;
@@ -71,6 +71,9 @@ class CachingHostAllocator : public ::CACHING_ALLOCATOR_NAMESPACE::CachingHostAl
                                                         cudaStream_t stream = nullptr) {
     return detail::buffers::ThrowAsCmsDoes(Base::HostAllocate(pointer, bytes, stream), *this, bytes);
   }
+
+  /// As in CMS's class, the stream of a block that is not cached may be gone.
+  cudaError_t HostFree(void* pointer) noexcept { return FreeAsCubDoes(INVALID_DEVICE_ORDINAL, pointer); }
 };
 // NOLINTEND(bugprone-derived-method-shadowing-base-method)
 

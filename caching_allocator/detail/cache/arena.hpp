@@ -53,6 +53,13 @@ class Arena {
 
   // --- Finding blocks.
 
+  std::size_t CachedBytesIn(std::size_t bin) {
+    std::size_t bytes = 0;
+    ForEachCache(CacheRow::Stocking(bin),
+                 [&](auto& cache) { bytes += cache.WithBins([bin](const Bins& bins) { return bins.BytesIn(bin); }); });
+    return bytes;
+  }
+
   // A settled block from any cache but `own`, which may be null.
   Block* Steal(const Size& size, const StreamCache* own) {
     Block* block = central_.MayHave(size.bin) ? central_.StealSettled(size) : nullptr;

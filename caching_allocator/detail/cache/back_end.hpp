@@ -74,6 +74,8 @@ class BackEnd {
 
   void Defer(Block& block) { deferred_.Push(block); }
 
+  [[nodiscard]] cudaError_t DrainAll() const { return contexts_.DrainAll(device_); }
+
   // Gives a settled block back to the heap, if its fences show it idle. It makes no CUDA call.
   // Returns the size of the free range that the block has become part of.
   std::size_t Reclaim(Block& block) {

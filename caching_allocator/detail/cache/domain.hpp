@@ -27,6 +27,9 @@ struct DomainSetup {
   BlockMap& map;
   Contexts& contexts;
   DriverListener listener;
+  // The environment has switched the heap on for a program that was written for bins. That program may count on
+  // cudaFree's wait for the whole device, so whatever bins would have released waits in the same way.
+  bool replaces_bins;
 
   [[nodiscard]] bool HasHeap() const { return options.heap && !options.no_cache; }
 };
@@ -112,6 +115,7 @@ class Domain {
 
   // As Retire, for a block that must not be cached. Since it waits anyway, it also releases what other calls have left.
   cudaError_t Release(Block& block) {
+    if (setup_.replaces_bins && !block.owner.NeedsDrain()) block.owner.state = Use::State::kUnfenced;
     const cudaError_t error = block.home->IsKnownDead() ? back_end_.Forget(block) : back_end_.Release(block);
     flusher_.ShortenDeferredFrees();
     flusher_.ShortenSurplus();
@@ -162,7 +166,7 @@ class Domain {
 
   std::unique_ptr<HeapSupply> MakeHeapSupply() {
     if (!setup_.HasHeap()) return nullptr;
-    const HeapSupply::Parts parts{heaps_, upstream_, back_end_, arenas_, budget_.cap};
+    const HeapSupply::Parts parts{heaps_, upstream_, back_end_, arenas_, budget_.cap, setup_.replaces_bins};
     return std::make_unique<HeapSupply>(parts, setup_.map, setup_.classes.ExactBin());
   }
 

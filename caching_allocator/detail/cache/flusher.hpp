@@ -45,11 +45,12 @@ class Flusher {
   [[nodiscard]] TransitLock Enter() { return TransitLock(flush_mutex_); }
 
   cudaError_t ReleaseBlocks(const TransitLock& held, std::size_t keep_bytes) {
-    if (heap_ != nullptr) heap_->ReclaimEverywhere();  // First, since it may defer some.
+    // The heap comes first, since it may defer some blocks.
+    cudaError_t error = heap_ != nullptr ? heap_->ReclaimForFlush(keep_bytes) : cudaSuccess;
     BlockQueue blocks;
     deferred_.TakeIf(deferred_.Count(), CanRelease, blocks);
     arenas_.ForEach([&](Arena& arena) { arena.Surplus().TakePendingIf([](const Block&) { return true; }, blocks); });
-    cudaError_t error = back_end_.Release(blocks);
+    KeepFirstError(error, back_end_.Release(blocks));
     KeepFirstError(error, ReleaseOldest(held, keep_bytes));
     return error;
   }

@@ -23,6 +23,7 @@ class HeapSupply {
     BackEnd& back_end;
     Arenas& arenas;
     Budget& cap;
+    bool replaces_bins;  // See DomainSetup.
   };
 
   HeapSupply(const Parts& parts, BlockMap& map, std::size_t large_bin)
@@ -80,6 +81,15 @@ class HeapSupply {
   // Every cache's finished blocks go back to the heap.
   void ReclaimEverywhere() noexcept {
     parts_.arenas.ForEachCache(CacheRow::kLeasing, [this](auto& cache) { ReclaimAll(cache, 0, Spare::kNothing); });
+  }
+
+  // The same, for a flush that leaves `keep_bytes`. With bins that would wait for the device if it released anything.
+  cudaError_t ReclaimForFlush(std::size_t keep_bytes) noexcept {
+    if (parts_.replaces_bins) parts_.arenas.RecallLeases();
+    const bool drains = parts_.replaces_bins && parts_.cap.Taken() + parts_.heaps.IdlePageBytes() > keep_bytes;
+    const cudaError_t error = drains ? parts_.back_end.DrainAll() : cudaSuccess;
+    ReclaimEverywhere();
+    return error;
   }
 
   // Whether the heap is mostly free, by more than the cap. Cached blocks may then be all that keeps its pages.

@@ -97,6 +97,9 @@ class Observers {
     if (poisons_) poison_.FillIdle(block);
   }
 
+  // Poison would fill the block on its stream, which may be gone.
+  void FreeingUnfilled(const Block& block) noexcept { TellAll(OnFree(block)); }
+
   // The allocator may be gone, and its `debug` with it.
   void FreeingForPeer(const Block& block) noexcept { TellAllButLog(OnFree(block)); }
 

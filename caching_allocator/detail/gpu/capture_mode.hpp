@@ -7,11 +7,8 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
-// Queries, waits, allocations and releases invalidate any thread's global-mode graph capture, unless the calling
-// thread is in relaxed mode.
 template <typename Call>
-cudaError_t InRelaxedCaptureMode(Call call) {
-  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+cudaError_t InCaptureMode(cudaStreamCaptureMode mode, Call call) {
   const auto exchange = [&mode] {
     return driver::exchange_capture_mode.OrElse(cudaThreadExchangeStreamCaptureMode, &mode);
   };
@@ -19,6 +16,13 @@ cudaError_t InRelaxedCaptureMode(Call call) {
   const cudaError_t result = call();
   CleanUpWithRetries(exchange);
   return result;
+}
+
+// Queries, waits, allocations and releases invalidate any thread's global-mode graph capture, unless the calling
+// thread is in relaxed mode.
+template <typename Call>
+cudaError_t InRelaxedCaptureMode(Call call) {
+  return InCaptureMode(cudaStreamCaptureModeRelaxed, call);
 }
 
 }  // namespace detail

@@ -92,6 +92,9 @@ class Context {
   // With no memory left for a drain, it calls cudaDeviceSynchronize, which ruins any capture in the context.
   cudaError_t DrainOrSynchronize();
 
+  // Fails, and invalidates the capture, if cudaFree would do so because the calling thread is capturing.
+  cudaError_t RefuseIfThisThreadCaptures();
+
   // For the allocator's destructor.
   void ReleaseResources();
 
@@ -174,6 +177,14 @@ inline cudaError_t Context::DrainOrSynchronize() {
   ClearLastError(error);
   const ContextScope scope(*this);
   return scope ? InRelaxedCaptureMode(cudaDeviceSynchronize) : scope.Error();
+}
+
+inline cudaError_t Context::RefuseIfThisThreadCaptures() {
+  const ContextScope scope(*this);
+  if (!scope) return scope.Error();
+  const cudaError_t error =
+      InCaptureMode(cudaStreamCaptureModeThreadLocal, [] { return cudaStreamQuery(cudaStreamPerThread); });
+  return error != cudaErrorNotReady ? error : cudaSuccess;
 }
 
 inline void Context::ReleaseResources() {

@@ -26,7 +26,9 @@ namespace detail {
 class Captures {
  public:
   // `reuses` is false for memory that the CPU may write, since the CPU does not follow the graph's order.
-  Captures(bool reuses, bool has_heap) : reuses_(reuses), has_heap_(has_heap) {}
+  // `prefers_cached` is true for a program that was written for bins: see PassesOver.
+  Captures(bool reuses, bool has_heap, bool prefers_cached)
+      : reuses_(reuses), has_heap_(has_heap), prefers_cached_(prefers_cached) {}
 
   // When a stream is named for a block.
   enum class Occasion : std::uint8_t { kAllocation, kRecord, kFree };
@@ -51,8 +53,8 @@ class Captures {
   }
 
   // A block that this capture has freed, and that the stream's next work will follow. It may be up to `slack` bytes
-  // too large, and stays tied to the graph. It also keeps the point of its last free, since that user's work may
-  // outlast a FreeAsync on another branch.
+  // too large, or of any size if memory has run out, which kNoLimit says. It stays tied to the graph. It also keeps the
+  // point of its last free, since that user's work may outlast a FreeAsync on another branch.
   Block* TakeFreed(cudaStream_t stream, Miss& miss, std::size_t slack) noexcept try {
     if (!reuses_) return nullptr;
     const std::scoped_lock lock(mutex_);
@@ -101,7 +103,8 @@ class Captures {
   struct Graph {
     GraphOrder order;
     BlockQueue kept;
-    std::multimap<std::size_t, Block*> reusable;  // Of those, by size and then newest first.
+    std::multimap<std::size_t, Block*> reusable;     // Of those, by size and then newest first.
+    std::map<std::size_t, std::size_t> passes_left;  // By block size. See PassesOver.
   };
 
   cudaError_t Meet(cudaStream_t stream, const CaptureInfo& capture) {
@@ -132,11 +135,21 @@ class Captures {
     for (auto entry = first; entry != graph.reusable.end() && roomy.IsServedBy(entry->first); ++entry) {
       Block& block = *entry->second;
       if (block.home != miss.home || !start.IsAtOrAfter(*block.foreign->graphs.freed_at)) continue;
+      if (prefers_cached_ && slack != kNoLimit && PassesOver(graph, miss)) return nullptr;
       graph.reusable.erase(entry);
       return &Remove(graph, block);
     }
     miss.is_growing = first != graph.reusable.begin() && miss.size.JustBelow().IsServedBy(std::prev(first)->first);
     return nullptr;
+  }
+
+  // CUB hands out a bin's cached blocks in turn, so a program may fill one from outside the graph although it was
+  // allocated after a temporary's free. So a capture passes its temporaries over once for each block that is cached.
+  static bool PassesOver(Graph& graph, const Miss& miss) {
+    const auto [entry, is_first] = graph.passes_left.try_emplace(miss.size.bytes);
+    std::size_t& left = entry->second;
+    if (is_first) left = miss.arena->CachedBytesIn(miss.size.bin) / miss.size.bytes;
+    return std::exchange(left, SaturatingMinus(left, 1)) != 0;
   }
 
   void DropEndedGraphs(GraphUses& uses) const {
@@ -186,6 +199,7 @@ class Captures {
 
   const bool reuses_;
   const bool has_heap_;
+  const bool prefers_cached_;
   GraphWatch watch_;
   // Also held while blocks are on their way back to a domain, so that an allocation can wait for them.
   std::mutex mutex_;

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <new>
 #include <utility>
@@ -32,13 +33,16 @@ struct Request {
   Reuse reuse = Reuse::kInStreamOrder;
 };
 
+// Which class a free was called on: one of our own, or one that stands in for CUB's or CMS's.
+enum class Spelling : std::uint8_t { kOwn, kCub };
+
 // The public classes document each method. No stream given here is the null handle, unless the method says so.
 class Pool {
  public:
-  // `debug` is read by each allocate and free.
-  static std::shared_ptr<Pool> Make(const Options& options, MemoryKind kind, bool* debug) {
+  // `debug` is read by each allocate and free. For `replaces_bins`, see DomainSetup.
+  static std::shared_ptr<Pool> Make(const Options& options, MemoryKind kind, bool* debug, bool replaces_bins) {
     // A forked child abandons the pool, which another thread of the parent may have been changing.
-    std::shared_ptr<Pool> made(new Pool(options, kind, debug), [](const Pool* pool) {
+    std::shared_ptr<Pool> made(new Pool(options, kind, debug, replaces_bins), [](const Pool* pool) {
       if (!pool->fork_guard_.IsInherited()) delete pool;
     });
     made->streams_.SetOwner(made);
@@ -88,20 +92,22 @@ class Pool {
   }
 
   // `stream` is FreeAsync's, or null for a plain free.
-  [[gnu::noinline, gnu::flatten]] cudaError_t Free(int device, void* pointer, cudaStream_t stream) noexcept {
+  [[gnu::noinline, gnu::flatten]] cudaError_t Free(int device, void* pointer, cudaStream_t stream,
+                                                   Spelling spelling) noexcept {
     if (pointer == nullptr) return cudaSuccess;
     if (fork_guard_.IsInherited()) return cudaErrorInitializationError;
     // Asked before the claim, which would hide the block from other threads' valid calls.
     if (device != kNoDevice && map_.IsLiveOnAnotherDevice(pointer, device)) return cudaErrorInvalidDevice;
     Block* block = map_.Claim(pointer);
     if (block == nullptr) return has_peers_ && stream == nullptr ? FreeInPeer(pointer) : cudaErrorInvalidValue;
+    if (spelling == Spelling::kCub && block->requested > top_bin_) return FreeAboveCubsBins(*block);
     const cudaError_t error = stream != nullptr ? uses_.HandOver(*block, stream) : uses_.AddFreeingStream(*block);
     if (block->foreign) DropUsesOfOwnStream(*block);
     if (observers_.AreActive()) ShowFree(*block);
     if (error != cudaSuccess || !block->HasOneStream() || block->bin == classes_.UncachedBin())
       return FreeSlowly(*block, error);
     const PutResult result = block->owner.cache->Put(*block, Aside::kLeave);
-    return result.outcome == PutResult::Outcome::kCached ? cudaSuccess : FreeAfterRefusal(*block, result);
+    return result.outcome == PutResult::Outcome::kCached ? cudaSuccess : FreeAfterRefusal(*block, result, spelling);
   }
 
   [[gnu::noinline, gnu::flatten]] cudaError_t FreeIdle(void* pointer) noexcept {
@@ -219,11 +225,12 @@ class Pool {
   }
 
  private:
-  Pool(Options options, MemoryKind kind, const bool* debug)
+  Pool(Options options, MemoryKind kind, const bool* debug, bool replaces_bins)
       : options_(std::move(options)),
         kind_(kind),
+        replaces_bins_(replaces_bins),
         problem_(FindProblem(options_, kind)),
-        classes_(problem_ == nullptr && !options_.no_cache ? SizeClasses(options_, kind.HeapAlignment())
+        classes_(problem_ == nullptr && !options_.no_cache ? SizeClasses(options_, kind.HeapAlignment(), top_bin_)
                                                            : SizeClasses()),
         observers_(options_, kind, debug) {}
 
@@ -361,13 +368,14 @@ class Pool {
 
   // --- Freeing. The block is claimed, and is consumed even on failure.
 
-  [[gnu::noinline]] cudaError_t FreeAfterRefusal(Block& block, PutResult result) {
+  [[gnu::noinline]] cudaError_t FreeAfterRefusal(Block& block, PutResult result, Spelling spelling) {
     if (result.outcome == PutResult::Outcome::kOverCap) {
       // A dead context's blocks may be what fills the cap.
       contexts_.CheckAll();
       scavenger_.ForgetDeadContexts();
       DomainOf(block).IfRoomCanBeMade(block.bytes, [&] { result = block.owner.cache->Put(block, Aside::kUse); });
     }
+    if (result.outcome == PutResult::Outcome::kOverCap && spelling == Spelling::kCub) return ReleaseAsCubDoes(block);
     return result.outcome == PutResult::Outcome::kCached ? cudaSuccess : FreeSlowly(block, result.error);
   }
 
@@ -389,7 +397,28 @@ class Pool {
     return error;
   }
 
-  // --- Freeing for a peer.
+  // --- Freeing as CUB does.
+
+  [[gnu::noinline]] cudaError_t FreeAboveCubsBins(Block& block) {
+    observers_.FreeingUnfilled(block);
+    return ReleaseAsCubDoes(block);
+  }
+
+  // CUB gives a block that it does not cache to cudaFree. That waits for the device, fails during a capture, and leaves
+  // the block's streams alone, so they may be gone.
+  cudaError_t ReleaseAsCubDoes(Block& block) {
+    const bool has_own_wait = !options_.heap && block.HasOneStream() && block.owner.cache->GetContext() == block.home;
+    Unfence(block);
+    CountFreed(block);
+    scavenger_.OnSlowFree();
+    if (!block.home->IsKnownDead() && captures_.Keep(block)) return cudaSuccess;
+    cudaError_t error = block.home->RefuseIfThisThreadCaptures();
+    // The block's own cudaFree is the very call that a drain would make. Only observers could tell the difference.
+    if (error == cudaSuccess && has_own_wait && !observers_.HasUsers()) block.owner.EndWithoutWork();
+    error = error == cudaSuccess ? DomainOf(block).Release(block) : DomainOf(block).Retire(block, error);
+    scavenger_.ForgetDeadContexts();
+    return error;
+  }
 
   [[gnu::noinline]] cudaError_t FreeInPeer(void* pointer) {
     if (map_.IsListed(pointer)) scavenger_.CatchUp();          // Our block of that address may have died.
@@ -398,15 +427,12 @@ class Pool {
     return owner ? owner->FreeForPeer(pointer) : cudaErrorInvalidValue;
   }
 
-  // As CUB does, it waits for the device and leaves the streams alone: they may have gone with the block's thread.
   cudaError_t FreeForPeer(void* pointer) {
     if (fork_guard_.IsInherited()) return cudaErrorInitializationError;
     Block* block = map_.Claim(pointer);
     if (block == nullptr) return cudaErrorInvalidValue;
     observers_.FreeingForPeer(*block);
-    Unfence(*block);
-    CountFreed(*block);
-    const cudaError_t error = captures_.Keep(*block) ? cudaSuccess : DomainOf(*block).Release(*block);
+    const cudaError_t error = ReleaseAsCubDoes(*block);
     if (is_closed_.load()) scavenger_.ReleaseMemory();
     return error;
   }
@@ -421,6 +447,10 @@ class Pool {
 
   const Options options_;
   const MemoryKind kind_;
+  const bool replaces_bins_;
+  const bool was_written_for_bins_ = !options_.heap || replaces_bins_;
+  const std::size_t top_bin_ =
+      was_written_for_bins_ ? SaturatingPower(options_.bin_growth, options_.max_bin) : kNoLimit;
   const char* const problem_;
   const SizeClasses classes_;
   const bool has_peers_ = kind_.Type() == Memory::kDevice && OverlayIsInUse().load();
@@ -429,10 +459,10 @@ class Pool {
   ForkGuard fork_guard_;
   BlockMap map_;
   Contexts contexts_;
-  Domains domains_{{options_, kind_, classes_, map_, contexts_, observers_.Listener()}};
+  Domains domains_{{options_, kind_, classes_, map_, contexts_, observers_.Listener(), replaces_bins_}};
   StreamRegistry streams_{contexts_, domains_};
   Attachments attachments_{contexts_, streams_};
-  Captures captures_{!kind_.IsOnHost() && !options_.no_cache, options_.heap};
+  Captures captures_{!kind_.IsOnHost() && !options_.no_cache, options_.heap, was_written_for_bins_};
   UseTracker uses_{streams_, attachments_, contexts_, captures_};
   IdleFrees idle_frees_{classes_, captures_};
   Scavenger scavenger_{map_, contexts_, domains_, streams_, attachments_, captures_, idle_frees_};

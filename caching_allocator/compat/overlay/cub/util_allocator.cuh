@@ -5,7 +5,7 @@
 #pragma once
 
 // First: CUDA 12.0's CUB needs the runtime's header when a host compiler reads it.
-#include "../../../device_allocator.hpp"
+#include "../../detail/cub_class.hpp"
 
 // #include_next is an extension, of which -Wpedantic would warn.
 #pragma GCC system_header
@@ -24,9 +24,6 @@
 #endif
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
-namespace cub_overlay {
-using ::CACHING_ALLOCATOR_NAMESPACE::CachingDeviceAllocator;
-}  // namespace cub_overlay
 namespace detail {
 // From now on a device allocator frees another's blocks too, as CUB's does.
 [[maybe_unused]] static const bool overlay_was_noted = NoteOverlay();
@@ -38,14 +35,14 @@ CUB_NAMESPACE_BEGIN
 using namespace ::CACHING_ALLOCATOR_NAMESPACE::cub_overlay;
 CUB_NAMESPACE_END
 
-static_assert(
-    std::is_same_v<CUB_NS_QUALIFIER::CachingDeviceAllocator, CACHING_ALLOCATOR_NAMESPACE::CachingDeviceAllocator>,
-    "caching_allocator's overlay came too late: cub::CachingDeviceAllocator is already declared. "
-    "Include <cub/util_allocator.cuh> before any other path to CUB, and in place of a forward declaration.");
+static_assert(std::is_same_v<CUB_NS_QUALIFIER::CachingDeviceAllocator,
+                             CACHING_ALLOCATOR_NAMESPACE::cub_overlay::CachingDeviceAllocator>,
+              "caching_allocator's overlay came too late: cub::CachingDeviceAllocator is already declared. "
+              "Include <cub/util_allocator.cuh> before any other path to CUB, and in place of a forward declaration.");
 
 CUB_NAMESPACE_BEGIN
 // Declared here as well, so that a later definition from another copy of CUB is an error.
-using CachingDeviceAllocator = ::CACHING_ALLOCATOR_NAMESPACE::CachingDeviceAllocator;
+using CachingDeviceAllocator = ::CACHING_ALLOCATOR_NAMESPACE::cub_overlay::CachingDeviceAllocator;
 CUB_NAMESPACE_END
 
 #endif
