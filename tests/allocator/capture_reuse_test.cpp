@@ -1,8 +1,10 @@
 // Which blocks serve a later allocation of the same capture.
 #include <climits>
+#include <optional>
 #include <set>
 
 #include "tests/allocator/graph_fixtures.hpp"
+#include "tests/allocator/older_driver.hpp"
 
 namespace allocator_test {
 
@@ -29,16 +31,29 @@ TEST_CASE("One block serves all of a capture's temporaries in turn, at every lau
   CHECK(report->count == 0);
 }
 
+TEST_CASE("With bins, a capture takes the cached blocks before its own temporaries, as CUB does", "[capture]") {
+  const Cache cache(Kind::kDevice);
+  const Stream stream;
+  const std::size_t cached = GENERATE(2U, 5U);
+  std::optional<Gate> gate;
+  if (GENERATE(false, true)) gate.emplace(stream);  // CUB gives a stream its pending blocks too.
+  FreeAll(cache, AllocateMany(cache, cached, kKiB, stream));
+  if (!gate) stream.Synchronize();
+
+  Capture capture(stream);
+  std::set<void*> blocks;
+  for (std::size_t step = 0; step < cached; ++step) blocks.insert(UseTemporary(cache, kKiB, stream));
+  CHECK(blocks.size() == cached);
+  for (int step = 0; step < 100; ++step) blocks.insert(UseTemporary(cache, kKiB, stream));
+  CHECK(blocks.size() <= cached + 1);
+  Discard(capture);
+}
+
 TEST_CASE("A branch gets another's block only once it follows that block's free", "[capture]") {
-  struct OldDriver {
-    explicit OldDriver(int version) { harness::LimitDriverVersion(version); }
-    ~OldDriver() { harness::LimitDriverVersion(INT_MAX); }
-  };
+  const OlderDriver driver(GENERATE(INT_MAX, 12020, harness::kOldestDriver));
   const Cache cache(Kind::kDevice, BINS_AND_HEAP);
   const Stream origin;
   const Stream branch;
-  cache.Cycle(256, origin);  // The driver's functions are looked up once in a process.
-  const OldDriver driver(GENERATE(INT_MAX, 12020));
   Capture capture(origin);
   void* before_fork = UseTemporary(cache, kKiB, origin);
   Follow(branch, origin);

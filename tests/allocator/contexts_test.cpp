@@ -148,7 +148,26 @@ TEST_CASE("Destroying a created context is like a reset, and spares the other co
   CHECK(cudaGetLastError() == cudaSuccess);
 }
 
+TEST_CASE("A free covers the default stream of the context that is current, as CUB's does", "[contexts]") {
+  const OwnedContext green(Supported(ContextKind::kGreen));
+  const Cache cache(EACH_KIND);
+  const Stream taker;
+  void* block = cache.Allocate(256, cudaStreamLegacy);
+  std::optional<Gate> gate;
+  {
+    const ScopedContext scope(green);
+    gate.emplace(cudaStreamLegacy);
+    cache.Free(block);
+  }
+  REQUIRE_CUDA(cudaStreamSynchronize(cudaStreamLegacy));
+  CHECK_FALSE(cache.Offers(block, 256, taker));
+  gate->Open();
+  CHECK(BecomesEmpty(*cache));
+}
+
 TEST_CASE("A destroyed green context's work still guards its blocks", "[contexts]") {
+  if (test::IsSimulated())
+    harness::LimitDriverVersion(GENERATE(13000, harness::kNewestDriver));  // Their errors differ.
   OwnedContext green(Supported(ContextKind::kGreen));
   const Cache cache(EACH_KIND);
   const Stream taker;

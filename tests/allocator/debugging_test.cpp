@@ -6,6 +6,7 @@
 #include <cstring>
 #include <filesystem>
 #include <fstream>
+#include <optional>
 #include <sstream>
 
 #include "tests/allocator/fixtures.hpp"
@@ -210,6 +211,42 @@ TEST_CASE("With poison on, the address sanitizer guards cached pinned blocks", "
   cache.Free(block);
 }
 #endif
+
+TEST_CASE("The debugging modes report an attached stream that is captured or replaced", "[debugging]") {
+  test::SkipUnlessSimulated();  // What the program does is undefined on a GPU.
+  Logged logged;
+  const Cache cache(EACH_KIND, logged.With(GENERATE(&Options::debug, &Options::poison, &Options::no_cache)));
+  const auto reports = [&logged](const char* words) {
+    const auto has_words = [words](const std::string& line) { return line.find(words) != std::string::npos; };
+    return std::count_if(logged.lines.begin(), logged.lines.end(), has_words);
+  };
+  Stream stream;
+  const cudaStream_t handle = stream;
+  REQUIRE_CUDA(cache->AttachStream(handle));
+  cache.Cycle(256, handle);
+  void* block = cache.Allocate(256, handle);
+  CHECK(reports("attached stream") == 0);
+
+  std::optional<runtime_test::Capture> capture;
+  const bool is_captured = GENERATE(false, true);
+  if (is_captured) {
+    capture.emplace(handle, cudaStreamCaptureModeRelaxed);
+  } else {
+    stream.Destroy();
+    stream = Stream();
+    REQUIRE(stream == handle);
+  }
+  const char* words = is_captured ? "is being captured" : "was destroyed";
+  void* other = cache.Allocate(256, handle);
+  CHECK(reports(words) == 1);
+  REQUIRE_CUDA(cache->RecordStream(other, handle));
+  CHECK(reports(words) == 2);
+  static_cast<void>(cache.TryFree(block));
+  CHECK(reports(words) == 3);
+  capture.reset();
+  static_cast<void>(cache.TryFree(other));
+  static_cast<void>(cache->DetachStream(handle));
+}
 
 TEST_CASE("Both allocators trace to one file", "[debugging]") {
   const bool is_quoted = GENERATE(false, true);  // As from a file of variables.

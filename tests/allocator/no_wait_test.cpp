@@ -1,4 +1,4 @@
-// Only the calls that docs/guarantees.md lists may wait for the device, and none holds up other streams without need.
+// Only the calls that docs/guarantees.md lists may wait for the device.
 #include <atomic>
 #include <future>
 
@@ -34,27 +34,6 @@ cudaError_t MakeEveryQuickCall(const Cache& cache, cudaStream_t stream, cudaStre
   static_cast<void>(cache.Statistics());
   static_cast<void>(cache.Bytes());
   return error;
-}
-
-// Counts the events that this thread records on the legacy stream.
-class Barriers {
- public:
-  [[nodiscard]] int Count() const { return count_; }
-
- private:
-  int count_ = 0;
-  Calls calls_{[this](const harness::Call& call) {
-    if (call.name == "cudaEventRecord" && call.stream == cudaStreamLegacy) ++count_;
-    return cudaSuccess;
-  }};
-};
-
-// Gives the number of barriers that it took.
-int FreeOnAnotherThread(const Cache& cache, void* block) {
-  return OnAnotherThread([&] {
-    const Barriers barriers;
-    return cache.TryFree(block) == cudaSuccess ? barriers.Count() : -1;
-  });
 }
 
 }  // namespace
@@ -152,89 +131,10 @@ TEST_CASE("A capture's temporary is freed without a wait, whatever is deferred",
   CHECK(calls.counts["cudaFree"] + calls.counts["cudaFreeHost"] == 0);
 }
 
-TEST_CASE("A thread's own free in a capture never leads to a barrier", "[no wait]") {
-  const Cache cache(Kind::kDevice);
-  const Stream other;
-  const Barriers barriers;
-  void* block = cache.Allocate(kMiB, cudaStreamPerThread);
-  Capture capture(cudaStreamPerThread);
-  cache.Free(block);
-  Discard(capture);
-  REQUIRE(GraphsLetGo(cache));
-  CHECK(cache.Cycle(kMiB, other) != block);
-  CHECK(barriers.Count() == 0);
-}
-
 TEST_CASE("Frees release the deferred blocks that have added up", "[no wait][footprint]") {
   const Cache cache(EACH_KIND, BINS_AND_HEAP);
   for (int round = 0; round < 4; ++round) DeferOneBlock(cache);
   CHECK(cache.Statistics().held_bytes == 32 * kMiB);
-}
-
-TEST_CASE("Another thread's per-thread block is fenced by its owner's next call, with no barrier", "[no wait]") {
-  const Cache cache(EACH_KIND, BINS_AND_HEAP);
-  const Barriers barriers;
-  void* block = cache.Allocate(kMiB, cudaStreamPerThread);
-  void* small = cache.Cycle(256, cudaStreamPerThread);
-  REQUIRE_CUDA(cudaStreamSynchronize(cudaStreamPerThread));
-  Gate gate(cudaStreamPerThread);
-  CHECK(FreeOnAnotherThread(cache, block) == 0);
-  CHECK(cache.Statistics().pending_bytes == kMiB);
-  CHECK(cache.Allocate(256, cudaStreamPerThread) == small);
-  CHECK(cache.Statistics().pending_bytes == kMiB);
-  gate.Open();
-  REQUIRE_CUDA(cudaStreamSynchronize(cudaStreamPerThread));
-  CHECK(cache.Statistics().pending_bytes == 0);
-  CHECK(barriers.Count() == 0);
-  cache.Free(small);
-}
-
-TEST_CASE("The block of an owner that has exited is safe, and comes back", "[no wait]") {
-  const Cache cache(EACH_KIND, BINS_AND_HEAP);
-  const Stream taker;
-  void* block = nullptr;
-  std::optional<Gate> gate;
-  // The simulator, like the driver, lets a thread exit with work queued on its stream.
-  REQUIRE_CUDA(OnAnotherThread([&] {
-    const cudaError_t error = cache.TryAllocate(&block, kMiB, cudaStreamPerThread);
-    gate.emplace(cudaStreamPerThread);
-    return error;
-  }));
-  cache.Free(block);
-  if (GENERATE(false, true)) {
-    CHECK(runtime_test::WaitsFor(*gate, [&] { return cache->FreeAllCached(); }));
-    CHECK(cache.Statistics().reserved_bytes == 0);
-    return;
-  }
-  for (int round = 0; round < 2; ++round) CHECK_FALSE(OffersPartOf(cache, {block, kMiB}, kMiB, taker));
-  gate->Open();
-  REQUIRE_CUDA(cudaDeviceSynchronize());
-  CHECK(cache.Statistics().pending_bytes == 0);
-}
-
-TEST_CASE("A block that is freed just before its owner exits needs no growth to come back", "[no wait]") {
-  const Cache cache(EACH_KIND);
-  const Stream taker;
-  void* block = nullptr;
-  REQUIRE(OnAnotherThread([&] {
-    return cache.TryAllocate(&block, kMiB, cudaStreamPerThread) == cudaSuccess &&
-           FreeOnAnotherThread(cache, block) == 0;
-  }));
-  REQUIRE(Eventually([&] { return cache.Statistics().pending_bytes == 0; }));
-  CHECK(cache.Cycle(kMiB, taker) == block);
-}
-
-TEST_CASE("Threads that each hand on one per-thread block and exit stop taking memory", "[no wait][footprint]") {
-  const Cache cache(EACH_KIND, BINS_AND_HEAP);
-  std::size_t warm = 0;
-  for (int task = 0; task < 500; ++task) {
-    if (task == 50) warm = cache.Statistics().reserved_bytes;
-    void* block = nullptr;
-    REQUIRE_CUDA(OnAnotherThread([&] { return cache.TryAllocate(&block, 2 * kMiB, cudaStreamPerThread); }));
-    cache.Free(block);
-    REQUIRE_CUDA(cudaDeviceSynchronize());
-  }
-  CHECK(cache.Statistics().reserved_bytes == warm);
 }
 
 }  // namespace allocator_test

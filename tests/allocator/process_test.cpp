@@ -1,4 +1,5 @@
 // Sticky faults, forks, and a runtime that shuts down first.
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <filesystem>
@@ -113,7 +114,8 @@ TEST_CASE("Each child of a fork writes a trace of its own, though the allocator 
   const std::filesystem::path folder = std::filesystem::temp_directory_path() / ("traces-" + std::to_string(getpid()));
   std::filesystem::create_directory(folder);
   Options options = UncappedOptions();
-  options.trace_file = folder / "%p.csv";
+  options.trace_file = folder / GENERATE("%p.csv", "one name.csv");
+  options.log = [](const char* /*line*/) {};
   const Cache cache(Kind::kDevice, options);
   const auto cycle = [&cache] {
     void* block = nullptr;
@@ -127,6 +129,47 @@ TEST_CASE("Each child of a fork writes a trace of its own, though the allocator 
   }
   std::filesystem::remove_all(folder);
   CHECK(lines == std::vector<std::ptrdiff_t>{3, 3, 3});
+}
+
+TEST_CASE("A process that is told to trace to another's file says which it writes instead", "[process]") {
+  test::SkipUnlessSimulated();
+  const std::filesystem::path folder = std::filesystem::temp_directory_path() / ("ranks." + std::to_string(getpid()));
+  std::filesystem::create_directory(folder);
+  const auto lines_in = [](const std::filesystem::path& path) {
+    std::ifstream file(path);
+    return std::count(std::istreambuf_iterator<char>(file), {}, '\n');
+  };
+  const std::string suffix = GENERATE(".csv", "");
+  std::string message;
+  Options options = UncappedOptions();
+  options.trace_file = folder / ("trace" + suffix);
+  options.log = [&message](const char* line) { message = line; };
+  std::ofstream(options.trace_file) << "a\nlonger\ntrace\nof\nan\nearlier\nrun\n";
+  const Cache first(Kind::kDevice, options);
+  first.Cycle(256, nullptr);
+  CHECK(message.empty());
+  CHECK(HoldsInForkedChild([&] {
+    const CachingDeviceAllocator second(options);
+    const std::string own = folder / ("trace." + std::to_string(getpid()) + suffix);
+    return lines_in(own) == 1 && message.find(own) != std::string::npos;
+  }));
+  CHECK(lines_in(options.trace_file) == 3);
+  std::filesystem::remove_all(folder);
+}
+
+TEST_CASE("A trace to standard output is added to the log that it is redirected to", "[process]") {
+  const std::string log = std::filesystem::temp_directory_path() / ("job-" + std::to_string(getpid()) + ".log");
+  std::ofstream(log) << "earlier\n";
+  CHECK(HoldsInForkedChild([&] {
+    Options options;
+    options.trace_file = "/dev/stdout";
+    if (dup2(open(log.c_str(), O_WRONLY | O_APPEND), STDOUT_FILENO) < 0) return false;
+    const CachingDeviceAllocator traced(options);
+    return true;
+  }));
+  std::ifstream file(log);
+  CHECK(std::string(std::istreambuf_iterator<char>(file), {}).find("earlier\nThread,") == 0);
+  std::filesystem::remove(log);
 }
 
 TEST_CASE("The destructor leaves everything alone once the runtime has shut down", "[process]") {

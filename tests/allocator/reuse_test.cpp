@@ -80,6 +80,7 @@ TEST_CASE("Per-thread streams are told apart, whichever thread frees", "[reuse]"
   };
   void* while_busy = take_elsewhere();
   CHECK(while_busy != block);
+  cache.Cycle(512, cudaStreamPerThread);  // Only this thread can fence its stream.
   gate.Open();
   REQUIRE_CUDA(cudaDeviceSynchronize());
   CHECK(take_elsewhere() == block);

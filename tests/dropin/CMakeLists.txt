@@ -27,7 +27,7 @@ set_target_properties(single-header-tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF
 add_runtime_tests(single-header-tests)
 
 # The overlay changes how a whole program frees, so this is a program of its own.
-add_executable(overlay-tests overlay_peers_test.cpp)
+add_executable(overlay-tests overlay_peers_test.cpp overlay_waits_test.cpp)
 target_include_directories(overlay-tests SYSTEM PRIVATE ${cccl_dirs})
 target_link_libraries(overlay-tests PRIVATE caching_allocator::cub_overlay caching_allocator::compiled test_main)
 add_runtime_tests(overlay-tests)

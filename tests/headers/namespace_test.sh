@@ -13,7 +13,7 @@ echo "The separate headers, the adapters, the overlay and notcub"
 sed 's/caching_allocator::/mine::inner::/g' "$here/everything.cpp" >everything.cpp
 public_headers | grep -v cuda_mr | sed 's/.*/#include <&>/' >>everything.cpp
 cat >>everything.cpp <<'END'
-static_assert(std::is_same_v<cub::CachingDeviceAllocator, mine::inner::CachingDeviceAllocator>);
+static_assert(std::is_base_of_v<mine::inner::CachingDeviceAllocator, cub::CachingDeviceAllocator>);
 static_assert(std::is_base_of_v<mine::inner::CachingDeviceAllocator, notcub::CachingDeviceAllocator>);
 static_assert(std::is_base_of_v<mine::inner::CachingHostAllocator, notcub::CachingHostAllocator>);
 END

@@ -21,7 +21,7 @@ write_source() {
   for header in "$@"; do
     echo "#include $header"
     echo '#include <caching_allocator/device_allocator.hpp>'
-    echo 'static_assert(std::is_same_v<cub::CachingDeviceAllocator, caching_allocator::CachingDeviceAllocator>);'
+    echo 'static_assert(std::is_base_of_v<caching_allocator::CachingDeviceAllocator, cub::CachingDeviceAllocator>);'
   done >client.cpp
 }
 
