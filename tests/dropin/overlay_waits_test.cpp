@@ -43,9 +43,10 @@ void WithEachClass(std::size_t cap, std::size_t bytes, cudaStream_t stream,
 
 TEST_CASE("The stream of a block that CUB would not cache may be gone at its free", "[overlay]") {
   const HeapByEnvironment heap(GENERATE(false, true));
-  const bool is_above_top_bin = GENERATE(false, true);
+  // Above the top bin; with no cache; within the cap, but in a bin that is not.
+  const auto [cap, bytes] = GENERATE(table<std::size_t, std::size_t>({{64 * kMiB, 16 * kMiB}, {0, 512}, {2000, 600}}));
   Stream stream;
-  WithEachClass(is_above_top_bin ? 64 * kMiB : 0, is_above_top_bin ? 16 * kMiB : 512, stream, [&](const auto& free) {
+  WithEachClass(cap, bytes, stream, [&](const auto& free) {
     Gate gate(stream);
     stream.Destroy();
     CHECK(WaitsFor(gate, free));

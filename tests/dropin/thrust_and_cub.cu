@@ -13,7 +13,7 @@
 #include "caching_allocator/adapters/thrust.hpp"
 #include "tests/dropin/require.hpp"
 
-static_assert(std::is_same_v<cub::CachingDeviceAllocator, caching_allocator::CachingDeviceAllocator>);
+static_assert(std::is_base_of_v<caching_allocator::CachingDeviceAllocator, cub::CachingDeviceAllocator>);
 
 namespace {
 

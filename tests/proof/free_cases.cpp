@@ -129,8 +129,19 @@ Cases OwedFences() {
        }},
       {"owed: the free, after the owner has exited", [](Fixture& f) { OnAnotherThread(f, UseOnOwnStream); }, FreeX},
       {"owed: the free, over the cap", UseOnOwnStream, [](Fixture& f) { OnAnotherThread(f, FreeX); }, CapOfZero},
+      {"owed: the free, by a thread that uses the block too", UseOnOwnStream,
+       [](Fixture& f) {
+         OnAnotherThread(f, [](Fixture& same) { same.Free(same.Use(same.x, cudaStreamPerThread)); });
+         f.AllocateAsync(cudaStreamPerThread);
+         f.Synchronize(cudaStreamPerThread);
+         f.Allocate(f.b);
+       }},
       {"owed: the owner reuses the block", OweX,
-       [](Fixture& f) { f.Expect(f.AllocateAsync(cudaStreamPerThread) == f.x, "a hit"); }},
+       [](Fixture& f) {
+         f.Allocate(cudaStreamPerThread, kLarge);
+         f.Synchronize(cudaStreamPerThread);
+         f.Expect(f.AllocateAsync(cudaStreamPerThread) == f.x, "the cached block");
+       }},
       {"owed: the owner's next free records the fence",
        [](Fixture& f) {
          f.y = f.Allocate(cudaStreamPerThread, kLarge);
@@ -156,9 +167,16 @@ Cases OwedFences() {
        [](Fixture& f) {
          f.Allocate(f.b);
          f.Allocate(f.b);
+         f.Expect(f.Barriers() == 0, "no barrier");
        }},
-      {"owed: a stream waits for the block", OweX,
-       [](Fixture& f) { f.Expect(f.AllocateAsync(f.b) == f.x, "the pending block"); }, WaitInStream},
+      {"owed: a stream waits for the block once its fence is recorded", OweX,
+       [](Fixture& f) {
+         f.AllocateAsync(f.b);
+         f.Allocate(cudaStreamPerThread, kLarge);
+         f.Expect(f.AllocateAsync(f.b) == f.x, "the pending block");
+         f.Expect(f.Barriers() == 0, "no barrier");
+       },
+       WaitInStream},
       {"owed: out of memory, after the owner has exited",
        [](Fixture& f) {
          kOwnerHasExited(f);

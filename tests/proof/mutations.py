@@ -166,18 +166,22 @@ GRAPHS = [
     edit("graph-call-without-lock", "A graph's edges are read without the process's mutex",
          "detail/gpu/graph_handle.hpp", "const std::scoped_lock lock(GraphMutex()); for (", "for ("),
     edit("no-relaxed-mode", "Calls are made in a mode that invalidates other captures",
-         "detail/gpu/capture_mode.hpp", "mode = cudaStreamCaptureModeRelaxed;", "mode = cudaStreamCaptureModeGlobal;"),
+         "detail/gpu/capture_mode.hpp", "(cudaStreamCaptureModeRelaxed,", "(cudaStreamCaptureModeGlobal,"),
 ]
 
 OWED_FENCES = [
     edit("owed-fence-is-finished", "A fence that is still owed counts as finished", STREAM_FENCES,
          "IsOpen(&fence) ? Progress::kPending", "IsOpen(&fence) ? (Owes() ? Progress::kFinished : Progress::kPending)"),
-    edit("exit-finishes-owed-fence", "An owed fence counts as finished once its thread has exited", STREAM_FENCES,
-         "HasThreadExited()) ForceOpen();", "HasThreadExited()) return Progress::kFinished;"),
+    edit("exit-finishes-owed-fence", "An owed fence counts as finished once its thread has exited", TIMELINE,
+         "last_ = recording.fence;", "last_ = recording.fence; finished_ = issued_;"),
     edit("barrier-on-own-stream", "An owed fence is recorded on the wrong thread's per-thread stream", TIMELINE,
          "RecordUnlessCapturing(cudaStreamLegacy)", "RecordUnlessCapturing(cudaStreamPerThread)"),
     edit("barrier-at-every-free", "Each free of another thread's block holds up the legacy stream", TIMELINE,
-         "if (HasOpen() && HasThreadExited())", "if (HasOpen())"),
+         "_thread_ = OpenSequence();", "_thread_ = OpenSequence(); if (HasOpen()) ForceOpen();"),
+    edit("barrier-at-growth", "An allocation that takes new memory holds up the legacy stream", STREAM_CACHE,
+         "if (fences_.NeedsBarrier() && may_wait == MayWait::kNo) return;", ""),
+    edit("freeing-stream-forgotten", "A free covers only the allocating thread's per-thread stream", USE_TRACKER,
+         "return is_same_stream ? cudaSuccess : AddDefaultStream(block, use);", "return cudaSuccess;"),
     edit("work-before-capture-forgotten", "A free during a capture forgets the stream's earlier work", STREAM_CACHE,
          "use.stream != cudaStreamLegacy) fences_.Owe(use);", "use.stream != cudaStreamLegacy) use.EndWithoutWork();"),
 ]

@@ -52,8 +52,8 @@ class SizeClasses {
   // No classes: every request is exact and uncached.
   SizeClasses() = default;
 
-  // `heap_alignment` is a power of two. A request above `largest` is never cached, whatever the options say.
-  SizeClasses(const Options& given, std::size_t heap_alignment, std::size_t largest = kNoLimit)
+  // `heap_alignment` is a power of two.
+  SizeClasses(const Options& given, std::size_t heap_alignment)
       : alignment_(given.heap ? heap_alignment : 1), slack_bits_(given.heap ? 5 : 3) {
     const Options options = given.heap ? HeapClasses() : given;
     const std::size_t top = SaturatingPower(options.bin_growth, options.max_bin);
@@ -64,8 +64,8 @@ class SizeClasses {
       if (next == kNoLimit) break;
       fixed_.push_back(Aligned(std::min(next, top)));
     }
-    largest_fixed_ = std::min({fixed_.back(), options.exact_above, largest});
-    largest_cached_ = options.exact_above < top ? std::min(top, largest) : largest_fixed_;
+    largest_fixed_ = std::min(fixed_.back(), options.exact_above);
+    largest_cached_ = options.exact_above < top ? top : largest_fixed_;
     for (std::size_t bit = 0; bit < first_candidate_.size(); ++bit) {
       const auto first = std::lower_bound(fixed_.begin(), fixed_.end(), std::size_t{1} << bit);
       first_candidate_[bit] = static_cast<std::size_t>(first - fixed_.begin());

@@ -100,7 +100,7 @@ class Pool {
     if (device != kNoDevice && map_.IsLiveOnAnotherDevice(pointer, device)) return cudaErrorInvalidDevice;
     Block* block = map_.Claim(pointer);
     if (block == nullptr) return has_peers_ && stream == nullptr ? FreeInPeer(pointer) : cudaErrorInvalidValue;
-    if (spelling == Spelling::kCub && block->requested > top_bin_) return FreeAboveCubsBins(*block);
+    if (spelling == Spelling::kCub && IsNeverCached(block->requested)) return FreeAboveCubsBins(*block);
     const cudaError_t error = stream != nullptr ? uses_.HandOver(*block, stream) : uses_.AddFreeingStream(*block);
     if (block->foreign) DropUsesOfOwnStream(*block);
     if (observers_.AreActive()) ShowFree(*block);
@@ -164,6 +164,7 @@ class Pool {
 
   cudaError_t SetMaxCachedBytes(std::size_t bytes) noexcept {
     if (!fork_guard_.IsInherited()) domains_.SetMaxCachedBytes(bytes);
+    least_uncached_.store(LeastUncached(bytes));
     return OnEachDomain([](Domain& domain) { return domain.EnforceCap(); });
   }
 
@@ -230,7 +231,7 @@ class Pool {
         kind_(kind),
         replaces_bins_(replaces_bins),
         problem_(FindProblem(options_, kind)),
-        classes_(problem_ == nullptr && !options_.no_cache ? SizeClasses(options_, kind.HeapAlignment(), top_bin_)
+        classes_(problem_ == nullptr && !options_.no_cache ? SizeClasses(options_, kind.HeapAlignment())
                                                            : SizeClasses()),
         observers_(options_, kind, debug) {}
 
@@ -269,6 +270,23 @@ class Pool {
     cudaError_t error = cudaSuccess;
     domains_.ForEach([&](Domain& domain) { error = FirstError(error, operation(domain)); });
     return error;
+  }
+
+  // --- What the program's bins would never cache. It may count on getting that from cudaMalloc, and on cudaFree's
+  // wait.
+
+  // Bins apply the cap themselves. The heap that replaces them has smaller blocks, which might fit it.
+  [[nodiscard]] std::size_t LeastUncached(std::size_t cap) const {
+    return was_written_for_bins_ ? LeastAboveBins(options_, replaces_bins_ ? cap : kNoLimit) : kNoLimit;
+  }
+
+  [[nodiscard]] bool IsNeverCached(std::size_t bytes) const {
+    return bytes >= least_uncached_.load(std::memory_order_relaxed);
+  }
+
+  [[nodiscard]] Size SizeOf(const Request& request) const {
+    const bool is_uncached = replaces_bins_ && IsNeverCached(request.bytes);
+    return is_uncached ? classes_.Uncached(request.bytes) : classes_.Classify(request.bytes);
   }
 
   // --- Observing.
@@ -338,7 +356,7 @@ class Pool {
   }
 
   Block* TakeFrom(StreamCache& cache, StreamKey key, const Request& request) {
-    Block* block = cache.Take(key, request.stream, classes_.Classify(request.bytes), ReuseOf(request));
+    Block* block = cache.Take(key, request.stream, SizeOf(request), ReuseOf(request));
     if (block == nullptr || IsMemoryAlive(*block, cache.GetContext())) return block;
     misses_.Discard(*block);
     return nullptr;
@@ -363,7 +381,7 @@ class Pool {
     if (block != nullptr) return cudaSuccess;
     // The driver may give out the address of a block that has died. The user's observers must hear of that end first.
     if (observers_.HasUsers()) scavenger_.AwaitNewsOfTheDead();
-    return misses_.Obtain(stream, place, request.device, {classes_.Classify(request.bytes), ReuseOf(request)}, block);
+    return misses_.Obtain(stream, place, request.device, {SizeOf(request), ReuseOf(request)}, block);
   }
 
   // --- Freeing. The block is claimed, and is consumed even on failure.
@@ -449,8 +467,7 @@ class Pool {
   const MemoryKind kind_;
   const bool replaces_bins_;
   const bool was_written_for_bins_ = !options_.heap || replaces_bins_;
-  const std::size_t top_bin_ =
-      was_written_for_bins_ ? SaturatingPower(options_.bin_growth, options_.max_bin) : kNoLimit;
+  std::atomic<std::size_t> least_uncached_{LeastUncached(options_.max_cached_bytes)};
   const char* const problem_;
   const SizeClasses classes_;
   const bool has_peers_ = kind_.Type() == Memory::kDevice && OverlayIsInUse().load();

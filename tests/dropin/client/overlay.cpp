@@ -3,5 +3,5 @@
 #include <type_traits>
 
 #ifndef __clang_analyzer__  // The linter borrows a neighbour's flags, which lack the overlay.
-static_assert(std::is_same_v<cub::CachingDeviceAllocator, caching_allocator::CachingDeviceAllocator>);
+static_assert(std::is_base_of_v<caching_allocator::CachingDeviceAllocator, cub::CachingDeviceAllocator>);
 #endif
