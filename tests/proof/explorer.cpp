@@ -47,7 +47,7 @@ void Explorer::Act(std::size_t index, const std::function<void()>& body) {
     Explorer* explorer;
   };
   thread_local const AtExit at_exit{this};
-  const Backstage backstage;
+  thread_local const Backstage backstage;
   actors_[index].AwaitTurn();
   body();
 }

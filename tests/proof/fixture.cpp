@@ -1,6 +1,7 @@
 #include "tests/proof/fixture.hpp"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "stress/runtime/contexts.hpp"
@@ -86,6 +87,15 @@ void Fixture::BeginStep(const char* what, const void* block, cudaStream_t stream
 }
 
 // --- The allocator's operations.
+
+// Thread-local objects end in reverse order: first the allocator's, then the stage, and then the checker's.
+void Fixture::RunUntilThreadExits(void (*script)(Fixture&)) {
+  checker_.CallReturned();
+  thread_local std::optional<Onstage> stage_of_exit;
+  script(*this);
+  InvariantChecker::CallBegins(Promise::kNoWait);
+  stage_of_exit.emplace(checker_);
+}
 
 cudaError_t Fixture::Call(const char* name, const std::function<cudaError_t()>& call, Promise promise) {
   const int device = CurrentDevice();

@@ -85,6 +85,8 @@ class Fixture {
   void Expect(bool condition, const char* what);
 
   void SetMeddler(Probe* meddler) { checker_.SetMeddler(meddler); }
+  /// For a thread's whole body. The checker also sees what the allocator does at the thread's exit.
+  void RunUntilThreadExits(void (*script)(Fixture&));
   [[nodiscard]] bool IsCapturing() const { return !capturing_.empty(); }
   [[nodiscard]] bool IsCapturing(cudaStream_t stream) const;
   [[nodiscard]] bool IsAttached(cudaStream_t stream) { return attachments_[stream] != 0; }

@@ -34,7 +34,8 @@ Findings Explore(const RaceCase& race, const Variant& variant, Bound bound, cons
     race.prepare(*fixture);
     std::vector<std::function<void()>> threads;
     threads.reserve(race.threads.size());
-    for (const auto script : race.threads) threads.emplace_back([script, &fixture] { script(*fixture); });
+    for (const auto script : race.threads)
+      threads.emplace_back([script, &fixture] { fixture->RunUntilThreadExits(script); });
     fixture->SetMeddler(&explorer);
     explorer.Run(threads);
     for (const std::string& problem : fixture->Conclude()) findings.problems.emplace(problem, explorer.Schedule());

@@ -33,7 +33,9 @@ inline void UseAwayFromHome(Fixture& f) {
 }
 
 /// On a thread that then exits.
-inline void OnAnotherThread(Fixture& f, void (*script)(Fixture&)) { std::thread(script, std::ref(f)).join(); }
+inline void OnAnotherThread(Fixture& f, void (*script)(Fixture&)) {
+  std::thread(&Fixture::RunUntilThreadExits, &f, script).join();
+}
 
 /// This thread's per-thread stream still uses `x`, and owes it a fence.
 inline void OweX(Fixture& f) {
