@@ -5,6 +5,8 @@
 #include <thread>
 #include <utility>
 
+#include "stress/runtime/yielding_gates.hpp"
+
 namespace harness::simulated {
 namespace {
 
@@ -21,6 +23,13 @@ void AcquireWorkOf(const Queue& queue) {
   for (std::size_t token = 0; token < queue_tokens.size(); ++token) {
     if (((queue.upstream >> token) & 1U) != 0) AcquireFrom(&queue_tokens[token]);
   }
+}
+
+// The gate that keeps a point from being reached, if gates yield. Only a gate's queue is unfinished with no steps.
+QueuePtr YieldingGateBefore(Point point) {
+  if (!ScopedYieldingGates::IsActive()) return nullptr;
+  while (!point.Reached() && !point.queue->steps.empty()) point = Point(point.queue->steps.front().after);
+  return point.Reached() ? nullptr : point.queue;
 }
 
 class Unlocked {
@@ -177,7 +186,9 @@ void Scheduler::Wait(const Point& point) {
   // Skipping the clock ahead takes no time, so without this a thread would seldom see another's work in flight.
   if (!point.Reached()) Linger();
   for (RunHostCalls(); !Poll(point); RunHostCalls()) {
-    if (timers_.empty()) {
+    if (const QueuePtr gate = YieldingGateBefore(point)) {
+      Abandon(gate);
+    } else if (timers_.empty()) {
       std::unique_lock lock(mutex_, std::adopt_lock);
       progress_.wait(lock);
       lock.release();
