@@ -27,16 +27,14 @@ inline void CheckRange(const char* side, std::size_t offset, std::size_t count, 
 struct Copier {
   template <typename Buffer>
   static auto* Begin(Buffer& buffer, const StreamRef& stream) {
-    if constexpr (kIsPinned<Buffer>) {
-      buffer.storage_->Begin(stream, kAccess<Buffer>);
-      return static_cast<typename Buffer::value_type*>(buffer.storage_->Data());
-    } else if constexpr (std::is_const_v<Buffer>) {
+    if constexpr (std::is_const_v<Buffer>) {
       return buffer.Read(stream.handle);
     } else {
       return buffer.Write(stream.handle);
     }
   }
 
+  // So that the CPU waits for the copy itself, and not for what the stream is given later.
   template <typename Buffer>
   static void End([[maybe_unused]] Buffer& buffer, [[maybe_unused]] const StreamRef& stream) {
     if constexpr (kIsPinned<Buffer>) buffer.storage_->GetHistory().End(stream, kAccess<Buffer>);

@@ -34,29 +34,36 @@ class DeviceBuffer {
   /// The allocation's stream. The null stream comes back as cudaStreamLegacy or cudaStreamPerThread.
   [[nodiscard]] cudaStream_t stream() const noexcept { return storage_ ? storage_->Home().handle : nullptr; }
 
-  /// For work on stream(). It orders nothing: once another stream has used the buffer, call Read or Write instead.
-  [[nodiscard]] T* data() noexcept { return storage_ ? static_cast<T*>(storage_->Data()) : nullptr; }
-  [[nodiscard]] const T* data() const noexcept { return storage_ ? static_cast<T*>(storage_->Data()) : nullptr; }
+  /// For work on stream(), which is made to follow other streams' earlier reads and writes; with a const buffer, only
+  /// their writes. If stream() is capturing, the CPU waits for them instead. Throws CudaError.
+  [[nodiscard]] T* data() { return AtHome(detail::buffers::Access::kWrite); }
+  [[nodiscard]] const T* data() const { return AtHome(detail::buffers::Access::kRead); }
 
   /// For work on any stream, which is made to follow all that is queued on stream(), and every earlier write.
   /// The CPU does not wait. Queue the work before the buffer is next written or destroyed. Throws CudaError.
   [[nodiscard]] CACHING_ALLOCATOR_STREAM_ABI const T* Read(cudaStream_t reader) const {
-    Begin(detail::Explicit(reader), detail::buffers::Access::kRead);
-    return data();
+    return Begin(detail::Explicit(reader), detail::buffers::Access::kRead);
   }
 
   /// As Read, but the stream follows earlier reads too. Queue the work before the buffer is next used.
   [[nodiscard]] CACHING_ALLOCATOR_STREAM_ABI T* Write(cudaStream_t writer) {
-    Begin(detail::Explicit(writer), detail::buffers::Access::kWrite);
-    return data();
+    return Begin(detail::Explicit(writer), detail::buffers::Access::kWrite);
   }
 
  private:
   template <typename>
   friend class SharedBuffer;
 
-  void Begin(cudaStream_t user, detail::buffers::Access access) const {
-    if (!empty()) storage_->BeginAfterHome(detail::buffers::StreamRef::Of(user), access);
+  [[nodiscard]] T* Begin(cudaStream_t user, detail::buffers::Access access) const {
+    if (empty()) return nullptr;
+    storage_->BeginAfterHome(detail::buffers::StreamRef::Of(user), access);
+    return static_cast<T*>(storage_->Data());
+  }
+
+  [[nodiscard]] T* AtHome(detail::buffers::Access access) const {
+    if (empty()) return nullptr;
+    storage_->BeginAtHome(access);
+    return static_cast<T*>(storage_->Data());
   }
 
   std::unique_ptr<detail::buffers::DeviceStorage> storage_;

@@ -16,7 +16,7 @@ namespace detail::buffers {
 struct Copier;
 }  // namespace detail::buffers
 
-/// The elements of a PinnedBuffer, for the CPU.
+/// The elements of a PinnedBuffer, for the CPU only. A stream gets its pointer from Read(stream) or Write(stream).
 template <typename T>
 class HostSpan {
  public:
@@ -33,9 +33,9 @@ class HostSpan {
   std::size_t size_;
 };
 
-/// Owns uninitialised pinned memory, and remembers each CopyAsync to or from it, so that the CPU never gets under a
-/// copy in flight. Destroying it does not wait for them; the block is reused only once they have ended.
-/// The allocator and the copies' streams must outlive it. Any number of threads may call const methods at once.
+/// Owns uninitialised pinned memory, and remembers each stream's use of it, so that the CPU never gets under a copy or
+/// a kernel in flight. Destroying it does not wait for them; the block is reused only once they have ended.
+/// The allocator and those streams must outlive it. Any number of threads may call const methods at once.
 template <typename T>
 class PinnedBuffer {
   static_assert(std::is_trivially_copyable_v<T>, "a buffer copies bytes, and runs no constructor or destructor");
@@ -56,10 +56,21 @@ class PinnedBuffer {
   /// The allocation's stream. The null stream comes back as cudaStreamLegacy or cudaStreamPerThread.
   [[nodiscard]] cudaStream_t stream() const noexcept { return storage_ ? storage_->Home().handle : nullptr; }
 
-  /// Waits for the copies into the buffer. The span is good until the next such copy. Throws CudaError.
+  /// Waits for the streams' writes. The span is good until a stream next writes. Throws CudaError.
   [[nodiscard]] HostSpan<const T> Read() const { return {WaitFor(detail::buffers::Access::kRead), size()}; }
-  /// Waits for the copies into and out of the buffer. The span is good until the next copy. Throws CudaError.
+  /// Waits for the streams' reads and writes. The span is good until a stream next uses the buffer. Throws CudaError.
   [[nodiscard]] HostSpan<T> Write() { return {WaitFor(detail::buffers::Access::kWrite), size()}; }
+
+  /// For a kernel or a raw copy on `reader`, which is made to follow every earlier write. The CPU does not wait.
+  /// Queue the work before the buffer is next written or destroyed. Throws CudaError.
+  [[nodiscard]] CACHING_ALLOCATOR_STREAM_ABI const T* Read(cudaStream_t reader) const {
+    return Begin(detail::Explicit(reader), detail::buffers::Access::kRead);
+  }
+
+  /// As Read(stream), but the stream follows earlier reads too. Queue the work before the buffer is next used.
+  [[nodiscard]] CACHING_ALLOCATOR_STREAM_ABI T* Write(cudaStream_t writer) {
+    return Begin(detail::Explicit(writer), detail::buffers::Access::kWrite);
+  }
 
   /// These never wait. They throw CudaError.
   [[nodiscard]] bool ReadWouldBlock() const { return WouldBlock(detail::buffers::Access::kRead); }
@@ -67,6 +78,12 @@ class PinnedBuffer {
 
  private:
   friend struct detail::buffers::Copier;
+
+  [[nodiscard]] T* Begin(cudaStream_t user, detail::buffers::Access access) const {
+    if (empty()) return nullptr;
+    storage_->Begin(detail::buffers::StreamRef::Of(user), access);
+    return static_cast<T*>(storage_->Data());
+  }
 
   [[nodiscard]] T* WaitFor(detail::buffers::Access access) const {
     if (!storage_) return nullptr;

@@ -43,7 +43,7 @@ class SharedBuffer {
   }
 
   /// For work on `stream`. If there are clones, this handle first gets a copy of its own, made in that stream's order
-  /// on the block's device. If not, the stream is made to follow all earlier work, that of past clones included.
+  /// in the block's context. If not, the stream is made to follow all earlier work, that of past clones included.
   /// Queue the work before this handle is next used or cloned. Throws AllocationError or CudaError, losing nothing.
   [[nodiscard]] CACHING_ALLOCATOR_STREAM_ABI T* Write(cudaStream_t stream) {
     return static_cast<T*>(handle_.Write(detail::Explicit(stream)));

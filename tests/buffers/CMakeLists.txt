@@ -1,4 +1,5 @@
-add_executable(buffer-tests copy_test.cpp owners_test.cpp per_thread_test.cpp pinned_test.cpp shared_test.cpp)
+add_executable(buffer-tests copy_test.cpp owners_test.cpp per_thread_test.cpp pinned_test.cpp raw_pointers_test.cpp
+               shared_test.cpp)
 target_link_libraries(buffer-tests PRIVATE caching_allocator::compiled test_main)
 # Inlining would hide a function that the linker merges across the two meanings of the null stream.
 target_compile_options(buffer-tests PRIVATE -O0 -U_FORTIFY_SOURCE)

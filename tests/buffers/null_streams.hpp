@@ -24,6 +24,8 @@ static std::vector<cudaStream_t> NullStreamsSeen(Bench& bench) {
   CopyAsync(shared, 0, buffer, 0, 1, nullptr);
   static_cast<void>(buffer.Read(nullptr));
   static_cast<void>(buffer.Write(nullptr));
+  static_cast<void>(pinned.Read(nullptr));
+  static_cast<void>(pinned.Write(nullptr));
   static_cast<void>(shared.Read(nullptr));
   static_cast<void>(shared.Write(nullptr));
   const auto one = caching_allocator::make_device_unique<Word>(bench.device, nullptr);

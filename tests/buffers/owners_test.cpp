@@ -59,6 +59,8 @@ TEST_CASE_METHOD(Bench, "empty buffers hold no block, and work", "[buffers]") {
   CHECK(on_device.Write(second) == nullptr);
   CHECK(shared.Write(second) == nullptr);
   CHECK(clone.Read(second) == nullptr);
+  CHECK(on_device.data() == nullptr);
+  CHECK(pinned.Write(second) == nullptr);
   CHECK(pinned.Write().size() == 0);
   CHECK_FALSE(pinned.WriteWouldBlock());
   CHECK(device.live_blocks.size() + host.live_blocks.size() == 0);

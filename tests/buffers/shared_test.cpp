@@ -119,7 +119,7 @@ TEST_CASE_METHOD(Bench, "a write that fails leaves the clone as it was", "[buffe
   Shared clone = original;
   {
     const Calls calls(Calls::Failing(
-        GENERATE("cudaMalloc", "cudaMemcpyAsync", "cudaStreamWaitEvent", "cudaEventRecord", "cudaPointerGetAttributes"),
+        GENERATE("cudaMalloc", "cudaMemcpyAsync", "cudaStreamWaitEvent", "cudaEventRecord", "cuCtxGetDevice"),
         cudaErrorMemoryAllocation));
     CHECK_THROWS(clone.Write(second));
   }

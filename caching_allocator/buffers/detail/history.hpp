@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <atomic>
 #include <cstdint>
 #include <mutex>
 #include <vector>
@@ -26,15 +27,12 @@ inline bool Conflict(Access first, Access second) { return first == Access::kWri
 // loop.
 class History {
  public:
-  [[nodiscard]] bool IsEmpty() {
-    const std::scoped_lock lock(mutex_);
-    return entries_.empty();
-  }
+  [[nodiscard]] bool IsEmpty() const { return is_empty_.load(); }
 
   // Notes an access without ordering it.
   void Open(const StreamRef& stream, Access access) {
     const std::scoped_lock lock(mutex_);
-    EntryFor(stream, access).open = true;
+    EntryFor(stream, access).Open();
   }
 
   // Makes the calling thread's `stream` wait for the conflicting accesses, and opens one.
@@ -47,7 +45,19 @@ class History {
       Follow(other, stream);
     }
     if (access == Access::kWrite) ForgetAll();  // Whoever follows this write follows them too.
-    own.open = true;
+    own.Open();
+  }
+
+  // Makes the block's own stream follow each conflicting access, once. It closes none, since a program may ask for the
+  // bare pointer before it has queued another stream's work.
+  void CatchUp(const StreamRef& home, Access access) {
+    const std::scoped_lock lock(mutex_);
+    for (Entry& other : entries_) {
+      if (other.caught_up || other.stream == home || !Conflict(access, other.access)) continue;
+      Check(TryMark(other), kRecording);
+      FollowOrWait(other, home);
+      other.caught_up = true;
+    }
   }
 
   // Follows only what CloseAll closed. Other threads may have yet to queue the work of the accesses opened since.
@@ -57,14 +67,14 @@ class History {
     for (const Entry& other : entries_) {
       if (Conflict(access, other.access)) Follow(other, stream);
     }
-    own.open = true;
+    own.Open();
   }
 
   // Closes an access at once, so that nobody waits for the stream's later work. On failure it stays open.
   void End(const StreamRef& stream, Access access) {
     const std::scoped_lock lock(mutex_);
     Entry& own = EntryFor(stream, access);
-    own.open = true;
+    own.Open();
     SucceededElseClear(TryClose(own));
   }
 
@@ -81,7 +91,7 @@ class History {
       if (!entry.pending) continue;
       const cudaError_t error = InRelaxedCaptureMode([&entry] { return cudaEventQuery(entry.event.Get()); });
       if (error == cudaErrorNotReady) return true;
-      Check(error, "query a buffer's copy");
+      Check(error, "query a buffer's use");
       entry.pending = false;
     }
     return false;
@@ -90,7 +100,7 @@ class History {
   // Waits without the mutex, so other readers can still query and copy. They start no access that we conflict with.
   void WaitOnHost(Access access) {
     while (const cudaEvent_t event = FindPending(access)) {
-      Check(InRelaxedCaptureMode([event] { return cudaEventSynchronize(event); }), "wait for a buffer's copy");
+      Wait(event);
       NoteFinished(event);
     }
   }
@@ -104,20 +114,43 @@ class History {
   struct Entry {
     StreamRef stream;
     Access access = Access::kRead;
-    bool open = false;     // The stream may have work on the block that the event does not cover.
-    bool pending = false;  // The event is recorded, and still matters.
+    bool open = false;       // The stream may have work on the block that the event does not cover.
+    bool pending = false;    // The event is recorded, and still matters.
+    bool caught_up = false;  // CatchUp has seen it since it was last opened.
     Event event;
+
+    void Open() {
+      open = true;
+      caught_up = false;
+    }
   };
 
-  static cudaError_t TryClose(Entry& entry) {
+  static constexpr const char* kRecording = "record an event on a stream that used a buffer";
+
+  // Makes the event cover what an open access has queued so far.
+  static cudaError_t TryMark(Entry& entry) {
     if (!entry.open) return cudaSuccess;
-    if (const cudaError_t error = entry.event.Record(entry.stream); error != cudaSuccess) return error;
-    entry.open = false;
-    entry.pending = true;
-    return cudaSuccess;
+    const cudaError_t error = entry.event.Record(entry.stream);
+    if (error == cudaSuccess) entry.pending = true;
+    return error;
   }
 
-  static void Close(Entry& entry) { Check(TryClose(entry), "record an event on a stream that used a buffer"); }
+  static cudaError_t TryClose(Entry& entry) {
+    const cudaError_t error = TryMark(entry);
+    if (error == cudaSuccess) entry.open = false;
+    return error;
+  }
+
+  static void Close(Entry& entry) { Check(TryClose(entry), kRecording); }
+
+  static void Wait(cudaEvent_t event) {
+    Check(InRelaxedCaptureMode([event] { return cudaEventSynchronize(event); }), "wait for a buffer's use");
+  }
+
+  // A capture cannot wait for work outside it. But its graph runs later than now, so the CPU's wait orders them too.
+  static void FollowOrWait(const Entry& entry, const StreamRef& waiter) {
+    if (entry.pending) IsCapturing(waiter.handle) ? Wait(entry.event.Get()) : Follow(entry, waiter);
+  }
 
   static void Follow(const Entry& entry, const StreamRef& waiter) {
     if (!entry.pending) return;
@@ -129,7 +162,8 @@ class History {
     for (Entry& entry : entries_) {
       if (entry.stream == stream && entry.access == access) return entry;
     }
-    return entries_.emplace_back(Entry{stream, access, false, false, {}});
+    is_empty_.store(false);
+    return entries_.emplace_back(Entry{stream, access, false, false, false, {}});
   }
 
   void ForgetAll() {
@@ -154,7 +188,8 @@ class History {
   }
 
   std::mutex mutex_;
-  std::vector<Entry> entries_;  // Guarded by mutex_. At most two for each stream.
+  std::vector<Entry> entries_;        // Guarded by mutex_. At most two for each stream.
+  std::atomic<bool> is_empty_{true};  // Written under mutex_.
 };
 
 }  // namespace detail::buffers

@@ -85,17 +85,28 @@ class SharedHandle {
     return storage_->Data();
   }
 
-  [[nodiscard]] int Device() const {
-    cudaPointerAttributes attributes{};
-    Check(InRelaxedCaptureMode([&] { return cudaPointerGetAttributes(&attributes, storage_->Data()); }),
-          "find a shared buffer's device");
-    return attributes.device;
+  // A block like ours, in the same context.
+  [[nodiscard]] std::unique_ptr<DeviceStorage> AllocateAlike(const StreamRef& stream) const {
+    CachingDeviceAllocator& allocator = storage_->GetAllocator();
+    ContextHandle context = nullptr;
+    Check(FindContextOfBlock(*PoolOf(allocator), storage_->Data(), context), "find a shared buffer's context");
+    std::unique_ptr<DeviceStorage> alike;
+    const auto allocate = [&] {
+      int device = kNoDevice;  // Named, or an attached stream of another device would decide.
+      const cudaError_t error = driver::get_context_device(&device);
+      if (error != cudaSuccess) return error;
+      alike = std::make_unique<DeviceStorage>(allocator, storage_->GetExtent(), stream.handle, device);
+      return cudaSuccess;
+    };
+    Check(context != nullptr ? InContext(context, allocate) : cudaErrorContextIsDestroyed,
+          "enter a shared buffer's context");
+    return alike;
   }
 
   [[nodiscard]] SharedStorage Duplicate(const StreamRef& stream) const {
     const Extent& extent = storage_->GetExtent();
     const void* original = Begin(stream, Access::kRead);
-    auto copy = std::make_unique<DeviceStorage>(storage_->GetAllocator(), extent, stream.handle, Device());
+    std::unique_ptr<DeviceStorage> copy = AllocateAlike(stream);
     copy->GetHistory().Open(copy->Home(), Access::kWrite);
     copy->Begin(stream, Access::kWrite);
     Check(QueueCopy(copy->Data(), original, extent.Bytes(), stream), "copy a shared buffer");

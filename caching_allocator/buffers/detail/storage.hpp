@@ -54,6 +54,20 @@ class Storage {
     Begin(stream, access);
   }
 
+  // For an access that names no stream. A default handle is taken in the block's context, whichever is current.
+  void BeginAtHome(Access access) {
+    const bool is_per_thread = home_.handle == cudaStreamPerThread;
+    if (history_.IsEmpty() && !is_per_thread) return;
+    const auto begin = [&] {
+      const StreamRef stream = is_per_thread ? StreamRef::Of(home_.handle) : home_;
+      // A capturing per-thread stream has no identity, so it is taken to be the block's own.
+      const bool is_home = !stream.IsIdentified() || stream == home_ || (!home_.IsIdentified() && history_.IsEmpty());
+      is_home ? history_.CatchUp(home_, access) : BeginAfterHome(stream, access);
+      return cudaSuccess;
+    };
+    Check(home_.context != nullptr ? InContext(home_.context, begin) : begin(), "enter a buffer's context");
+  }
+
  private:
   friend class SharedStorage;
 

@@ -26,12 +26,22 @@ class TypedBuffers final : public BufferWorkload {
   /// Neither buffer is allocated for the stream that copies it.
   static Parcel Produce(Caller& caller) {
     Worker& worker = caller.worker;
-    const Lane& home = worker.AnyLane();
+    Lane& home = worker.AnyLane();
     Parcel parcel{caller.New<DeviceWords>(caller.AnyCount(), home), caller.NewStamp(home), home.stream.device};
     auto staging = caller.New<PinnedWords>(parcel.buffer.size(), worker.AnyLane());
-    caller.Fill(staging, parcel.stamp, home);
+    if (worker.random().OneIn(2)) {
+      caller.Fill(staging, parcel.stamp, home);
+    } else {
+      caller.StampOn(worker.AnyLane(), staging, parcel.stamp);
+    }
     caller.CopyLate(parcel.buffer, staging, worker.AnyLaneOn(parcel.device));
+    if (worker.random().OneIn(4)) caller.CheckLateOn(worker.AnyLane(), staging, parcel.stamp);
     caller.Drop(staging);
+    if (worker.random().OneIn(4)) {
+      const Word* words = nullptr;
+      caller.Call("data", home, [&] { words = parcel.buffer.data(); });
+      Caller::CheckOn(home, words, parcel.buffer.size_bytes(), parcel.stamp);
+    }
     return parcel;
   }
 

@@ -32,7 +32,7 @@ function(add_corruption_tests scenario)
 endfunction()
 
 add_corruption_tests(staging write-does-not-wait read-does-not-wait query-never-blocks)
-add_corruption_tests(typed-buffers stream-not-recorded previous-owner-ignored)
+add_corruption_tests(typed-buffers stream-not-recorded previous-owner-ignored data-orders-nothing)
 add_corruption_tests(shared-buffers write-never-copies write-overtakes-readers lazy-copy-unannounced
                      stream-not-recorded)
 add_corruption_tests(large offset-wraps)

@@ -24,6 +24,7 @@ plant(query-never-blocks detail/history.hpp "bool HostWouldBlock(Access access) 
 
 plant(stream-not-recorded detail/storage.hpp "if (!(stream == home_))" "if (!<fault>) <sound>")
 plant(previous-owner-ignored detail/storage.hpp "history_.Open(home_, Access::kWrite);" "if (!<fault>) <sound>")
+plant(data-orders-nothing detail/storage.hpp "void BeginAtHome(Access access) {" "<sound> if (<fault>) return;")
 
 plant(write-never-copies detail/storage.hpp "bool IsShared() const {" "<sound> if (<fault>) return false;")
 plant(write-overtakes-readers detail/history.hpp "if (other.stream == stream ||"
