@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "caching_allocator/adapters/pytorch/hooks.h"
+#include "stress/runtime/contexts.hpp"
 #include "stress/runtime/interceptor.hpp"
 #include "stress/runtime/runtime.hpp"
 #include "stress/runtime/work.hpp"
@@ -53,6 +54,33 @@ struct ReleaseCounter : harness::Interceptor {
   void After(const harness::Call& call, cudaError_t /*result*/) override { count += call.name == "cuMemUnmap" ? 1 : 0; }
   int count = 0;
 };
+
+void UseDevice(int device) { Require(cudaSetDevice(device) == cudaSuccess, "a device is selected"); }
+
+void StopDevice(int device) {
+  UseDevice(device);
+  Require(cudaDeviceReset() == cudaSuccess, "a device is reset");
+}
+
+// PyTorch names every device's default stream by the null handle, and does not make that stream's device current.
+void CheckDefaultStreamOfAnotherDevice(bool starts_late) {
+  constexpr int kReader = 2;
+  constexpr int kUnused = 3;
+  StopDevice(kUnused);
+  if (starts_late) StopDevice(kReader);
+  UseDevice(1);
+  void* const tensor = caching_allocator_torch_allocate(kTensorBytes, 1, nullptr);
+  caching_allocator_torch_record_stream(tensor, nullptr);
+  UseDevice(kReader);
+  harness::Gate gate(cudaStreamLegacy);
+  UseDevice(1);
+  caching_allocator_torch_free(tensor, kTensorBytes, 1, nullptr);
+  Require(CycleTensor() != tensor, "a tensor's memory waits for the default stream of another device");
+  Require(!harness::IsDeviceStarted(kUnused), "no device is started for that");
+  gate.Open();
+  caching_allocator_torch_empty_cache();
+  UseDevice(0);
+}
 
 void CheckMemoryFraction() {
   constexpr std::size_t kMiB = 1 << 20;
@@ -105,6 +133,7 @@ int main() try {
   Require(live == 0 && cached == 2 * kTensorBytes, "both blocks are cached on the device that was named");
   caching_allocator_torch_empty_cache();
   Require(harness::OutstandingResources().device_bytes < kTensorBytes, "emptying the cache releases them");
+  for (const bool starts_late : {false, true}) CheckDefaultStreamOfAnotherDevice(starts_late);
   CheckMemoryFraction();
   harness::LimitMemory(0, 0);
   Require(!Fits(kTensorBytes, 1), "running out of memory throws");
