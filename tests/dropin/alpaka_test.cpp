@@ -22,6 +22,7 @@
 #include <vector>
 
 #include "tests/allocator/fixtures.hpp"
+#include "tests/runtime/context_fixtures.hpp"
 
 namespace alpaka_test {
 
@@ -314,6 +315,32 @@ TEST_CASE("Blocks are of the alpaka allocator's device, whichever is current", "
   Cycle(cache, 1, queue);
   CHECK(cache.GetAllocator().GetStatistics().devices.at(1).cached_blocks == 1);
   CHECK(runtime_test::CurrentDevice() == 0);
+}
+
+TEST_CASE("An alpaka block is of its queue's context, whichever is current", "[alpaka]") {
+  runtime_test::SkipUnlessSupported(harness::ContextKind::kCreated);
+  const harness::OwnedContext foreign(harness::ContextKind::kCreated);
+  Allocator<DevCudaRt> cache(DevCudaRt{}, Config{}, true);
+  const Queue queue(DevCudaRt{});
+  const void* const block = Cycle(cache, 1, queue);
+  const harness::ScopedContext scope(foreign);
+  CHECK(Cycle(cache, 1, queue) == block);
+  CHECK(harness::CurrentContext() == foreign.Handle());
+}
+
+TEST_CASE("A thread with no context frees an alpaka block and drops its queue, and starts no device", "[alpaka]") {
+  test::SkipUnlessSimulated();
+  REQUIRE_CUDA(cudaDeviceReset());
+  const std::size_t streams = harness::OutstandingResources().streams;
+  Allocator<DevCudaRt> cache(DevCudaRt{1}, Config{}, true);
+  void* const block = cache.allocate(1, Queue(DevCudaRt{1}));
+  CHECK(runtime_test::OnAnotherThread([&] {
+    cache.free(block);
+    cache.freeAllCached();
+    return harness::CurrentContext() == nullptr;
+  }));
+  CHECK(harness::OutstandingResources().streams == streams);
+  CHECK_FALSE(harness::IsDeviceStarted(0));
 }
 
 TEST_CASE("The monitor hears of each call, on the allocator's own device", "[alpaka]") {

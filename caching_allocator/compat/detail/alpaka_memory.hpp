@@ -10,6 +10,7 @@
 
 #include "../../buffers/detail/allocation.hpp"
 #include "../../detail/base/size_classes.hpp"
+#include "../../detail/gpu/stream_handle.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -23,7 +24,7 @@ class AlpakaMemory : public Allocator {
   AlpakaMemory(const Options& options, int device, bool in_queue_order)
       : Allocator(options), device_(device), in_queue_order_(in_queue_order) {}
 
-  // Throws std::runtime_error.
+  // `stream` is a queue's, and so never the null handle. Throws std::runtime_error.
   void* Allocate(std::size_t bytes, cudaStream_t stream) {
     if (bytes > top_bin_bytes_ && this->ConfigurationError() == nullptr) RefuseSize(bytes);
     void* block = nullptr;
@@ -44,8 +45,11 @@ class AlpakaMemory : public Allocator {
     if constexpr (kIsPinned) {
       return in_queue_order_ ? this->HostAllocateAsync(block, bytes, stream) : this->HostAllocate(block, bytes, stream);
     } else {
-      return in_queue_order_ ? this->DeviceAllocate(device_, block, bytes, stream)
-                             : this->AllocateFinished(device_, block, bytes, Explicit(stream));
+      // The memory would otherwise be of the current context, which need not be the one that alpaka works in.
+      return InContextOf(stream, [&] {
+        return in_queue_order_ ? this->DeviceAllocate(device_, block, bytes, stream)
+                               : this->AllocateFinished(device_, block, bytes, stream);
+      });
     }
   }
 

@@ -94,10 +94,12 @@ class QueueKeeper {
 
   template <typename Predicate>
   void DropIf(Predicate is_due) noexcept {
-    std::list<Kept> due = TakeIf(is_due);
-    if (due.empty()) return;
-    // Even the wait for an idle stream would invalidate another thread's capture.
-    SucceededElseClear(InRelaxedCaptureMode([&due] { return due.clear(), cudaSuccess; }));
+    for (Kept& kept : TakeIf(is_due)) {
+      // Even the wait for an idle stream would invalidate another thread's capture.
+      const auto drop = [&kept] { return InRelaxedCaptureMode([&kept] { return kept.queue = {}, cudaSuccess; }); };
+      // The queue's destructor calls the runtime, which would start a device for a thread that has no context.
+      SucceededElseClear(InContextOf(kept.queue.stream, drop));
+    }
   }
 
   template <typename Predicate>
