@@ -1,4 +1,4 @@
-// What the adapters share: an allocator tied to a stream, which reports failures by throwing.
+// What the adapters share: an allocator tied to a stream or to none, which reports failures by throwing.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -7,13 +7,16 @@
 #include <cstddef>
 #include <new>
 #include <string>
+#include <type_traits>
 
 #include "../buffers/detail/allocation.hpp"
+#include "../buffers/detail/stream_ref.hpp"
 #include "../buffers/errors.hpp"
 #include "../default_allocators.hpp"
 #include "../detail/gpu/stream_handle.hpp"
 #include "../managed_allocator.hpp"
 #include "detail/alignment.hpp"
+#include "detail/default_streams.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -33,6 +36,14 @@ inline cudaError_t AllocateOn(CachingManagedAllocator& from, void** pointer, std
   return from.ManagedAllocate(pointer, bytes, stream);
 }
 
+// Memory that no stream is using, in the current context.
+inline cudaError_t AllocateForAnyStream(AllocatorBase& from, void** pointer, std::size_t bytes) {
+  struct Derived : AllocatorBase {
+    using AllocatorBase::AllocateFinished;  // It is protected.
+  };
+  return (from.*&Derived::AllocateFinished)(kNoDevice, pointer, bytes, cudaStreamLegacy);
+}
+
 [[noreturn]] inline void ReportFailedAllocation(cudaError_t error, const AllocatorBase& allocator, std::size_t bytes) {
   ClearLastError(error);
   const std::string message = buffers::DescribeFailure(error, allocator, bytes);
@@ -49,7 +60,9 @@ std::size_t BytesOf(std::size_t count) {
 template <typename Allocator, Placing kPlacing = Placing::kUsual>
 struct Binding {
   Allocator* allocator;
-  cudaStream_t stream;  // Never null: see Explicit.
+  // Null for no stream, since Explicit has translated the null stream. As with cudaMalloc and cudaFree, the memory is
+  // then valid on every stream, and a free waits for all of them.
+  cudaStream_t stream = nullptr;
 
   [[nodiscard]] void* Allocate(std::size_t bytes, std::size_t alignment) const {
     CheckAlignment(alignment);
@@ -62,6 +75,8 @@ struct Binding {
 
   // For memory that another stream will use first: the block's previous user may still be at work on this one.
   [[nodiscard]] void* AllocateIdle(std::size_t bytes, std::size_t alignment) const {
+    if (stream == nullptr) return Allocate(bytes, alignment);
+    buffers::Check(InContextOf(stream, [this] { return buffers::RefuseCapture(stream); }), "wait for a block's stream");
     void* const pointer = Allocate(bytes, alignment);
     const auto wait = [this] { return cudaStreamSynchronize(stream); };
     const cudaError_t error = InContextOf(stream, [&wait] { return InRelaxedCaptureMode(wait); });
@@ -70,31 +85,44 @@ struct Binding {
     return pointer;
   }
 
-  // These interfaces cannot report a failed free. The allocator never reuses such a block.
+  // These interfaces cannot report a failed free. The allocator never reuses such a block, and one that cannot even be
+  // guarded stays live.
   void Free(void* pointer, std::size_t alignment = kBlockAlignment) const noexcept {
+    if (pointer == nullptr) return;
     void* const block = TakeBlockBehind(pointer, alignment);
-    // On the thread that frees, this handle may name another stream than it did at the allocation.
-    if (stream == cudaStreamPerThread) SucceededElseClear(allocator->RecordStream(block, stream));
+    if (!SucceededElseClear(WithRetries([&] { return GuardOtherStreams(block); }))) return;
     SucceededElseClear(buffers::Free(*allocator, block));
   }
 
   bool operator==(const Binding& other) const { return allocator == other.allocator && stream == other.stream; }
 
  private:
+  // Those that may be using the block, and that the allocator's own free would not cover.
+  [[nodiscard]] cudaError_t GuardOtherStreams(const void* block) const {
+    if (stream == nullptr) return DrainContextsOfBlock(*PoolOf(*allocator), block);
+    constexpr bool kServesAnyDevice = !std::is_same_v<Allocator, CachingDeviceAllocator>;
+    return kServesAnyDevice && IsDefaultStream(stream) ? RecordIfElsewhere(*allocator, block, stream) : cudaSuccess;
+  }
+
   [[nodiscard]] void* AllocateBlock(std::size_t bytes) const {
     void* block = nullptr;
-    const auto allocate = [&] { return AllocateOn(*allocator, &block, bytes, stream); };
-    const bool follows_stream = kPlacing == Placing::kStreamsDevice && !IsDefaultStream(stream);
+    const auto allocate = [&] {
+      return stream != nullptr ? AllocateOn(*allocator, &block, bytes, stream)
+                               : AllocateForAnyStream(*allocator, &block, bytes);
+    };
+    const bool follows_stream = kPlacing == Placing::kStreamsDevice && stream != nullptr && !IsDefaultStream(stream);
     const cudaError_t error = follows_stream ? InContextOf(stream, allocate) : allocate();
     if (error != cudaSuccess) ReportFailedAllocation(error, *allocator, bytes);
     return block;
   }
 
+  void GiveBackUnused(void* block) const noexcept { SucceededElseClear(buffers::Free(*allocator, block)); }
+
   // Null unless the block happens to be aligned.
   [[nodiscard]] void* TryPlainSize(std::size_t bytes, std::size_t alignment) const {
     void* const block = AllocateBlock(bytes);
     if (BytesToAlignment(block, alignment) == 0) return block;
-    Free(block);
+    GiveBackUnused(block);
     return nullptr;
   }
 
@@ -107,7 +135,7 @@ struct Binding {
     try {
       OveralignedBlocks().Put(pointer, block);
     } catch (const std::bad_alloc&) {
-      Free(block);
+      GiveBackUnused(block);
       throw;
     }
     return pointer;

@@ -33,23 +33,27 @@ class DeviceMemoryResource {
   /// The memory is valid in the order of `stream`.
   [[nodiscard]] CACHING_ALLOCATOR_STREAM_ABI void* allocate(cuda::stream_ref stream, std::size_t bytes,
                                                             std::size_t alignment = kBlockAlignment) {
-    return Binding{allocator_, detail::Explicit(stream.get())}.Allocate(bytes, alignment);
+    const Binding binding{allocator_, detail::Explicit(stream.get())};
+    return KeepDefaultStream(binding, binding.Allocate(bytes, alignment), alignment);
   }
 
-  /// As cudaFreeAsync: `stream` must have been ordered after every other use of the memory.
+  /// As cudaFreeAsync: `stream` must have been ordered after every other use of the memory. A default stream
+  /// stands for that of the memory's own context, and for that of the current one if there is any.
   CACHING_ALLOCATOR_STREAM_ABI void deallocate(cuda::stream_ref stream, void* pointer, std::size_t /*bytes*/,
                                                std::size_t alignment = kBlockAlignment) noexcept {
-    detail::SucceededElseClear(allocator_->FreeAsync(detail::TakeBlockBehind(pointer, alignment), stream.get()));
+    FreeAfter(detail::Explicit(stream.get()), pointer, alignment);
   }
 
   /// The memory is valid on every stream. Waits for the legacy default stream.
   [[nodiscard]] void* allocate_sync(std::size_t bytes, std::size_t alignment = kBlockAlignment) {
-    return Binding{allocator_, cudaStreamLegacy}.AllocateIdle(bytes, alignment);
+    const Binding binding{allocator_, cudaStreamLegacy};
+    return KeepDefaultStream(binding, binding.AllocateIdle(bytes, alignment), alignment);
   }
 
-  /// Non-blocking streams must have finished with the memory: unlike cudaFree, this does not wait for them.
+  /// As deallocate on the legacy default stream. Non-blocking streams must have finished with the memory: unlike
+  /// cudaFree, this does not wait for them.
   void deallocate_sync(void* pointer, std::size_t /*bytes*/, std::size_t alignment = kBlockAlignment) noexcept {
-    detail::SucceededElseClear(allocator_->FreeAsync(detail::TakeBlockBehind(pointer, alignment), cudaStreamLegacy));
+    FreeAfter(cudaStreamLegacy, pointer, alignment);
   }
 
   // The same four, as CCCL 3.0 spells them.
@@ -77,6 +81,22 @@ class DeviceMemoryResource {
 
  private:
   using Binding = detail::Binding<CachingDeviceAllocator, detail::Placing::kStreamsDevice>;
+
+  // A green context's memory is its primary's, so a free under any other could not find its default stream again.
+  static void* KeepDefaultStream(const Binding& binding, void* pointer, std::size_t alignment) {
+    if (!detail::IsDefaultStream(binding.stream)) return pointer;
+    const cudaError_t error = detail::RecordIfElsewhere(*binding.allocator, pointer, binding.stream);
+    if (error != cudaSuccess) binding.Free(pointer, alignment);
+    detail::buffers::Check(error, "record a block's stream");
+    return pointer;
+  }
+
+  void FreeAfter(cudaStream_t stream, void* pointer, std::size_t alignment) const noexcept {
+    if (pointer == nullptr) return;
+    void* const block = detail::TakeBlockBehind(pointer, alignment);
+    if (detail::IsDefaultStream(stream)) return detail::FreeAfterDefaultStreams(*allocator_, block, stream);
+    detail::SucceededElseClear(allocator_->FreeAsync(block, stream));
+  }
 
   CachingDeviceAllocator* allocator_;
 };

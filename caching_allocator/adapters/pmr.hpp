@@ -1,4 +1,8 @@
-// A std::pmr::memory_resource for each kind of memory, which is what vecmem takes. The stream must outlive the memory.
+// A std::pmr::memory_resource for each kind of memory, which is what vecmem takes.
+//
+// A resource that is made with no stream is as safe as cudaMalloc and cudaFree: its memory is valid on every stream,
+// and a free waits for the device. Naming a stream, even the null stream, chooses that stream's order instead, and then
+// neither call waits. The stream must outlive the memory.
 // Allocation throws AllocationError (a std::bad_alloc), CudaError, or std::invalid_argument for an alignment.
 #pragma once
 
@@ -15,6 +19,7 @@ namespace detail {
 template <typename Allocator, Placing kPlacing>
 class StreamResource : public std::pmr::memory_resource {
  protected:
+  explicit StreamResource(Allocator& allocator) : binding_{&allocator} {}
   // `stream` is never the null handle.
   StreamResource(Allocator& allocator, cudaStream_t stream) : binding_{&allocator, stream} {}
 
@@ -35,19 +40,24 @@ class StreamResource : public std::pmr::memory_resource {
 
 }  // namespace detail
 
-/// Memory of the stream's device, allocated and freed in the order of the stream. Neither call waits for it.
+/// Memory of the stream's device or, with no stream, of the one that is current at each allocation.
 /// The CPU cannot touch this memory, so it is for containers that know that, and not for std::pmr::vector.
 class DevicePmrResource : public detail::StreamResource<CachingDeviceAllocator, detail::Placing::kStreamsDevice> {
  public:
-  CACHING_ALLOCATOR_STREAM_ABI explicit DevicePmrResource(cudaStream_t stream = nullptr,
+  DevicePmrResource() : DevicePmrResource(DefaultDeviceAllocator()) {}
+  explicit DevicePmrResource(CachingDeviceAllocator& allocator) : StreamResource(allocator) {}
+  CACHING_ALLOCATOR_STREAM_ABI explicit DevicePmrResource(cudaStream_t stream,
                                                           CachingDeviceAllocator& allocator = DefaultDeviceAllocator())
       : StreamResource(allocator, detail::Explicit(stream)) {}
 };
 
 /// The CPU may write new memory at once. Freed memory is not reused until the work queued on the stream has ended.
+/// A resource never sees its elements, so it cannot hold back their destructors until then: see PinnedAllocator.
 class PinnedMemoryResource : public detail::StreamResource<CachingHostAllocator, detail::Placing::kUsual> {
  public:
-  CACHING_ALLOCATOR_STREAM_ABI explicit PinnedMemoryResource(cudaStream_t stream = nullptr,
+  PinnedMemoryResource() : PinnedMemoryResource(DefaultHostAllocator()) {}
+  explicit PinnedMemoryResource(CachingHostAllocator& allocator) : StreamResource(allocator) {}
+  CACHING_ALLOCATOR_STREAM_ABI explicit PinnedMemoryResource(cudaStream_t stream,
                                                              CachingHostAllocator& allocator = DefaultHostAllocator())
       : StreamResource(allocator, detail::Explicit(stream)) {}
 };
@@ -55,6 +65,7 @@ class PinnedMemoryResource : public detail::StreamResource<CachingHostAllocator,
 /// Memory that the CPU and every GPU can use, under the same rules as PinnedMemoryResource.
 class ManagedMemoryResource : public detail::StreamResource<CachingManagedAllocator, detail::Placing::kStreamsDevice> {
  public:
+  explicit ManagedMemoryResource(CachingManagedAllocator& allocator) : StreamResource(allocator) {}
   CACHING_ALLOCATOR_STREAM_ABI ManagedMemoryResource(cudaStream_t stream, CachingManagedAllocator& allocator)
       : StreamResource(allocator, detail::Explicit(stream)) {}
 };

@@ -1,4 +1,6 @@
 // Device memory for Thrust's temporaries and vectors, on the current device. The stream must outlive the memory.
+// An allocator that is made with no stream is as safe as Thrust's own: its memory is valid on every stream, and a free
+// waits for the device.
 // Allocation throws AllocationError (a std::bad_alloc), CudaError, or std::invalid_argument for an alignment.
 #pragma once
 
@@ -21,8 +23,10 @@ class ThrustTemporaryAllocator {
  public:
   using value_type = char;
 
+  explicit ThrustTemporaryAllocator(CachingDeviceAllocator& allocator = DefaultDeviceAllocator())
+      : binding_{&allocator} {}
   CACHING_ALLOCATOR_STREAM_ABI explicit ThrustTemporaryAllocator(
-      cudaStream_t stream = nullptr, CachingDeviceAllocator& allocator = DefaultDeviceAllocator())
+      cudaStream_t stream, CachingDeviceAllocator& allocator = DefaultDeviceAllocator())
       : binding_{&allocator, detail::Explicit(stream)} {}
 
   [[nodiscard]] char* allocate(std::size_t bytes) {
@@ -55,7 +59,8 @@ class ThrustAllocator {
   using propagate_on_container_move_assignment = std::true_type;
   using propagate_on_container_swap = std::true_type;
 
-  CACHING_ALLOCATOR_STREAM_ABI ThrustAllocator() : ThrustAllocator(nullptr) {}
+  ThrustAllocator() : ThrustAllocator(DefaultDeviceAllocator()) {}
+  explicit ThrustAllocator(CachingDeviceAllocator& allocator) : binding_{&allocator} {}
   CACHING_ALLOCATOR_STREAM_ABI explicit ThrustAllocator(cudaStream_t stream,
                                                         CachingDeviceAllocator& allocator = DefaultDeviceAllocator())
       : binding_{&allocator, detail::Explicit(stream)} {}

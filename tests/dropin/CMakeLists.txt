@@ -8,10 +8,18 @@ set(CMAKE_CUDA_FLAGS_RELEASE "")
 # CUDA 13 moved CUB, Thrust and libcu++ to a folder that only nvcc knows.
 list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE cccl_dirs)
 
-add_executable(dropin-tests adapters_test.cpp alpaka_test.cpp notcub_test.cpp options_test.cpp)
+add_executable(dropin-tests adapter_contexts_test.cpp adapter_no_stream_test.cpp adapters_test.cpp alpaka_test.cpp
+               notcub_test.cpp options_test.cpp)
 target_include_directories(dropin-tests SYSTEM PRIVATE ${cccl_dirs} double)
 target_link_libraries(dropin-tests PRIVATE caching_allocator::compiled test_main)
 add_runtime_tests(dropin-tests)
+
+list(TRANSFORM CUDAToolkit_INCLUDE_DIRS PREPEND -isystem OUTPUT_VARIABLE cuda_includes)
+add_test(NAME dropin.pinned-destructors
+         COMMAND ${CMAKE_CXX_COMPILER} -std=c++17 -fsyntax-only -DCACHING_ALLOCATOR_COMPILED -DWITH_DESTRUCTOR
+                 -I${PROJECT_SOURCE_DIR} ${cuda_includes} ${CMAKE_CURRENT_SOURCE_DIR}/pinned_destructors.cpp)
+set_tests_properties(dropin.pinned-destructors PROPERTIES
+  PASS_REGULAR_EXPRESSION "give the element a trivial destructor")
 
 # The single header is forced in, so that reaching the separate headers as well would not compile.
 add_executable(single-header-tests ../allocator/interface_test.cpp ../allocator/cross_stream_test.cpp

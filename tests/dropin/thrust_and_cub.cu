@@ -43,6 +43,9 @@ void CheckSort(const Values& input, cudaStream_t stream) {
                                  caching_allocator::ThrustPolicy(stream, temporaries));
     Require(cached == plain, "the sort gives the same result on the cache");
   }
+  const auto any_stream = thrust::cuda::par(caching_allocator::ThrustTemporaryAllocator(temporaries)).on(stream);
+  Require(Sorted(input, thrust::device_vector<unsigned, Allocator>(Allocator(vectors)), any_stream) == plain,
+          "the sort gives the same result on allocators that have no stream");
   for (const cub::CachingDeviceAllocator* cache : {&vectors, &temporaries}) {
     const caching_allocator::Usage usage = cache->GetStatistics().devices.at(0);
     Require(usage.live_blocks == 0 && usage.same_stream_hits >= 2, "later sorts reuse the first one's memory");

@@ -38,6 +38,7 @@ class ContextStreams {
   [[nodiscard]] bool HasOwnMemory() const { return kind_ == harness::ContextKind::kCreated; }
 
   [[nodiscard]] Lane AnyLane(Random& random) const { return lanes_[random.Below(lanes_.size())]; }
+  [[nodiscard]] Lane LegacyLane() const { return lanes_[kCreatedStreams]; }
   /// One whose handle means the same stream in every context.
   [[nodiscard]] Lane AnyCreatedLane(Random& random) const { return lanes_[random.Below(kCreatedStreams)]; }
 

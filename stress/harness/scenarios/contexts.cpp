@@ -1,11 +1,14 @@
 // Threads switch at will among a device's primary context, a green one, created ones and none. Thread 0 also creates
-// and destroys contexts.
+// and destroys contexts. Some blocks go through the adapters and buffers, which have allocators of their own.
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <shared_mutex>
 #include <vector>
 
+#include "stress/harness/scenarios/adapter_caller.hpp"
 #include "stress/harness/scenarios/catalogue.hpp"
 #include "stress/harness/scenarios/context_streams.hpp"
 #include "stress/harness/scenarios/exchange.hpp"
@@ -32,6 +35,7 @@ class Contexts final : public Workload {
     AddContext(worker, std::nullopt);
     if (harness::SupportsContexts(harness::ContextKind::kGreen)) AddContext(worker, harness::ContextKind::kGreen);
     lasting_ = contexts_.size();
+    adapters_.emplace(worker.spec());
   }
 
   void Run(Worker& worker) override {
@@ -46,6 +50,8 @@ class Contexts final : public Workload {
     for (const auto& context : contexts_) context->TearDown(worker);
     worker.ReadReport(borrowed_);
     SwitchToAny(worker);
+    adapters_->AuditLiveBlocks();
+    adapters_.reset();
   }
 
  private:
@@ -57,6 +63,7 @@ class Contexts final : public Workload {
   struct Parked {
     Block block;
     const ContextStreams* context;
+    std::function<void()> release;  // For an adapter's block.
   };
 
   // --- Creating and destroying.
@@ -108,6 +115,7 @@ class Contexts final : public Workload {
     queue.unlock();
 
     UseOneBlock(worker);
+    if (worker.random().OneIn(4)) UseOneAdapter(worker);
     if (worker.random().OneIn(16)) CallOnWholeCache(worker);
     if (borrowed_.report->count != 0) {
       for (const auto& context : contexts_) context->Synchronize(worker);
@@ -132,13 +140,38 @@ class Contexts final : public Workload {
     CheckInPlace(worker, *block, lane);
     if (random.OneIn(8)) Require(cudaStreamSynchronize(lane.stream.handle), "waiting for a stream");
 
-    if (random.OneIn(2)) {
-      const std::optional<Parked> parked = exchange_.Swap(random.Next(), Parked{*block, &context});
-      if (parked) Retire(worker, *parked);
-      return;
-    }
+    const Parked own{*block, &context, {}};
+    if (random.OneIn(2)) return PassOn(worker, own);
     if (memory == Memory::kPinned && !context.HasOwnMemory()) ReadInAnyContext(worker, *block);
-    FreeInAnyContext(worker, *block);
+    FreeInAnyContext(worker, own);
+  }
+
+  void UseOneAdapter(Worker& worker) {
+    using Streams = adapted::Adapter::Streams;
+    Random& random = worker.random();
+    const ContextStreams& context = AnyContext(random);
+    const adapted::Adapter& adapter = adapted::AllAdapters()[random.Below(adapted::AllAdapters().size())];
+    // Rare, since such a free waits for the whole context, which hides other faults.
+    const bool names_stream = adapter.streams != Streams::kNamedOrNone || !random.OneIn(4);
+    Lane lane = adapter.streams == Streams::kLegacyOnly ? context.LegacyLane() : context.AnyLane(random);
+    if (adapter.follows_stream && names_stream && !harness::IsDefaultStream(lane.stream.handle)) {
+      SwitchToAny(worker);
+    } else {
+      SwitchToAllocate(worker, context, names_stream ? lane : context.LegacyLane(), Memory::kDevice);
+    }
+    Parked own{{}, &context, {}};
+    own.block = adapters_->Obtain(worker, adapter, lane, names_stream, own.release);
+
+    worker.SetContext(context.handle());
+    Fill(worker, own.block, lane);
+    Delay(worker, lane);
+    CheckInPlace(worker, own.block, lane);
+    const bool stays = adapter.streams == Streams::kOrderedByCaller && lane.stream.handle == cudaStreamPerThread;
+    stays || random.OneIn(2) ? FreeInAnyContext(worker, own) : PassOn(worker, own);
+  }
+
+  void PassOn(Worker& worker, const Parked& own) {
+    if (const std::optional<Parked> parked = exchange_.Swap(worker.random().Next(), own)) Retire(worker, *parked);
   }
 
   /// Picks at random among the contexts under which the allocation gives memory that the lane can use.
@@ -173,12 +206,12 @@ class Contexts final : public Workload {
       worker.SetContext(parked.context->handle());
       CheckInPlace(worker, parked.block, lane);
     }
-    FreeInAnyContext(worker, parked.block);
+    FreeInAnyContext(worker, parked);
   }
 
-  void FreeInAnyContext(Worker& worker, const Block& block) const {
+  void FreeInAnyContext(Worker& worker, const Parked& parked) const {
     SwitchToAny(worker);
-    worker.Free(block);
+    parked.release ? adapted::Caller::Release(worker, parked.block, parked.release) : worker.Free(parked.block);
   }
 
   void CallOnWholeCache(Worker& worker) const {
@@ -201,6 +234,7 @@ class Contexts final : public Workload {
 
   Lane borrowed_;            // Set by Start. Every check reports here.
   std::size_t lasting_ = 0;  // Set by Start. The contexts that come first, share the primary's memory and never die.
+  std::optional<adapted::Caller> adapters_;  // Set by Start.
   std::atomic<std::uint64_t> rounds_{0};
   Exchange<Parked, kSlots> exchange_;
   std::mutex turnstile_;  // Taken before mutex_, so that its readers cannot starve its writer.
