@@ -21,10 +21,9 @@ std::string_view TrimValue(std::string_view text);
 template <typename Number>
 Number NumberInRange(std::string_view flag, std::string_view text, Number low, Number high) {
   const std::string_view digits = TrimValue(text);
-  const char* end = digits.data() + digits.size();
   Number value{};
-  const auto [stop, error] = std::from_chars(digits.data(), end, value);
-  if (error == std::errc() && stop == end && value >= low && value <= high) return value;
+  const auto [stop, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+  if (error == std::errc() && stop == digits.data() + digits.size() && value >= low && value <= high) return value;
   throw UsageError(fmt::format("{} must be a {}number from {} to {}, not '{}'", flag,
                                std::is_integral_v<Number> ? "whole " : "", low, high, text));
 }

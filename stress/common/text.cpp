@@ -12,8 +12,8 @@ namespace {
 /// All but controls, the marks that break a line or reorder it, surrogates, and the two code points that XML forbids.
 bool IsPrintable(char32_t code) {
   const auto within = [code](char32_t first, char32_t last) { return code >= first && code <= last; };
-  return !(code < 0x20 || within(0x7F, 0x9F) || within(0x2028, 0x202E) || within(0x2066, 0x2069) ||
-           within(0xD800, 0xDFFF) || within(0xFFFE, 0xFFFF) || code > 0x10FFFF);
+  return code >= 0x20 && code <= 0x10FFFF && !within(0x7F, 0x9F) && !within(0x2028, 0x202E) &&
+         !within(0x2066, 0x2069) && !within(0xD800, 0xDFFF) && !within(0xFFFE, 0xFFFF);
 }
 
 /// The length of the first character, or 0 unless it is printable and in UTF-8.
