@@ -103,7 +103,7 @@ class HeapSupply {
   cudaError_t FitUnderCap(std::size_t bytes, MayWait may_wait) noexcept {
     const Budget& cap = parts_.cap;
     if (cap.Limit() == kNoLimit) return cudaSuccess;
-    const cudaError_t error = sizer_.Shrink(SaturatingMinus(cap.Limit(), cap.Taken() + bytes), may_wait);
+    const cudaError_t error = Shrink(SaturatingMinus(cap.Limit(), cap.Taken() + bytes), may_wait);
     SetCapAside();
     return error;
   }
@@ -113,7 +113,7 @@ class HeapSupply {
     parts_.arenas.RecallLeases();
     const std::size_t reserved = parts_.upstream.HardLimit().Taken();
     cudaError_t error = CloseDead();
-    KeepFirstError(error, sizer_.Shrink(SaturatingMinus(keep_bytes, parts_.cap.Taken()), MayWait::kYes));
+    KeepFirstError(error, Shrink(SaturatingMinus(keep_bytes, parts_.cap.Taken()), MayWait::kYes));
     SetCapAside();
     if (parts_.upstream.HardLimit().Taken() < reserved) sizer_.ForgetHistory();
     return error;
@@ -221,6 +221,14 @@ class HeapSupply {
     Context* home = search.miss.home;
     const Span span = carver_.Carve(cache, *home, search.miss.size.bytes, search.draft.Prepare().owner);
     return span ? &search.draft.Complete({home, span}) : nullptr;
+  }
+
+  // In the place of bins, pages go back as cudaFree's memory does: after a wait for the whole device.
+  cudaError_t Shrink(std::size_t keep_bytes, MayWait may_wait) noexcept {
+    if (!parts_.replaces_bins) return sizer_.Shrink(keep_bytes, may_wait);
+    if (may_wait == MayWait::kNo || parts_.heaps.IdlePageBytes() <= keep_bytes) return cudaSuccess;
+    const cudaError_t error = parts_.back_end.DrainAll();
+    return FirstError(error, sizer_.Shrink(keep_bytes, may_wait));
   }
 
   // A free that needs what is set aside first goes through Domain::MakeRoom.

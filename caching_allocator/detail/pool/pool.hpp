@@ -100,12 +100,12 @@ class Pool {
     if (device != kNoDevice && map_.IsLiveOnAnotherDevice(pointer, device)) return cudaErrorInvalidDevice;
     Block* block = map_.Claim(pointer);
     if (block == nullptr) return has_peers_ && stream == nullptr ? FreeInPeer(pointer) : cudaErrorInvalidValue;
+    const bool is_uncached = block->bin == classes_.UncachedBin() || IsNeverCached(block->requested);
     if (spelling == Spelling::kCub && IsNeverCached(block->requested)) return FreeAboveCubsBins(*block);
     const cudaError_t error = stream != nullptr ? uses_.HandOver(*block, stream) : uses_.AddFreeingStream(*block);
     if (block->foreign) DropUsesOfOwnStream(*block);
     if (observers_.AreActive()) ShowFree(*block);
-    if (error != cudaSuccess || !block->HasOneStream() || block->bin == classes_.UncachedBin())
-      return FreeSlowly(*block, error);
+    if (error != cudaSuccess || !block->HasOneStream() || is_uncached) return FreeSlowly(*block, error);
     const PutResult result = block->owner.cache->Put(*block, Aside::kLeave);
     return result.outcome == PutResult::Outcome::kCached ? cudaSuccess : FreeAfterRefusal(*block, result, spelling);
   }
@@ -284,11 +284,6 @@ class Pool {
     return bytes >= least_uncached_.load(std::memory_order_relaxed);
   }
 
-  [[nodiscard]] Size SizeOf(const Request& request) const {
-    const bool is_uncached = replaces_bins_ && IsNeverCached(request.bytes);
-    return is_uncached ? classes_.Uncached(request.bytes) : classes_.Classify(request.bytes);
-  }
-
   // --- Observing.
 
   [[gnu::noinline]] void ShowAllocation(const Block& block) {
@@ -330,9 +325,9 @@ class Pool {
     return error;
   }
 
-  // Only an idle block can be checked and filled with poison at once.
+  // Only an idle block can be checked and filled with poison at once, or stand in for one from cudaMalloc.
   [[nodiscard]] Reuse ReuseOf(const Request& request) const {
-    return options_.poison ? Reuse::kWhenFinished : request.reuse;
+    return options_.poison || IsNeverCached(request.bytes) ? Reuse::kWhenFinished : request.reuse;
   }
 
   // Gives a claimed block that is counted as live. May throw std::bad_alloc, and then holds nothing.
@@ -356,7 +351,7 @@ class Pool {
   }
 
   Block* TakeFrom(StreamCache& cache, StreamKey key, const Request& request) {
-    Block* block = cache.Take(key, request.stream, SizeOf(request), ReuseOf(request));
+    Block* block = cache.Take(key, request.stream, classes_.Classify(request.bytes), ReuseOf(request));
     if (block == nullptr || IsMemoryAlive(*block, cache.GetContext())) return block;
     misses_.Discard(*block);
     return nullptr;
@@ -381,7 +376,7 @@ class Pool {
     if (block != nullptr) return cudaSuccess;
     // The driver may give out the address of a block that has died. The user's observers must hear of that end first.
     if (observers_.HasUsers()) scavenger_.AwaitNewsOfTheDead();
-    return misses_.Obtain(stream, place, request.device, {SizeOf(request), ReuseOf(request)}, block);
+    return misses_.Obtain(stream, place, request.device, {classes_.Classify(request.bytes), ReuseOf(request)}, block);
   }
 
   // --- Freeing. The block is claimed, and is consumed even on failure.
@@ -401,6 +396,7 @@ class Pool {
   [[gnu::noinline]] cudaError_t FreeSlowly(Block& block, cudaError_t error) {
     block.ForEachUse([&](Use& use) { error = FirstError(error, uses_.End(block, use)); });
     CountFreed(block);
+    if (IsNeverCached(block.requested)) block.bin = static_cast<std::uint16_t>(classes_.UncachedBin());
     scavenger_.OnSlowFree();
     Domain& domain = DomainOf(block);
     // The error may have hidden a use.
