@@ -48,7 +48,8 @@ void CheckBodyThatAllocates(cudaGraphConditionalNodeType type, unsigned trips) {
     rig.Free(across);
   });
   Executable executable = Instantiate(graph);
-  rig.CheckLife(std::move(executable), std::move(graph), {across, in_body, after}, 1001 + 110 * trips);
+  rig.CheckLife(std::move(executable), std::move(graph), {across, in_body, after}, 1001 + 110 * trips,
+                Destroying::kWaits);
 }
 
 TEST_CASE("The body of an IF node may allocate") { CheckBodyThatAllocates(cudaGraphCondTypeIf, GENERATE(0U, 1U)); }
@@ -72,7 +73,7 @@ TEST_CASE("A block that a loop frees keeps its contents for the next trip") {
   });
   CHECK_FALSE(Overlap(input, temporary));
   Executable executable = Instantiate(graph);
-  rig.CheckLife(std::move(executable), std::move(graph), {input, temporary}, 55);
+  rig.CheckLife(std::move(executable), std::move(graph), {input, temporary}, 55, Destroying::kWaits);
 }
 
 }  // namespace

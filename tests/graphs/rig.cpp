@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 #include <utility>
 
 namespace graph_test {
@@ -114,7 +115,8 @@ void Rig::CheckAllReturned() {
   CHECK(Statistics().reserved_bytes == 0);
 }
 
-void Rig::CheckLife(Executable executable, Graph source, const Blocks& blocks, unsigned expected) {
+void Rig::CheckLife(Executable executable, Graph source, const Blocks& blocks, unsigned expected,
+                    Destroying destroying) {
   {
     INFO("while the source graph lives");
     CheckKept(blocks);
@@ -128,16 +130,15 @@ void Rig::CheckLife(Executable executable, Graph source, const Blocks& blocks, u
   }
   {
     INFO("while only a launch is left");
-    Gate gate(Main());
+    std::optional<Gate> gate;
+    if (destroying == Destroying::kReturnsAtOnce) gate.emplace(Main());
     REQUIRE_CUDA(cudaGraphLaunch(executable.get(), Main()));
     executable.reset();
-    if (gate.IsShut()) {
+    if (gate) {
       CheckKept(blocks);
-      CHECK(gate.IsShut());
-    } else {
-      WARN("this driver waits for the launch before it destroys the executable");
+      CHECK(gate->IsShut());
+      gate->Open();
     }
-    gate.Open();
     CheckResult(expected);
   }
   CheckAllReturned();

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <thread>
 #include <vector>
 
@@ -47,6 +48,9 @@ class Gate {
   Event passed_ = NewEvent();
 };
 
+/// What cudaGraphExecDestroy does about a launch that has not ended. It waits if the graph has a conditional node.
+enum class Destroying : std::uint8_t { kReturnsAtOnce, kWaits };
+
 /// A test that makes one runs with bins and with the heap, on small blocks and on large ones.
 class Rig {
  public:
@@ -79,7 +83,8 @@ class Rig {
   void CheckAllReturned();
 
   /// The blocks are kept while the executable lives, and then while its last launch waits. After that they return.
-  void CheckLife(Executable executable, Graph source, const Blocks& blocks, unsigned expected);
+  void CheckLife(Executable executable, Graph source, const Blocks& blocks, unsigned expected,
+                 Destroying destroying = Destroying::kReturnsAtOnce);
 
  private:
   [[nodiscard]] caching_allocator::MemoryStatistics Statistics() const;
