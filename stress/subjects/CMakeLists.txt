@@ -20,7 +20,7 @@ string(MD5 cub_origin "${cub_dir}")
 
 set(patched_dir ${CMAKE_CURRENT_BINARY_DIR}/cub-patched)
 file(GLOB patch_files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/patches/apply ${PROJECT_SOURCE_DIR}/patches/*.txt
-     ${PROJECT_SOURCE_DIR}/patches/race/*)
+     ${PROJECT_SOURCE_DIR}/patches/*.awk ${PROJECT_SOURCE_DIR}/patches/race/*)
 add_custom_command(
   OUTPUT ${patched_dir}/cub_patch_status.hpp
   COMMAND ${CMAKE_COMMAND} -DAPPLY=${PROJECT_SOURCE_DIR}/patches/apply -DINCLUDE_DIR=${cub_dir}

@@ -19,6 +19,12 @@ class Barriers {
   }};
 };
 
+// As a thread-local object that is made before a thread's first allocation, it acts after that thread's last fence.
+struct AtExit {
+  ~AtExit() { action(); }
+  std::function<void()> action;
+};
+
 // Gives the number of barriers that it took.
 int FreeOnAnotherThread(const Cache& cache, void* block) {
   return OnAnotherThread([&] {
@@ -91,10 +97,6 @@ TEST_CASE("The blocks of an owner that makes no more calls do not keep the cap f
 }
 
 TEST_CASE("A block that a thread allocates as it exits is not covered by its last fence", "[reuse]") {
-  struct AtExit {
-    ~AtExit() { action(); }
-    std::function<void()> action;
-  };
   const Cache cache(EACH_KIND);
   const Stream taker;
   void* early = nullptr;
@@ -112,6 +114,23 @@ TEST_CASE("A block that a thread allocates as it exits is not covered by its las
   CHECK_FALSE(cache.Offers(late, kMiB, taker));
   gate->Open();
   CHECK(BecomesEmpty(*cache));
+}
+
+TEST_CASE("The blocks of threads that leave no last fence do not pile up", "[footprint]") {
+  const Cache cache(EACH_KIND);
+  for (int task = 0; task < 50; ++task) {
+    void* block = nullptr;
+    REQUIRE_CUDA(OnAnotherThread([&] {
+      thread_local const AtExit last{[&cache] {
+        void* late = nullptr;
+        if (cache.TryAllocate(&late, 256, cudaStreamPerThread) == cudaSuccess) static_cast<void>(cache.TryFree(late));
+      }};
+      return cache.TryAllocate(&block, kMiB, cudaStreamPerThread);
+    }));
+    cache.Free(block);
+    REQUIRE_CUDA(cudaDeviceSynchronize());
+  }
+  CHECK(cache.Statistics().reserved_bytes < 4 * kMiB);
 }
 
 TEST_CASE("A thread's own free in a capture never leads to a barrier", "[no wait]") {

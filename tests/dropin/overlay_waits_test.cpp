@@ -85,6 +85,37 @@ TEST_CASE("Such a free fails in a capture as CUB's does, and our own class ties 
   CHECK(allocator.GetStatistics().devices[0].held_bytes == 16 * kMiB);
 }
 
+TEST_CASE("Such a free spares its own thread's capture wherever cudaFree does", "[overlay]") {
+  cub::CachingDeviceAllocator allocator;
+  const Stream stream;
+  void* block = nullptr;
+  REQUIRE_CUDA(allocator.DeviceAllocate(&block, 16 * kMiB, stream));
+  const bool is_capture_relaxed = GENERATE(false, true);
+  runtime_test::Capture capture(cudaStreamPerThread,
+                                is_capture_relaxed ? cudaStreamCaptureModeRelaxed : cudaStreamCaptureModeGlobal);
+  cudaStreamCaptureMode mode = is_capture_relaxed ? cudaStreamCaptureModeGlobal : cudaStreamCaptureModeRelaxed;
+  REQUIRE_CUDA(cudaThreadExchangeStreamCaptureMode(&mode));
+  const cudaError_t error = allocator.DeviceFree(block);
+  REQUIRE_CUDA(cudaThreadExchangeStreamCaptureMode(&mode));
+  CHECK(error == cudaSuccess);
+  CHECK(capture.End() == cudaSuccess);
+}
+
+TEST_CASE("The large temporaries of graphs that have ended do not pile up", "[overlay]") {
+  test::SkipUnlessSimulated();  // A GPU reports each graph's end at a time of its own.
+  const HeapByEnvironment heap(GENERATE(false, true));
+  cub::CachingDeviceAllocator allocator;
+  const Stream stream;
+  for (int round = 0; round < 100; ++round) {
+    runtime_test::Capture capture(stream);
+    void* block = nullptr;
+    REQUIRE_CUDA(allocator.DeviceAllocate(&block, 16 * kMiB, stream));
+    REQUIRE_CUDA(allocator.DeviceFree(block));
+    allocator_test::Discard(capture);
+  }
+  CHECK(allocator.GetStatistics().devices[0].held_bytes <= 48 * kMiB);
+}
+
 TEST_CASE("Such a free spares another thread's capture, and costs the driver one release", "[overlay]") {
   cub::CachingDeviceAllocator allocator;
   const Stream stream;

@@ -1,8 +1,10 @@
-// Usage: unloading-host PLUGIN. A graph outlives the plugin that allocated in its capture.
+// Usage: unloading-host PLUGIN. A thread, and then a graph, outlives the plugin whose allocator it used.
 #include <dlfcn.h>
 
 #include <exception>
+#include <thread>
 
+#include "caching_allocator/device_allocator.hpp"
 #include "stress/runtime/runtime.hpp"
 #include "tests/dropin/require.hpp"
 
@@ -10,9 +12,24 @@ namespace {
 
 using test::Require;
 
-void LoadUseAndClose(const char* path, cudaStream_t stream) {
+void* Load(const char* path) {
   void* const plugin = dlopen(path, RTLD_NOW);
   if (plugin == nullptr) Require(false, dlerror());
+  return plugin;
+}
+
+// With this program's copy of the allocator's code, which then waits for the thread's exit.
+void UseOnOwnStreamAndClose(const char* path) {
+  void* const plugin = Load(path);
+  auto* allocator =
+      reinterpret_cast<caching_allocator::CachingDeviceAllocator* (*)()>(dlsym(plugin, "PluginsAllocator"))();
+  void* block = nullptr;
+  Require(allocator->DeviceAllocate(&block, 256, cudaStreamPerThread) == cudaSuccess, "the thread allocates");
+  Require(allocator->DeviceFree(block) == cudaSuccess && dlclose(plugin) == 0, "it frees, and the plugin closes");
+}
+
+void LoadUseAndClose(const char* path, cudaStream_t stream) {
+  void* const plugin = Load(path);
   Require(reinterpret_cast<bool (*)(cudaStream_t)>(dlsym(plugin, "UseTemporary"))(stream), "the plugin allocates");
   Require(dlclose(plugin) == 0, "the plugin closes");
 }
@@ -25,6 +42,7 @@ int main(int argc, char** argv) try {
   cudaStream_t stream = nullptr;
   Require(cudaStreamCreate(&stream) == cudaSuccess, "a stream is made");
 
+  std::thread(UseOnOwnStreamAndClose, argv[1]).join();
   LoadUseAndClose(argv[1], stream);
   Require(dlopen(argv[1], RTLD_NOW | RTLD_NOLOAD) == nullptr, "without a capture the plugin really unloads");
   Require(harness::OutstandingResources().device_blocks == 0, "its memory goes with it");

@@ -1,9 +1,12 @@
-// Tells listeners that a thread is about to exit, on that thread.
+// Tells a listener that a thread is about to exit, on that thread.
 #pragma once
 
 #include <algorithm>
+#include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <new>
 #include <vector>
 
@@ -13,37 +16,64 @@ CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
 template <typename Listener>
-class ThreadExit {
+class ThreadExits {
  public:
-  // This thread will call OnThreadExit(key), unless the listener has gone or the process has forked by then. False if
-  // it is too late for that, or the host is out of memory. A thread's first call takes the dynamic loader's lock.
-  static bool Subscribe(const std::weak_ptr<Listener>& listener, std::uint64_t key) noexcept try {
+  explicit ThreadExits(Listener& listener) : link_(new Link(listener)) {}
+
+  // This thread will call OnThreadExit(key), unless the process forks or Close comes first. False if it is too late for
+  // that, or the host is out of memory. A thread's first call takes the dynamic loader's lock.
+  bool Subscribe(std::uint64_t key) noexcept try {
     if (IsExiting()) return false;
-    thread_local ThreadExit own;
-    const auto is_needless = [&](const Entry& entry) {
-      const bool is_same = !entry.listener.owner_before(listener) && !listener.owner_before(entry.listener);
-      return entry.listener.expired() || (is_same && entry.key == key);
+    thread_local Subscriptions own;
+    const auto is_needless = [&](const Subscription& old) {
+      return old.link->listener.load() == nullptr || (old.link == link_ && old.key == key);
     };
-    own.entries_.erase(std::remove_if(own.entries_.begin(), own.entries_.end(), is_needless), own.entries_.end());
-    own.entries_.push_back({listener, key, ProcessId()});
+    own.all.erase(std::remove_if(own.all.begin(), own.all.end(), is_needless), own.all.end());
+    ++link_->holders;
+    own.all.push_back({Hold(link_.get()), key, ProcessId()});
     return true;
   } catch (const std::bad_alloc&) {
     return false;
   }
 
-  ~ThreadExit() {
-    IsExiting() = true;
-    for (const Entry& entry : entries_) {
-      const std::shared_ptr<Listener> listener = entry.process == ProcessId() ? entry.listener.lock() : nullptr;
-      if (listener) listener->OnThreadExit(entry.key);
-    }
+  // Must precede the listener's end. It waits for any thread that is in OnThreadExit.
+  void Close() {
+    const std::scoped_lock lock(link_->mutex);
+    link_->listener.store(nullptr);
   }
 
  private:
-  struct Entry {
-    std::weak_ptr<Listener> listener;
+  // Not in a std::shared_ptr, whose last holder calls into the library that made it. That may have been unloaded.
+  struct Link {
+    explicit Link(Listener& its_listener) : listener(&its_listener) {}
+    std::mutex mutex;                 // Held during OnThreadExit.
+    std::atomic<Listener*> listener;  // Written under mutex.
+    std::atomic<std::size_t> holders{1};
+  };
+
+  struct LetGo {
+    void operator()(Link* link) const {
+      if (--link->holders == 0) delete link;
+    }
+  };
+  using Hold = std::unique_ptr<Link, LetGo>;
+
+  struct Subscription {
+    Hold link;
     std::uint64_t key;
     long process;
+  };
+
+  struct Subscriptions {
+    ~Subscriptions() {
+      IsExiting() = true;
+      for (const Subscription& each : all) {
+        if (each.process != ProcessId()) continue;
+        const std::scoped_lock lock(each.link->mutex);
+        if (Listener* listener = each.link->listener.load()) listener->OnThreadExit(each.key);
+      }
+    }
+    std::vector<Subscription> all;
   };
 
   static bool& IsExiting() {
@@ -51,7 +81,7 @@ class ThreadExit {
     return is_exiting;
   }
 
-  std::vector<Entry> entries_;
+  const Hold link_;
 };
 
 }  // namespace detail

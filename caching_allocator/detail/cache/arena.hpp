@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
-#include <thread>
 #include <vector>
 
 #include "../../statistics.hpp"
@@ -35,9 +34,9 @@ class Arena {
 
   // --- Stream caches. They are recycled but never deleted.
 
-  StreamCache& Bind(const StreamIdentity& stream, std::thread::id thread) {
+  StreamCache& Bind(const StreamIdentity& stream, bool is_watched) {
     StreamCache& cache = TakeUnbound();
-    cache.Bind(stream, thread);
+    cache.Bind(stream, is_watched);
     ++bound_;
     signs_ += kSignsOfANewCache;
     return cache;

@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <mutex>
 #include <optional>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -50,8 +49,8 @@ class alignas(kCacheLine) StreamCache {
   [[nodiscard]] Arena& GetArena() const { return arena_; }
   // Null while unbound. Stable for as long as the caller has a Use of the cache.
   [[nodiscard]] Context* GetContext() const { return context_.load(); }
-  // True only for the calling thread's own per-thread stream.
-  [[nodiscard]] bool IsOfThisThread() const { return thread_.load() == std::this_thread::get_id(); }
+  // For a caller that has a Use of the cache, which keeps the key as it is.
+  [[nodiscard]] StreamKey Key() const { return key_; }
   [[nodiscard]] bool MayHave(std::size_t bin) const { return bins_.MayHave(bin); }
   [[nodiscard]] std::uint64_t OlderBits() const { return listing_.OlderBits(); }  // It never changes.
 
@@ -121,10 +120,11 @@ class alignas(kCacheLine) StreamCache {
     return !use.NeedsDrain() && fences_.Owe(use);
   }
 
-  // For when memory is needed, and the stream's own next call may never come.
+  // For when memory is needed, and the stream's own next call may never come. While a thread is still to record the
+  // fence, at its exit if not before, only a call that may wait uses a barrier.
   void RecordOverdue(MayWait may_wait) {
     const std::scoped_lock lock(mutex_);
-    if (fences_.NeedsBarrier() && may_wait == MayWait::kNo) return;
+    if (fences_.NeedsBarrier() && is_watched_ && may_wait == MayWait::kNo) return;
     if (fences_.Owes()) fences_.ForceOpen();
     listing_.Remove(CacheRow::kOverdue);
   }
@@ -274,11 +274,11 @@ class alignas(kCacheLine) StreamCache {
 
   // --- Binding.
 
-  // `thread` is that of a per-thread stream, if it will call OnThreadExit.
-  void Bind(const StreamIdentity& stream, std::thread::id thread) {
+  // `is_watched`: it is a per-thread stream, whose thread will call OnThreadExit.
+  void Bind(const StreamIdentity& stream, bool is_watched) {
     const std::scoped_lock lock(mutex_);
     key_ = stream.key;
-    thread_.store(thread);
+    is_watched_ = is_watched;
     context_.store(stream.location.context);
     fences_.Bind(stream);
     listing_.Add(CacheRow::kEverBound);
@@ -289,7 +289,7 @@ class alignas(kCacheLine) StreamCache {
   void OnThreadExit(StreamKey key) {
     const std::scoped_lock lock(mutex_);
     if (key != key_) return;
-    thread_.store({});  // The next thread may have the same id.
+    is_watched_ = false;
     if (uses_ != 0) fences_.RecordLast();
   }
 
@@ -476,14 +476,14 @@ class alignas(kCacheLine) StreamCache {
   }
 
   Arena& arena_;
-  std::atomic<Context*> context_{nullptr};                  // Written under mutex_.
-  std::atomic<std::thread::id> thread_{std::thread::id()};  // Written under mutex_.
+  std::atomic<Context*> context_{nullptr};  // Written under mutex_.
 
   alignas(kCacheLine) BriefMutex mutex_{/*crowd=*/4};  // Guards every field below.
   StreamKey key_ = 0;
   std::size_t uses_ = 0;           // Uses that name this cache, apart from those of its own blocks.
   std::uint8_t quiet_sweeps_ = 0;  // Since a use last began.
   bool may_linger_ = false;        // In the row of an empty bin.
+  bool is_watched_ = false;        // See Bind.
   Listing listing_;
   StreamFences fences_;
   Bins bins_;

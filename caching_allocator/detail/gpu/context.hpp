@@ -179,12 +179,18 @@ inline cudaError_t Context::DrainOrSynchronize() {
   return scope ? InRelaxedCaptureMode(cudaDeviceSynchronize) : scope.Error();
 }
 
+// CUDA has no way to ask. But it forbids a query of any event where it forbids cudaFree.
 inline cudaError_t Context::RefuseIfThisThreadCaptures() {
   const ContextScope scope(*this);
   if (!scope) return scope.Error();
-  const cudaError_t error =
-      InCaptureMode(cudaStreamCaptureModeThreadLocal, [] { return cudaStreamQuery(cudaStreamPerThread); });
-  return error != cudaErrorNotReady ? error : cudaSuccess;
+  return InCaptureMode(cudaStreamCaptureModeThreadLocal, [](cudaStreamCaptureMode callers_mode) {
+    if (callers_mode == cudaStreamCaptureModeRelaxed) return cudaSuccess;
+    cudaEvent_t event = nullptr;
+    if (const cudaError_t error = CreateEvent(event); error != cudaSuccess) return error;
+    const cudaError_t error = cudaEventQuery(event);
+    CleanUpWithRetries([event] { return cudaEventDestroy(event); });
+    return error;
+  });
 }
 
 inline void Context::ReleaseResources() {

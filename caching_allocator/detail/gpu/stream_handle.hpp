@@ -46,6 +46,12 @@ inline bool HasStatus(cudaStream_t stream, StreamStatus wanted) {
 
 inline bool IsCapturing(cudaStream_t stream) { return HasStatus(stream, StreamStatus::kCapturing); }
 
+// The key that cudaStreamPerThread last gave on this thread. No other thread's stream ever has it.
+inline StreamKey& LastOwnKey() {
+  thread_local StreamKey key = 0;
+  return key;
+}
+
 // The key is zero while the stream is capturing. A default handle names the current context's stream.
 inline cudaError_t ReadStreamKey(cudaStream_t stream, StreamKey& key) {
   key = 0;
@@ -55,6 +61,7 @@ inline cudaError_t ReadStreamKey(cudaStream_t stream, StreamKey& key) {
   unsigned long long id = 0;
   const cudaError_t error = driver::get_stream_id.OrElse(cudaStreamGetId, stream, &id);
   if (error == cudaSuccess) key = id + 1;
+  if (stream == cudaStreamPerThread) LastOwnKey() = key;
   return error;
 }
 

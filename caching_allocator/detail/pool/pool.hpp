@@ -45,7 +45,6 @@ class Pool {
     std::shared_ptr<Pool> made(new Pool(options, kind, debug, replaces_bins), [](const Pool* pool) {
       if (!pool->fork_guard_.IsInherited()) delete pool;
     });
-    made->streams_.SetOwner(made);
     if (made->has_peers_) AllPeers().Add(made);
     return made;
   }
@@ -54,6 +53,7 @@ class Pool {
   static void Close(const std::shared_ptr<Pool>& pool) noexcept {
     if (pool->fork_guard_.IsInherited()) return;
     pool->is_closed_.store(true);
+    pool->streams_.IgnoreThreadExits();
     pool->attachments_.OrphanIf([](const Context&) { return true; });  // Their streams may not have outlived it.
     const bool cleans_up = !pool->options_.skip_cleanup;
     if (cleans_up) pool->scavenger_.ReleaseMemory();
@@ -425,6 +425,8 @@ class Pool {
     Unfence(block);
     CountFreed(block);
     scavenger_.OnSlowFree();
+    // The block will be deferred when its graph ends, and no allocation releases those.
+    if (block.WasInGraph()) DomainOf(block).Flushes().ShortenDeferredFrees();
     if (!block.home->IsKnownDead() && captures_.Keep(block)) return cudaSuccess;
     cudaError_t error = block.home->RefuseIfThisThreadCaptures();
     // The block's own cudaFree is the very call that a drain would make. Only observers could tell the difference.

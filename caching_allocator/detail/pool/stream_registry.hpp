@@ -1,10 +1,8 @@
 // Which cache belongs to which stream.
 #pragma once
 
-#include <memory>
 #include <mutex>
 #include <optional>
-#include <thread>
 
 #include "../base/lookup_table.hpp"
 #include "../base/thread_exit.hpp"
@@ -19,8 +17,8 @@ class StreamRegistry {
  public:
   StreamRegistry(Contexts& contexts, Domains& domains) : contexts_(contexts), domains_(domains) {}
 
-  // `owner` contains this registry. An exiting thread keeps it alive for the length of OnThreadExit.
-  void SetOwner(const std::shared_ptr<void>& owner) { self_ = std::shared_ptr<StreamRegistry>(owner, this); }
+  // At the allocator's end.
+  void IgnoreThreadExits() { exits_.Close(); }
 
   void OnThreadExit(StreamKey key) const {
     if (StreamCache* cache = Find(key)) cache->OnThreadExit(key);
@@ -42,12 +40,11 @@ class StreamRegistry {
       return error;
     }
     // Before the mutex: subscribing takes the dynamic loader's lock, under which a library's initialiser may allocate.
-    const bool is_watched =
-        stream.handle == cudaStreamPerThread && ThreadExit<StreamRegistry>::Subscribe(self_, stream.key);
+    const bool is_watched = stream.handle == cudaStreamPerThread && exits_.Subscribe(stream.key);
     const std::scoped_lock lock(mutex_);
     while (!TryOpen(stream, use)) {
       caches_.ReserveOne();
-      caches_.Insert(stream.key, &arena->Bind(stream, is_watched ? std::this_thread::get_id() : std::thread::id()));
+      caches_.Insert(stream.key, &arena->Bind(stream, is_watched));
     }
     return cudaSuccess;
   }
@@ -75,7 +72,7 @@ class StreamRegistry {
   LookupTable<StreamCache*> caches_;  // Written under mutex_.
   Contexts& contexts_;
   Domains& domains_;
-  std::weak_ptr<StreamRegistry> self_;  // Set before other threads can see the registry.
+  ThreadExits<StreamRegistry> exits_{*this};
   std::mutex mutex_;
 };
 

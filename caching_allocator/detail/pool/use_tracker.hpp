@@ -70,8 +70,9 @@ class UseTracker {
   cudaError_t AddFreeingStream(Block& block) noexcept {
     const Use& use = block.LeadingUse();
     if (!IsDefaultStream(use.stream)) return cudaSuccess;
-    const bool is_same_stream = use.cache != nullptr && use.cache->GetContext()->HasCurrentHandle() &&
-                                (use.stream == cudaStreamLegacy || use.cache->IsOfThisThread());
+    const bool is_same_stream =
+        use.cache != nullptr && (use.stream == cudaStreamLegacy ? use.cache->GetContext()->HasCurrentHandle()
+                                                                : use.cache->Key() == LastOwnKey());
     return is_same_stream ? cudaSuccess : AddDefaultStream(block, use);
   }
 
