@@ -175,7 +175,9 @@ TEST_CASE("Switching the heap on lifts CUB's default cap, and no cap that somebo
   {
     const Environment environment("heap=1");
     const Cache cache(Kind::kDevice, environment.options);
-    cache.Cycle(20 * kMiB, nullptr);
+    std::vector<void*> blocks(10);
+    for (void*& block : blocks) block = cache.Allocate(2 * kMiB, nullptr);
+    for (void* block : blocks) cache.Free(block);
     CHECK(cache.Bytes().free == 20 * kMiB);
     CHECK(CachingDeviceAllocator(2U, 8U, 30U, kMiB).max_cached_bytes == kMiB);
   }

@@ -179,7 +179,7 @@ OWED_FENCES = [
     edit("barrier-at-every-free", "Each free of another thread's block holds up the legacy stream", TIMELINE,
          "_thread_ = OpenSequence();", "_thread_ = OpenSequence(); if (HasOpen()) ForceOpen();"),
     edit("barrier-at-growth", "An allocation that takes new memory holds up the legacy stream", STREAM_CACHE,
-         "if (fences_.NeedsBarrier() && is_watched_ && may_wait == MayWait::kNo) return;", ""),
+         "if (fences_.NeedsBarrier() && may_wait == MayWait::kNo) return;", ""),
     edit("freeing-stream-forgotten", "A free covers only the allocating thread's per-thread stream", USE_TRACKER,
          "return is_same_stream ? cudaSuccess : AddDefaultStream(block, use);", "return cudaSuccess;"),
     edit("work-before-capture-forgotten", "A free during a capture forgets the stream's earlier work", STREAM_CACHE,

@@ -120,11 +120,10 @@ class alignas(kCacheLine) StreamCache {
     return !use.NeedsDrain() && fences_.Owe(use);
   }
 
-  // For when memory is needed, and the stream's own next call may never come. While a thread is still to record the
-  // fence, at its exit if not before, only a call that may wait uses a barrier.
+  // For when memory is needed, and the stream's own next call may never come. Only a call that may wait uses a barrier.
   void RecordOverdue(MayWait may_wait) {
     const std::scoped_lock lock(mutex_);
-    if (fences_.NeedsBarrier() && is_watched_ && may_wait == MayWait::kNo) return;
+    if (fences_.NeedsBarrier() && may_wait == MayWait::kNo) return;
     if (fences_.Owes()) fences_.ForceOpen();
     listing_.Remove(CacheRow::kOverdue);
   }
@@ -407,6 +406,8 @@ class alignas(kCacheLine) StreamCache {
   }
 
   Progress Poll(const Fence* fence) {
+    // The thread has gone without a last fence, so nothing else will ever record this one.
+    if (!is_watched_ && fences_.NeedsBarrier() && fences_.IsOpen(fence)) fences_.ForceOpen();
     if (fences_.Owes() && fences_.IsOpen(fence)) listing_.Add(CacheRow::kOverdue);
     return fences_.Ask(*fence);
   }
