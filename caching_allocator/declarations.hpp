@@ -26,6 +26,8 @@ cudaError_t Attach(Pool& pool, cudaStream_t stream, std::uint64_t& key) noexcept
 void DetachQuietly(Pool& pool, cudaStream_t stream, std::uint64_t key) noexcept;
 // For one device, and never above Options::max_total_bytes. It releases nothing.
 cudaError_t SetHardLimit(Pool& pool, int device, std::size_t bytes) noexcept;
+// Memory that no stream is using, in the current context.
+cudaError_t AllocateForAnyStream(Pool& pool, void** pointer, std::size_t bytes) noexcept;
 // The context of a live block's device memory, or for other memory that of its stream. Null if that context has died.
 cudaError_t FindContextOfBlock(Pool& pool, const void* live, CUctx_st*& handle) noexcept;
 // Waits as cudaFree does, for each context that could be using a live block.

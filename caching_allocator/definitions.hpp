@@ -111,6 +111,10 @@ CACHING_ALLOCATOR_INLINE void DetachQuietly(Pool& pool, cudaStream_t stream, std
   if (error != cudaErrorInvalidValue) ClearLastError(error);  // That one is ours: it was detached by hand.
 }
 
+CACHING_ALLOCATOR_INLINE cudaError_t AllocateForAnyStream(Pool& pool, void** pointer, std::size_t bytes) noexcept {
+  return pool.Allocate({kNoDevice, bytes, cudaStreamLegacy, Reuse::kWhenFinished}, pointer);
+}
+
 CACHING_ALLOCATOR_INLINE cudaError_t FindContextOfBlock(Pool& pool, const void* live, CUctx_st*& handle) noexcept {
   return pool.FindContextOfBlock(live, handle);
 }

@@ -36,14 +36,6 @@ inline cudaError_t AllocateOn(CachingManagedAllocator& from, void** pointer, std
   return from.ManagedAllocate(pointer, bytes, stream);
 }
 
-// Memory that no stream is using, in the current context.
-inline cudaError_t AllocateForAnyStream(AllocatorBase& from, void** pointer, std::size_t bytes) {
-  struct Derived : AllocatorBase {
-    using AllocatorBase::AllocateFinished;  // It is protected.
-  };
-  return (from.*&Derived::AllocateFinished)(kNoDevice, pointer, bytes, cudaStreamLegacy);
-}
-
 [[noreturn]] inline void ReportFailedAllocation(cudaError_t error, const AllocatorBase& allocator, std::size_t bytes) {
   ClearLastError(error);
   const std::string message = buffers::DescribeFailure(error, allocator, bytes);
@@ -108,7 +100,7 @@ struct Binding {
     void* block = nullptr;
     const auto allocate = [&] {
       return stream != nullptr ? AllocateOn(*allocator, &block, bytes, stream)
-                               : AllocateForAnyStream(*allocator, &block, bytes);
+                               : AllocateForAnyStream(*PoolOf(*allocator), &block, bytes);
     };
     const bool follows_stream = kPlacing == Placing::kStreamsDevice && stream != nullptr && !IsDefaultStream(stream);
     const cudaError_t error = follows_stream ? InContextOf(stream, allocate) : allocate();

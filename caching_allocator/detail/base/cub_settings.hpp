@@ -31,18 +31,6 @@ inline std::size_t BinBytes(unsigned growth, unsigned bin) {
   return bytes != kNoLimit ? bytes : WrappingPower(growth, bin);
 }
 
-// The smallest request that no bin of at most `cap` bytes serves.
-inline std::size_t LeastAboveBins(const Options& options, std::size_t cap) {
-  std::size_t least = 0;
-  for (unsigned bin = options.min_bin; bin <= options.max_bin; ++bin) {
-    const std::size_t bytes = SaturatingPower(options.bin_growth, bin);
-    if (bytes > cap) break;
-    if (bytes == kNoLimit) return kNoLimit;
-    least = bytes + 1;
-  }
-  return least;
-}
-
 inline Options CubOptions(unsigned growth, unsigned min_bin, unsigned max_bin, std::size_t max_cached_bytes) {
   Options options;
   options.bin_growth = growth;

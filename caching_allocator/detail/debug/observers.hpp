@@ -98,7 +98,7 @@ class Observers {
   }
 
   // Poison would fill the block on its stream, which may be gone.
-  void FreeingUnfilled(const Block& block) noexcept { TellAll(OnFree(block)); }
+  [[gnu::noinline]] void FreeingUnfilled(const Block& block) noexcept { TellAll(OnFree(block)); }
 
   // The allocator may be gone, and its `debug` with it.
   void FreeingForPeer(const Block& block) noexcept { TellAllButLog(OnFree(block)); }

@@ -3,7 +3,6 @@
 
 #include <atomic>
 #include <cstddef>
-#include <cstdint>
 #include <memory>
 #include <new>
 #include <utility>
@@ -15,10 +14,12 @@
 #include "attachments.hpp"
 #include "configuration.hpp"
 #include "domains.hpp"
+#include "free_path.hpp"
 #include "idle_frees.hpp"
 #include "miss_path.hpp"
 #include "orphans.hpp"
 #include "peers.hpp"
+#include "program_bins.hpp"
 #include "scavenger.hpp"
 #include "stream_registry.hpp"
 #include "use_tracker.hpp"
@@ -32,9 +33,6 @@ struct Request {
   cudaStream_t stream = nullptr;
   Reuse reuse = Reuse::kInStreamOrder;
 };
-
-// Which class a free was called on: one of our own, or one that stands in for CUB's or CMS's.
-enum class Spelling : std::uint8_t { kOwn, kCub };
 
 // The public classes document each method. No stream given here is the null handle, unless the method says so.
 class Pool {
@@ -100,14 +98,18 @@ class Pool {
     if (device != kNoDevice && map_.IsLiveOnAnotherDevice(pointer, device)) return cudaErrorInvalidDevice;
     Block* block = map_.Claim(pointer);
     if (block == nullptr) return has_peers_ && stream == nullptr ? FreeInPeer(pointer) : cudaErrorInvalidValue;
-    const bool is_uncached = block->bin == classes_.UncachedBin() || IsNeverCached(block->requested);
-    if (spelling == Spelling::kCub && IsNeverCached(block->requested)) return FreeAboveCubsBins(*block);
+    const bool is_above_bins = bins_.NeverCache(block->requested);
+    if (is_above_bins && spelling == Spelling::kCub) {
+      observers_.FreeingUnfilled(*block);
+      return frees_.ReleaseAsCubDoes(*block);
+    }
     const cudaError_t error = stream != nullptr ? uses_.HandOver(*block, stream) : uses_.AddFreeingStream(*block);
     if (block->foreign) DropUsesOfOwnStream(*block);
     if (observers_.AreActive()) ShowFree(*block);
-    if (error != cudaSuccess || !block->HasOneStream() || is_uncached) return FreeSlowly(*block, error);
+    const bool fits_stream_cache = block->HasOneStream() && !is_above_bins && block->bin != classes_.UncachedBin();
+    if (error != cudaSuccess || !fits_stream_cache) return frees_.FenceAndRetire(*block, error);
     const PutResult result = block->owner.cache->Put(*block, Aside::kLeave);
-    return result.outcome == PutResult::Outcome::kCached ? cudaSuccess : FreeAfterRefusal(*block, result, spelling);
+    return result.outcome == PutResult::Outcome::kCached ? cudaSuccess : frees_.AfterRefusal(*block, result, spelling);
   }
 
   [[gnu::noinline, gnu::flatten]] cudaError_t FreeIdle(void* pointer) noexcept {
@@ -164,7 +166,7 @@ class Pool {
 
   cudaError_t SetMaxCachedBytes(std::size_t bytes) noexcept {
     if (!fork_guard_.IsInherited()) domains_.SetMaxCachedBytes(bytes);
-    least_uncached_.store(LeastUncached(bytes));
+    bins_.SetCap(bytes);
     return OnEachDomain([](Domain& domain) { return domain.EnforceCap(); });
   }
 
@@ -229,7 +231,7 @@ class Pool {
   Pool(Options options, MemoryKind kind, const bool* debug, bool replaces_bins)
       : options_(std::move(options)),
         kind_(kind),
-        replaces_bins_(replaces_bins),
+        bins_(options_, replaces_bins),
         problem_(FindProblem(options_, kind)),
         classes_(problem_ == nullptr && !options_.no_cache ? SizeClasses(options_, kind.HeapAlignment())
                                                            : SizeClasses()),
@@ -270,18 +272,6 @@ class Pool {
     cudaError_t error = cudaSuccess;
     domains_.ForEach([&](Domain& domain) { error = FirstError(error, operation(domain)); });
     return error;
-  }
-
-  // --- What the program's bins would never cache. It may count on getting that from cudaMalloc, and on cudaFree's
-  // wait.
-
-  // Bins apply the cap themselves. The heap that replaces them has smaller blocks, which might fit it.
-  [[nodiscard]] std::size_t LeastUncached(std::size_t cap) const {
-    return was_written_for_bins_ ? LeastAboveBins(options_, replaces_bins_ ? cap : kNoLimit) : kNoLimit;
-  }
-
-  [[nodiscard]] bool IsNeverCached(std::size_t bytes) const {
-    return bytes >= least_uncached_.load(std::memory_order_relaxed);
   }
 
   // --- Observing.
@@ -327,7 +317,7 @@ class Pool {
 
   // Only an idle block can be checked and filled with poison at once, or stand in for one from cudaMalloc.
   [[nodiscard]] Reuse ReuseOf(const Request& request) const {
-    return options_.poison || IsNeverCached(request.bytes) ? Reuse::kWhenFinished : request.reuse;
+    return options_.poison || bins_.NeverCache(request.bytes) ? Reuse::kWhenFinished : request.reuse;
   }
 
   // Gives a claimed block that is counted as live. May throw std::bad_alloc, and then holds nothing.
@@ -379,62 +369,7 @@ class Pool {
     return misses_.Obtain(stream, place, request.device, {classes_.Classify(request.bytes), ReuseOf(request)}, block);
   }
 
-  // --- Freeing. The block is claimed, and is consumed even on failure.
-
-  [[gnu::noinline]] cudaError_t FreeAfterRefusal(Block& block, PutResult result, Spelling spelling) {
-    if (result.outcome == PutResult::Outcome::kOverCap) {
-      // A dead context's blocks may be what fills the cap.
-      contexts_.CheckAll();
-      scavenger_.ForgetDeadContexts();
-      DomainOf(block).IfRoomCanBeMade(block.bytes, [&] { result = block.owner.cache->Put(block, Aside::kUse); });
-    }
-    if (result.outcome == PutResult::Outcome::kOverCap && spelling == Spelling::kCub) return ReleaseAsCubDoes(block);
-    return result.outcome == PutResult::Outcome::kCached ? cudaSuccess : FreeSlowly(block, result.error);
-  }
-
-  // Records a fence on each of the block's streams, and only then lets anyone else see it.
-  [[gnu::noinline]] cudaError_t FreeSlowly(Block& block, cudaError_t error) {
-    block.ForEachUse([&](Use& use) { error = FirstError(error, uses_.End(block, use)); });
-    CountFreed(block);
-    if (IsNeverCached(block.requested)) block.bin = static_cast<std::uint16_t>(classes_.UncachedBin());
-    scavenger_.OnSlowFree();
-    Domain& domain = DomainOf(block);
-    // The error may have hidden a use.
-    if (error != cudaSuccess && !block.owner.NeedsDrain()) block.owner.state = Use::State::kUnfenced;
-    if (block.WasInGraph()) {
-      // Such a block may be deferred when its graph ends, and no allocation releases those.
-      const auto may_need_drain = [](const Use& use) { return use.NeedsDrain() || use.owed_by_capture; };
-      if (block.FindUse(may_need_drain) != nullptr) domain.Flushes().ShortenDeferredFrees();
-    }
-    if (block.home->IsKnownDead() || !captures_.Keep(block)) error = domain.Retire(block, error);
-    scavenger_.ForgetDeadContexts();
-    return error;
-  }
-
-  // --- Freeing as CUB does.
-
-  [[gnu::noinline]] cudaError_t FreeAboveCubsBins(Block& block) {
-    observers_.FreeingUnfilled(block);
-    return ReleaseAsCubDoes(block);
-  }
-
-  // CUB gives a block that it does not cache to cudaFree. That waits for the device, fails during a capture, and leaves
-  // the block's streams alone, so they may be gone.
-  cudaError_t ReleaseAsCubDoes(Block& block) {
-    const bool has_own_wait = !options_.heap && block.HasOneStream() && block.owner.cache->GetContext() == block.home;
-    Unfence(block);
-    CountFreed(block);
-    scavenger_.OnSlowFree();
-    // The block will be deferred when its graph ends, and no allocation releases those.
-    if (block.WasInGraph()) DomainOf(block).Flushes().ShortenDeferredFrees();
-    if (!block.home->IsKnownDead() && captures_.Keep(block)) return cudaSuccess;
-    cudaError_t error = block.home->RefuseIfThisThreadCaptures();
-    // The block's own cudaFree is the very call that a drain would make. Only observers could tell the difference.
-    if (error == cudaSuccess && has_own_wait && !observers_.HasUsers()) block.owner.EndWithoutWork();
-    error = error == cudaSuccess ? DomainOf(block).Release(block) : DomainOf(block).Retire(block, error);
-    scavenger_.ForgetDeadContexts();
-    return error;
-  }
+  // --- Freeing for a peer.
 
   [[gnu::noinline]] cudaError_t FreeInPeer(void* pointer) {
     if (map_.IsListed(pointer)) scavenger_.CatchUp();          // Our block of that address may have died.
@@ -448,7 +383,7 @@ class Pool {
     Block* block = map_.Claim(pointer);
     if (block == nullptr) return cudaErrorInvalidValue;
     observers_.FreeingForPeer(*block);
-    const cudaError_t error = ReleaseAsCubDoes(*block);
+    const cudaError_t error = frees_.ReleaseAsCubDoes(*block);
     if (is_closed_.load()) scavenger_.ReleaseMemory();
     return error;
   }
@@ -463,9 +398,7 @@ class Pool {
 
   const Options options_;
   const MemoryKind kind_;
-  const bool replaces_bins_;
-  const bool was_written_for_bins_ = !options_.heap || replaces_bins_;
-  std::atomic<std::size_t> least_uncached_{LeastUncached(options_.max_cached_bytes)};
+  ProgramBins bins_;
   const char* const problem_;
   const SizeClasses classes_;
   const bool has_peers_ = kind_.Type() == Memory::kDevice && OverlayIsInUse().load();
@@ -474,14 +407,15 @@ class Pool {
   ForkGuard fork_guard_;
   BlockMap map_;
   Contexts contexts_;
-  Domains domains_{{options_, kind_, classes_, map_, contexts_, observers_.Listener(), replaces_bins_}};
+  Domains domains_{{options_, kind_, classes_, map_, contexts_, observers_.Listener(), bins_.AreReplaced()}};
   StreamRegistry streams_{contexts_, domains_};
   Attachments attachments_{contexts_, streams_};
-  Captures captures_{!kind_.IsOnHost() && !options_.no_cache, options_.heap, was_written_for_bins_};
+  Captures captures_{!kind_.IsOnHost() && !options_.no_cache, options_.heap, bins_.Exist()};
   UseTracker uses_{streams_, attachments_, contexts_, captures_};
   IdleFrees idle_frees_{classes_, captures_};
   Scavenger scavenger_{map_, contexts_, domains_, streams_, attachments_, captures_, idle_frees_};
   MissPath misses_{kind_, contexts_, domains_, streams_, captures_, uses_, scavenger_};
+  FreePath frees_{bins_, classes_, observers_, contexts_, captures_, uses_, scavenger_};
 };
 
 }  // namespace detail
