@@ -139,7 +139,7 @@ CONTEXTS = [
 ]
 
 GRAPHS = [
-    edit("ignore-graph", "A block is freed as if no graph had it", "detail/pool/pool.hpp",
+    edit("ignore-graph", "A block is freed as if no graph had it", "detail/pool/free_path.hpp",
          "if (block.home->IsKnownDead() || !captures_.Keep(block))", "if (block.foreign) block.foreign->graphs = {};"),
     edit("reuse-across-branches", "A capture reuses a block on a branch that has not joined", CAPTURES,
          "|| !start.IsAtOrAfter(*block.foreign->graphs.freed_at)", ""),
