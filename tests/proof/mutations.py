@@ -13,7 +13,6 @@ def edit(name: str, fault: str, header: str, old: str, new: str) -> Mutation:
     return Mutation(name, fault, [(header, old, new)])
 
 
-BACK_END = "detail/cache/back_end.hpp"
 CAPTURES = "detail/pool/captures.hpp"
 CONTEXT = "detail/gpu/context.hpp"
 DOMAIN = "detail/cache/domain.hpp"
@@ -24,6 +23,7 @@ SCAVENGER = "detail/pool/scavenger.hpp"
 STREAM_CACHE = "detail/cache/stream_cache.hpp"
 STREAM_FENCES = "detail/cache/stream_fences.hpp"
 STREAM_HANDLE = "detail/gpu/stream_handle.hpp"
+SUPPLY = "detail/cache/supply.hpp"
 TIMELINE = "detail/gpu/timeline.hpp"
 USE_TRACKER = "detail/pool/use_tracker.hpp"
 USES = "detail/cache/uses.hpp"
@@ -73,7 +73,7 @@ STREAMS = [
     edit("free-async-forgets-last-user", "FreeAsync hands on a block that its previous owner still uses", USE_TRACKER,
          "block.owner.fence != nullptr &&", "false &&"),
     give_up_pending("sweep-takes-pending", "A quiet cache gives up blocks that are still in use", "kNothing"),
-    edit("no-wait-for-pending", "A pending block is handed out without the wait", "detail/cache/block_finder.hpp",
+    edit("no-wait-for-pending", "A pending block is handed out without the wait", SUPPLY,
          "WaitForFences(*block);", ""),
 ]
 
@@ -104,23 +104,23 @@ FAILURES = [
          "pushed_ = error == cudaSuccess;", ""),
     edit("last-error-left-behind", "A failure that was worked around stays in cudaGetLastError", ERRORS,
          "(void)cudaGetLastError();", "{}"),
-    edit("leak-on-bad-alloc", "A new block leaks when the host is out of memory", BACK_END,
-         "ClearLastError(back_end_.GiveBack(block));", "void();"),
+    edit("leak-on-bad-alloc", "A new block leaks when the host is out of memory", SUPPLY,
+         "ClearLastError(supply_.GiveBack(block));", "void();"),
     edit("failure-keeps-budget", "A failed driver allocation keeps its share of the hard limit",
          "detail/upstream/upstream.hpp", "hard_limit_.Give(bytes);", ""),
-    edit("failed-release-is-forgotten", "A block leaks when its release fails", BACK_END,
+    edit("failed-release-is-forgotten", "A block leaks when its release fails", SUPPLY,
          "error == cudaSuccess ? Recycle(block) : Defer(block);", "if (error == cudaSuccess) Recycle(block);"),
 ]
 
 ONLY_IDLE_MEMORY_LEAVES = [
-    edit("no-wait-for-fences", "A release leaves the wait for a block's fences to cudaFree", BACK_END,
+    edit("no-wait-for-fences", "A release leaves the wait for a block's fences to cudaFree", SUPPLY,
          "WaitForFences(block);", ""),
-    edit("no-wait-for-own-context", "A release leaves the wait for unfenced work to cudaFree", BACK_END,
+    edit("no-wait-for-own-context", "A release leaves the wait for unfenced work to cudaFree", SUPPLY,
          "return block.WasInGraph() || block.FindUse(", "return block.home != &context && block.FindUse("),
-    edit("no-wait-for-other-devices", "An unfenced block is released while another device uses it", BACK_END,
+    edit("no-wait-for-other-devices", "An unfenced block is released while another device uses it", SUPPLY,
          "if (!HasUnfencedWorkIn(context, block))",
          "if (block.home != &context || !HasUnfencedWorkIn(context, block))"),
-    edit("release-after-failed-wait", "A block is released although the wait for its work failed", BACK_END,
+    edit("release-after-failed-wait", "A block is released although the wait for its work failed", SUPPLY,
          "idle ? GiveBack(*block) : Release(*block)", "GiveBack(*block)"),
 ]
 
@@ -161,8 +161,7 @@ GRAPHS = [
          "detail/gpu/graph_watch.hpp", "armed->store(error == cudaSuccess);",
          "if (error == cudaSuccess) Notice(inbox_, capture.id).armed->store(true);"),
     edit("no-wait-for-graphs", "An allocation fails although a destroyed graph is about to give memory back",
-         "detail/pool/miss_path.hpp",
-         "waits = domain.CouldGraphsMakeRoom(miss, refilled, domain.Books().GraphBytes());", "waits = false;"),
+         "detail/pool/recovery.hpp", "if (!CouldHelp(domain_.Books().GraphBytes()))", "if (true)"),
     edit("graph-call-without-lock", "A graph's edges are read without the process's mutex",
          "detail/gpu/graph_handle.hpp", "const std::scoped_lock lock(GraphMutex()); for (", "for ("),
     edit("no-relaxed-mode", "Calls are made in a mode that invalidates other captures",
@@ -201,8 +200,8 @@ HIDDEN_WAITS = [
          "miss.arena->CountMiss();",
          "miss.arena->GetDomain().Flushes().ShortenDeferredFrees(); miss.arena->CountMiss();"),
     edit("miss-waits-for-flush", "A miss waits for another thread's flush", DOMAIN,
-         "Refilled found = finder_.Find(miss);",
-         "{ const TransitLock lock = flusher_.Enter(); } Refilled found = finder_.Find(miss);"),
+         "const Refilled found =",
+         "{ const TransitLock lock = flusher_.Enter(); } const Refilled found ="),
 ]
 
 ACCOUNTING = [
@@ -214,15 +213,15 @@ ACCOUNTING = [
 
 HEAP = [
     give_up_pending("merge-busy-range", "A miss merges a block that is still in use into the heap", "kAllowance"),
-    edit("unmap-busy-range", "A flush gives a block to the heap, and unmaps it, without waiting for it", BACK_END,
-         "if (HasVanished(block)) return;", "if (heaps_ != nullptr || HasVanished(block)) return;"),
+    edit("unmap-busy-range", "A flush gives a block to the heap, and unmaps it, without waiting for it", SUPPLY,
+         "if (HasVanished(block)) return;", "if (HasFreeRanges() || HasVanished(block)) return;"),
     edit("unmap-partly-free-page", "A page counts as idle although only its start is free", "detail/upstream/heap.hpp",
          "page->second.span.End() > range.End()", "page->second.span.start >= range.End()"),
     edit("carve-from-another-stream", "A stream gets part of another stream's pending block", HEAP_SUPPLY,
          "if (Block* block = TakeIdle(search)) return {block};",
-         "if (Block* block = CarveFromAnyStream(miss)) { CloseAllUses(*block); return {block}; }"
+         "if (Block* block = CutFromAnyStream(miss)) { CloseAllUses(*block); return {block}; }"
          "if (Block* block = TakeIdle(search)) return {block};"),
-    edit("carve-for-the-cpu", "HostAllocate gets part of its stream's pending block", "detail/cache/miss.hpp",
+    edit("carve-for-the-cpu", "HostAllocate gets part of its stream's pending block", SUPPLY,
          "&& reuse == Reuse::kInStreamOrder", ""),
     edit("carved-block-loses-fence", "A block that is cut from pending ones counts as idle", HEAP_SUPPLY,
          "search.miss.use->fence = std::exchange(block->owner.fence, nullptr);", ""),

@@ -21,10 +21,13 @@ namespace detail {
 inline long ProcessId() { return getpid(); }
 inline long ThreadId() { return syscall(SYS_gettid); }
 
+using Deadline = std::chrono::steady_clock::time_point;
+
+inline Deadline After(std::chrono::milliseconds patience) { return std::chrono::steady_clock::now() + patience; }
+
 // For what nothing signals. False if time ran out.
 template <typename Condition>
-bool PollUntil(std::chrono::milliseconds patience, Condition holds) {
-  const auto deadline = std::chrono::steady_clock::now() + patience;
+bool PollUntil(Deadline deadline, Condition holds) {
   while (!holds()) {
     if (std::chrono::steady_clock::now() >= deadline) return false;
     std::this_thread::sleep_for(std::chrono::microseconds(50));

@@ -7,10 +7,7 @@
 #include <vector>
 
 #include "../../statistics.hpp"
-#include "../upstream/heaps.hpp"
-#include "arenas.hpp"
-#include "block_map.hpp"
-#include "deferred_frees.hpp"
+#include "supply.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -18,12 +15,18 @@ namespace detail {
 // Caches are read one at a time, so under load the sums are not of a single instant.
 class Accounts {
  public:
-  Accounts(CacheBudget& budget, Arenas& arenas, Upstream& upstream, Heaps& heaps, const DeferredFrees& deferred)
-      : budget_(budget), arenas_(arenas), upstream_(upstream), heaps_(heaps), deferred_(deferred) {}
+  Accounts(CacheBudget& budget, Arenas& arenas, Upstream& upstream, Supply& supply, const DeferredFrees& deferred)
+      : budget_(budget), arenas_(arenas), upstream_(upstream), supply_(supply), deferred_(deferred) {}
 
   // Of the freed blocks that are kept for graphs.
   std::atomic<std::size_t>& GraphBytes() { return graph_bytes_; }
   void CountRetry() { ++out_of_memory_retries_; }
+
+  // Exact unless other threads are at work.
+  std::size_t CachedBytes() {
+    arenas_.RecallLeases();
+    return budget_.cap.Taken();
+  }
 
   // Makes no CUDA call, so counts every cached byte as idle, and leaves `classes` empty.
   MemoryStatistics Tally() {
@@ -64,7 +67,8 @@ class Accounts {
     const MemoryStatistics tally = Tally();
     const auto bytes_in = [&](BlockState state) { return map.BytesIn(state, device); };
     if (bytes_in(BlockState::kClaimed) != 0) return "a block is claimed by nobody";
-    if (bytes_in(BlockState::kLive) != tally.live_bytes || bytes_in(BlockState::kDeferred) != tally.held_bytes ||
+    if (bytes_in(BlockState::kLive) != tally.live_bytes || bytes_in(BlockState::kDeferred) != deferred_.Bytes() ||
+        bytes_in(BlockState::kSurplus) != arenas_.SurplusBytes() || bytes_in(BlockState::kInGraph) != graph_bytes_ ||
         bytes_in(BlockState::kStreamCached) + bytes_in(BlockState::kCentralCached) != tally.CachedBytes()) {
       return "the blocks' states disagree with the counters";
     }
@@ -76,7 +80,7 @@ class Accounts {
   MemoryStatistics Counters() {
     MemoryStatistics statistics;
     upstream_.AddCounters(statistics);
-    heaps_.AddCounters(statistics);
+    supply_.AddCounters(statistics);
     statistics.held_bytes = deferred_.Bytes() + graph_bytes_ + arenas_.SurplusBytes();
     statistics.peak_live_bytes = budget_.live_bytes.Peak();
     statistics.peak_requested_bytes = budget_.requested_bytes.Peak();
@@ -87,7 +91,7 @@ class Accounts {
   CacheBudget& budget_;
   Arenas& arenas_;
   Upstream& upstream_;
-  Heaps& heaps_;
+  Supply& supply_;
   const DeferredFrees& deferred_;
   std::atomic<std::uint64_t> out_of_memory_retries_{0};
   std::atomic<std::size_t> graph_bytes_{0};  // Written under the mutex of Captures.

@@ -26,7 +26,7 @@ class Arena {
         caches_(CacheRow::Stocking(budget.bin_count)),
         central_(budget, BlockState::kCentralCached),
         no_cap_(budget.bin_count, Options()),
-        surplus_(no_cap_, BlockState::kDeferred) {
+        surplus_(no_cap_, BlockState::kSurplus) {
     no_cap_.cap.SetLimit(kNoLimit);
   }
 

@@ -73,7 +73,9 @@ enum class BlockState : std::uint8_t {
   kLive,           // A caller has it.
   kStreamCached,   // In its owner's stream cache, and guarded by that mutex.
   kCentralCached,  // In its arena's central cache, and guarded by that mutex.
-  kDeferred,       // Among the deferred frees, in a surplus or kept for a graph, and guarded by that mutex.
+  kSurplus,        // In its arena's surplus, and guarded by that mutex.
+  kInGraph,        // Kept for a graph, and guarded by the mutex of Captures.
+  kDeferred,       // Among the deferred frees, and guarded by that mutex.
 };
 
 // Orders cached blocks by how long they have been idle: CacheBudget::Now, then frees into the block's cache.

@@ -7,21 +7,20 @@
 #include <utility>
 
 #include "../base/transit_lock.hpp"
-#include "heap_supply.hpp"
+#include "supply.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
 class Flusher {
  public:
-  // `heap` is null with bins.
-  Flusher(bool no_cache, Arenas& arenas, DeferredFrees& deferred, BackEnd& back_end, HeapSupply* heap)
-      : no_cache_(no_cache), arenas_(arenas), deferred_(deferred), back_end_(back_end), heap_(heap) {}
+  Flusher(bool no_cache, Arenas& arenas, DeferredFrees& deferred, Supply& supply)
+      : no_cache_(no_cache), arenas_(arenas), deferred_(deferred), supply_(supply) {}
 
   cudaError_t Trim(std::size_t keep_bytes) {
     const TransitLock lock(flush_mutex_);
     cudaError_t error = ReleaseBlocks(lock, keep_bytes);
-    if (heap_ != nullptr) KeepFirstError(error, heap_->Trim(keep_bytes));
+    KeepFirstError(error, supply_.Trim(keep_bytes));
     return error;
   }
 
@@ -30,12 +29,12 @@ class Flusher {
     BlockQueue none;
     deferred_.TakeIf(deferred_.Count(), [](Block& block) { return ForgetUnknownGraph(block); }, none);
     CleanUpWithRetries([this] { return Trim(0); });
-    if (heap_ != nullptr) SucceededElseClear(heap_->CloseAll());
+    SucceededElseClear(supply_.CloseAll());
   }
 
   // For a block that the cap has no room for, in a call that must not wait.
   void Overflow(Block& block) {
-    if (heap_ != nullptr && block.HasNoStreamWork()) return (void)back_end_.Reclaim(block);
+    if (supply_.TryReclaim(block)) return;
     const bool reusable = IsFullyFenced(block) && !no_cache_;
     if (!reusable || !block.arena->Surplus().Put(block, Aside::kUse)) deferred_.Push(block);
   }
@@ -45,19 +44,18 @@ class Flusher {
   [[nodiscard]] TransitLock Enter() { return TransitLock(flush_mutex_); }
 
   cudaError_t ReleaseBlocks(const TransitLock& held, std::size_t keep_bytes) {
-    // The heap comes first, since it may defer some blocks.
-    cudaError_t error = heap_ != nullptr ? heap_->ReclaimForFlush(keep_bytes) : cudaSuccess;
+    cudaError_t error = supply_.ReclaimForFlush(keep_bytes);  // First, since it may defer some blocks.
     BlockQueue blocks;
     deferred_.TakeIf(deferred_.Count(), CanRelease, blocks);
     arenas_.ForEach([&](Arena& arena) { arena.Surplus().TakePendingIf([](const Block&) { return true; }, blocks); });
-    KeepFirstError(error, back_end_.Release(blocks));
+    KeepFirstError(error, supply_.Release(blocks));
     KeepFirstError(error, ReleaseOldest(held, keep_bytes));
     return error;
   }
 
   cudaError_t ReleaseOldest(const TransitLock& /*held*/, std::size_t keep_bytes) {
     cudaError_t error = cudaSuccess;
-    arenas_.TakeOldest(keep_bytes, [&](Block& block) { KeepFirstError(error, back_end_.Release(block)); });
+    arenas_.TakeOldest(keep_bytes, [&](Block& block) { KeepFirstError(error, supply_.Release(block)); });
     return error;
   }
 
@@ -106,8 +104,8 @@ class Flusher {
     arenas_.ForEach([&](Arena& arena) { arena.Surplus().TakePendingIf(is_dead, dead); });
     if (lock) deferred_.TakeIf(deferred_.Count(), is_dead, dead);
     cudaError_t error = cudaSuccess;
-    while (Block* block = dead.PopFront()) KeepFirstError(error, back_end_.Forget(*block));
-    if (heap_ != nullptr) KeepFirstError(error, heap_->CloseDead());
+    while (Block* block = dead.PopFront()) KeepFirstError(error, supply_.Forget(*block));
+    KeepFirstError(error, supply_.CloseDead());
     return SucceededElseClear(error) && lock;
   }
 
@@ -128,14 +126,13 @@ class Flusher {
     const TransitLock lock(flush_mutex_, std::adopt_lock);  // After a callback it must have the mutex again.
     BlockQueue due;
     choose(due);
-    SucceededElseClear(back_end_.Release(due));
+    SucceededElseClear(supply_.Release(due));
   }
 
   const bool no_cache_;
   Arenas& arenas_;
   DeferredFrees& deferred_;
-  BackEnd& back_end_;
-  HeapSupply* const heap_;
+  Supply& supply_;
   // Held while freed blocks are in no cache on their way out, so that an allocation that is out of memory can wait for
   // them. Only the scavenger's mutex comes before it.
   std::mutex flush_mutex_;

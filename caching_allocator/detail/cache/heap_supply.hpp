@@ -1,4 +1,4 @@
-// The heap's side of a domain's policy: where a miss looks before the heap grows, and which idle pages are kept.
+// The heap's way: blocks are cut from pages, and freed memory merges and serves any size.
 #pragma once
 
 #include <algorithm>
@@ -7,41 +7,83 @@
 #include <utility>
 
 #include "../upstream/heap_sizer.hpp"
-#include "arenas.hpp"
-#include "back_end.hpp"
 #include "carver.hpp"
+#include "supply.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
-// None of it waits for a stream. The methods that give a block may throw std::bad_alloc.
-class HeapSupply {
+class HeapSupply final : public Supply {
  public:
-  struct Parts {
-    Heaps& heaps;
-    Upstream& upstream;
-    BackEnd& back_end;
-    Arenas& arenas;
-    Budget& cap;
-    bool replaces_bins;  // See DomainSetup.
+  using Supply::Supply;
+
+  [[nodiscard]] bool HasFreeRanges() const override { return true; }
+
+  bool TryReclaim(Block& block) override {
+    if (!block.HasNoStreamWork()) return false;
+    Reclaim(block);
+    return true;
+  }
+
+  void ReclaimForCap(std::size_t bytes) override {
+    if (!cap_.HasRoomFor(bytes) || IsSparse()) ReclaimEverywhere();
+  }
+
+  // With bins, a flush waits for the device if it releases anything.
+  cudaError_t ReclaimForFlush(std::size_t keep_bytes) override {
+    const bool replaces_bins = parts_.setup.replaces_bins;
+    if (replaces_bins) parts_.arenas.RecallLeases();
+    const cudaError_t error =
+        replaces_bins && cap_.Taken() + heaps_.IdlePageBytes() > keep_bytes ? DrainAll() : cudaSuccess;
+    ReclaimEverywhere();
+    return error;
+  }
+
+  // Idle pages count against the cap, but yield to cached blocks.
+  void FitUnderCap(std::size_t bytes, MayWait may_wait) override {
+    if (cap_.Limit() == kNoLimit) return;
+    SucceededElseClear(Shrink(SaturatingMinus(cap_.Limit(), cap_.Taken() + bytes), may_wait));
+    SetCapAside();
+  }
+
+  cudaError_t Trim(std::size_t keep_bytes) override {
+    parts_.arenas.RecallLeases();
+    const std::size_t reserved = parts_.upstream.HardLimit().Taken();
+    cudaError_t error = CloseDead();
+    KeepFirstError(error, Shrink(SaturatingMinus(keep_bytes, cap_.Taken()), MayWait::kYes));
+    SetCapAside();
+    if (parts_.upstream.HardLimit().Taken() < reserved) sizer_.ForgetHistory();
+    return error;
+  }
+
+  cudaError_t CloseDead() override {
+    return sizer_.CloseIf([](const Context& context) { return context.IsKnownDead(); });
+  }
+
+  cudaError_t CloseAll() override {
+    return sizer_.CloseIf([](const Context&) { return true; });
+  }
+
+  void AddCounters(MemoryStatistics& statistics) override { heaps_.AddCounters(statistics); }
+
+ private:
+  struct Search {
+    Search(Supply& supply, const Miss& its_miss) : miss(its_miss), draft(supply, its_miss) {}
+    const Miss& miss;
+    Draft draft;
+    Sharing sharing = Sharing::kSameNode;
   };
 
-  HeapSupply(const Parts& parts, BlockMap& map, std::size_t large_bin)
-      : parts_(parts),
-        large_bin_(large_bin),
-        sizer_(parts.heaps, parts.upstream),
-        carver_(parts.heaps, map, large_bin) {}
+  // --- Getting blocks. None of it waits for a stream.
 
-  // --- Getting blocks.
-
-  // Without growing. The further it has to look, the more it disturbs what the caches have.
-  Refilled Find(const Miss& miss) {
+  // The further the search has to go, the more it disturbs what the caches have.
+  Refilled Cut(const Miss& miss) override {
     // The driver would notice a dead context, but a free range would not.
     const cudaError_t error = miss.home->Check();
     if (error != cudaSuccess || miss.home->IsKnownDead()) {
       return {nullptr, Source::kDriver, FirstError(error, cudaErrorContextIsDestroyed)};
     }
-    Search search(parts_.back_end, miss);
+    Search search(*this, miss);
     if (miss.arena->SurplusBytes() != 0) ReclaimAll(miss.arena->Surplus(), 0, Spare::kNothing);
     if (IsTimeToMerge(miss)) ReclaimAll(*miss.OwnCache(), large_bin_, Spare::kAllowance);
     const bool carves_first = HasMuchToCarve(miss);
@@ -54,17 +96,19 @@ class HeapSupply {
     return {block != nullptr ? block : ReclaimFromAnyCache(search, 0)};
   }
 
-  // The block is still pending on the other stream, which is of the same context.
-  Block* CarveFromAnyStream(const Miss& miss) {
+  Block* CutFromAnyStream(const Miss& miss) override {
     if (miss.size.bin != large_bin_) return nullptr;
-    Search search(parts_.back_end, miss);
+    Search search(*this, miss);
     Block* block = nullptr;
     miss.arena->AnyStreamCacheWith(large_bin_, [&](StreamCache& cache) { return (block = Carve(cache, search)); });
     return block;
   }
 
-  Refilled Grow(const Miss& miss, bool last_resort) {
-    Search search(parts_.back_end, miss);
+  // What Cut has not reclaimed is within its cache's allowance.
+  bool PrefersStealing(const Miss& /*miss*/) override { return false; }
+
+  Refilled TakeFromDriver(const Miss& miss, bool last_resort) override {
+    Search search(*this, miss);
     if (last_resort) ReclaimEverywhere();
     for (;;) {
       LentSpans lent = MayCarveOwn(miss) ? carver_.SpansIn(*miss.OwnCache(), *miss.home) : LentSpans{};
@@ -75,65 +119,6 @@ class HeapSupply {
       if (block != nullptr) return {block, Source::kDriver};
     }
   }
-
-  // --- Giving memory up.
-
-  // Every cache's finished blocks go back to the heap.
-  void ReclaimEverywhere() noexcept {
-    parts_.arenas.ForEachCache(CacheRow::kLeasing, [this](auto& cache) { ReclaimAll(cache, 0, Spare::kNothing); });
-  }
-
-  // The same, for a flush that leaves `keep_bytes`. With bins that would wait for the device if it released anything.
-  cudaError_t ReclaimForFlush(std::size_t keep_bytes) noexcept {
-    if (parts_.replaces_bins) parts_.arenas.RecallLeases();
-    const bool drains = parts_.replaces_bins && parts_.cap.Taken() + parts_.heaps.IdlePageBytes() > keep_bytes;
-    const cudaError_t error = drains ? parts_.back_end.DrainAll() : cudaSuccess;
-    ReclaimEverywhere();
-    return error;
-  }
-
-  // Whether the heap is mostly free, by more than the cap. Cached blocks may then be all that keeps its pages.
-  [[nodiscard]] bool IsSparse() const noexcept {
-    const std::size_t free = parts_.heaps.FreeBytes();
-    const std::size_t in_blocks = SaturatingMinus(parts_.upstream.HardLimit().Taken(), free);
-    return SaturatingMinus(free, in_blocks) > parts_.cap.Limit();
-  }
-
-  // Idle pages count against the cap, but yield to cached blocks. This leaves room for `bytes` more of those.
-  cudaError_t FitUnderCap(std::size_t bytes, MayWait may_wait) noexcept {
-    const Budget& cap = parts_.cap;
-    if (cap.Limit() == kNoLimit) return cudaSuccess;
-    const cudaError_t error = Shrink(SaturatingMinus(cap.Limit(), cap.Taken() + bytes), may_wait);
-    SetCapAside();
-    return error;
-  }
-
-  // Leaves at most `keep_bytes` in cached blocks and idle pages together.
-  cudaError_t Trim(std::size_t keep_bytes) noexcept {
-    parts_.arenas.RecallLeases();
-    const std::size_t reserved = parts_.upstream.HardLimit().Taken();
-    cudaError_t error = CloseDead();
-    KeepFirstError(error, Shrink(SaturatingMinus(keep_bytes, parts_.cap.Taken()), MayWait::kYes));
-    SetCapAside();
-    if (parts_.upstream.HardLimit().Taken() < reserved) sizer_.ForgetHistory();
-    return error;
-  }
-
-  cudaError_t CloseDead() noexcept {
-    return sizer_.CloseIf([](const Context& context) { return context.IsKnownDead(); });
-  }
-
-  cudaError_t CloseAll() noexcept {
-    return sizer_.CloseIf([](const Context&) { return true; });
-  }
-
- private:
-  struct Search {
-    Search(BackEnd& back_end, const Miss& its_miss) : miss(its_miss), draft(back_end, its_miss) {}
-    const Miss& miss;
-    BackEnd::Draft draft;
-    Sharing sharing = Sharing::kSameNode;
-  };
 
   // Large blocks should merge before anything is split: left until nothing fits, they make the heap a fifth larger.
   // But asking after them costs a query, so all the streams together may keep a small share of the heap unasked.
@@ -146,15 +131,6 @@ class HeapSupply {
     const std::size_t share = unasked / std::max<std::size_t>(miss.arena->BoundCaches(), 1);
     return own->WithBins([&](Bins& bins) {
       return bins.TakeRecentHits(large_bin_) < kHitsOfARepeatingStream && bins.BytesIn(large_bin_) > share;
-    });
-  }
-
-  // Blocks are reclaimed under their cache's mutex, so each is always in sight of an allocation that is out of memory.
-  template <typename Cache>
-  void ReclaimAll(Cache& cache, std::size_t lowest_bin, Spare spare) {
-    cache.GiveUpSettled(lowest_bin, spare, [this](Block& block) {
-      parts_.back_end.Reclaim(block);
-      return false;
     });
   }
 
@@ -174,7 +150,7 @@ class HeapSupply {
       bool fits = false;
       cache.GiveUpSettled(lowest_bin, Spare::kAllowance, [&](Block& block) {
         const Zone zone = block.zone;
-        fits = parts_.back_end.Reclaim(block) >= bytes && zone == ZoneOf(bytes);
+        fits = Reclaim(block) >= bytes && zone == ZoneOf(bytes);
         return fits;
       });
       if (!fits) return nullptr;
@@ -184,15 +160,15 @@ class HeapSupply {
 
   Block* TakeIdle(Search& search) {
     search.draft.Prepare();
-    const Piece piece = parts_.heaps.Take(*search.miss.home, search.miss.size.bytes, search.sharing);
+    const Piece piece = heaps_.Take(*search.miss.home, search.miss.size.bytes, search.sharing);
     return piece.span ? KeepIfAlive(piece, search) : nullptr;
   }
 
   // Another context's pinned memory may have died with it. If the driver will not say, it is not risked either.
   Block* KeepIfAlive(const Piece& piece, Search& search) {
-    Block& block = search.draft.Complete(piece);
+    Block& block = search.draft.Complete(*piece.home, piece.span, piece.zone);
     if (IsMemoryAlive(block, search.miss.home)) return &block;
-    parts_.back_end.Reclaim(block);
+    Reclaim(block);
     search.sharing = Sharing::kNone;
     return nullptr;
   }
@@ -220,27 +196,74 @@ class HeapSupply {
   Block* Carve(StreamCache& cache, Search& search) {
     Context* home = search.miss.home;
     const Span span = carver_.Carve(cache, *home, search.miss.size.bytes, search.draft.Prepare().owner);
-    return span ? &search.draft.Complete({home, span}) : nullptr;
+    return span ? &search.draft.Complete(*home, span) : nullptr;
+  }
+
+  // --- Giving memory back.
+
+  cudaError_t TakeMemoryBack(const Block& block) override {
+    return heaps_.Give({block.home, block.GetSpan(), block.zone}) != 0 ? cudaSuccess : cudaErrorMemoryAllocation;
+  }
+
+  // Mapped pages are still there when their context has died, until we release them.
+  [[nodiscard]] bool HasVanished(const Block& /*block*/) const override { return false; }
+
+  // The heap calls no cudaFree that could stand in for the drain, so a full one would otherwise stay full for good.
+  cudaError_t Drain(Context& context, bool /*has_every_block*/) override { return context.DrainOrSynchronize(); }
+
+  [[nodiscard]] cudaError_t DrainAll() const { return parts_.setup.contexts.DrainAll(parts_.device); }
+
+  // Gives a settled block back to the heap, or defers it if its fences do not show it idle. It makes no CUDA call.
+  // Returns the size of the free range that the block has become part of.
+  std::size_t Reclaim(Block& block) {
+    std::size_t merged = 0;
+    if (IsFullyFenced(block)) {
+      parts_.setup.map.Erase(block);
+      merged = heaps_.Give({block.home, block.GetSpan(), block.zone});
+    }
+    merged != 0 ? Recycle(block) : Defer(block);
+    return merged;
+  }
+
+  // Blocks are reclaimed under their cache's mutex, so each is always in sight of an allocation that is out of memory.
+  template <typename Cache>
+  void ReclaimAll(Cache& cache, std::size_t lowest_bin, Spare spare) {
+    cache.GiveUpSettled(lowest_bin, spare, [this](Block& block) {
+      Reclaim(block);
+      return false;
+    });
+  }
+
+  void ReclaimEverywhere() {
+    parts_.arenas.ForEachCache(CacheRow::kLeasing, [this](auto& cache) { ReclaimAll(cache, 0, Spare::kNothing); });
+  }
+
+  // Whether the heap is mostly free, by more than the cap. Cached blocks may then be all that keeps its pages.
+  [[nodiscard]] bool IsSparse() {
+    const std::size_t free = heaps_.FreeBytes();
+    const std::size_t in_blocks = SaturatingMinus(parts_.upstream.HardLimit().Taken(), free);
+    return SaturatingMinus(free, in_blocks) > cap_.Limit();
   }
 
   // In the place of bins, pages go back as cudaFree's memory does: after a wait for the whole device.
-  cudaError_t Shrink(std::size_t keep_bytes, MayWait may_wait) noexcept {
-    if (!parts_.replaces_bins) return sizer_.Shrink(keep_bytes, may_wait);
-    if (may_wait == MayWait::kNo || parts_.heaps.IdlePageBytes() <= keep_bytes) return cudaSuccess;
-    const cudaError_t error = parts_.back_end.DrainAll();
+  cudaError_t Shrink(std::size_t keep_bytes, MayWait may_wait) {
+    if (!parts_.setup.replaces_bins) return sizer_.Shrink(keep_bytes, may_wait);
+    if (may_wait == MayWait::kNo || heaps_.IdlePageBytes() <= keep_bytes) return cudaSuccess;
+    const cudaError_t error = DrainAll();
     return FirstError(error, sizer_.Shrink(keep_bytes, may_wait));
   }
 
   // A free that needs what is set aside first goes through Domain::MakeRoom.
-  void SetCapAside() noexcept {
-    if (parts_.cap.Limit() == kNoLimit) return parts_.cap.SetAside(0);
-    parts_.cap.SetAside(IsSparse() ? parts_.cap.Limit() : parts_.heaps.IdlePageBytes());
+  void SetCapAside() {
+    if (cap_.Limit() == kNoLimit) return cap_.SetAside(0);
+    cap_.SetAside(IsSparse() ? cap_.Limit() : heaps_.IdlePageBytes());
   }
 
-  const Parts parts_;
-  const std::size_t large_bin_;
-  HeapSizer sizer_;
-  const Carver carver_;
+  Budget& cap_ = parts_.budget.cap;
+  const std::size_t large_bin_ = parts_.setup.classes.ExactBin();
+  Heaps heaps_{parts_.upstream};
+  HeapSizer sizer_{heaps_, parts_.upstream};
+  const Carver carver_{heaps_, parts_.setup.map, large_bin_};
 };
 
 }  // namespace detail

@@ -163,7 +163,7 @@ class Captures {
     DropEndedGraphs(uses);
     if (uses.ids.empty()) return false;
     Graph& graph = graphs_[uses.ids.back()];
-    block.Become(BlockState::kDeferred);
+    block.Become(BlockState::kInGraph);
     DomainOf(block).Books().GraphBytes() += block.bytes;
     graph.kept.PushBack(block);
     ++kept_[block.bin % kept_.size()];
@@ -181,7 +181,7 @@ class Captures {
     graph.kept.Remove(block);
     DomainOf(block).Books().GraphBytes() -= block.bytes;
     --kept_[block.bin % kept_.size()];
-    block.Claim(BlockState::kDeferred);
+    block.Claim(BlockState::kInGraph);
     return block;
   }
 

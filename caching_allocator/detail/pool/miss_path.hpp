@@ -1,12 +1,9 @@
 // An allocation from the moment that its stream's cache has had nothing for it.
 #pragma once
 
-#include <cstdint>
-#include <utility>
-
 #include "captures.hpp"
 #include "domains.hpp"
-#include "orphans.hpp"
+#include "recovery.hpp"
 #include "scavenger.hpp"
 #include "stream_registry.hpp"
 #include "use_tracker.hpp"
@@ -80,45 +77,7 @@ class MissPath {
     scavenger_.OnMiss(miss);
     const Refilled refilled = miss.arena->GetDomain().Refill(miss);
     if (refilled.source == Source::kDriver) scavenger_.OnGrowth();
-    return refilled.IsOutOfMemory() ? Recover(stream, miss, refilled) : refilled;
-  }
-
-  Refilled Recover(const StreamIdentity& stream, Miss miss, Refilled refilled) {
-    const std::uint64_t graphs_ended = captures_.GraphsEnded();
-    const std::uint64_t orphan_releases = Orphans::Releases();
-    scavenger_.CatchUp();  // Dead blocks count towards the hard limit until they are noticed.
-    Domain& domain = miss.arena->GetDomain();
-    refilled = domain.Recover(miss, refilled);
-    if (!refilled.IsOutOfMemory()) return refilled;
-    if (Block* block = stream.IsCapturing() ? uses_.ReuseInCapture(stream, miss, kNoLimit) : nullptr) {
-      if (!refilled.over_hard_limit) ClearLastError(refilled.error);
-      return {block, Source::kSameStream};
-    }
-    refilled = RecoverFromGraphs(miss, refilled, graphs_ended);
-    return refilled.IsDriverOutOfMemory() ? RecoverFromOrphans(miss, refilled, orphan_releases) : refilled;
-  }
-
-  // `releases` is the count from before an earlier try.
-  static Refilled RecoverFromOrphans(const Miss& miss, const Refilled& failed, std::uint64_t releases) {
-    Domain& domain = miss.arena->GetDomain();
-    const bool has_waited = Orphans::AwaitMemory(
-        domain.Device(), [&](std::size_t bytes) { return domain.CouldGraphsMakeRoom(miss, failed, bytes); });
-    return has_waited || releases != Orphans::Releases() ? domain.Recover(miss, failed) : failed;
-  }
-
-  // `graphs_ended` is the count from before the last try.
-  Refilled RecoverFromGraphs(const Miss& miss, Refilled refilled, std::uint64_t graphs_ended) {
-    Domain& domain = miss.arena->GetDomain();
-    const auto retry_if_a_graph_has_ended = [&] {
-      const std::uint64_t before = std::exchange(graphs_ended, captures_.GraphsEnded());
-      if (before != graphs_ended) refilled = domain.Recover(miss, refilled);
-      return !refilled.IsOutOfMemory();
-    };
-    const bool waits = domain.CouldGraphsMakeRoom(miss, refilled, domain.Books().GraphBytes());
-    if (waits) scavenger_.AwaitGraphs(domain, retry_if_a_graph_has_ended);
-    // The last try also leaves the driver's error in place again, which a drain may have cleared.
-    const bool tries_again = refilled.IsOutOfMemory() && (waits || graphs_ended != captures_.GraphsEnded());
-    return tries_again ? domain.Recover(miss, refilled) : refilled;
+    return refilled.IsOutOfMemory() ? Recovery(stream, miss, captures_, uses_, scavenger_).Run(refilled) : refilled;
   }
 
   const MemoryKind kind_;

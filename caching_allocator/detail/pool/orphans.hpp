@@ -43,7 +43,7 @@ class [[gnu::visibility("hidden")]] Orphans {
     ForEach([device](Scavenger& scavenger) {
       if (scavenger.BytesKeptByGraphs(device) != 0) scavenger.DrainContextsOf(device);
     });
-    PollUntil(Scavenger::kGraphPatience, [device] {
+    PollUntil(After(Scavenger::kGraphPatience), [device] {
       ReleaseMemoryOfEnded();
       return BytesKeptByGraphs(device) == 0;
     });

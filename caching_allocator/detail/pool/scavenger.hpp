@@ -50,12 +50,16 @@ class Scavenger {
   }
 
   // CUDA reports a graph's end late, and offers no way to wait for that. So this waits for the launches that may be
-  // running, and then briefly for the reports: until the domain has no block left in a graph, or `has_enough`.
+  // running, and gives the time until which to look for the reports.
+  Deadline DrainForGraphs(int device) {
+    DrainContextsOf(device);
+    return After(kGraphPatience);
+  }
+
+  // Collects those reports until the domain has no block left in a graph, or `has_enough`.
   template <typename HasEnough>
-  void AwaitGraphs(Domain& domain, HasEnough has_enough) {
-    if (domain.Books().GraphBytes() == 0) return;
-    DrainContextsOf(domain.Device());
-    PollUntil(kGraphPatience, [&] {
+  void AwaitGraphs(Domain& domain, Deadline deadline, HasEnough has_enough) {
+    PollUntil(deadline, [&] {
       captures_.Collect();
       return domain.Books().GraphBytes() == 0 || has_enough();
     });
@@ -86,7 +90,7 @@ class Scavenger {
     contexts_.CheckAll();
     ForgetDeadContexts();
     if (settling_.load() == 0 || SettlingOnThisThread() != 0) return;
-    PollUntil(std::chrono::seconds(1), [this] { return settling_.load() == 0; });
+    PollUntil(After(std::chrono::seconds(1)), [this] { return settling_.load() == 0; });
   }
 
   // For the allocator's destructor, once no stream is attached.
@@ -94,7 +98,9 @@ class Scavenger {
     contexts_.CheckAll();
     idle_frees_.Finish();
     ForgetDeadBlocksOfGraphs();
-    domains_.ForEach([this](Domain& domain) { AwaitGraphs(domain, [] { return false; }); });
+    domains_.ForEach([this](Domain& domain) {
+      if (domain.Books().GraphBytes() != 0) AwaitGraphs(domain, DrainForGraphs(domain.Device()), [] { return false; });
+    });
     ReleaseEverything();
   }
 

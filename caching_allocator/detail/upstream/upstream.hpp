@@ -113,7 +113,7 @@ class alignas(kCacheLine) Upstream {
   [[nodiscard]] bool AwaitAnnouncements(std::uint64_t ended_before) const {
     if (CallbacksOnThisThread() != 0) return false;
     const std::uint64_t begun = announcements_begun_.load();
-    PollUntil(std::chrono::seconds(1), [&] { return AnnouncementsEnded() >= begun; });
+    PollUntil(After(std::chrono::seconds(1)), [&] { return AnnouncementsEnded() >= begun; });
     return AnnouncementsEnded() != ended_before;
   }
 

@@ -1,0 +1,193 @@
+// What an allocation does when memory has run out.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "captures.hpp"
+#include "orphans.hpp"
+#include "scavenger.hpp"
+#include "use_tracker.hpp"
+
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
+
+// One allocation's attempt. The caller holds no mutex.
+class Recovery {
+ public:
+  Recovery(const StreamIdentity& stream, const Miss& miss, Captures& captures, UseTracker& uses, Scavenger& scavenger)
+      : stream_(stream), miss_(miss), captures_(captures), uses_(uses), scavenger_(scavenger) {}
+
+  // May throw std::bad_alloc, and then holds nothing but a deferred block.
+  Refilled Run(const Refilled& failed) {
+    using Remedy = Then (Recovery::*)();
+    // Cheapest first.
+    constexpr std::array<Remedy, 6> kRemedies{{&Recovery::UseWhatIsFree, &Recovery::Flush, &Recovery::AwaitCallbacks,
+                                               &Recovery::ReuseInCapture, &Recovery::AwaitGraphs,
+                                               &Recovery::AwaitOrphans}};
+    result_ = failed;
+    if (!CouldEverFit()) return failed;
+    std::array<int, kRemedies.size()> rounds{};
+    for (std::size_t next = 0; next < kRemedies.size() && result_.IsOutOfMemory();) {
+      const Then then = (this->*kRemedies[next])();
+      next = then == Then::kStartOver && MayStartOver(rounds[next]) ? 0 : next + 1;
+    }
+    supply_.FitUnderCap(0, MayWait::kNo);
+    return result_;
+  }
+
+ private:
+  // A remedy says kStartOver if memory may have come back that the earlier remedies can use.
+  enum class Then : std::uint8_t { kGoOn, kStartOver };
+
+  // What can never fit is refused with the cache left alone.
+  bool CouldEverFit() {
+    if (miss_.size.bytes > HardLimit().Limit()) return false;
+    const std::size_t capacity = result_.over_hard_limit ? kNoLimit : domain_.Driver().Measure(*miss_.home).total;
+    is_bin_too_large_ = miss_.size.bytes > capacity;
+    if (is_bin_too_large_) miss_ = Unrounded();
+    return miss_.size.requested <= capacity;
+  }
+
+  // Other threads may take what a remedy frees, so each has only so many rounds. A round is not counted if the reserved
+  // bytes are at a new low, since another thread's flush is then still giving memory back.
+  bool MayStartOver(int& rounds) {
+    constexpr int kMostRounds = 16;
+    const std::size_t reserved = HardLimit().Taken();
+    rounds += reserved < lowest_reserved_ ? 0 : 1;
+    lowest_reserved_ = std::min(lowest_reserved_, reserved);
+    return rounds < kMostRounds;
+  }
+
+  // --- The remedies.
+
+  // Without waiting for any stream: dead blocks' room, ended graphs' blocks, and all that the heap has free.
+  Then UseWhatIsFree() {
+    graphs_ended_ = captures_.GraphsEnded();
+    orphan_releases_ = Orphans::Releases();
+    scavenger_.CatchUp();
+    if (supply_.HasFreeRanges() || is_bin_too_large_) Grow(miss_);
+    callbacks_ended_ = domain_.Driver().AnnouncementsEnded();
+    return Then::kGoOn;
+  }
+
+  // Waits for a cached block of the size. Failing that it releases the cache, and asks for the bin's size and then for
+  // the exact one. The flush mutex shows that no other thread has blocks on their way to the driver.
+  Then Flush() {
+    const TransitLock lock = domain_.Flushes().Enter();
+    domain_.Books().CountRetry();
+    result_.ClearDriverError();
+    if (Block* block = supply_.WaitForPending(miss_)) {
+      result_ = {block};
+      return Then::kGoOn;
+    }
+    SucceededElseClear(domain_.Flushes().ReleaseBlocks(lock, CachedBytesThatMayStay()));
+    has_flushed_ = true;
+    Grow(miss_);
+    if (result_.IsDriverOutOfMemory() && Unrounded().size.bytes < miss_.size.bytes) Grow(Unrounded());
+    return result_.IsOutOfMemory() && CouldAnotherFlushHelp() ? Then::kStartOver : Then::kGoOn;
+  }
+
+  // Another thread's flush lets go of its mutex while an observer hears of a release.
+  Then AwaitCallbacks() { return StartOverIf(domain_.Driver().AwaitAnnouncements(callbacks_ended_)); }
+
+  // Any block that the stream's own capture has finished with, however large.
+  Then ReuseInCapture() {
+    if (Block* block = stream_.IsCapturing() ? uses_.ReuseInCapture(stream_, miss_, kNoLimit) : nullptr) {
+      result_.ClearDriverError();
+      result_ = {block, Source::kSameStream};
+    }
+    return Then::kGoOn;
+  }
+
+  // For destroyed graphs whose end CUDA has yet to report. All rounds share one drain and one deadline.
+  Then AwaitGraphs() {
+    const auto has_one_ended = [this] { return captures_.GraphsEnded() != graphs_ended_; };
+    if (!CouldHelp(domain_.Books().GraphBytes())) return StartOverIf(has_one_ended());
+    const bool drains = !graph_deadline_;
+    if (drains) graph_deadline_ = scavenger_.DrainForGraphs(domain_.Device());
+    scavenger_.AwaitGraphs(domain_, *graph_deadline_, has_one_ended);
+    return StartOverIf(drains || has_one_ended());  // The drain may have cleared the driver's error.
+  }
+
+  // The same for the graphs of allocators that have been destroyed, which count only against the driver.
+  Then AwaitOrphans() {
+    if (!result_.IsDriverOutOfMemory()) return Then::kGoOn;
+    const bool has_waited = Orphans::AwaitMemory(
+        domain_.Device(), [this](std::size_t bytes) { return !has_awaited_orphans_ && CouldHelp(bytes); });
+    has_awaited_orphans_ = has_awaited_orphans_ || has_waited;
+    return StartOverIf(has_waited || Orphans::Releases() != orphan_releases_);
+  }
+
+  // --- What the remedies share.
+
+  static Then StartOverIf(bool condition) { return condition ? Then::kStartOver : Then::kGoOn; }
+
+  [[nodiscard]] const Budget& HardLimit() const { return domain_.Driver().HardLimit(); }
+
+  [[nodiscard]] Miss Unrounded() const {
+    Miss exact = miss_;
+    exact.size = domain_.Classes().Uncached(miss_.size.requested);
+    return exact;
+  }
+
+  void Grow(const Miss& miss) {
+    result_.ClearDriverError();
+    result_ = supply_.Grow(miss, /*last_resort=*/true);
+  }
+
+  [[nodiscard]] MemoryStatistics FreeRanges() const {
+    MemoryStatistics ranges;
+    supply_.AddCounters(ranges);
+    return ranges;
+  }
+
+  // Under the hard limit, only as much need go as the request lacks. But in a heap it also matters where blocks lie, so
+  // if one such flush was not enough, all must go.
+  std::size_t CachedBytesThatMayStay() {
+    if (!result_.over_hard_limit || (has_flushed_ && supply_.HasFreeRanges())) return 0;
+    const std::size_t cached = domain_.Books().CachedBytes();
+    return SaturatingMinus(HardLimit().Limit(), SaturatingMinus(HardLimit().Taken(), cached) + miss_.size.bytes);
+  }
+
+  bool CouldAnotherFlushHelp() {
+    const std::size_t bytes = Unrounded().size.bytes;
+    const std::size_t cached = domain_.Books().CachedBytes();
+    const MemoryStatistics ranges = FreeRanges();  // Another thread may just have reclaimed what was cached.
+    if (ranges.idle_page_bytes != 0 || ranges.largest_free_range >= bytes) return true;
+    if (cached == 0 || result_.over_hard_limit) return cached != 0;
+    return cached >= bytes || domain_.Driver().Measure(*miss_.home).free >= bytes - cached;
+  }
+
+  // Whether the request would fit if graphs gave these bytes back.
+  [[nodiscard]] bool CouldHelp(std::size_t in_graphs) const {
+    if (in_graphs == 0) return false;
+    const std::size_t room = result_.over_hard_limit ? HardLimit().Room() : domain_.Driver().Measure(*miss_.home).free;
+    return SaturatingMinus(miss_.size.requested, room) <= in_graphs + FreeRanges().heap_free_bytes;
+  }
+
+  const StreamIdentity& stream_;
+  Miss miss_;
+  Captures& captures_;
+  UseTracker& uses_;
+  Scavenger& scavenger_;
+  Domain& domain_ = miss_.arena->GetDomain();
+  Supply& supply_ = domain_.GetSupply();
+
+  Refilled result_;
+  std::size_t lowest_reserved_ = kNoLimit;
+  bool is_bin_too_large_ = false;
+  bool has_flushed_ = false;
+  bool has_awaited_orphans_ = false;
+  std::optional<Deadline> graph_deadline_;
+  // These three are the counts from the start of the round.
+  std::uint64_t graphs_ended_ = 0;
+  std::uint64_t orphan_releases_ = 0;
+  std::uint64_t callbacks_ended_ = 0;
+};
+
+}  // namespace detail
+CACHING_ALLOCATOR_END_NAMESPACE
