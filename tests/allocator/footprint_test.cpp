@@ -114,4 +114,23 @@ TEST_CASE("Tiny blocks do not pile up on a stream that only frees them", "[footp
   CHECK(cache.Statistics().cached_blocks < 1000);
 }
 
+TEST_CASE("Hundreds of cached blocks of many sizes are found, carved and counted", "[heap][footprint]") {
+  const Cache cache(Kind::kDevice, caching_allocator::HeapOptions());
+  const Stream stream;
+  const Gate gate(stream);
+  std::map<char*, std::size_t> live;
+  std::size_t first_reserved = 0;
+  for (std::size_t round = 0; round < 10; ++round) {
+    for (std::size_t index = 0; index < 200; ++index) {
+      const std::size_t bytes = kMiB + ((index * 7 + round) % 23 * 100 * kKiB);
+      live.emplace(static_cast<char*>(cache.Allocate(bytes, stream)), bytes);
+    }
+    const auto overlap = [](const auto& below, const auto& above) { return below.first + below.second > above.first; };
+    REQUIRE((live.size() == 200 && std::adjacent_find(live.begin(), live.end(), overlap) == live.end()));
+    for (const auto& [block, bytes] : std::exchange(live, {})) cache.Free(block);
+    if (round == 0) first_reserved = cache.Statistics().reserved_bytes;
+  }
+  CHECK(cache.Statistics().reserved_bytes < first_reserved + first_reserved / 4);
+}
+
 }  // namespace allocator_test

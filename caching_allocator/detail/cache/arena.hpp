@@ -149,12 +149,13 @@ class Arena {
   void Sweep(BlockQueue& homeless, Unbind unbind) {
     misses_.store(0);
     signs_.store(0);
+    std::size_t moves_left = kMostBlocksMoved;
     caches_.ForEachIn(CacheRow::kBound, [&](StreamCache& cache) {
-      if (!cache.HasGoneQuiet()) return;
+      if (!cache.HasGoneQuiet() || moves_left == 0) return;
       BlockQueue settled;
-      cache.GiveUpSettled(0, Spare::kNothing, [&settled](Block& block) {
+      cache.GiveUpSettled(0, Spare::kNothing, [&](Block& block) {
         settled.PushBack(block);
-        return false;
+        return --moves_left == 0;
       });
       while (Block* block = settled.PopFront()) {
         if (!IsFullyFenced(*block) || !central_.Put(*block, Aside::kUse)) homeless.PushBack(*block);

@@ -6,6 +6,8 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <new>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -16,6 +18,7 @@
 #include "../base/size_classes.hpp"
 #include "batch.hpp"
 #include "block.hpp"
+#include "size_index.hpp"
 #include "steal_history.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
@@ -87,6 +90,7 @@ class Bins {
     block.Become(state_);
     Bin& bin = bins_[block.bin];
     bin.blocks.InsertBefore(next, block);
+    if (bin.index) AddToIndex(bin, block);
     bin.usage.idle_bytes += block.bytes;
     ++bin.usage.cached_blocks;
     cached_bytes_ += block.bytes;
@@ -99,6 +103,7 @@ class Bins {
     block.Claim(state_);
     Bin& bin = bins_[block.bin];
     bin.blocks.Remove(block);
+    if (bin.index) RemoveFromIndex(bin, block);
     bin.usage.idle_bytes -= block.bytes;
     cached_bytes_ -= block.bytes;
     --cached_blocks_;
@@ -107,25 +112,19 @@ class Bins {
 
   // The block keeps its bin and its place.
   void Shorten(Block& block, std::size_t bytes) {
-    bins_[block.bin].usage.idle_bytes -= block.bytes - bytes;
+    Bin& bin = bins_[block.bin];
+    if (bin.index) RemoveFromIndex(bin, block);
+    bin.usage.idle_bytes -= block.bytes - bytes;
     cached_bytes_ -= block.bytes - bytes;
     block.bytes = bytes;
+    if (bin.index) AddToIndex(bin, block);
   }
 
   [[nodiscard]] Block* Oldest(std::size_t bin) const { return bins_[bin].blocks.Front(); }
   [[nodiscard]] Block* Newest(std::size_t bin) const { return bins_[bin].blocks.Back(); }
 
-  [[nodiscard]] Block* Oldest(const Size& size) const {
-    Block* block = Oldest(size.bin);
-    while (block != nullptr && !size.IsServedBy(block->bytes)) block = block->next;
-    return block;
-  }
-
-  [[nodiscard]] Block* Newest(const Size& size) const {
-    Block* block = Newest(size.bin);
-    while (block != nullptr && !size.IsServedBy(block->bytes)) block = block->previous;
-    return block;
-  }
+  [[nodiscard]] Block* Oldest(const Size& size) const { return FirstThatServes(size, End::kOldest); }
+  [[nodiscard]] Block* Newest(const Size& size) const { return FirstThatServes(size, End::kNewest); }
 
   [[nodiscard]] Block* OldestOfAll() const {
     Block* oldest = nullptr;
@@ -225,11 +224,42 @@ class Bins {
  private:
   struct alignas(kCacheLine) Bin {
     BlockQueue blocks;
+    mutable std::unique_ptr<SizeIndex> index;  // From a search that had to pass many blocks, until few are left.
     std::atomic<bool> stocked{false};
     Usage usage;
     Batch batch;
     StealHistory steals;
   };
+
+  static constexpr std::size_t kLongestWalk = 64;
+
+  [[nodiscard]] Block* FirstThatServes(const Size& size, End end) const {
+    const Bin& bin = bins_[size.bin];
+    Block* block = end == End::kOldest ? bin.blocks.Front() : bin.blocks.Back();
+    for (std::size_t passed = 0; block != nullptr && !size.IsServedBy(block->bytes); ++passed) {
+      if ((bin.index || passed == kLongestWalk) && TryIndex(bin)) return bin.index->Find(size, end);
+      block = end == End::kOldest ? block->next : block->previous;
+    }
+    return block;
+  }
+
+  // With no host memory for an index, searches walk the whole bin.
+  [[gnu::noinline]] static bool TryIndex(const Bin& bin) noexcept try {
+    if (!bin.index) bin.index = std::make_unique<SizeIndex>(bin.blocks);
+    return true;
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+
+  [[gnu::noinline]] static void AddToIndex(Bin& bin, Block& block) noexcept try {
+    bin.index->Add(block);
+  } catch (const std::bad_alloc&) {
+    bin.index.reset();
+  }
+
+  [[gnu::noinline]] static void RemoveFromIndex(Bin& bin, const Block& block) {
+    bin.usage.cached_blocks > kLongestWalk / 2 ? bin.index->Remove(block) : bin.index.reset();
+  }
 
   CacheBudget& budget_;
   std::vector<Bin> bins_;

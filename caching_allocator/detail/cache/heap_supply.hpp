@@ -72,6 +72,7 @@ class HeapSupply final : public Supply {
     const Miss& miss;
     Draft draft;
     Sharing sharing = Sharing::kSameNode;
+    std::size_t reclaims_left = kMostBlocksMoved;
   };
 
   // --- Getting blocks. None of it waits for a stream.
@@ -84,8 +85,8 @@ class HeapSupply final : public Supply {
       return {nullptr, Source::kDriver, FirstError(error, cudaErrorContextIsDestroyed)};
     }
     Search search(*this, miss);
-    if (miss.arena->SurplusBytes() != 0) ReclaimAll(miss.arena->Surplus(), 0, Spare::kNothing);
-    if (IsTimeToMerge(miss)) ReclaimAll(*miss.OwnCache(), large_bin_, Spare::kAllowance);
+    if (miss.arena->SurplusBytes() != 0) ReclaimUpTo(search.reclaims_left, miss.arena->Surplus(), 0, Spare::kNothing);
+    if (IsTimeToMerge(miss)) ReclaimUpTo(search.reclaims_left, *miss.OwnCache(), large_bin_, Spare::kAllowance);
     const bool carves_first = HasMuchToCarve(miss);
     if (Block* block = carves_first ? CarveOwn(search) : nullptr) return {block, Source::kSameStream};
     if (Block* block = TakeIdle(search)) return {block};
@@ -138,7 +139,7 @@ class HeapSupply final : public Supply {
     Block* block = nullptr;
     search.miss.arena->AnyStockedCache(search.miss.OwnCache(), [&](auto& cache) {
       if (lowest_bin == 0 || cache.MayHave(lowest_bin)) block = ReclaimUntilFit(cache, lowest_bin, search);
-      return block != nullptr;
+      return block != nullptr || search.reclaims_left == 0;
     });
     return block;
   }
@@ -146,16 +147,17 @@ class HeapSupply final : public Supply {
   template <typename Cache>
   Block* ReclaimUntilFit(Cache& cache, std::size_t lowest_bin, Search& search) {
     const std::size_t bytes = search.miss.size.bytes;
-    for (;;) {
+    while (search.reclaims_left != 0) {
       bool fits = false;
       cache.GiveUpSettled(lowest_bin, Spare::kAllowance, [&](Block& block) {
         const Zone zone = block.zone;
         fits = Reclaim(block) >= bytes && zone == ZoneOf(bytes);
-        return fits;
+        return --search.reclaims_left == 0 || fits;
       });
       if (!fits) return nullptr;
       if (Block* block = TakeIdle(search)) return block;  // Unless another thread has been quicker.
     }
+    return nullptr;
   }
 
   Block* TakeIdle(Search& search) {
@@ -227,15 +229,17 @@ class HeapSupply final : public Supply {
 
   // Blocks are reclaimed under their cache's mutex, so each is always in sight of an allocation that is out of memory.
   template <typename Cache>
-  void ReclaimAll(Cache& cache, std::size_t lowest_bin, Spare spare) {
-    cache.GiveUpSettled(lowest_bin, spare, [this](Block& block) {
+  void ReclaimUpTo(std::size_t& blocks_left, Cache& cache, std::size_t lowest_bin, Spare spare) {
+    if (blocks_left == 0) return;
+    cache.GiveUpSettled(lowest_bin, spare, [&](Block& block) {
       Reclaim(block);
-      return false;
+      return --blocks_left == 0;
     });
   }
 
   void ReclaimEverywhere() {
-    parts_.arenas.ForEachCache(CacheRow::kLeasing, [this](auto& cache) { ReclaimAll(cache, 0, Spare::kNothing); });
+    std::size_t all = kNoLimit;
+    parts_.arenas.ForEachCache(CacheRow::kLeasing, [&](auto& cache) { ReclaimUpTo(all, cache, 0, Spare::kNothing); });
   }
 
   // Whether the heap is mostly free, by more than the cap. Cached blocks may then be all that keeps its pages.

@@ -22,6 +22,9 @@ namespace detail {
 // Whether the memory's next user comes after the stream's queued work, as the GPU does and the CPU does not.
 enum class Reuse : std::uint8_t { kInStreamOrder, kWhenFinished };
 
+// The most blocks that one allocation moves out of the caches, short of running out of memory. Later ones go on.
+inline constexpr std::size_t kMostBlocksMoved = 4096;
+
 // What a cache keeps when it is asked for its settled blocks.
 enum class Spare : std::uint8_t { kNothing, kAllowance };
 

@@ -5,11 +5,13 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <iterator>
 #include <map>
 #include <utility>
 #include <vector>
 
 #include "../base/span.hpp"
+#include "../gpu/context.hpp"
 #include "../gpu/page_mapper.hpp"
 #include "placement.hpp"
 
@@ -25,6 +27,7 @@ enum class PageKind : std::uint8_t {
 struct Page {
   Span span;
   PageKind kind = PageKind::kJoined;
+  bool is_idle = false;  // All of it is free.
 };
 
 // Blocks that a stream has freed but may still be using, in the order of their addresses. That stream alone may treat
@@ -87,7 +90,11 @@ class Heap {
   }
 
   // Gives the free range that the span becomes part of.
-  Span Give(Span span) { return free_.Add(span); }
+  Span Give(Span span) {
+    const Span range = free_.Add(span);
+    if (range.bytes >= kLeastPage) NoteIdlePages(span, range);
+    return range;
+  }
 
   // --- Growing.
 
@@ -108,15 +115,11 @@ class Heap {
     return best;
   }
 
-  // --- Shrinking. A page is idle if all of it is free.
+  // --- Shrinking.
 
-  [[nodiscard]] std::size_t IdlePageBytes() const {
-    std::size_t bytes = 0;
-    (void)FindIdlePage([&bytes](const Page& page) {
-      bytes += page.span.bytes;
-      return false;
-    });
-    return bytes;
+  // Those that can be released. Releasing a segment waits for its whole device, and unmapping a page never waits.
+  [[nodiscard]] std::size_t IdlePageBytes(MayWait may_wait = MayWait::kYes) const {
+    return idle_mapped_bytes_ + (may_wait == MayWait::kYes ? idle_segment_bytes_ : 0);
   }
 
   // The smallest ranges come first, since large ones are of more use. Gives an empty span if none is accepted.
@@ -145,8 +148,9 @@ class Heap {
   }
 
   Transit ClaimIdle(const Page& page) {
-    Transit claimed(page);
+    Transit claimed(Page{page.span, page.kind});
     free_.Remove(page.span);
+    NoteIdlePages(page.span, {});
     free_.LowerWall(page.span.start);
     pages_.erase(page.span.start);
     bytes_ -= page.span.bytes;
@@ -160,7 +164,7 @@ class Heap {
     claimed.entry.mapped() = claimed.page;
     pages_.insert(std::move(claimed.entry));
     if (claimed.page.kind != PageKind::kJoined) free_.RaiseWall(span.start, std::move(claimed.wall));
-    free_.Add(span, std::move(claimed.record));
+    NoteIdlePages(span, free_.Add(span, std::move(claimed.record)));
     bytes_ += span.bytes;
     --in_transit_;
   }
@@ -185,7 +189,21 @@ class Heap {
     const bool from_top = gaps_.FirstOverlapping({range.start - 1, 1}) && !gaps_.FirstOverlapping({range.End(), 1});
     const Span cut = from_top ? range.Tail(bytes) : range.Head(bytes);
     free_.Remove(cut);
+    if (range.bytes >= kLeastPage) NoteIdlePages(cut, {});
     return cut;
+  }
+
+  // For the pages that overlap a span which has just been freed or taken. `range` is the free range that holds the
+  // span.
+  void NoteIdlePages(Span span, Span range) noexcept {
+    for (auto entry = std::prev(pages_.upper_bound(span.start)); entry != pages_.end() && entry->first < span.End();
+         ++entry) {
+      Page& page = entry->second;
+      std::size_t& idle_bytes = page.kind == PageKind::kSegment ? idle_segment_bytes_ : idle_mapped_bytes_;
+      idle_bytes -= page.is_idle ? page.span.bytes : 0;
+      page.is_idle = page.span.Within(range).bytes == page.span.bytes;
+      idle_bytes += page.is_idle ? page.span.bytes : 0;
+    }
   }
 
   // `ranges` stand in for the free ranges that they contain.
@@ -203,6 +221,8 @@ class Heap {
   Placement gaps_;
   Pages pages_;
   std::size_t bytes_ = 0;  // Of pages_.
+  std::size_t idle_mapped_bytes_ = 0;
+  std::size_t idle_segment_bytes_ = 0;
   std::size_t in_transit_ = 0;
 };
 

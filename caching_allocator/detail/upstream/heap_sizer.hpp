@@ -48,7 +48,7 @@ class HeapSizer {
   // Releases idle pages until at most `keep_bytes` of them remain.
   cudaError_t Shrink(std::size_t keep_bytes, MayWait may_wait) noexcept {
     const auto excess = [&] { return SaturatingMinus(heaps_.IdlePageBytes(), keep_bytes); };
-    if (excess() == 0) return cudaSuccess;
+    if (excess() == 0 || heaps_.IdlePageBytes(may_wait) == 0) return cudaSuccess;
     const TransitLock turn = may_wait == MayWait::kYes ? turns_.ShareForLong() : turns_.Share();
     return Release(excess(), [may_wait](const Context&, const Page& page) { return CanRelease(page, may_wait); });
   }
@@ -75,7 +75,6 @@ class HeapSizer {
     Span neighbours;  // Their idle pages must stay.
   };
 
-  // Releasing a segment waits for its whole device. Unmapping a page never waits.
   static bool CanRelease(const Page& page, MayWait may_wait) {
     return may_wait == MayWait::kYes || page.kind != PageKind::kSegment;
   }

@@ -84,10 +84,10 @@ class Heaps {
     return bytes;
   }
 
-  [[nodiscard]] std::size_t IdlePageBytes() noexcept {
+  [[nodiscard]] std::size_t IdlePageBytes(MayWait may_wait = MayWait::kYes) noexcept {
     const Lock lock(mutex_);
     std::size_t bytes = 0;
-    for (const Handle& heap : heaps_) bytes += heap->books.IdlePageBytes();
+    for (const Handle& heap : heaps_) bytes += heap->books.IdlePageBytes(may_wait);
     return bytes;
   }
 

@@ -1,0 +1,160 @@
+// The engine's own work for one call does not grow with the blocks and pages that exist. A step is one basic block of
+// its code, so the counts are the same on any machine. They leave out CUDA and the C++ library's compiled parts.
+#include <algorithm>
+#include <catch2/generators/catch_generators.hpp>
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <vector>
+
+// Not the engine's headers: the linker must find its functions only in the copy that counts.
+#include "caching_allocator/device_allocator.hpp"
+#include "stress/runtime/mapping.hpp"
+#include "stress/runtime/thread_state.hpp"
+#include "tests/support/runtime.hpp"
+
+namespace {
+
+std::uint64_t steps = 0;
+
+}  // namespace
+
+// NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming): the compiler's name.
+extern "C" void __sanitizer_cov_trace_pc() { steps += harness::layer_thread.inside ? 0 : 1; }
+
+namespace steps_test {
+
+using caching_allocator::HeapOptions;
+using caching_allocator::Options;
+using test::Stream;
+
+constexpr std::size_t kMiB = std::size_t{1} << 20U;
+
+// An allocator that counts the steps of each call.
+class Counted {
+ public:
+  explicit Counted(const Options& options) : allocator_(options) {}
+
+  void* Allocate(std::size_t bytes, cudaStream_t stream) {
+    void* block = nullptr;
+    Count([&] { return allocator_.DeviceAllocate(&block, bytes, stream); });
+    return block;
+  }
+
+  void Free(void* block) {
+    Count([&] { return allocator_.DeviceFree(block); });
+  }
+
+  std::vector<void*> AllocateMany(std::size_t count, std::size_t bytes, cudaStream_t stream) {
+    std::vector<void*> blocks(count);
+    for (void*& block : blocks) block = Allocate(bytes, stream);
+    return blocks;
+  }
+
+  void CycleMany(std::size_t count, std::size_t bytes, cudaStream_t stream) {
+    for (void* block : AllocateMany(count, bytes, stream)) Free(block);
+  }
+
+  void StartOver() { calls_ = total_ = longest_ = 0; }
+  [[nodiscard]] std::uint64_t Mean() const { return total_ / calls_; }
+  [[nodiscard]] std::uint64_t Longest() const { return longest_; }
+  caching_allocator::CachingDeviceAllocator* operator->() { return &allocator_; }
+
+ private:
+  template <typename Call>
+  void Count(Call call) {
+    const std::uint64_t before = steps;
+    const cudaError_t error = call();
+    const std::uint64_t taken = steps - before;
+    if (error != cudaSuccess) FAIL(cudaGetErrorName(error));
+    ++calls_;
+    total_ += taken;
+    longest_ = std::max(longest_, taken);
+  }
+
+  caching_allocator::CachingDeviceAllocator allocator_;
+  std::uint64_t calls_ = 0;
+  std::uint64_t total_ = 0;
+  std::uint64_t longest_ = 0;
+};
+
+// At each larger size, the cost may be twice that at the usual one. That allows for searches in trees.
+template <typename Cost>
+void CheckFlat(std::size_t usual, std::initializer_list<std::size_t> factors, Cost cost_at) {
+  const std::uint64_t usual_cost = cost_at(usual);
+  REQUIRE(usual_cost > 0);
+  for (const std::size_t factor : factors) {
+    CAPTURE(usual * factor);
+    CHECK(cost_at(usual * factor) <= 2 * usual_cost);
+  }
+}
+
+TEST_CASE("A hit costs the same however many blocks of another size are cached", "[steps]") {
+  Options options = HeapOptions();
+  options.heap = GENERATE(true, false);
+  options.max_bin = 10;
+  options.exact_above = 4096;
+  const Stream stream;
+  const std::size_t bytes = options.heap ? kMiB : 8192;
+  CheckFlat(100, {10, 100}, [&](std::size_t count) {
+    Counted allocator(options);
+    for (int round = 0; round < 3; ++round) {
+      allocator.StartOver();
+      std::vector<void*> blocks = allocator.AllocateMany(count, bytes, stream);
+      for (void* block : allocator.AllocateMany(count, 2 * bytes, stream)) blocks.push_back(block);
+      for (void* block : blocks) allocator.Free(block);
+    }
+    CHECK(allocator->GetStatistics().devices[0].same_stream_hits == 4 * count);
+    return allocator.Mean();
+  });
+}
+
+TEST_CASE("Under a cap, a miss costs the same however many pages are idle", "[steps]") {
+  harness::LimitMapping(GENERATE(harness::MappingSupport::kFull, harness::MappingSupport::kNone));
+  Options options = HeapOptions();
+  options.max_cached_bytes = std::size_t{1} << 40U;
+  const Stream stream;
+  CheckFlat(10, {10, 100}, [&](std::size_t pages) {
+    Counted allocator(options);
+    allocator.CycleMany(pages, 32 * kMiB, stream);
+    for (std::size_t size = 40; size < 50; ++size) allocator.CycleMany(1, size * kMiB / 8, stream);
+    allocator.StartOver();
+    allocator.AllocateMany(20, 3 * kMiB, stream);
+    return allocator.Mean();
+  });
+}
+
+TEST_CASE("Under a small cap, a pair costs the same however sparse the heap is", "[steps]") {
+  Options options = HeapOptions();
+  options.max_cached_bytes = 64 * kMiB;
+  const Stream stream;
+  CheckFlat(40, {10, 100}, [&](std::size_t islands) {
+    Counted allocator(options);
+    std::vector<void*> between;
+    for (std::size_t island = 0; island < islands; ++island) {
+      allocator.Allocate(kMiB, stream);
+      between.push_back(allocator.Allocate(7 * kMiB, stream));
+    }
+    for (void* block : between) allocator.Free(block);
+    allocator.StartOver();
+    for (int pair = 0; pair < 50; ++pair) allocator.CycleMany(1, kMiB, stream);
+    return allocator.Mean();
+  });
+}
+
+TEST_CASE("No miss works through all the blocks that another stream has cached", "[steps]") {
+  Options options = HeapOptions();
+  options.heap = GENERATE(true, false);
+  const std::size_t bytes = GENERATE(std::size_t{4096}, 64 * kMiB);
+  const Stream resting;
+  const Stream busy;
+  CheckFlat(10'000, {10}, [&](std::size_t count) {
+    Counted allocator(options);
+    allocator.CycleMany(count, 512, resting);
+    allocator.StartOver();
+    allocator.AllocateMany(100, bytes, busy);  // Enough misses for the sweeps to find the first stream quiet.
+    return allocator.Longest();
+  });
+}
+
+}  // namespace steps_test
