@@ -27,14 +27,17 @@ inline Options DefaultPairOptions() {
 
 // Each is made at first use, with no CUDA call, and never destroyed: static objects may free their blocks in any order.
 // Default visibility lets the dynamic linker give all shared libraries one instance, even under -fvisibility=hidden.
+// They all run the code of the library that made it, which must therefore stay loaded.
 
 __attribute__((visibility("default"))) inline CachingDeviceAllocator& DefaultDeviceAllocator() {
   static auto* const allocator = new CachingDeviceAllocator(DefaultPairOptions());
+  PoolOf(*allocator)->KeepCodeLoaded();
   return *allocator;
 }
 
 __attribute__((visibility("default"))) inline CachingHostAllocator& DefaultHostAllocator() {
   static auto* const allocator = new CachingHostAllocator(DefaultPairOptions());
+  PoolOf(*allocator)->KeepCodeLoaded();
   return *allocator;
 }
 

@@ -62,7 +62,7 @@ class CachingDeviceAllocator : public AllocatorBase {
   /// Makes no CUDA call.
   [[nodiscard]] GpuCachedBytes CacheStatus() const {
     GpuCachedBytes bytes;
-    const Statistics tally = detail::Tally(*PoolOf(*this));
+    const Statistics tally = PoolOf(*this)->Tally();
     for (const auto& [device, memory] : tally.devices) bytes[device] = ToTotalBytes(memory);
     return bytes;
   }

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "allocator_base.hpp"
+#include "detail/gpu/errors.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 
@@ -16,7 +17,7 @@ CACHING_ALLOCATOR_BEGIN_NAMESPACE
 class StreamAttachment {
  public:
   StreamAttachment(AllocatorBase& allocator, cudaStream_t stream) noexcept
-      : pool_(PoolOf(allocator)), stream_(stream), status_(detail::Attach(*PoolOf(allocator), stream, key_)) {}
+      : pool_(PoolOf(allocator)), stream_(stream), status_(PoolOf(allocator)->Attach(stream, key_)) {}
 
   StreamAttachment(StreamAttachment&& other) noexcept = default;
 
@@ -30,14 +31,15 @@ class StreamAttachment {
   }
 
   ~StreamAttachment() {
-    const std::shared_ptr<detail::Pool> pool = pool_.lock();
-    if (pool != nullptr && status_ == cudaSuccess) detail::DetachQuietly(*pool, stream_, key_);
+    const std::shared_ptr<detail::AbstractPool> pool = pool_.lock();
+    const cudaError_t error = pool != nullptr && status_ == cudaSuccess ? pool->Detach(stream_, key_) : cudaSuccess;
+    if (error != cudaErrorInvalidValue) detail::ClearLastError(error);  // That one is ours: it was detached by hand.
   }
 
   [[nodiscard]] cudaError_t Status() const { return status_; }
 
  private:
-  std::weak_ptr<detail::Pool> pool_;
+  std::weak_ptr<detail::AbstractPool> pool_;
   cudaStream_t stream_;
   std::uint64_t key_ = 0;  // Tells the stream from a later one with its handle.
   cudaError_t status_;

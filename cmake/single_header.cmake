@@ -20,6 +20,8 @@ if(among_sources)
   message(FATAL_ERROR "${OUTPUT} is among the sources: set OUTPUT to a file elsewhere")
 endif()
 
+set(engine detail/pool/make_pool.hpp)
+
 # Appends a header to the global property `body`, once, after the headers that it includes.
 function(append_header path)
   cmake_path(NORMAL_PATH path)
@@ -35,7 +37,9 @@ function(append_header path)
   foreach(directive IN LISTS directives)
     string(REGEX MATCH "\"(.+)\"" _ "${directive}")
     cmake_path(APPEND folder "${CMAKE_MATCH_1}" OUTPUT_VARIABLE included)
-    append_header("${included}")
+    if(NOT included STREQUAL engine)
+      append_header("${included}")
+    endif()
   endforeach()
   string(REGEX REPLACE "\n#(include \"|pragma once)[^\n]*" "" text "\n${text}")
   set_property(GLOBAL APPEND_STRING PROPERTY body "\n// ---- ${path}\n${text}")
@@ -44,6 +48,11 @@ endfunction()
 foreach(header IN ITEMS caching_allocator.hpp default_allocators.hpp buffer.hpp)
   append_header(${header})
 endforeach()
+# The engine goes last, under the condition on which allocator_base.hpp includes it.
+file(STRINGS "${sources}/allocator_base.hpp" condition REGEX "^#if .*_COMPILED")
+set_property(GLOBAL APPEND_STRING PROPERTY body "\n${condition}\n")
+append_header(${engine})
+set_property(GLOBAL APPEND_STRING PROPERTY body "\n#endif\n")
 get_property(body GLOBAL PROPERTY body)
 string(REGEX REPLACE "\n\n\n+" "\n\n" body "${body}")
 
@@ -66,6 +75,7 @@ string(REPLACE "// \n" "//\n" licence "${licence}")
 
 file(WRITE "${OUTPUT}" "// caching_allocator ${version}, joined into one file by cmake/single_header.cmake. Do not edit.
 // Define CACHING_ALLOCATOR_NAMESPACE first to keep this copy apart from others in the process.
+// To compile the engine once, define CACHING_ALLOCATOR_COMPILED everywhere and CACHING_ALLOCATOR_IMPLEMENTATION once.
 //
 ${licence}
 #pragma once

@@ -91,7 +91,7 @@ struct Binding {
  private:
   // Those that may be using the block, and that the allocator's own free would not cover.
   [[nodiscard]] cudaError_t GuardOtherStreams(const void* block) const {
-    if (stream == nullptr) return DrainContextsOfBlock(*PoolOf(*allocator), block);
+    if (stream == nullptr) return PoolOf(*allocator)->DrainContextsOfBlock(block);
     constexpr bool kServesAnyDevice = !std::is_same_v<Allocator, CachingDeviceAllocator>;
     return kServesAnyDevice && IsDefaultStream(stream) ? RecordIfElsewhere(*allocator, block, stream) : cudaSuccess;
   }
@@ -99,8 +99,9 @@ struct Binding {
   [[nodiscard]] void* AllocateBlock(std::size_t bytes) const {
     void* block = nullptr;
     const auto allocate = [&] {
-      return stream != nullptr ? AllocateOn(*allocator, &block, bytes, stream)
-                               : AllocateForAnyStream(*PoolOf(*allocator), &block, bytes);
+      return stream != nullptr
+                 ? AllocateOn(*allocator, &block, bytes, stream)
+                 : PoolOf(*allocator)->Allocate({kNoDevice, bytes, cudaStreamLegacy, Reuse::kWhenFinished}, &block);
     };
     const bool follows_stream = kPlacing == Placing::kStreamsDevice && stream != nullptr && !IsDefaultStream(stream);
     const cudaError_t error = follows_stream ? InContextOf(stream, allocate) : allocate();

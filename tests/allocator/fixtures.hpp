@@ -21,10 +21,6 @@
 #include "tests/runtime/fixtures.hpp"
 #include "tests/support/runtime.hpp"
 
-#ifdef CACHING_ALLOCATOR_COMPILED
-#include "caching_allocator/detail/pool/pool.hpp"  // For Validate.
-#endif
-
 namespace allocator_test {
 
 using caching_allocator::CachingDeviceAllocator;

@@ -1,6 +1,4 @@
 // How the heap splits, merges and places blocks, and that no stream gets a range that another may be using.
-#include <cuda.h>
-
 #include <array>
 #include <cstddef>
 #include <optional>
@@ -10,14 +8,6 @@
 
 namespace allocator_test {
 namespace {
-
-namespace engine = caching_allocator::detail;
-static_assert(sizeof(engine::PageProperties) == sizeof(CUmemAllocationProp) &&
-              offsetof(engine::PageProperties, location) == offsetof(CUmemAllocationProp, location) &&
-              offsetof(engine::PageProperties, rdma_capable) ==
-                  offsetof(CUmemAllocationProp, allocFlags.gpuDirectRDMACapable));
-static_assert(sizeof(engine::PageAccess) == sizeof(CUmemAccessDesc) &&
-              offsetof(engine::PageAccess, flags) == offsetof(CUmemAccessDesc, flags));
 
 // Leaves the heap with one idle range of that size.
 Bytes Prime(const Cache& cache, std::size_t bytes, const Stream& stream) {

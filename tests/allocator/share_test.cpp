@@ -2,6 +2,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "caching_allocator/detail/base/cgroup.hpp"
 #include "tests/allocator/heap_fixtures.hpp"
 
 namespace allocator_test {

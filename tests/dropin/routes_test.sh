@@ -136,6 +136,14 @@ END
   "$CXX" -std=c++17 "${warnings[@]}" -Ivendor -isystem "$cuda_includes" client/two_copies.cpp -o client/client \
     "$cuda_runtime" -ldl -lrt -pthread
   client/client
+
+  # Compiled once, the client lacks the engine, and one file with a second macro supplies it.
+  local once=(-std=c++17 "${warnings[@]}" -DCACHING_ALLOCATOR_COMPILED -Ivendor -isystem "$cuda_includes")
+  printf '%s\n' '#define CACHING_ALLOCATOR_IMPLEMENTATION' '#include <caching_allocator/caching_allocator.hpp>' >engine.cpp
+  "$CXX" "${once[@]}" -c client/main.cpp engine.cpp
+  grep -q 'U .*MakePool' <(nm --demangle main.o) || fail "the client has compiled the engine"
+  "$CXX" main.o engine.o -o client/client "$cuda_runtime" -ldl -lrt -pthread
+  client/client
 }
 
 route_tarball() {

@@ -129,6 +129,7 @@ foreach(folder IN LISTS releases)
   add_overlay_test(${release} ${folder})
 endforeach()
 
+add_script_test(light ${CMAKE_CXX_COMPILER} light_test.sh)
 add_script_test(namespace ${CMAKE_CXX_COMPILER} namespace_test.sh)
 add_script_test(version ${CMAKE_CXX_COMPILER} version_test.sh
                 ${PROJECT_VERSION_MAJOR} ${PROJECT_VERSION_MINOR} ${PROJECT_VERSION_PATCH})

@@ -63,7 +63,7 @@ LOCKING = [
 STREAMS = [
     edit("compare-handles", "Streams are told apart by handle, not by id", STREAM_HANDLE,
          "key = id + 1;", "key = reinterpret_cast<StreamKey>(stream);"),
-    edit("pinned-reused-at-once", "HostAllocate gives a stream its own pending block", "definitions.hpp",
+    edit("pinned-reused-at-once", "HostAllocate gives a stream its own pending block", "allocator_base.hpp",
          "detail::Reuse::kWhenFinished", "detail::Reuse::kInStreamOrder"),
     edit("wrong-per-thread-stream", "A free records on the freeing thread's per-thread stream", TIMELINE,
          "if (own == stream_) return", "return"),

@@ -86,6 +86,8 @@ TEST_CASE("Each driver function has the signature of the version that we ask for
   static_assert(offsetof(Ours, ours_field) == offsetof(Theirs, their_field) && \
                 sizeof(Ours{}.ours_field) == sizeof(Theirs{}.their_field))
 
+static_assert(sizeof(ours::PageProperties) == sizeof(CUmemAllocationProp));
+static_assert(sizeof(ours::PageAccess) == sizeof(CUmemAccessDesc));
 SAME_FIELD(ours::PageLocation, type, CUmemLocation, type);
 SAME_FIELD(ours::PageLocation, id, CUmemLocation, id);
 SAME_FIELD(ours::PageProperties, type, CUmemAllocationProp, type);

@@ -4,10 +4,8 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <cstddef>
 #include <cstdint>
-#include <initializer_list>
 #include <vector>
 
-// Not the engine's headers: the linker must find its functions only in the copy that counts.
 #include "caching_allocator/device_allocator.hpp"
 #include "stress/runtime/mapping.hpp"
 #include "stress/runtime/thread_state.hpp"
@@ -78,12 +76,12 @@ class Counted {
   std::uint64_t longest_ = 0;
 };
 
-// At each larger size, the cost may be twice that at the usual one. That allows for searches in trees.
+// At ten and a hundred times the usual size, the cost may be twice as high. That allows for searches in trees.
 template <typename Cost>
-void CheckFlat(std::size_t usual, std::initializer_list<std::size_t> factors, Cost cost_at) {
+void CheckFlat(std::size_t usual, Cost cost_at) {
   const std::uint64_t usual_cost = cost_at(usual);
   REQUIRE(usual_cost > 0);
-  for (const std::size_t factor : factors) {
+  for (const std::size_t factor : {10U, 100U}) {
     CAPTURE(usual * factor);
     CHECK(cost_at(usual * factor) <= 2 * usual_cost);
   }
@@ -96,7 +94,7 @@ TEST_CASE("A hit costs the same however many blocks of another size are cached",
   options.exact_above = 4096;
   const Stream stream;
   const std::size_t bytes = options.heap ? kMiB : 8192;
-  CheckFlat(100, {10, 100}, [&](std::size_t count) {
+  CheckFlat(100, [&](std::size_t count) {
     Counted allocator(options);
     for (int round = 0; round < 3; ++round) {
       allocator.StartOver();
@@ -114,7 +112,7 @@ TEST_CASE("Under a cap, a miss costs the same however many pages are idle", "[st
   Options options = HeapOptions();
   options.max_cached_bytes = std::size_t{1} << 40U;
   const Stream stream;
-  CheckFlat(10, {10, 100}, [&](std::size_t pages) {
+  CheckFlat(10, [&](std::size_t pages) {
     Counted allocator(options);
     allocator.CycleMany(pages, 32 * kMiB, stream);
     for (std::size_t size = 40; size < 50; ++size) allocator.CycleMany(1, size * kMiB / 8, stream);
@@ -128,7 +126,7 @@ TEST_CASE("Under a small cap, a pair costs the same however sparse the heap is",
   Options options = HeapOptions();
   options.max_cached_bytes = 64 * kMiB;
   const Stream stream;
-  CheckFlat(40, {10, 100}, [&](std::size_t islands) {
+  CheckFlat(40, [&](std::size_t islands) {
     Counted allocator(options);
     std::vector<void*> between;
     for (std::size_t island = 0; island < islands; ++island) {
@@ -148,13 +146,18 @@ TEST_CASE("No miss works through all the blocks that another stream has cached",
   const std::size_t bytes = GENERATE(std::size_t{4096}, 64 * kMiB);
   const Stream resting;
   const Stream busy;
-  CheckFlat(10'000, {10}, [&](std::size_t count) {
-    Counted allocator(options);
-    allocator.CycleMany(count, 512, resting);
-    allocator.StartOver();
-    allocator.AllocateMany(100, bytes, busy);  // Enough misses for the sweeps to find the first stream quiet.
-    return allocator.Longest();
-  });
+  // A miss may move up to a fixed number of blocks, so the measure is a flush of somewhat more.
+  Counted flushed(options);
+  flushed.CycleMany(10'000, 512, resting);
+  const std::uint64_t before = steps;
+  REQUIRE_CUDA(flushed->FreeAllCached());
+  const std::uint64_t flush = steps - before;
+
+  Counted allocator(options);
+  allocator.CycleMany(100'000, 512, resting);
+  allocator.StartOver();
+  allocator.AllocateMany(100, bytes, busy);  // Enough misses for the sweeps to find the first stream quiet.
+  CHECK(allocator.Longest() <= flush);
 }
 
 }  // namespace steps_test

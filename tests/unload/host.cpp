@@ -1,7 +1,9 @@
-// Usage: unloading-host PLUGIN. A thread, and then a graph, outlives the plugin whose allocator it used.
+// Usage: unloading-host PLUGIN graph | thread | own | default. Something outlives a plugin that used an allocator.
 #include <dlfcn.h>
 
 #include <exception>
+#include <map>
+#include <string>
 #include <thread>
 
 #include "caching_allocator/device_allocator.hpp"
@@ -10,51 +12,87 @@
 
 namespace {
 
+using caching_allocator::CachingDeviceAllocator;
 using test::Require;
 
-void* Load(const char* path) {
-  void* const plugin = dlopen(path, RTLD_NOW);
-  if (plugin == nullptr) Require(false, dlerror());
-  return plugin;
-}
+class Plugin {
+ public:
+  explicit Plugin(const char* path) : handle_(dlopen(path, RTLD_NOW)) {
+    if (handle_ == nullptr) Require(false, dlerror());
+  }
+  Plugin(const Plugin&) = delete;
+  Plugin& operator=(const Plugin&) = delete;
+  ~Plugin() { Require(dlclose(handle_) == 0, "the plugin closes"); }
 
-// With this program's copy of the allocator's code, which then waits for the thread's exit.
-void UseOnOwnStreamAndClose(const char* path) {
-  void* const plugin = Load(path);
-  auto* allocator =
-      reinterpret_cast<caching_allocator::CachingDeviceAllocator* (*)()>(dlsym(plugin, "PluginsAllocator"))();
+  [[nodiscard]] CachingDeviceAllocator* Allocator(const char* function = "PluginsAllocator") const {
+    return reinterpret_cast<CachingDeviceAllocator* (*)()>(dlsym(handle_, function))();
+  }
+
+  void Use(CachingDeviceAllocator* allocator, cudaStream_t stream) const {
+    const auto use = reinterpret_cast<bool (*)(CachingDeviceAllocator*, cudaStream_t)>(dlsym(handle_, "UseTemporary"));
+    Require(use(allocator, stream), "the plugin allocates");
+  }
+
+ private:
+  void* handle_;
+};
+
+bool IsLoaded(const char* path) { return dlopen(path, RTLD_NOW | RTLD_NOLOAD) != nullptr; }
+
+void Use(CachingDeviceAllocator& allocator, cudaStream_t stream) {
   void* block = nullptr;
-  Require(allocator->DeviceAllocate(&block, 256, cudaStreamPerThread) == cudaSuccess, "the thread allocates");
-  Require(allocator->DeviceFree(block) == cudaSuccess && dlclose(plugin) == 0, "it frees, and the plugin closes");
+  Require(allocator.DeviceAllocate(&block, 5000, stream) == cudaSuccess, "the program allocates");
+  Require(allocator.DeviceFree(block) == cudaSuccess, "the program frees");
 }
 
-void LoadUseAndClose(const char* path, cudaStream_t stream) {
-  void* const plugin = Load(path);
-  Require(reinterpret_cast<bool (*)(cudaStream_t)>(dlsym(plugin, "UseTemporary"))(stream), "the plugin allocates");
-  Require(dlclose(plugin) == 0, "the plugin closes");
+void UsePluginsAllocator(const char* path, cudaStream_t stream) {
+  const Plugin plugin(path);
+  plugin.Use(plugin.Allocator(), stream);
+}
+
+void GraphOutlivesPlugin(const char* path, cudaStream_t stream) {
+  UsePluginsAllocator(path, stream);
+  Require(!IsLoaded(path), "without a capture the plugin really unloads");
+  Require(harness::OutstandingResources().device_blocks == 0, "its memory goes with it");
+  for (int round = 0; round < 10; ++round) {
+    cudaGraph_t graph = nullptr;
+    Require(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal) == cudaSuccess, "a capture begins");
+    UsePluginsAllocator(path, stream);
+    Require(cudaStreamEndCapture(stream, &graph) == cudaSuccess, "the capture ends");
+    Require(cudaGraphDestroy(graph) == cudaSuccess, "the graph is destroyed");
+  }
+  Require(harness::OutstandingResources().device_blocks == 1, "each graph reuses the block of the one before");
+}
+
+void ThreadOutlivesPlugin(const char* path, cudaStream_t /*stream*/) {
+  std::thread([path] { Use(*Plugin(path).Allocator(), cudaStreamPerThread); }).join();
+}
+
+void OwnAllocatorOutlivesItsFirstUser(const char* path, cudaStream_t stream) {
+  CachingDeviceAllocator allocator;
+  Plugin(path).Use(&allocator, stream);
+  Require(!IsLoaded(path), "the plugin really unloads");
+  Use(allocator, stream);
+}
+
+void DefaultAllocatorOutlivesItsMaker(const char* path, cudaStream_t stream) {
+  CachingDeviceAllocator* allocator = Plugin(path).Allocator("PluginsDefaultAllocator");
+  Use(*allocator, stream);
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
-  Require(argc == 2, "a plugin is given");
+  Require(argc == 3, "a plugin and a case are given");
+  const std::map<std::string, void (*)(const char*, cudaStream_t)> cases = {
+      {"graph", GraphOutlivesPlugin},
+      {"thread", ThreadOutlivesPlugin},
+      {"own", OwnAllocatorOutlivesItsFirstUser},
+      {"default", DefaultAllocatorOutlivesItsMaker}};
   harness::StartRuntime({harness::RuntimeKind::kSimulated});
   cudaStream_t stream = nullptr;
   Require(cudaStreamCreate(&stream) == cudaSuccess, "a stream is made");
-
-  std::thread(UseOnOwnStreamAndClose, argv[1]).join();
-  LoadUseAndClose(argv[1], stream);
-  Require(dlopen(argv[1], RTLD_NOW | RTLD_NOLOAD) == nullptr, "without a capture the plugin really unloads");
-  Require(harness::OutstandingResources().device_blocks == 0, "its memory goes with it");
-
-  for (int round = 0; round < 10; ++round) {
-    cudaGraph_t graph = nullptr;
-    Require(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal) == cudaSuccess, "a capture begins");
-    LoadUseAndClose(argv[1], stream);
-    Require(cudaStreamEndCapture(stream, &graph) == cudaSuccess, "the capture ends");
-    Require(cudaGraphDestroy(graph) == cudaSuccess, "the graph is destroyed");
-  }
-  Require(harness::OutstandingResources().device_blocks == 1, "each graph reuses the block of the one before");
+  cases.at(argv[2])(argv[1], stream);
 } catch (const std::exception& error) {
   Require(false, error.what());
 }

@@ -1,12 +1,16 @@
-#include "caching_allocator/device_allocator.hpp"
+#include "caching_allocator/default_allocators.hpp"
 
-extern "C" caching_allocator::CachingDeviceAllocator* PluginsAllocator() {
-  static caching_allocator::CachingDeviceAllocator allocator;
+using caching_allocator::CachingDeviceAllocator;
+
+extern "C" CachingDeviceAllocator* PluginsAllocator() {
+  static CachingDeviceAllocator allocator;
   return &allocator;
 }
 
-extern "C" bool UseTemporary(cudaStream_t stream) {
+extern "C" CachingDeviceAllocator* PluginsDefaultAllocator() { return &caching_allocator::DefaultDeviceAllocator(); }
+
+extern "C" bool UseTemporary(CachingDeviceAllocator* allocator, cudaStream_t stream) {
   void* block = nullptr;
-  return PluginsAllocator()->DeviceAllocate(&block, 256, stream) == cudaSuccess &&
-         cudaMemsetAsync(block, 0, 256, stream) == cudaSuccess && PluginsAllocator()->DeviceFree(block) == cudaSuccess;
+  return allocator->DeviceAllocate(&block, 256, stream) == cudaSuccess &&
+         cudaMemsetAsync(block, 0, 256, stream) == cudaSuccess && allocator->DeviceFree(block) == cudaSuccess;
 }

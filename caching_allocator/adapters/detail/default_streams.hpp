@@ -19,7 +19,7 @@ inline cudaError_t FindWhereabouts(AllocatorBase& allocator, const void* live, c
                                    Whereabouts& found) {
   ContextHandle current = nullptr;
   ContextKey key = 0;
-  cudaError_t error = FindContextOfBlock(*PoolOf(allocator), live, found.own);
+  cudaError_t error = PoolOf(allocator)->FindContextOfBlock(live, found.own);
   if (error == cudaSuccess) error = ReadCurrentContext(current, key);
   if (error != cudaSuccess || key == 0 || current == found.own) return error;
   bool lacks_stream = false;  // A green context has no per-thread streams.

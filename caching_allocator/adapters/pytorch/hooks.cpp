@@ -101,15 +101,15 @@ void caching_allocator_torch_record_stream(void* pointer, cudaStream_t stream) {
 void caching_allocator_torch_empty_cache() { errors::Check(TensorAllocator().FreeAllCached(), "empty the cache"); }
 
 void caching_allocator_torch_set_memory_fraction(double fraction, int device) {
-  ours::detail::Pool& pool = *PoolOf(TensorAllocator());
+  ours::detail::AbstractPool& pool = *PoolOf(TensorAllocator());
   const std::size_t limit = fraction < 1 ? ShareOf(device, fraction) : ours::kNoLimit;
-  errors::Check(ours::detail::SetHardLimit(pool, device, limit), "limit the device's memory");
-  if (ours::detail::Tally(pool).devices[device].reserved_bytes > limit) caching_allocator_torch_empty_cache();
+  errors::Check(pool.SetHardLimit(device, limit), "limit the device's memory");
+  if (pool.Tally().devices[device].reserved_bytes > limit) caching_allocator_torch_empty_cache();
 }
 
 void caching_allocator_torch_usage(int device, std::size_t* live_bytes, std::size_t* cached_bytes) noexcept try {
   *live_bytes = *cached_bytes = 0;
-  for (const auto& [ordinal, memory] : ours::detail::Tally(*PoolOf(TensorAllocator())).devices) {
+  for (const auto& [ordinal, memory] : PoolOf(TensorAllocator())->Tally().devices) {
     if (device != ours::CachingDeviceAllocator::INVALID_DEVICE_ORDINAL && device != ordinal) continue;
     *live_bytes += memory.live_bytes;
     *cached_bytes += memory.CachedBytes() + memory.idle_page_bytes;

@@ -41,7 +41,7 @@ inline std::string DescribeBytes(const MemoryStatistics& memory) {
 
 inline std::string DescribeHoldings(const AllocatorBase& allocator) {
   std::string text;
-  const Statistics tally = Tally(*PoolOf(allocator));
+  const Statistics tally = PoolOf(allocator)->Tally();
   for (const auto& [device, memory] : tally.devices) {
     text += (text.empty() ? "" : ", ") + DescribeBytes(memory);
     if (device != Statistics::kPinned) text += " on device " + std::to_string(device);

@@ -89,7 +89,7 @@ class SharedHandle {
   [[nodiscard]] std::unique_ptr<DeviceStorage> AllocateAlike(const StreamRef& stream) const {
     CachingDeviceAllocator& allocator = storage_->GetAllocator();
     ContextHandle context = nullptr;
-    Check(FindContextOfBlock(*PoolOf(allocator), storage_->Data(), context), "find a shared buffer's context");
+    Check(PoolOf(allocator)->FindContextOfBlock(storage_->Data(), context), "find a shared buffer's context");
     std::unique_ptr<DeviceStorage> alike;
     const auto allocate = [&] {
       int device = kNoDevice;  // Named, or an attached stream of another device would decide.

@@ -5,6 +5,9 @@
 
 #include "../../version.hpp"
 
+CACHING_ALLOCATOR_BEGIN_NAMESPACE
+namespace detail {
+
 // NOLINTBEGIN(bugprone-reserved-identifier): the sanitizers' names.
 extern "C" {
 __attribute__((weak)) void __asan_poison_memory_region(const volatile void* address, std::size_t bytes);
@@ -15,9 +18,6 @@ __attribute__((weak)) int __tsan_mutex_pre_unlock(void* mutex, unsigned flags);
 __attribute__((weak)) void __tsan_mutex_post_unlock(void* mutex, unsigned flags);
 }
 // NOLINTEND(bugprone-reserved-identifier)
-
-CACHING_ALLOCATOR_BEGIN_NAMESPACE
-namespace detail {
 
 inline void ForbidHostAccess(const void* address, std::size_t bytes) {
   if (&__asan_poison_memory_region != nullptr) __asan_poison_memory_region(address, bytes);

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -18,7 +17,7 @@ namespace detail {
 template <typename Listener>
 class ThreadExits {
  public:
-  explicit ThreadExits(Listener& listener) : link_(new Link(listener)) {}
+  explicit ThreadExits(Listener& listener) : link_(std::make_shared<Link>(listener)) {}
 
   // This thread will call OnThreadExit(key), unless the process forks or Close comes first. False if it is too late for
   // that, or the host is out of memory. A thread's first call takes the dynamic loader's lock.
@@ -29,8 +28,7 @@ class ThreadExits {
       return old.link->listener.load() == nullptr || (old.link == link_ && old.key == key);
     };
     own.all.erase(std::remove_if(own.all.begin(), own.all.end(), is_needless), own.all.end());
-    ++link_->holders;
-    own.all.push_back({Hold(link_.get()), key, ProcessId()});
+    own.all.push_back({link_, key, ProcessId()});
     return true;
   } catch (const std::bad_alloc&) {
     return false;
@@ -43,23 +41,14 @@ class ThreadExits {
   }
 
  private:
-  // Not in a std::shared_ptr, whose last holder calls into the library that made it. That may have been unloaded.
   struct Link {
     explicit Link(Listener& its_listener) : listener(&its_listener) {}
     std::mutex mutex;                 // Held during OnThreadExit.
     std::atomic<Listener*> listener;  // Written under mutex.
-    std::atomic<std::size_t> holders{1};
   };
-
-  struct LetGo {
-    void operator()(Link* link) const {
-      if (--link->holders == 0) delete link;
-    }
-  };
-  using Hold = std::unique_ptr<Link, LetGo>;
 
   struct Subscription {
-    Hold link;
+    std::shared_ptr<Link> link;
     std::uint64_t key;
     long process;
   };
@@ -81,7 +70,7 @@ class ThreadExits {
     return is_exiting;
   }
 
-  const Hold link_;
+  const std::shared_ptr<Link> link_;
 };
 
 }  // namespace detail

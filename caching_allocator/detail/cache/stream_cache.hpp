@@ -19,9 +19,6 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
-// Whether the memory's next user comes after the stream's queued work, as the GPU does and the CPU does not.
-enum class Reuse : std::uint8_t { kInStreamOrder, kWhenFinished };
-
 // The most blocks that one allocation moves out of the caches, short of running out of memory. Later ones go on.
 inline constexpr std::size_t kMostBlocksMoved = 4096;
 

@@ -12,8 +12,6 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
-inline constexpr int kNoDevice = -1;
-
 // A context's id plus one, so that zero can mean none. Unlike a handle, an id is never used twice.
 using ContextKey = std::uint64_t;
 

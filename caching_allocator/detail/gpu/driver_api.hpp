@@ -10,9 +10,8 @@
 #include <atomic>
 #include <cstddef>
 
+#include "../base/abstract_pool.hpp"
 #include "errors.hpp"
-
-struct CUctx_st;  // NOLINT(readability-identifier-naming): the driver's name.
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {

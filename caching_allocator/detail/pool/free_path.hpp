@@ -12,9 +12,6 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
-// Which class a free was called on: one of our own, or one that stands in for CUB's or CMS's.
-enum class Spelling : std::uint8_t { kOwn, kCub };
-
 // Each method is given a claimed block that is counted as live, and consumes it even on failure.
 class FreePath {
  public:

@@ -7,8 +7,7 @@
 #include <new>
 #include <utility>
 
-#include "../../options.hpp"
-#include "../../statistics.hpp"
+#include "../base/abstract_pool.hpp"
 #include "../base/fork_guard.hpp"
 #include "../debug/observers.hpp"
 #include "attachments.hpp"
@@ -27,18 +26,11 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
-struct Request {
-  int device = kNoDevice;  // Where device memory is wanted. kNoDevice: the current one, or an attached stream's own.
-  std::size_t bytes = 0;
-  cudaStream_t stream = nullptr;
-  Reuse reuse = Reuse::kInStreamOrder;
-};
-
-// The public classes document each method. No stream given here is the null handle, unless the method says so.
-class Pool {
+// AbstractPool documents each method.
+class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool> {
  public:
-  // `debug` is read by each allocate and free. For `replaces_bins`, see DomainSetup.
-  static std::shared_ptr<Pool> Make(const Options& options, MemoryKind kind, bool* debug, bool replaces_bins) {
+  // For `replaces_bins`, see DomainSetup.
+  static std::shared_ptr<Pool> Make(const Options& options, MemoryKind kind, const bool* debug, bool replaces_bins) {
     // A forked child abandons the pool, which another thread of the parent may have been changing.
     std::shared_ptr<Pool> made(new Pool(options, kind, debug, replaces_bins), [](const Pool* pool) {
       if (!pool->fork_guard_.IsInherited()) delete pool;
@@ -47,35 +39,34 @@ class Pool {
     return made;
   }
 
-  // At the allocator's end. The pool itself may last longer, for the sake of its peers or of a graph.
-  static void Close(const std::shared_ptr<Pool>& pool) noexcept {
-    if (pool->fork_guard_.IsInherited()) return;
-    pool->is_closed_.store(true);
-    pool->streams_.IgnoreThreadExits();
-    pool->attachments_.OrphanIf([](const Context&) { return true; });  // Their streams may not have outlived it.
-    const bool cleans_up = !pool->options_.skip_cleanup;
-    if (cleans_up) pool->scavenger_.ReleaseMemory();
-    const bool had_observers = pool->observers_.HasUsers();
-    pool->observers_.RemoveAll();
-    if (cleans_up && had_observers) pool->scavenger_.ReleaseMemory();  // Their destructors may have freed blocks.
-    if (pool->options_.report_leaks) pool->observers_.ReportLeaks(pool->map_);
-    if (pool->has_peers_) LeaveLiveBlocksToPeers(pool);
+  void Close() noexcept override {
+    if (fork_guard_.IsInherited()) return;
+    is_closed_.store(true);
+    streams_.IgnoreThreadExits();
+    attachments_.OrphanIf([](const Context&) { return true; });  // Their streams may not have outlived it.
+    const bool cleans_up = !options_.skip_cleanup;
+    if (cleans_up) scavenger_.ReleaseMemory();
+    const bool had_observers = observers_.HasUsers();
+    observers_.RemoveAll();
+    if (cleans_up && had_observers) scavenger_.ReleaseMemory();  // Their destructors may have freed blocks.
+    if (options_.report_leaks) observers_.ReportLeaks(map_);
+    if (has_peers_) LeaveLiveBlocksToPeers();
     if (!cleans_up) return;
     Orphans::ReleaseMemory();
-    if (pool->scavenger_.GraphsHaveBlocks()) Orphans::Add(pool, pool->fork_guard_, pool->scavenger_);
+    if (scavenger_.GraphsHaveBlocks()) Orphans::Add(shared_from_this(), fork_guard_, scavenger_);
   }
 
-  Pool(const Pool&) = delete;
-  Pool& operator=(const Pool&) = delete;
+  void KeepCodeLoaded() noexcept override { GraphWatch::KeepCodeLoaded(); }
 
-  [[nodiscard]] const char* ConfigurationError() const { return problem_; }
-  [[nodiscard]] const std::size_t& MaxCachedBytes() const { return domains_.MaxCachedBytes(); }
+  [[nodiscard]] const Options& GetOptions() const override { return options_; }
+  [[nodiscard]] const char* ConfigurationError() const override { return problem_; }
+  [[nodiscard]] const std::size_t& MaxCachedBytes() const override { return domains_.MaxCachedBytes(); }
 
   [[nodiscard]] bool Owns(const void* pointer) const { return map_.IsLive(pointer); }
 
   // These three are each compiled as one piece, less the slow paths marked noinline. Left to itself, a compiler stops
   // inlining in a large file, and a warm pair then takes half as long again.
-  [[gnu::noinline, gnu::flatten]] cudaError_t Allocate(const Request& request, void** pointer) noexcept {
+  [[gnu::noinline, gnu::flatten]] cudaError_t Allocate(const Request& request, void** pointer) noexcept override {
     if (pointer == nullptr) return cudaErrorInvalidValue;
     *pointer = nullptr;
     Block* block = nullptr;
@@ -89,9 +80,8 @@ class Pool {
     return cudaSuccess;
   }
 
-  // `stream` is FreeAsync's, or null for a plain free.
   [[gnu::noinline, gnu::flatten]] cudaError_t Free(int device, void* pointer, cudaStream_t stream,
-                                                   Spelling spelling) noexcept {
+                                                   Spelling spelling) noexcept override {
     if (pointer == nullptr) return cudaSuccess;
     if (fork_guard_.IsInherited()) return cudaErrorInitializationError;
     // Asked before the claim, which would hide the block from other threads' valid calls.
@@ -112,7 +102,7 @@ class Pool {
     return result.outcome == PutResult::Outcome::kCached ? cudaSuccess : frees_.AfterRefusal(*block, result, spelling);
   }
 
-  [[gnu::noinline, gnu::flatten]] cudaError_t FreeIdle(void* pointer) noexcept {
+  [[gnu::noinline, gnu::flatten]] cudaError_t FreeIdle(void* pointer) noexcept override {
     if (pointer == nullptr) return cudaSuccess;
     if (fork_guard_.IsInherited()) return cudaErrorInitializationError;
     Block* block = map_.Claim(pointer);
@@ -122,25 +112,24 @@ class Pool {
     return cudaSuccess;
   }
 
-  cudaError_t RecordStream(const void* pointer, cudaStream_t stream) noexcept {
+  cudaError_t RecordStream(const void* pointer, cudaStream_t stream) noexcept override {
     return OnLiveBlock(pointer, [&](Block& block) {
       CheckAttachment(stream, /*is_named=*/true);
       return uses_.RecordStream(block, stream);
     });
   }
 
-  cudaError_t FindContextOfBlock(const void* pointer, ContextHandle& handle) noexcept {
+  cudaError_t FindContextOfBlock(const void* pointer, ContextHandle& handle) noexcept override {
     return OnLiveBlock(pointer, [&](const Block& block) { return ContextOf(block, kind_).FindHandle(handle); });
   }
 
-  cudaError_t DrainContextsOfBlock(const void* pointer) noexcept {
+  cudaError_t DrainContextsOfBlock(const void* pointer) noexcept override {
     return OnLiveBlock(pointer, [&](const Block& block) {
       return kind_.IsPortable() ? contexts_.DrainAll(kNoDevice) : block.home->DrainOrSynchronize();
     });
   }
 
-  // Refuses the null handle. `key` is for Detach.
-  cudaError_t Attach(cudaStream_t stream, StreamKey& key) noexcept {
+  cudaError_t Attach(cudaStream_t stream, StreamKey& key) noexcept override {
     if (stream == nullptr || problem_ != nullptr) return cudaErrorInvalidValue;
     return Enter([&] {
       scavenger_.SweepWhereDue();
@@ -150,7 +139,7 @@ class Pool {
     });
   }
 
-  cudaError_t Detach(cudaStream_t stream, StreamKey key = 0) noexcept {
+  cudaError_t Detach(cudaStream_t stream, StreamKey key) noexcept override {
     return Enter([&] {
       const Detached detached = attachments_.Detach(stream, key);
       // Misses will defer the stream's blocks, and no allocation releases those.
@@ -159,26 +148,26 @@ class Pool {
     });
   }
 
-  cudaError_t Trim(std::size_t keep_bytes) noexcept {
+  cudaError_t Trim(std::size_t keep_bytes) noexcept override {
     if (keep_bytes == 0) Orphans::ReleaseMemory();
     return OnEachDomain([keep_bytes](Domain& domain) { return domain.Flushes().Trim(keep_bytes); });
   }
 
-  cudaError_t SetMaxCachedBytes(std::size_t bytes) noexcept {
+  cudaError_t SetMaxCachedBytes(std::size_t bytes) noexcept override {
     if (!fork_guard_.IsInherited()) domains_.SetMaxCachedBytes(bytes);
     bins_.SetCap(bytes);
     return OnEachDomain([](Domain& domain) { return domain.EnforceCap(); });
   }
 
   // These three do not touch CUDA, and so do not bind the allocator to this process.
-  cudaError_t SetHardLimit(int device, std::size_t bytes) noexcept {
+  cudaError_t SetHardLimit(int device, std::size_t bytes) noexcept override {
     return UnlessInherited([&] {
       domains_.SetHardLimit(device, bytes);
       return cudaSuccess;
     });
   }
 
-  cudaError_t AddObserver(std::shared_ptr<Observer> observer) noexcept {
+  cudaError_t AddObserver(std::shared_ptr<Observer> observer) noexcept override {
     if (!observer) return cudaErrorInvalidValue;
     return UnlessInherited([&] {
       observers_.Add(std::move(observer));
@@ -186,19 +175,17 @@ class Pool {
     });
   }
 
-  cudaError_t RemoveObserver(const Observer& observer) noexcept {
+  cudaError_t RemoveObserver(const Observer& observer) noexcept override {
     return UnlessInherited([&] { return observers_.Remove(observer) ? cudaSuccess : cudaErrorInvalidValue; });
   }
 
-  // --- Counters. In a forked child there are none.
+  // --- Counters.
 
-  void ResetPeaks() noexcept {
-    if (fork_guard_.IsInherited()) return;
-    idle_frees_.Finish();
-    domains_.ForEach([](Domain& domain) { domain.Books().ResetPeaks(); });
+  void ResetPeaks() noexcept override {
+    ForEachCounted([](Domain& domain) { domain.Books().ResetPeaks(); });
   }
 
-  Statistics Stats() {
+  Statistics Stats() override {
     Statistics statistics;
     if (fork_guard_.IsInherited()) return statistics;
     scavenger_.CatchUp();
@@ -206,22 +193,23 @@ class Pool {
     return statistics;
   }
 
-  // Gives the visitor each device, or kNoDevice for pinned memory, with its Domain::Tally. Makes no CUDA call.
-  template <typename Visit>
-  void Tally(int device, Visit visit) {
-    if (fork_guard_.IsInherited()) return;
-    idle_frees_.Finish();
-    domains_.ForEach([&](Domain& domain) {
-      if (device == kNoDevice || device == domain.Device()) visit(domain.Device(), domain.Books().Tally());
-    });
+  Statistics Tally() override {
+    Statistics statistics;
+    ForEachCounted([&](Domain& domain) { statistics.devices[domain.Device()] = domain.Books().Tally(); });
+    return statistics;
   }
 
-  // What is wrong with the books, or null. For tests: no other thread may be in the allocator.
-  [[nodiscard]] const char* Validate() {
+  Usage TotalUsage(int device) override {
+    Usage total;
+    ForEachCounted([&](Domain& domain) {
+      if (device == kNoDevice || device == domain.Device()) total += domain.Books().Tally();
+    });
+    return total;
+  }
+
+  [[nodiscard]] const char* Validate() override {
     const char* problem = nullptr;
-    if (fork_guard_.IsInherited()) return problem;
-    idle_frees_.Finish();
-    domains_.ForEach([&](Domain& domain) {
+    ForEachCounted([&](Domain& domain) {
       problem = problem != nullptr ? problem : domain.Books().Validate(map_, domain.Device());
     });
     return problem;
@@ -272,6 +260,14 @@ class Pool {
     cudaError_t error = cudaSuccess;
     domains_.ForEach([&](Domain& domain) { error = FirstError(error, operation(domain)); });
     return error;
+  }
+
+  // Visits each domain once its counters are up to date. It makes no CUDA call.
+  template <typename Visit>
+  void ForEachCounted(Visit visit) {
+    if (fork_guard_.IsInherited()) return;
+    idle_frees_.Finish();
+    domains_.ForEach(visit);
   }
 
   // --- Observing.
@@ -388,9 +384,10 @@ class Pool {
     return error;
   }
 
-  static void LeaveLiveBlocksToPeers(const std::shared_ptr<Pool>& pool) {
-    SucceededElseClear(pool->UnlessInherited([&pool] {
-      for (const void* live : pool->map_.LiveAddresses()) AllPeers().Leave(live, pool);
+  void LeaveLiveBlocksToPeers() {
+    const std::shared_ptr<Pool> pool = shared_from_this();
+    SucceededElseClear(UnlessInherited([&] {
+      for (const void* live : map_.LiveAddresses()) AllPeers().Leave(live, pool);
       return cudaSuccess;
     }));
     AllPeers().Remove(pool);

@@ -25,7 +25,6 @@
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
-// From now on a device allocator frees another's blocks too, as CUB's does.
 [[maybe_unused]] static const bool overlay_was_noted = NoteOverlay();
 }  // namespace detail
 CACHING_ALLOCATOR_END_NAMESPACE
