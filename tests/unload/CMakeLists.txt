@@ -3,17 +3,31 @@ if(CACHING_ALLOCATOR_SANITIZER)
   return()
 endif()
 
-# The version script hides every C++ symbol, so only the allocator can keep the plugin loaded.
-add_library(unloading_plugin MODULE plugin.cpp)
-target_compile_options(unloading_plugin PRIVATE -O0)
-target_link_libraries(unloading_plugin PRIVATE caching_allocator CUDA::cudart_static)
-target_link_options(unloading_plugin PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/plugin.map
-                    $<TARGET_PROPERTY:harness_runtime,INTERFACE_LINK_OPTIONS>)
+add_library(plugin_code OBJECT plugin.cpp)
+target_compile_options(plugin_code PRIVATE -O0)
+target_link_libraries(plugin_code PUBLIC caching_allocator CUDA::cudart_static)
+set_target_properties(plugin_code PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
+# The program keeps its copy of the engine to itself, so each plugin runs its own.
 add_executable(unloading-host host.cpp)
 target_link_libraries(unloading-host PRIVATE caching_allocator::compiled harness_runtime ${CMAKE_DL_LIBS})
-set_target_properties(unloading-host PROPERTIES ENABLE_EXPORTS ON)
-add_dependencies(unloading-host unloading_plugin)
+target_link_options(unloading-host PRIVATE LINKER:--exclude-libs,$<TARGET_FILE_NAME:caching_allocator_compiled>)
+set_target_properties(unloading-host PROPERTIES ENABLE_EXPORTS ON CXX_VISIBILITY_PRESET hidden)
+
+foreach(plugin IN ITEMS hidden_plugin earlier_plugin later_plugin)
+  add_library(${plugin} MODULE)
+  target_link_libraries(${plugin} PRIVATE plugin_code)
+  target_link_options(${plugin} PRIVATE $<TARGET_PROPERTY:harness_runtime,INTERFACE_LINK_OPTIONS>)
+  add_dependencies(unloading-host ${plugin})
+endforeach()
+# The version script hides every C++ symbol, so only the allocator can keep this plugin loaded.
+target_link_options(hidden_plugin PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/plugin.map)
+
 foreach(survivor IN ITEMS graph thread own default)
-  add_test(NAME unload.${survivor} COMMAND unloading-host $<TARGET_FILE:unloading_plugin> ${survivor})
+  add_test(NAME unload.${survivor} COMMAND unloading-host ${survivor} $<TARGET_FILE:hidden_plugin>)
+endforeach()
+# With GCC these two share the statics of inline functions, and the later one can unload.
+foreach(survivor IN ITEMS thread default)
+  add_test(NAME unload.${survivor}.later
+           COMMAND unloading-host ${survivor} $<TARGET_FILE:later_plugin> $<TARGET_FILE:earlier_plugin>)
 endforeach()

@@ -1,8 +1,10 @@
-// Usage: unloading-host PLUGIN graph | thread | own | default. Something outlives a plugin that used an allocator.
+// Usage: unloading-host graph | thread | own | default PLUGIN [EARLIER_PLUGIN]
+// Something outlives a plugin that used an allocator.
 #include <dlfcn.h>
 
 #include <exception>
 #include <map>
+#include <optional>
 #include <string>
 #include <thread>
 
@@ -28,6 +30,8 @@ class Plugin {
     return reinterpret_cast<CachingDeviceAllocator* (*)()>(dlsym(handle_, function))();
   }
 
+  void Call(const char* function) const { reinterpret_cast<void (*)()>(dlsym(handle_, function))(); }
+
   void Use(CachingDeviceAllocator* allocator, cudaStream_t stream) const {
     const auto use = reinterpret_cast<bool (*)(CachingDeviceAllocator*, cudaStream_t)>(dlsym(handle_, "UseTemporary"));
     Require(use(allocator, stream), "the plugin allocates");
@@ -36,6 +40,8 @@ class Plugin {
  private:
   void* handle_;
 };
+
+std::optional<Plugin> earlier;
 
 bool IsLoaded(const char* path) { return dlopen(path, RTLD_NOW | RTLD_NOLOAD) != nullptr; }
 
@@ -65,7 +71,10 @@ void GraphOutlivesPlugin(const char* path, cudaStream_t stream) {
 }
 
 void ThreadOutlivesPlugin(const char* path, cudaStream_t /*stream*/) {
-  std::thread([path] { Use(*Plugin(path).Allocator(), cudaStreamPerThread); }).join();
+  std::thread([path] {
+    if (earlier) Use(*earlier->Allocator(), cudaStreamPerThread);
+    Use(*Plugin(path).Allocator(), cudaStreamPerThread);
+  }).join();
 }
 
 void OwnAllocatorOutlivesItsFirstUser(const char* path, cudaStream_t stream) {
@@ -76,6 +85,7 @@ void OwnAllocatorOutlivesItsFirstUser(const char* path, cudaStream_t stream) {
 }
 
 void DefaultAllocatorOutlivesItsMaker(const char* path, cudaStream_t stream) {
+  if (earlier) earlier->Call("PluginsMakeDefaultHostAllocator");
   CachingDeviceAllocator* allocator = Plugin(path).Allocator("PluginsDefaultAllocator");
   Use(*allocator, stream);
 }
@@ -83,7 +93,7 @@ void DefaultAllocatorOutlivesItsMaker(const char* path, cudaStream_t stream) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  Require(argc == 3, "a plugin and a case are given");
+  Require(argc == 3 || argc == 4, "a case and a plugin are given");
   const std::map<std::string, void (*)(const char*, cudaStream_t)> cases = {
       {"graph", GraphOutlivesPlugin},
       {"thread", ThreadOutlivesPlugin},
@@ -92,7 +102,9 @@ int main(int argc, char** argv) try {
   harness::StartRuntime({harness::RuntimeKind::kSimulated});
   cudaStream_t stream = nullptr;
   Require(cudaStreamCreate(&stream) == cudaSuccess, "a stream is made");
-  cases.at(argv[2])(argv[1], stream);
+  if (argc == 4) earlier.emplace(argv[3]);
+  cases.at(argv[1])(argv[2], stream);
+  earlier.reset();
 } catch (const std::exception& error) {
   Require(false, error.what());
 }

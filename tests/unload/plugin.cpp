@@ -9,6 +9,8 @@ extern "C" CachingDeviceAllocator* PluginsAllocator() {
 
 extern "C" CachingDeviceAllocator* PluginsDefaultAllocator() { return &caching_allocator::DefaultDeviceAllocator(); }
 
+extern "C" void PluginsMakeDefaultHostAllocator() { caching_allocator::DefaultHostAllocator(); }
+
 extern "C" bool UseTemporary(CachingDeviceAllocator* allocator, cudaStream_t stream) {
   void* block = nullptr;
   return allocator->DeviceAllocate(&block, 256, stream) == cudaSuccess &&

@@ -21,7 +21,8 @@ class ThreadExits {
 
   // This thread will call OnThreadExit(key), unless the process forks or Close comes first. False if it is too late for
   // that, or the host is out of memory. A thread's first call takes the dynamic loader's lock.
-  bool Subscribe(std::uint64_t key) noexcept try {
+  // Hidden, so that each library has subscriptions of its own, which keep it loaded until the thread exits.
+  [[gnu::visibility("hidden")]] bool Subscribe(std::uint64_t key) noexcept try {
     if (IsExiting()) return false;
     thread_local Subscriptions own;
     const auto is_needless = [&](const Subscription& old) {

@@ -17,7 +17,8 @@ class GraphWatch {
  public:
   // A graph may outlive the dlclose of this code's library, and CUDA then still calls it. The caller holds no mutex: a
   // library's initialiser may be allocating, under the dynamic loader's lock.
-  static void KeepCodeLoaded() {
+  // Hidden, since GCC would otherwise give all libraries one flag.
+  [[gnu::visibility("hidden")]] static void KeepCodeLoaded() {
     static std::atomic<bool> is_kept{false};
     if (is_kept.load()) return;
     KeepLoaded(DeleteObject<Notice>);
