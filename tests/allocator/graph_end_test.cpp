@@ -216,4 +216,23 @@ TEST_CASE("The destructor releases the blocks of a graph that has just been dest
   CHECK(DriverBlocks() == before);
 }
 
+TEST_CASE("An allocation that is out of memory follows many graphs that end one by one", "[capture][limits]") {
+  test::SkipUnlessSimulated();  // It reports each graph's end at once.
+  const Cache cache(Kind::kDevice, HeapOptions());
+  const Stream stream;
+  std::vector<runtime_test::Graph> graphs;
+  for (int count = 0; count < 200; ++count) {  // Their blocks all lie in one page, which only the last gives back.
+    Capture capture(stream);
+    UseTemporary(cache, 256, stream);
+    REQUIRE_CUDA(capture.End());
+    graphs.push_back(std::move(capture.graph));
+  }
+  const MemoryLimit limit(0);
+  const Calls calls([&graphs](const harness::Call& call) {
+    if (call.name == "cuMemCreate" && !graphs.empty()) graphs.pop_back();
+    return cudaSuccess;
+  });
+  cache.Cycle(2 * kMiB, stream);
+}
+
 }  // namespace allocator_test

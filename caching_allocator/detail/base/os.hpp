@@ -25,11 +25,13 @@ using Deadline = std::chrono::steady_clock::time_point;
 
 inline Deadline After(std::chrono::milliseconds patience) { return std::chrono::steady_clock::now() + patience; }
 
+inline bool HasPassed(Deadline deadline) { return std::chrono::steady_clock::now() >= deadline; }
+
 // For what nothing signals. False if time ran out.
 template <typename Condition>
 bool PollUntil(Deadline deadline, Condition holds) {
   while (!holds()) {
-    if (std::chrono::steady_clock::now() >= deadline) return false;
+    if (HasPassed(deadline)) return false;
     std::this_thread::sleep_for(std::chrono::microseconds(50));
   }
   return true;

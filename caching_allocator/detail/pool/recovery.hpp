@@ -33,15 +33,20 @@ class Recovery {
     std::array<int, kRemedies.size()> rounds{};
     for (std::size_t next = 0; next < kRemedies.size() && result_.IsOutOfMemory();) {
       const Then then = (this->*kRemedies[next])();
-      next = then == Then::kStartOver && MayStartOver(rounds[next]) ? 0 : next + 1;
+      const bool starts_over =
+          then == Then::kStartOverUncounted || (then == Then::kStartOver && MayStartOver(rounds[next]));
+      next = starts_over ? 0 : next + 1;
     }
     supply_.FitUnderCap(0, MayWait::kNo);
     return result_;
   }
 
  private:
-  // A remedy says kStartOver if memory may have come back that the earlier remedies can use.
-  enum class Then : std::uint8_t { kGoOn, kStartOver };
+  enum class Then : std::uint8_t {
+    kGoOn,
+    kStartOver,           // Memory may have come back that the earlier remedies can use.
+    kStartOverUncounted,  // The same, from a remedy that has a deadline to bound its rounds.
+  };
 
   // What can never fit is refused with the cache left alone.
   bool CouldEverFit() {
@@ -65,6 +70,7 @@ class Recovery {
   // --- The remedies.
 
   // Without waiting for any stream: dead blocks' room, ended graphs' blocks, and all that the heap has free.
+  // It begins each round, and so notes the counts by which later remedies tell that something has happened since.
   Then UseWhatIsFree() {
     graphs_ended_ = captures_.GraphsEnded();
     orphan_releases_ = Orphans::Releases();
@@ -110,7 +116,9 @@ class Recovery {
     const bool drains = !graph_deadline_;
     if (drains) graph_deadline_ = scavenger_.DrainForGraphs(domain_.Device());
     scavenger_.AwaitGraphs(domain_, *graph_deadline_, has_one_ended);
-    return StartOverIf(drains || has_one_ended());  // The drain may have cleared the driver's error.
+    if (has_one_ended() && !HasPassed(*graph_deadline_)) return Then::kStartOverUncounted;
+    // A drain may clear the driver's error. Another try leaves it for cudaGetLastError again.
+    return StartOverIf(drains || has_one_ended());
   }
 
   // The same for the graphs of allocators that have been destroyed, which count only against the driver.
@@ -183,7 +191,6 @@ class Recovery {
   bool has_flushed_ = false;
   bool has_awaited_orphans_ = false;
   std::optional<Deadline> graph_deadline_;
-  // These three are the counts from the start of the round.
   std::uint64_t graphs_ended_ = 0;
   std::uint64_t orphan_releases_ = 0;
   std::uint64_t callbacks_ended_ = 0;
