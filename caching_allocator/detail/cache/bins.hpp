@@ -90,7 +90,7 @@ class Bins {
     block.Become(state_);
     Bin& bin = bins_[block.bin];
     bin.blocks.InsertBefore(next, block);
-    if (bin.index) AddToIndex(bin, block);
+    if (block.bin == indexed_bin_) AddToIndex(block);
     bin.usage.idle_bytes += block.bytes;
     ++bin.usage.cached_blocks;
     cached_bytes_ += block.bytes;
@@ -103,7 +103,7 @@ class Bins {
     block.Claim(state_);
     Bin& bin = bins_[block.bin];
     bin.blocks.Remove(block);
-    if (bin.index) RemoveFromIndex(bin, block);
+    if (block.bin == indexed_bin_) RemoveFromIndex(block);
     bin.usage.idle_bytes -= block.bytes;
     cached_bytes_ -= block.bytes;
     --cached_blocks_;
@@ -113,11 +113,11 @@ class Bins {
   // The block keeps its bin and its place.
   void Shorten(Block& block, std::size_t bytes) {
     Bin& bin = bins_[block.bin];
-    if (bin.index) RemoveFromIndex(bin, block);
+    if (block.bin == indexed_bin_) RemoveFromIndex(block);
     bin.usage.idle_bytes -= block.bytes - bytes;
     cached_bytes_ -= block.bytes - bytes;
     block.bytes = bytes;
-    if (bin.index) AddToIndex(bin, block);
+    if (block.bin == indexed_bin_) AddToIndex(block);
   }
 
   [[nodiscard]] Block* Oldest(std::size_t bin) const { return bins_[bin].blocks.Front(); }
@@ -224,12 +224,13 @@ class Bins {
  private:
   struct alignas(kCacheLine) Bin {
     BlockQueue blocks;
-    mutable std::unique_ptr<SizeIndex> index;  // From a search that had to pass many blocks, until few are left.
     std::atomic<bool> stocked{false};
     Usage usage;
     Batch batch;
     StealHistory steals;
   };
+
+  static_assert(sizeof(Bin) == 2 * kCacheLine);  // A third line costs attached streams several percent.
 
   static constexpr std::size_t kLongestWalk = 64;
 
@@ -237,28 +238,33 @@ class Bins {
     const Bin& bin = bins_[size.bin];
     Block* block = end == End::kOldest ? bin.blocks.Front() : bin.blocks.Back();
     for (std::size_t passed = 0; block != nullptr && !size.IsServedBy(block->bytes); ++passed) {
-      if ((bin.index || passed == kLongestWalk) && TryIndex(bin)) return bin.index->Find(size, end);
+      if (size.bin == indexed_bin_ || (passed == kLongestWalk && TryIndex(size.bin))) return index_->Find(size, end);
       block = end == End::kOldest ? block->next : block->previous;
     }
     return block;
   }
 
-  // With no host memory for an index, searches walk the whole bin.
-  [[gnu::noinline]] static bool TryIndex(const Bin& bin) noexcept try {
-    if (!bin.index) bin.index = std::make_unique<SizeIndex>(bin.blocks);
+  // With no host memory for the index, searches walk the whole bin.
+  [[gnu::noinline]] bool TryIndex(std::size_t bin) const noexcept try {
+    if (index_) return false;
+    index_ = std::make_unique<SizeIndex>(bins_[bin].blocks);
+    indexed_bin_ = static_cast<std::uint16_t>(bin);
     return true;
   } catch (const std::bad_alloc&) {
     return false;
   }
 
-  [[gnu::noinline]] static void AddToIndex(Bin& bin, Block& block) noexcept try {
-    bin.index->Add(block);
-  } catch (const std::bad_alloc&) {
-    bin.index.reset();
+  [[gnu::noinline]] void AddToIndex(Block& block) noexcept try { index_->Add(block); } catch (const std::bad_alloc&) {
+    DropIndex();
   }
 
-  [[gnu::noinline]] static void RemoveFromIndex(Bin& bin, const Block& block) {
-    bin.usage.cached_blocks > kLongestWalk / 2 ? bin.index->Remove(block) : bin.index.reset();
+  [[gnu::noinline]] void RemoveFromIndex(const Block& block) {
+    bins_[block.bin].usage.cached_blocks > kLongestWalk / 2 ? index_->Remove(block) : DropIndex();
+  }
+
+  void DropIndex() {
+    index_.reset();
+    indexed_bin_ = UINT16_MAX;
   }
 
   CacheBudget& budget_;
@@ -269,7 +275,9 @@ class Bins {
   std::uint64_t frees_ = 0;
   std::uint64_t hits_when_asked_ = 0;
   std::uint16_t lowest_bin_ = UINT16_MAX;  // That has ever had a block.
+  mutable std::uint16_t indexed_bin_ = UINT16_MAX;
   const BlockState state_;
+  mutable std::unique_ptr<SizeIndex> index_;  // From a search that had to pass many blocks, until few are left.
 };
 
 }  // namespace detail
