@@ -73,7 +73,12 @@ TEST_CASE("A block that a loop frees keeps its contents for the next trip") {
   });
   CHECK_FALSE(Overlap(input, temporary));
   Executable executable = Instantiate(graph);
-  rig.CheckLife(std::move(executable), std::move(graph), {input, temporary}, 55, Destroying::kWaits);
+  graph.reset();
+  rig.CheckKept({input, temporary});
+  rig.CheckLaunch(executable, 55);
+  executable.reset();
+  // A block that two captures have used is not cached again, but waits for a flush.
+  CHECK(Eventually([&rig] { return rig.Allocator().FreeAllCached() == cudaSuccess && rig.HeldBytes() == 0; }));
 }
 
 }  // namespace

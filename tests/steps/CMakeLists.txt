@@ -11,7 +11,6 @@ target_compile_options(counted_engine PRIVATE -O0 -fsanitize-coverage=trace-pc)
 set_target_properties(counted_engine PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 add_executable(step-tests steps_test.cpp)
-target_compile_options(step-tests PRIVATE -O0)
 target_link_libraries(step-tests PRIVATE counted_engine test_main)
 add_test(NAME step-tests.simulated COMMAND step-tests --runtime simulated)
 set_tests_properties(step-tests.simulated PROPERTIES LABELS simulated)
