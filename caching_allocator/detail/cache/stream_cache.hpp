@@ -108,7 +108,10 @@ class alignas(kCacheLine) StreamCache {
   // Leaves an open use fenced or unfenced.
   Recording End(const Block& block, Use& use) {
     const std::scoped_lock lock(mutex_);
-    const Recording recording = FenceOff(block, use);
+    Recording recording = FenceOff(block, use);
+    if (use.stream == cudaStreamLegacy && recording.IsOutOfReach()) {  // Another context of the device is current.
+      if (const ContextScope scope(*GetContext()); scope) recording = FenceOff(block, use);
+    }
     if (recording.capturing && use.stream != cudaStreamLegacy) fences_.Owe(use);
     if (use.IsOpen()) use.state = Use::State::kUnfenced;
     return recording;

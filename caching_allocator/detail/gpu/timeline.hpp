@@ -19,6 +19,8 @@ struct Recording {
   Fence* fence = nullptr;  // Held for the caller.
   cudaError_t error = cudaSuccess;
   bool capturing = false;
+
+  [[nodiscard]] bool IsOutOfReach() const { return fence == nullptr && error == cudaSuccess && !capturing; }
 };
 
 enum class Progress : std::uint8_t {
@@ -159,6 +161,9 @@ class Timeline {
   }
 
   [[gnu::noinline]] Recording EnterAndRecord(cudaStream_t stream) {
+    // Under another context of the device, the caller may have used that one's legacy stream too. A warm free thus
+    // finds out at no cost, and takes the slow path.
+    if (stream == cudaStreamLegacy && IsCurrentContextOn(context_->Device())) return {};
     const ContextScope scope(*context_);
     if (scope) return RecordInContext(stream);
     // Even a free that fails must tie its block to a graph that is being captured.

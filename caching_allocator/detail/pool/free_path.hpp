@@ -38,6 +38,7 @@ class FreePath {
 
   // Records a fence on each of the block's streams, and only then lets anyone else see it.
   [[gnu::noinline]] cudaError_t FenceAndRetire(Block& block, cudaError_t error) {
+    error = FirstError(error, uses_.AddCurrentLegacyStream(block));
     block.ForEachUse([&](Use& use) { error = FirstError(error, uses_.End(block, use)); });
     // The error may have hidden a use.
     if (error != cudaSuccess && !block.owner.NeedsDrain()) block.owner.state = Use::State::kUnfenced;

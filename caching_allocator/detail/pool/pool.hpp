@@ -93,7 +93,8 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
       observers_.FreeingUnfilled(*block);
       return frees_.ReleaseAsCubDoes(*block);
     }
-    const cudaError_t error = stream != nullptr ? uses_.HandOver(*block, stream) : uses_.AddFreeingStream(*block);
+    const cudaError_t error =
+        stream != nullptr ? uses_.HandOver(*block, stream) : uses_.AddFreeingThreadsStream(*block);
     if (block->foreign) DropUsesOfOwnStream(*block);
     if (observers_.AreActive()) ShowFree(*block);
     const bool fits_stream_cache = block->HasOneStream() && !is_above_bins && block->bin != classes_.UncachedBin();

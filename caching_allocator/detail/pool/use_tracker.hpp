@@ -65,15 +65,21 @@ class UseTracker {
     return cudaSuccess;
   }
 
-  // For a plain free. CUB records on whichever stream the block's handle names for the thread that frees, so programs
-  // use the block there.
-  cudaError_t AddFreeingStream(Block& block) noexcept {
+  // CUB records a plain free on whichever stream the block's handle names for the thread that frees, so programs use
+  // the block there. These two add that stream if it is another than the block's own.
+
+  cudaError_t AddFreeingThreadsStream(Block& block) noexcept {
     const Use& use = block.LeadingUse();
-    if (!IsDefaultStream(use.stream)) return cudaSuccess;
-    const bool is_same_stream =
-        use.cache != nullptr && (use.stream == cudaStreamLegacy ? use.cache->GetContext()->HasCurrentHandle()
-                                                                : use.cache->Key() == LastOwnKey());
-    return is_same_stream ? cudaSuccess : AddDefaultStream(block, use);
+    const bool is_other =
+        use.stream == cudaStreamPerThread && (use.cache == nullptr || use.cache->Key() != LastOwnKey());
+    return is_other ? AddOwnStream(block) : cudaSuccess;
+  }
+
+  cudaError_t AddCurrentLegacyStream(Block& block) noexcept {
+    if (block.LeadingUse().stream != cudaStreamLegacy) return cudaSuccess;
+    const Context& context = LeadingContext(block);
+    return !context.HasCurrentHandle() && IsCurrentContextOn(context.Device()) ? TryRecord(block, cudaStreamLegacy)
+                                                                               : cudaSuccess;
   }
 
   // Puts FreeAsync's stream in the place of the allocation's.
@@ -111,14 +117,18 @@ class UseTracker {
 
   std::mutex& MutexOf(const Block& block) { return mutexes_[KeyOf(&block) / sizeof(Block) % mutexes_.size()]; }
 
-  // The other stream is this thread's own in the use's context, or the legacy stream of another context on its device.
-  [[gnu::noinline]] cudaError_t AddDefaultStream(Block& block, const Use& use) noexcept try {
-    Context& context = use.cache != nullptr ? *use.cache->GetContext() : *block.home;
-    if (use.stream == cudaStreamLegacy) {
-      return IsCurrentContextOn(context.Device()) ? RecordStream(block, use.stream) : cudaSuccess;
-    }
-    const ContextScope scope(context);
-    return scope ? RecordStream(block, use.stream) : scope.Error();
+  static Context& LeadingContext(const Block& block) {
+    const StreamCache* cache = block.LeadingUse().cache;
+    return *(cache != nullptr ? cache->GetContext() : block.home);
+  }
+
+  [[gnu::noinline]] cudaError_t AddOwnStream(Block& block) noexcept {
+    const ContextScope scope(LeadingContext(block));
+    return scope ? TryRecord(block, cudaStreamPerThread) : scope.Error();
+  }
+
+  cudaError_t TryRecord(Block& block, cudaStream_t stream) noexcept try {
+    return RecordStream(block, stream);
   } catch (const std::bad_alloc&) {
     return cudaErrorMemoryAllocation;
   }
