@@ -46,6 +46,7 @@ std::string TypeAskedFor(ours::DriverFunction<Ours...>& function, CUresult (* /*
   return name;
 }
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): one argument is a type.
 #define CHECK_FUNCTION(function, type) CHECK(TypeAskedFor(driver::function, type{}) == #type)
 
 TEST_CASE("Each driver function has the signature of the version that we ask for", "[runtime][copies]") {
@@ -82,9 +83,11 @@ TEST_CASE("Each driver function has the signature of the version that we ask for
 #endif
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): two arguments are types.
 #define SAME_FIELD(Ours, ours_field, Theirs, their_field)                      \
   static_assert(offsetof(Ours, ours_field) == offsetof(Theirs, their_field) && \
                 sizeof(Ours{}.ours_field) == sizeof(Theirs{}.their_field))
+// NOLINTEND(bugprone-macro-parentheses)
 
 static_assert(sizeof(ours::PageProperties) == sizeof(CUmemAllocationProp));
 static_assert(sizeof(ours::PageAccess) == sizeof(CUmemAccessDesc));

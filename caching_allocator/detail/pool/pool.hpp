@@ -39,8 +39,13 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     return made;
   }
 
+  ~Pool() {
+    if (!options_.skip_cleanup) contexts_.ForEach([](Context& context) { context.ReleaseResources(); });
+  }
+
   void Close() noexcept override {
     if (fork_guard_.IsInherited()) return;
+    const std::shared_ptr<Pool> self = weak_from_this().lock();
     is_closed_.store(true);
     streams_.IgnoreThreadExits();
     attachments_.OrphanIf([](const Context&) { return true; });  // Their streams may not have outlived it.
@@ -50,10 +55,10 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     observers_.RemoveAll();
     if (cleans_up && had_observers) scavenger_.ReleaseMemory();  // Their destructors may have freed blocks.
     if (options_.report_leaks) observers_.ReportLeaks(map_);
-    if (has_peers_) LeaveLiveBlocksToPeers();
+    if (has_peers_) LeaveLiveBlocksToPeers(self);
     if (!cleans_up) return;
     Orphans::ReleaseMemory();
-    if (scavenger_.GraphsHaveBlocks()) Orphans::Add(shared_from_this(), fork_guard_, scavenger_);
+    if (scavenger_.GraphsHaveBlocks()) Orphans::Add(self, fork_guard_, scavenger_);
   }
 
   void KeepCodeLoaded() noexcept override { GraphWatch::KeepCodeLoaded(); }
@@ -226,10 +231,6 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
                                                            : SizeClasses()),
         observers_(options_, kind, debug) {}
 
-  ~Pool() {
-    if (!options_.skip_cleanup) contexts_.ForEach([](Context& context) { context.ReleaseResources(); });
-  }
-
   template <typename Operation>
   cudaError_t Enter(Operation operation) noexcept {
     fork_guard_.Enter();
@@ -385,13 +386,12 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     return error;
   }
 
-  void LeaveLiveBlocksToPeers() {
-    const std::shared_ptr<Pool> pool = shared_from_this();
+  void LeaveLiveBlocksToPeers(const std::shared_ptr<Pool>& self) {
     SucceededElseClear(UnlessInherited([&] {
-      for (const void* live : map_.LiveAddresses()) AllPeers().Leave(live, pool);
+      for (const void* live : map_.LiveAddresses()) AllPeers().Leave(live, self);
       return cudaSuccess;
     }));
-    AllPeers().Remove(pool);
+    AllPeers().Remove(self);
   }
 
   const Options options_;
