@@ -38,6 +38,7 @@ class AbstractPool {
  public:
   AbstractPool(const AbstractPool&) = delete;
   AbstractPool& operator=(const AbstractPool&) = delete;
+  virtual ~AbstractPool() = default;
 
   // At the allocator's end. The pool itself may last longer, for the sake of its peers or of a graph.
   virtual void Close() noexcept = 0;
@@ -88,7 +89,6 @@ class AbstractPool {
 
  protected:
   AbstractPool() = default;
-  ~AbstractPool() = default;
 };
 
 // `debug` is read by each allocate and free.

@@ -39,7 +39,7 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     return made;
   }
 
-  ~Pool() {
+  ~Pool() override {
     if (!options_.skip_cleanup) contexts_.ForEach([](Context& context) { context.ReleaseResources(); });
   }
 
