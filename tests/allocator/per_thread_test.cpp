@@ -52,6 +52,20 @@ TEST_CASE("A free covers the freeing thread's per-thread stream as well as the o
   CHECK(cache.Statistics().pending_bytes == 0);
 }
 
+TEST_CASE("Such a free covers earlier work on the legacy stream, as CUB's event does", "[reuse]") {
+  const Cache cache(EACH_KIND);
+  const Stream taker;
+  void* block = nullptr;
+  const bool has_owner_exited = GENERATE(false, true);
+  const auto allocate = [&] { return cache.TryAllocate(&block, kMiB, cudaStreamPerThread); };
+  REQUIRE_CUDA(has_owner_exited ? OnAnotherThread(allocate) : allocate());
+  cache.Cycle(256, cudaStreamPerThread);
+  const Gate gate(cudaStreamLegacy);
+  REQUIRE_CUDA(OnAnotherThread([&] { return cache.TryFree(block); }));
+  cache.Cycle(256, cudaStreamPerThread);
+  CHECK_FALSE(cache.Offers(block, kMiB, taker));
+}
+
 TEST_CASE("A thread that has the id of an owner that has exited is not taken for it", "[reuse]") {
   const Cache cache(EACH_KIND);
   const Stream taker;

@@ -137,11 +137,7 @@ Cases OwedFences() {
          f.Allocate(f.b);
        }},
       {"owed: the owner reuses the block", OweX,
-       [](Fixture& f) {
-         f.Allocate(cudaStreamPerThread, kLarge);
-         f.Synchronize(cudaStreamPerThread);
-         f.Expect(f.AllocateAsync(cudaStreamPerThread) == f.x, "the cached block");
-       }},
+       [](Fixture& f) { f.Expect(f.AllocateAsync(cudaStreamPerThread) == f.x, "a hit"); }},
       {"owed: the owner's next free records the fence",
        [](Fixture& f) {
          f.y = f.Allocate(cudaStreamPerThread, kLarge);

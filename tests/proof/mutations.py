@@ -180,7 +180,7 @@ OWED_FENCES = [
     edit("barrier-at-growth", "An allocation that takes new memory holds up the legacy stream", STREAM_CACHE,
          "if (fences_.NeedsBarrier() && may_wait == MayWait::kNo) return;", ""),
     edit("freeing-stream-forgotten", "A free covers only the allocating thread's per-thread stream", USE_TRACKER,
-         "is_other ? AddOwnStream(block) : cudaSuccess;", "cudaSuccess;"),
+         "is_covered ? cudaSuccess :", "true ? cudaSuccess :"),
     edit("work-before-capture-forgotten", "A free during a capture forgets the stream's earlier work", STREAM_CACHE,
          "use.stream != cudaStreamLegacy) fences_.Owe(use);", "use.stream != cudaStreamLegacy) use.EndWithoutWork();"),
 ]

@@ -287,6 +287,12 @@ class alignas(kCacheLine) StreamCache {
     listing_.Add(CacheRow::kBound);
   }
 
+  // Whether it is a per-thread stream whose thread has yet to exit.
+  [[nodiscard]] bool IsWatched() {
+    const std::scoped_lock lock(mutex_);
+    return is_watched_;
+  }
+
   // No other thread can put a fence on a per-thread stream, so its own leaves one for the blocks that outlive it.
   void OnThreadExit(StreamKey key) {
     const std::scoped_lock lock(mutex_);

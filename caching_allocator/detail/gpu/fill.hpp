@@ -5,7 +5,7 @@
 
 #include <cstddef>
 
-#include "capture_mode.hpp"
+#include "stream_handle.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -23,7 +23,7 @@ inline cudaError_t CopyToHostAndWait(void* to, const void* from, std::size_t byt
 inline bool IsSurelyIdle(cudaStream_t stream) {
   unsigned flags = 0;
   return SucceededElseClear(cudaStreamGetFlags(stream, &flags)) && (flags & cudaStreamNonBlocking) != 0 &&
-         SucceededElseClear(InRelaxedCaptureMode([stream] { return cudaStreamQuery(stream); }));
+         IsIdle(stream);
 }
 
 // Gives `work` a stream of its own, since the caller's may be busy or capturing. The work has ended on return.

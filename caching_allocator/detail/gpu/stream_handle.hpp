@@ -46,6 +46,12 @@ inline bool HasStatus(cudaStream_t stream, StreamStatus wanted) {
 
 inline bool IsCapturing(cudaStream_t stream) { return HasStatus(stream, StreamStatus::kCapturing); }
 
+// Whether all of the stream's own work has ended. False also if it is capturing, or on failure.
+inline bool IsIdle(cudaStream_t stream) {
+  return HasStatus(stream, StreamStatus::kReady) &&
+         SucceededElseClear(InRelaxedCaptureMode([stream] { return cudaStreamQuery(stream); }));
+}
+
 // The key that cudaStreamPerThread last gave on this thread. No other thread's stream ever has it.
 inline StreamKey& LastOwnKey() {
   thread_local StreamKey key = 0;

@@ -65,14 +65,15 @@ class UseTracker {
     return cudaSuccess;
   }
 
+  static bool MayBeAnotherThreads(const Use& use) {
+    return use.stream == cudaStreamPerThread && (use.cache == nullptr || use.cache->Key() != LastOwnKey());
+  }
+
   // CUB records a plain free on whichever stream the block's handle names for the thread that frees, so programs use
   // the block there. These two add that stream if it is another than the block's own.
 
   cudaError_t AddFreeingThreadsStream(Block& block) noexcept {
-    const Use& use = block.LeadingUse();
-    const bool is_other =
-        use.stream == cudaStreamPerThread && (use.cache == nullptr || use.cache->Key() != LastOwnKey());
-    return is_other ? AddOwnStream(block) : cudaSuccess;
+    return MayBeAnotherThreads(block.LeadingUse()) ? AddOwnStream(block) : cudaSuccess;
   }
 
   cudaError_t AddCurrentLegacyStream(Block& block) noexcept {
@@ -122,9 +123,14 @@ class UseTracker {
     return *(cache != nullptr ? cache->GetContext() : block.home);
   }
 
+  // An idle stream has no work on the block. CUB's event on it would also follow the legacy stream's work, but so does
+  // the owner's fence if that is still to be recorded.
   [[gnu::noinline]] cudaError_t AddOwnStream(Block& block) noexcept {
     const ContextScope scope(LeadingContext(block));
-    return scope ? TryRecord(block, cudaStreamPerThread) : scope.Error();
+    if (!scope) return scope.Error();
+    StreamCache* const cache = block.LeadingUse().cache;
+    const bool is_covered = cache != nullptr && cache->IsWatched() && IsIdle(cudaStreamPerThread);
+    return is_covered ? cudaSuccess : TryRecord(block, cudaStreamPerThread);
   }
 
   cudaError_t TryRecord(Block& block, cudaStream_t stream) noexcept try {
