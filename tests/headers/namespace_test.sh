@@ -36,6 +36,7 @@ host single.cpp "${flags[@]}"
 echo "notcub exports no symbol that two copies would share"
 cat >notcub.cpp <<'END'
 #include <caching_allocator/compat/notcub.hpp>
+void Use(notcub::CachingDeviceAllocator& device, notcub::CachingHostAllocator& pinned, void** block);
 void Use(notcub::CachingDeviceAllocator& device, notcub::CachingHostAllocator& pinned, void** block) {
   static_cast<void>(device.DeviceAllocate(block, 1));
   static_cast<void>(pinned.HostAllocate(block, 1));
