@@ -235,13 +235,8 @@ class Bins {
   static constexpr std::size_t kLongestWalk = 64;
 
   [[nodiscard]] Block* FirstThatServes(const Size& size, End end) const {
-    Block* block = end == End::kOldest ? Oldest(size.bin) : Newest(size.bin);
-    return block == nullptr || size.IsServedBy(block->bytes) ? block : SearchFrom(block, size.bytes, size.slack, end);
-  }
-
-  // Not given the Size itself, which a warm call would then have to keep in memory.
-  [[gnu::noinline]] Block* SearchFrom(Block* block, std::size_t bytes, std::size_t slack, End end) const {
-    const Size size{bytes, bytes, block->bin, slack};
+    const Bin& bin = bins_[size.bin];
+    Block* block = end == End::kOldest ? bin.blocks.Front() : bin.blocks.Back();
     for (std::size_t passed = 0; block != nullptr && !size.IsServedBy(block->bytes); ++passed) {
       if (size.bin == indexed_bin_ || (passed == kLongestWalk && TryIndex(size.bin))) return index_->Find(size, end);
       block = end == End::kOldest ? block->next : block->previous;
@@ -250,7 +245,7 @@ class Bins {
   }
 
   // With no host memory for the index, searches walk the whole bin.
-  bool TryIndex(std::size_t bin) const noexcept try {
+  [[gnu::noinline]] bool TryIndex(std::size_t bin) const noexcept try {
     if (index_) return false;
     index_ = std::make_unique<SizeIndex>(bins_[bin].blocks);
     indexed_bin_ = static_cast<std::uint16_t>(bin);

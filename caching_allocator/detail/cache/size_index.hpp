@@ -30,7 +30,7 @@ class SizeIndex {
   }
 
   // Of the smallest blocks that serve the size. Null if there is none.
-  [[nodiscard]] Block* Find(const Size& size, End end) const {
+  [[nodiscard, gnu::noinline]] Block* Find(const Size& size, End end) const {
     const auto oldest = blocks_.lower_bound({size.bytes, {}});
     if (oldest == blocks_.end() || !size.IsServedBy(oldest->first.first)) return nullptr;
     return end == End::kOldest ? oldest->second : std::prev(blocks_.lower_bound({oldest->first.first + 1, {}}))->second;

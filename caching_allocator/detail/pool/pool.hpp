@@ -93,9 +93,19 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     if (device != kNoDevice && map_.IsLiveOnAnotherDevice(pointer, device)) return cudaErrorInvalidDevice;
     Block* block = map_.Claim(pointer);
     if (block == nullptr) return has_peers_ && stream == nullptr ? FreeInPeer(pointer) : cudaErrorInvalidValue;
-    const bool is_usual = stream == nullptr && !block->foreign && !observers_.AreActive() &&
-                          !UseTracker::MayBeAnotherThreads(block->owner);
-    return is_usual && FitsStreamCache(*block) ? Put(*block, spelling) : NoteUsesAndFree(*block, stream, spelling);
+    const bool is_above_bins = bins_.NeverCache(block->requested);
+    if (is_above_bins && spelling == Spelling::kCub) {
+      observers_.FreeingUnfilled(*block);
+      return frees_.ReleaseAsCubDoes(*block);
+    }
+    const cudaError_t error =
+        stream != nullptr ? uses_.HandOver(*block, stream) : uses_.AddFreeingThreadsStream(*block);
+    if (block->foreign) DropUsesOfOwnStream(*block);
+    if (observers_.AreActive()) ShowFree(*block);
+    const bool fits_stream_cache = block->HasOneStream() && !is_above_bins && block->bin != classes_.UncachedBin();
+    if (error != cudaSuccess || !fits_stream_cache) return frees_.FenceAndRetire(*block, error);
+    const PutResult result = block->owner.cache->Put(*block, Aside::kLeave);
+    return result.outcome == PutResult::Outcome::kCached ? cudaSuccess : frees_.AfterRefusal(*block, result, spelling);
   }
 
   [[gnu::noinline, gnu::flatten]] cudaError_t FreeIdle(void* pointer) noexcept override {
@@ -355,29 +365,6 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     // The driver may give out the address of a block that has died. The user's observers must hear of that end first.
     if (observers_.HasUsers()) scavenger_.AwaitNewsOfTheDead();
     return misses_.Obtain(stream, place, request.device, {classes_.Classify(request.bytes), ReuseOf(request)}, block);
-  }
-
-  // --- Freeing. The block is claimed, and is consumed even on failure.
-
-  [[nodiscard]] bool FitsStreamCache(const Block& block) const {
-    return block.HasOneStream() && block.bin != classes_.UncachedBin() && !bins_.NeverCache(block.requested);
-  }
-
-  cudaError_t Put(Block& block, Spelling spelling) {
-    const PutResult result = block.owner.cache->Put(block, Aside::kLeave);
-    return result.outcome == PutResult::Outcome::kCached ? cudaSuccess : frees_.AfterRefusal(block, result, spelling);
-  }
-
-  [[gnu::noinline, gnu::flatten]] cudaError_t NoteUsesAndFree(Block& block, cudaStream_t stream,
-                                                              Spelling spelling) noexcept {
-    if (spelling == Spelling::kCub && bins_.NeverCache(block.requested)) {
-      observers_.FreeingUnfilled(block);
-      return frees_.ReleaseAsCubDoes(block);
-    }
-    const cudaError_t error = stream != nullptr ? uses_.HandOver(block, stream) : uses_.AddFreeingThreadsStream(block);
-    if (block.foreign) DropUsesOfOwnStream(block);
-    if (observers_.AreActive()) ShowFree(block);
-    return error == cudaSuccess && FitsStreamCache(block) ? Put(block, spelling) : frees_.FenceAndRetire(block, error);
   }
 
   // --- Freeing for a peer.
