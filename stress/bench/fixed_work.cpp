@@ -63,14 +63,6 @@ SequenceRun RunOnce(const std::vector<Script>& scripts, Allocator& allocator, co
   return run;
 }
 
-/// As any real stream has, each runs a kernel first.
-void WarmStreams(const stress::StreamSet& streams) {
-  for (const cudaStream_t stream : streams.Handles()) {
-    LaunchKernel(stream);
-    stress::Synchronize(stream);
-  }
-}
-
 /// One thread allocates, while another records events and times each record.
 class Miss {
  public:
@@ -135,13 +127,25 @@ std::vector<Row> RunInTurns(const std::vector<const Subject*>& subjects, int run
   return rows;
 }
 
+std::vector<Probe> ListProbes() {
+  std::vector<Probe> all = GraphProbes();
+  for (const Probe& probe : ManyBlocksProbes()) all.push_back(probe);
+  all.push_back(ShortageProbe());
+  return all;
+}
+
 }  // namespace
+
+const std::vector<Probe>& AllProbes() {
+  static const std::vector<Probe> all = ListProbes();
+  return all;
+}
 
 SequenceCase MeasureSequence(const Sequence& sequence, const std::string& memory,
                              const std::vector<const Subject*>& subjects, int runs) {
   const Memory kind = memory == kPinnedOnly ? Memory::kPinned : Memory::kDevice;
   const stress::StreamSet streams(sequence.threads);
-  WarmStreams(streams);
+  WarmStreams(streams.Handles());
   Team team(sequence.threads);
   const auto measure = [&](const Subject& subject, std::size_t run) {
     // Each run has its own seeds, since a peak owes several percent to the luck of the draw.
@@ -156,7 +160,7 @@ SequenceCase MeasureSequence(const Sequence& sequence, const std::string& memory
 
 std::vector<MissCost> MeasurePinnedMiss(const std::vector<const Subject*>& subjects, int runs) {
   const stress::StreamSet streams(2);
-  WarmStreams(streams);
+  WarmStreams(streams.Handles());
   Team team(2);
   return RunInTurns<MissCost>(subjects, runs, [&](const Subject& subject, std::size_t /*run*/) {
     return Miss(subject, streams.Handles()).Run(team);
@@ -166,7 +170,7 @@ std::vector<MissCost> MeasurePinnedMiss(const std::vector<const Subject*>& subje
 ProbeCase MeasureProbe(const Probe& probe, const std::vector<const Subject*>& subjects, int runs) {
   Require(stress::UseFirstDevice(), "cudaSetDevice");
   const stress::StreamSet streams(2);
-  WarmStreams(streams);
+  WarmStreams(streams.Handles());
   const auto measure = [&](const Subject& subject, std::size_t /*run*/) {
     return probe.run(subject, streams.Handles());
   };

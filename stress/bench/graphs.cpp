@@ -9,7 +9,6 @@
 #include "stress/bench/probe.hpp"
 #include "stress/bench/timed_gate.hpp"
 #include "stress/bench/workload.hpp"
-#include "stress/runtime/runtime.hpp"
 
 namespace bench {
 namespace {
@@ -50,16 +49,11 @@ class CapturedGraph {
   Owned<cudaGraphExec_t> executable_{nullptr, cudaGraphExecDestroy};
 };
 
-/// Lets `use` have a block, and frees it. False if memory ran out, which here is a finding and not a failure.
+/// Lets `use` have a block, and frees it. False if memory ran out.
 template <typename Use>
 bool WithTemporary(Allocator& allocator, std::size_t bytes, cudaStream_t stream, Use use) {
   Block block{nullptr, bytes, stream};
-  const cudaError_t error = allocator.Allocate(&block.pointer, bytes, stream);
-  if (error == cudaErrorMemoryAllocation) {
-    static_cast<void>(cudaGetLastError());
-    return false;
-  }
-  Require(error, "an allocation");
+  if (RanOutOfMemory(allocator.Allocate(&block.pointer, bytes, stream))) return false;
   use(block);
   Free(allocator, block);
   return true;
@@ -120,7 +114,7 @@ class Stamps {
 Readings CaptureTemporaries(Allocator& allocator, cudaStream_t stream) {
   constexpr int kLaunches = 3;
   // The simulator's kernels run on the CPU.
-  const bool simulated = harness::CurrentRuntime().kind == harness::RuntimeKind::kSimulated;
+  const bool simulated = IsSimulated();
   const std::size_t wanted = simulated ? 10 : 400;
   const std::size_t bytes = (simulated ? 2 : 256) * kMiB;
   Stamps stamps;
@@ -224,15 +218,13 @@ Workload GraphLoopWorkload() {
   return workload;
 }
 
-const std::vector<Probe>& AllProbes() {
-  static const std::vector<Probe> all{
-      {"graph-miss", "a miss of 1 KiB beside a blocked kernel, after a graph with 64 MiB has been destroyed",
-       subjects::CanCapture, RunMiss, 15},
-      {"graph-limit", "1,000 times: destroy a launched graph, and at once need its memory under max_total_bytes",
-       subjects::CanLimit, RunLimit},
-      {"graph-memory", "400 temporaries of 256 MiB in one capture (10 of 2 MiB on the simulator), launched 3 times",
-       subjects::CanCapture, RunTemporaries}};
-  return all;
+std::vector<Probe> GraphProbes() {
+  return {{"graph-miss", "a miss of 1 KiB beside a blocked kernel, after a graph with 64 MiB has been destroyed",
+           subjects::CanCapture, RunMiss, 15},
+          {"graph-limit", "1,000 times: destroy a launched graph, and at once need its memory under max_total_bytes",
+           subjects::CanLimit, RunLimit},
+          {"graph-memory", "400 temporaries of 256 MiB in one capture (10 of 2 MiB on the simulator), launched 3 times",
+           subjects::CanCapture, RunTemporaries}};
 }
 
 }  // namespace bench

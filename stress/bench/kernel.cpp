@@ -29,6 +29,8 @@ double FastestCall(cudaError_t (*get_device)(int*)) {
 
 }  // namespace
 
+bool IsSimulated() { return harness::CurrentRuntime().kind == harness::RuntimeKind::kSimulated; }
+
 void LaunchKernel(cudaStream_t stream, std::chrono::microseconds duration) {
   if (harness::CurrentRuntime().kind != harness::RuntimeKind::kCuda) {
     return stress::Require(harness::Spin(stream, duration), "launching a kernel");
@@ -37,6 +39,13 @@ void LaunchKernel(cudaStream_t stream, std::chrono::microseconds duration) {
   harness::Kernel kernel;
   kernel.hold_nanoseconds = static_cast<std::uint64_t>(std::chrono::nanoseconds(duration).count());
   stress::Require(harness::LaunchOnGpu(stream, kernel), "launching a kernel");
+}
+
+void WarmStreams(const std::vector<cudaStream_t>& streams) {
+  for (const cudaStream_t stream : streams) {
+    LaunchKernel(stream);
+    stress::Synchronize(stream);
+  }
 }
 
 double MeasureLayerCost() { return FastestCall(cudaGetDevice) - FastestCall(__real_cudaGetDevice); }

@@ -25,9 +25,6 @@ void KeepIf(std::vector<Item>& items, Predicate keep) {
   items.erase(std::stable_partition(items.begin(), items.end(), keep), items.end());
 }
 
-/// It counts its blocks, and can be flushed.
-inline bool IsCache(const Subject& subject) { return subject.has_bins || subject.has_heap; }
-
 struct SequencePlan {
   const Sequence* sequence = nullptr;
   std::string memory;

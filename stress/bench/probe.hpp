@@ -1,4 +1,4 @@
-// Probes: experiments on one thread, each of which gives a few named figures for a new allocator of device memory.
+// Probes: experiments, each of which gives a few named figures for a new allocator of device memory.
 #pragma once
 
 #include <string>
@@ -19,5 +19,8 @@ struct Probe {
 };
 
 const std::vector<Probe>& AllProbes();
+std::vector<Probe> GraphProbes();
+std::vector<Probe> ManyBlocksProbes();
+Probe ShortageProbe();
 
 }  // namespace bench

@@ -16,6 +16,9 @@ using subjects::Config;
 using subjects::Memory;
 using subjects::Subject;
 
+/// It counts its blocks, and can be flushed.
+inline bool IsCache(const Subject& subject) { return subject.has_bins || subject.has_heap; }
+
 /// By default with CMS's bins and no cap, so that it keeps all that it has ever needed. The streams must outlive it.
 inline std::unique_ptr<Allocator> MakeAllocator(const Subject& subject, Memory memory,
                                                 const std::vector<cudaStream_t>& streams, const Config& config = {}) {
@@ -29,6 +32,16 @@ inline Block Allocate(Allocator& allocator, std::size_t bytes, cudaStream_t stre
   Block block{nullptr, bytes, stream};
   Require(allocator.Allocate(&block.pointer, bytes, stream), "an allocation");
   return block;
+}
+
+/// For workloads in which an allocation that runs out of memory is a finding. Any other error throws.
+inline bool RanOutOfMemory(cudaError_t error) {
+  if (error != cudaErrorMemoryAllocation) {
+    Require(error, "an allocation");
+    return false;
+  }
+  static_cast<void>(cudaGetLastError());
+  return true;
 }
 
 inline void Free(Allocator& allocator, const Block& block) { Require(allocator.FreeBlock(block), "a free"); }

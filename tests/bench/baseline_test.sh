@@ -25,3 +25,7 @@ out=$("$1" --runtime simulated --baseline --workload pairs,graph-limit --memory 
   --seconds 0.001 --repeats 1 --runs 1)
 shows '^pairs +device +1  heap( +[0-9.]+){4}'
 shows '^  tries +baseline-heap +[0-9]'
+
+# The probes of long calls run ours beside its twin, and CUB.
+out=$("$1" --runtime simulated --baseline --workload full-cache --allocator hardened,cub --runs 1)
+for subject in hardened baseline cub; do shows "^  allocate_max_us@full +$subject +[0-9]"; done
