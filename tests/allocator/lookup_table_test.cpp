@@ -2,9 +2,12 @@
 #include "caching_allocator/detail/base/lookup_table.hpp"
 
 #include <atomic>
+#include <catch2/catch_get_random_seed.hpp>
 #include <catch2/catch_test_macros.hpp>
 #include <cstdint>
 #include <future>
+#include <map>
+#include <random>
 
 namespace allocator_test {
 namespace {
@@ -72,6 +75,22 @@ TEST_CASE("A lookup is right while the table grows", "[lookup]") {
   reading.get_future().wait();
   for (std::uint64_t key = 2; key <= kKeys; newest = key++) table.Insert(key, key);
   CHECK(wrong.get() == 0);
+}
+
+TEST_CASE("The table keeps the inserts and erases that come while it grows", "[lookup]") {
+  Table table;
+  std::map<std::uint64_t, std::uint64_t> expected;
+  std::mt19937_64 random(Catch::getSeed());
+  constexpr std::uint64_t kKeys = 60'000;
+  for (std::uint64_t step = 1; step <= kKeys; ++step) {
+    const std::uint64_t key = 1 + (random() % step);
+    table.Insert(key, expected[key] = step);
+    const std::uint64_t other = 1 + (random() % step);
+    if (expected.erase(other) != 0) table.Erase(other);
+  }
+  int wrong = 0;
+  for (std::uint64_t key = 1; key <= kKeys; ++key) wrong += table.Find(key) == expected[key] ? 0 : 1;
+  CHECK(wrong == 0);
 }
 
 }  // namespace

@@ -130,6 +130,29 @@ TEST_CASE("A block that a thread allocates as it exits is not covered by its las
   CHECK(BecomesEmpty(*cache));
 }
 
+TEST_CASE("A bin stays in order when a block's owner exits in the middle of another thread's free", "[per-thread]") {
+  const Cache cache(Kind::kDevice);
+  std::promise<void*> handed_on;
+  std::promise<void> may_exit;
+  std::thread owner([&] {
+    void* kept = nullptr;
+    thread_local AtExit last;
+    void* block = nullptr;
+    static_cast<void>(cache.TryAllocate(&kept, 256, cudaStreamPerThread));
+    static_cast<void>(cache.TryAllocate(&block, 256, cudaStreamPerThread));
+    last.action = [&cache, kept] { static_cast<void>(cache.TryFree(kept)); };
+    handed_on.set_value(block);
+    may_exit.get_future().wait();
+  });
+  const Calls calls(Calls::Once("cudaStreamQuery", [&] {
+    may_exit.set_value();
+    owner.join();
+  }));
+  cache.Free(handed_on.get_future().get());
+  CHECK(cache->cached_blocks.size() == 2);
+  CHECK(PoolOf(*cache)->Validate() == nullptr);
+}
+
 TEST_CASE("The blocks of threads that leave no last fence do not pile up", "[footprint]") {
   const Cache cache(EACH_KIND);
   for (int task = 0; task < 50; ++task) {

@@ -85,14 +85,28 @@ void Explorer::BeforeLock(const void* mutex) {
   actor.wanted_mutex = nullptr;
 }
 
+void Explorer::BeforeSleep() {
+  Actor& actor = actors_[running_];
+  actor.sleeps = true;
+  Offer("a sleep");
+  actor.sleeps = false;
+}
+
+bool Explorer::IsAwake(std::size_t index) const { return CanRun(index) && !actors_[index].sleeps; }
+
 bool Explorer::CanRun(std::size_t index) const {
   return !actors_[index].ended && locked_.count(actors_[index].wanted_mutex) == 0;
 }
 
 std::vector<std::size_t> Explorer::Candidates() const {
-  if (CanRun(running_) && preemptions_ == bound_.preemptions) return {running_};
+  const bool would_preempt = IsAwake(running_);
+  if (would_preempt && preemptions_ == bound_.preemptions) return {running_};
   std::vector<std::size_t> candidates;
   for (std::size_t offset = 0; offset < actors_.size(); ++offset) {
+    const std::size_t index = (running_ + offset) % actors_.size();
+    if (would_preempt ? CanRun(index) : IsAwake(index)) candidates.push_back(index);
+  }
+  for (std::size_t offset = 1; candidates.empty() && offset <= actors_.size(); ++offset) {  // Sleepers wake in turn.
     const std::size_t index = (running_ + offset) % actors_.size();
     if (CanRun(index)) candidates.push_back(index);
   }
@@ -114,7 +128,7 @@ void Explorer::Offer(std::string_view before) {
   const std::size_t self = running_;
   const std::size_t next = candidates[Choose(candidates.size())];
   if (next == self) return;
-  if (CanRun(self)) ++preemptions_;
+  if (IsAwake(self)) ++preemptions_;
   switches_.push_back({self, next, before});
   running_ = next;
   const bool ended = actors_[self].ended;

@@ -16,8 +16,8 @@
 namespace proof {
 
 /// A thread can lose its turn before each step of its script, each sleep, and each CUDA call whose effect another
-/// thread can see. A switch away from a thread that has ended, or that needs a locked mutex, is free. Any other is a
-/// preemption.
+/// thread can see. A switch away from a thread that has ended, that sleeps or that needs a locked mutex is free. Any
+/// other is a preemption. A sleeper goes on only by a preemption, or when no other thread can.
 struct Bound {
   int preemptions = 0;    // The most in one schedule.
   bool at_locks = false;  // A thread can also lose its turn before it takes a free mutex.
@@ -37,7 +37,7 @@ class Explorer final : public Probe {
 
   void BeforeStep() override { Offer("a step of its script"); }
   cudaError_t Before(const harness::Call& call) override;
-  void BeforeSleep() override { Offer("a sleep"); }
+  void BeforeSleep() override;
   void BeforeLock(const void* mutex) override;
   void AfterLock(const void* mutex) override { locked_.insert(mutex); }
   void AfterUnlock(const void* mutex) override { locked_.erase(mutex); }
@@ -54,6 +54,7 @@ class Explorer final : public Probe {
     void AwaitTurn();
 
     const void* wanted_mutex = nullptr;
+    bool sleeps = false;
     bool fresh = true;
     bool ended = false;
 
@@ -75,6 +76,7 @@ class Explorer final : public Probe {
   void Act(std::size_t index, const std::function<void()>& body);
   void EndTurn();
   [[nodiscard]] bool CanRun(std::size_t index) const;
+  [[nodiscard]] bool IsAwake(std::size_t index) const;
   [[nodiscard]] std::vector<std::size_t> Candidates() const;
   std::size_t Choose(std::size_t options);
   void Offer(std::string_view before);

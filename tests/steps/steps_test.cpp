@@ -9,6 +9,7 @@
 #include "caching_allocator/device_allocator.hpp"
 #include "stress/runtime/mapping.hpp"
 #include "stress/runtime/thread_state.hpp"
+#include "stress/runtime/work.hpp"
 #include "tests/support/runtime.hpp"
 
 namespace {
@@ -158,6 +159,63 @@ TEST_CASE("No miss works through all the blocks that another stream has cached",
   allocator.StartOver();
   allocator.AllocateMany(100, bytes, busy);  // Enough misses for the sweeps to find the first stream quiet.
   CHECK(allocator.Longest() <= flush);
+}
+
+TEST_CASE("The longest call stays the same while ever more blocks are allocated", "[steps]") {
+  const Stream stream;
+  CheckFlat(1000, [&](std::size_t count) {
+    Counted allocator(HeapOptions());
+    allocator.AllocateMany(count, 512, stream);
+    return allocator.Longest();
+  });
+}
+
+TEST_CASE("The first search of a crowded bin costs the same however crowded it is", "[steps]") {
+  const Stream stream;
+  CheckFlat(100, [&](std::size_t count) {
+    Counted allocator(HeapOptions());
+    void* wanted = allocator.Allocate(2 * kMiB, stream);
+    const std::vector<void*> others = allocator.AllocateMany(count, kMiB, stream);
+    allocator.Free(wanted);
+    for (void* block : others) allocator.Free(block);
+    allocator.StartOver();
+    CHECK(allocator.Allocate(2 * kMiB, stream) == wanted);
+    return allocator.Longest();
+  });
+}
+
+TEST_CASE("A miss costs the same however many pending blocks of another size several streams have used", "[steps]") {
+  Options options = HeapOptions();
+  options.heap = false;
+  options.max_bin = 10;
+  options.exact_above = 4096;
+  const Stream stream;
+  const Stream other;
+  CheckFlat(100, [&](std::size_t count) {
+    Counted allocator(options);
+    const harness::Gate gate(stream);
+    for (void* block : allocator.AllocateMany(count, 8192, stream)) {
+      REQUIRE_CUDA(allocator->RecordStream(block, other));
+      allocator.Free(block);
+    }
+    allocator.StartOver();
+    allocator.AllocateMany(10, 16384, other);
+    return allocator.Mean();
+  });
+}
+
+TEST_CASE("A free that finds the cap full does not work through all the cached blocks", "[steps]") {
+  const Stream stream;
+  const auto longest_at = [&](std::size_t count) {
+    Options options = HeapOptions();
+    options.max_cached_bytes = count * 512;
+    Counted allocator(options);
+    const std::vector<void*> blocks = allocator.AllocateMany(count + 1, 512, stream);
+    allocator.StartOver();
+    for (void* block : blocks) allocator.Free(block);
+    return allocator.Longest();
+  };
+  CHECK(longest_at(100'000) <= 2 * longest_at(10'000));
 }
 
 }  // namespace steps_test

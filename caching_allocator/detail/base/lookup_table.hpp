@@ -4,8 +4,11 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <memory>
+#include <new>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "cache_line.hpp"
@@ -16,6 +19,9 @@ namespace detail {
 inline std::uint64_t KeyOf(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
 
 // Linear probing. Keys are not zero, and Value{} means absent. Writers must hold one lock of the owner's; readers none.
+//
+// No one call rehashes the table. Once it is half full, writers keep a larger array up to date as well, and each insert
+// copies a few more slots to it. Readers change over when it is complete.
 template <typename Value>
 class alignas(kCacheLine) LookupTable {
  public:
@@ -33,26 +39,25 @@ class alignas(kCacheLine) LookupTable {
   // After this, one Insert cannot throw.
   void ReserveOne() {
     const Slots* slots = current_.load();
-    if (slots != nullptr && (size_ + 1) * 2 <= slots->slots.size()) return;
+    if (larger_ != nullptr || (slots != nullptr && (size_ + 1) * 2 <= slots->Count())) return;
     constexpr unsigned kFirstBits = 6;
-    auto larger = std::make_unique<Slots>(slots == nullptr ? kFirstBits : slots->bits + 1);
-    if (slots != nullptr) {
-      for (const Slot& slot : slots->slots) {
-        if (slot.key.load() != 0) larger->slots[larger->Locate(slot.key.load())].Set(slot.key, slot.value);
-      }
-    }
-    generations_.push_back(std::move(larger));
-    current_.store(generations_.back().get());
+    generations_.push_back(std::make_unique<Slots>(slots == nullptr ? kFirstBits : slots->bits + 1));
+    if (slots == nullptr) return current_.store(generations_.back().get());
+    larger_ = generations_.back().get();
+    copied_ = 0;
   }
 
   // Replaces any value that the key has, and gives it.
   Value Insert(std::uint64_t key, Value value) {
     ReserveOne();
-    Slots& slots = *current_.load();
-    Slot& slot = slots.slots[slots.Locate(key)];
+    Slot& slot = current_.load()->Locate(key);
     if (slot.key.load() == 0) ++size_;
     const Value replaced = slot.value.load();
     slot.Set(key, value);
+    if (larger_ != nullptr) {
+      CopyToLarger(slot);
+      CopySomeToLarger();
+    }
     return replaced;
   }
 
@@ -69,8 +74,9 @@ class alignas(kCacheLine) LookupTable {
   // The key must be present.
   void Erase(std::uint64_t key) {
     ++version_;
-    current_.load()->Erase(key);
+    current_.load()->Erase(key, [this](const Slot& moved) { CopyToLarger(moved); });  // It may pass copied_.
     ++version_;
+    if (larger_ != nullptr) larger_->Erase(key, [](const Slot&) {});
     --size_;
   }
 
@@ -87,7 +93,18 @@ class alignas(kCacheLine) LookupTable {
   };
 
   struct Slots {
-    explicit Slots(unsigned size_bits) : bits(size_bits), mask((std::size_t{1} << size_bits) - 1), slots(mask + 1) {}
+    // A large array from calloc is not written to, so the system gives it its pages only as they are used.
+    explicit Slots(unsigned size_bits)
+        : bits(size_bits),
+          mask((std::size_t{1} << size_bits) - 1),
+          slots(static_cast<Slot*>(std::calloc(Count(), sizeof(Slot)))) {
+      if (slots == nullptr) throw std::bad_alloc();
+    }
+    Slots(const Slots&) = delete;
+    Slots& operator=(const Slots&) = delete;
+    ~Slots() { std::free(slots); }
+
+    [[nodiscard]] std::size_t Count() const { return mask + 1; }
 
     // Two rounds of multiplication: one would leave addresses with a power-of-two stride in clusters.
     [[nodiscard]] std::size_t Home(std::uint64_t key) const {
@@ -97,10 +114,10 @@ class alignas(kCacheLine) LookupTable {
     }
 
     // The key's slot, or the empty one where it belongs.
-    [[nodiscard]] std::size_t Locate(std::uint64_t key) const {
+    [[nodiscard]] Slot& Locate(std::uint64_t key) const {
       std::size_t index = Home(key);
       for (std::uint64_t found = 0; (found = slots[index].key.load()) != 0 && found != key;) index = (index + 1) & mask;
-      return index;
+      return slots[index];
     }
 
     [[nodiscard]] Value Read(std::uint64_t key) const {
@@ -113,12 +130,15 @@ class alignas(kCacheLine) LookupTable {
     }
 
     // Moves later entries back over the hole, so that deletions never lengthen a search.
-    void Erase(std::uint64_t key) {
-      std::size_t hole = Locate(key);
+    template <typename OnMove>
+    void Erase(std::uint64_t key, OnMove on_move) {
+      auto hole = static_cast<std::size_t>(&Locate(key) - slots);
+      if (slots[hole].key.load() == 0) return;
       for (std::size_t index = (hole + 1) & mask; slots[index].key.load() != 0; index = (index + 1) & mask) {
         const std::size_t displacement = (index - Home(slots[index].key.load())) & mask;
         if (displacement < ((index - hole) & mask)) continue;
         slots[hole].Set(slots[index].key, slots[index].value);
+        on_move(slots[hole]);
         hole = index;
       }
       slots[hole].Set(0, Value{});
@@ -126,14 +146,27 @@ class alignas(kCacheLine) LookupTable {
 
     const unsigned bits;
     const std::size_t mask;
-    std::vector<Slot> slots;
+    Slot* const slots;
   };
+
+  void CopyToLarger(const Slot& slot) {
+    if (larger_ != nullptr && slot.key.load() != 0) larger_->Locate(slot.key).Set(slot.key, slot.value);
+  }
+
+  void CopySomeToLarger() {
+    constexpr std::size_t kSlotsAtATime = 32;  // Divides every array's size.
+    const Slots& slots = *current_.load();
+    for (const std::size_t end = copied_ + kSlotsAtATime; copied_ < end; ++copied_) CopyToLarger(slots.slots[copied_]);
+    if (copied_ == slots.Count()) current_.store(std::exchange(larger_, nullptr));
+  }
 
   std::atomic<std::uint64_t> version_{0};  // Odd while an erase moves entries; a reader that overlaps one starts again.
   std::atomic<Slots*> current_{nullptr};
   // Guarded by the writers' lock. Outgrown arrays stay, as readers may be in them; together they are below the current.
   alignas(kCacheLine) std::vector<std::unique_ptr<Slots>> generations_;
-  std::size_t size_ = 0;  // Guarded by the writers' lock.
+  std::size_t size_ = 0;     // Guarded by the writers' lock.
+  Slots* larger_ = nullptr;  // Guarded by the writers' lock. Null unless the table is growing.
+  std::size_t copied_ = 0;   // Guarded by the writers' lock. The slots below this one are all in larger_.
 };
 
 }  // namespace detail

@@ -27,12 +27,14 @@ inline Deadline After(std::chrono::milliseconds patience) { return std::chrono::
 
 inline bool HasPassed(Deadline deadline) { return std::chrono::steady_clock::now() >= deadline; }
 
+inline void Nap() { std::this_thread::sleep_for(std::chrono::microseconds(50)); }
+
 // For what nothing signals. False if time ran out.
 template <typename Condition>
 bool PollUntil(Deadline deadline, Condition holds) {
   while (!holds()) {
     if (HasPassed(deadline)) return false;
-    std::this_thread::sleep_for(std::chrono::microseconds(50));
+    Nap();
   }
   return true;
 }

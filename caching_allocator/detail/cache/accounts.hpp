@@ -15,11 +15,9 @@ namespace detail {
 // Caches are read one at a time, so under load the sums are not of a single instant.
 class Accounts {
  public:
-  Accounts(CacheBudget& budget, Arenas& arenas, Upstream& upstream, Supply& supply, const DeferredFrees& deferred)
-      : budget_(budget), arenas_(arenas), upstream_(upstream), supply_(supply), deferred_(deferred) {}
+  Accounts(CacheBudget& budget, Arenas& arenas, Upstream& upstream, Supply& supply, const HeldBlocks& held)
+      : budget_(budget), arenas_(arenas), upstream_(upstream), supply_(supply), held_(held) {}
 
-  // Of the freed blocks that are kept for graphs.
-  std::atomic<std::size_t>& GraphBytes() { return graph_bytes_; }
   void CountRetry() { ++out_of_memory_retries_; }
 
   // Exact unless other threads are at work.
@@ -31,9 +29,7 @@ class Accounts {
   // Makes no CUDA call, so counts every cached byte as idle, and leaves `classes` empty.
   MemoryStatistics Tally() {
     MemoryStatistics statistics = Counters();
-    arenas_.ForEachCache(CacheRow::kEverBound, [&](auto& cache) {
-      statistics += cache.WithBins([](const Bins& bins) { return bins.TotalUsage(); });
-    });
+    arenas_.ForEachCache(CacheRow::kEverBound, [&](auto& cache) { statistics += cache.TotalUsage(); });
     return statistics;
   }
 
@@ -60,15 +56,16 @@ class Accounts {
     std::size_t leased = 0;
     arenas_.ForEachCache(CacheRow::kEverBound, [&](auto& cache) {
       consistent = consistent && cache.IsConsistent();
-      leased += cache.WithBins([](const Bins& bins) { return bins.LeasedBytes(); });
+      leased += cache.LeasedBytes();
     });
     if (!consistent) return "a cache's blocks, fences and counters disagree";
     if (leased != budget_.cap.Taken()) return "the leases do not add up to what is taken of the cap";
     const MemoryStatistics tally = Tally();
     const auto bytes_in = [&](BlockState state) { return map.BytesIn(state, device); };
     if (bytes_in(BlockState::kClaimed) != 0) return "a block is claimed by nobody";
-    if (bytes_in(BlockState::kLive) != tally.live_bytes || bytes_in(BlockState::kDeferred) != deferred_.Bytes() ||
-        bytes_in(BlockState::kSurplus) != arenas_.SurplusBytes() || bytes_in(BlockState::kInGraph) != graph_bytes_ ||
+    if (bytes_in(BlockState::kLive) != tally.live_bytes || bytes_in(BlockState::kDeferred) != held_.DeferredBytes() ||
+        bytes_in(BlockState::kSurplus) != held_.SurplusBytes() ||
+        bytes_in(BlockState::kInGraph) != held_.GraphBytes() ||
         bytes_in(BlockState::kStreamCached) + bytes_in(BlockState::kCentralCached) != tally.CachedBytes()) {
       return "the blocks' states disagree with the counters";
     }
@@ -81,7 +78,7 @@ class Accounts {
     MemoryStatistics statistics;
     upstream_.AddCounters(statistics);
     supply_.AddCounters(statistics);
-    statistics.held_bytes = deferred_.Bytes() + graph_bytes_ + arenas_.SurplusBytes();
+    statistics.held_bytes = held_.DeferredBytes() + held_.GraphBytes() + held_.SurplusBytes();
     statistics.peak_live_bytes = budget_.live_bytes.Peak();
     statistics.peak_requested_bytes = budget_.requested_bytes.Peak();
     statistics.out_of_memory_retries = out_of_memory_retries_;
@@ -92,9 +89,8 @@ class Accounts {
   Arenas& arenas_;
   Upstream& upstream_;
   Supply& supply_;
-  const DeferredFrees& deferred_;
+  const HeldBlocks& held_;
   std::atomic<std::uint64_t> out_of_memory_retries_{0};
-  std::atomic<std::size_t> graph_bytes_{0};  // Written under the mutex of Captures.
 };
 
 }  // namespace detail

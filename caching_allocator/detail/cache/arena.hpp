@@ -21,14 +21,7 @@ class Domain;
 class Arena {
  public:
   Arena(Domain& domain, CacheBudget& budget)
-      : domain_(domain),
-        budget_(budget),
-        caches_(CacheRow::Stocking(budget.bin_count)),
-        central_(budget, BlockState::kCentralCached),
-        no_cap_(budget.bin_count, Options()),
-        surplus_(no_cap_, BlockState::kSurplus) {
-    no_cap_.cap.SetLimit(kNoLimit);
-  }
+      : domain_(domain), budget_(budget), caches_(CacheRow::Stocking(budget.bin_count)), central_(budget) {}
 
   [[nodiscard]] Domain& GetDomain() const { return domain_; }
 
@@ -54,8 +47,7 @@ class Arena {
 
   std::size_t CachedBytesIn(std::size_t bin) {
     std::size_t bytes = 0;
-    ForEachCache(CacheRow::Stocking(bin),
-                 [&](auto& cache) { bytes += cache.WithBins([bin](const Bins& bins) { return bins.BytesIn(bin); }); });
+    ForEachCache(CacheRow::Stocking(bin), [&](auto& cache) { bytes += cache.BytesIn(bin); });
     return bytes;
   }
 
@@ -102,19 +94,17 @@ class Arena {
   // False when the cap is full.
   bool PutInCentral(Block& block, Aside aside) { return central_.Put(block, aside); }
 
-  // Blocks that the cap has no room for, and that came from a call which must not wait for their release. Until some
-  // other call releases them, they serve misses.
-  CentralCache& Surplus() { return surplus_; }
-  [[nodiscard]] std::size_t SurplusBytes() const { return no_cap_.cap.Taken(); }
-
   void RecordOverdueFences(MayWait may_wait) {
     caches_.ForEachIn(CacheRow::kOverdue, [may_wait](StreamCache& cache) { cache.RecordOverdue(may_wait); });
   }
 
-  // Runs the action on the bins that count the block while it is live.
-  template <typename Action>
-  void WithOwnersBins(const Block& block, Action action) {
-    block.owner.cache != nullptr ? block.owner.cache->WithBins(action) : central_.WithBins(action);
+  // A live block is counted by its owner's cache, or with no owner by the central one.
+  void CountLive(const Block& block, Source source) {
+    block.owner.cache != nullptr ? block.owner.cache->CountLive(block, source) : central_.CountLive(block, source);
+  }
+
+  void CountFreed(const Block& block) {
+    block.owner.cache != nullptr ? block.owner.cache->CountFreed(block) : central_.CountFreed(block);
   }
 
   // Visits the central cache, and each stream cache in a row of the directory.
@@ -144,6 +134,14 @@ class Arena {
     return signs_ >= std::max(kLeastSweepInterval, bound_ / 4) || misses_ >= std::max(kLeastSweepInterval, bound_ * 4);
   }
 
+  // True for only one thread at a time, which must then sweep.
+  bool ClaimSweep() {
+    if (!IsSweepDue() || is_sweeping_.exchange(true)) return false;
+    const bool is_still_due = IsSweepDue();
+    if (!is_still_due) is_sweeping_.store(false);
+    return is_still_due;
+  }
+
   // `homeless` gets the blocks that the central cache cannot take, and `unbind` each quiet cache.
   template <typename Unbind>
   void Sweep(BlockQueue& homeless, Unbind unbind) {
@@ -162,6 +160,7 @@ class Arena {
       }
       unbind(cache);
     });
+    is_sweeping_.store(false);
   }
 
  private:
@@ -206,24 +205,18 @@ class Arena {
   CacheBudget& budget_;
   Directory<StreamCache> caches_;  // Grows under mutex_.
   alignas(kCacheLine) CentralCache central_;
-  CacheBudget no_cap_;
-  CentralCache surplus_;
   // These two count from the last sweep.
   alignas(kCacheLine) std::atomic<std::size_t> misses_{0};
   std::atomic<std::size_t> signs_{0};
   std::atomic<std::size_t> bound_{0};
+  std::atomic<bool> is_sweeping_{false};
 
   std::mutex mutex_;
   std::vector<StreamCache*> unbound_;  // Guarded by mutex_.
 };
 
-inline void CountLive(const Block& block, Source source) {
-  block.arena->WithOwnersBins(block, [&](Bins& bins) { bins.CountLive(block, source); });
-}
-
-inline void CountFreed(const Block& block) {
-  block.arena->WithOwnersBins(block, [&](Bins& bins) { bins.CountFreed(block); });
-}
+inline void CountLive(const Block& block, Source source) { block.arena->CountLive(block, source); }
+inline void CountFreed(const Block& block) { block.arena->CountFreed(block); }
 
 }  // namespace detail
 CACHING_ALLOCATOR_END_NAMESPACE

@@ -52,12 +52,6 @@ class Arenas {
     ForEach([](Arena& arena) { arena.RecallLeases(); });
   }
 
-  std::size_t SurplusBytes() {
-    std::size_t bytes = 0;
-    ForEach([&bytes](const Arena& arena) { bytes += arena.SurplusBytes(); });
-    return bytes;
-  }
-
   // --- Taking blocks, pending or not.
 
   template <typename Predicate>
@@ -119,11 +113,7 @@ class Arenas {
   void InOrderOfAge(const std::size_t& excess, TakeFrom take_from) {
     std::priority_queue<Front> fronts;
     const auto enter = [&fronts](auto& cache, std::size_t seniority) {
-      const std::optional<Age> age = cache.WithBins([](const Bins& bins) {
-        const Block* block = bins.OldestOfAll();
-        return block != nullptr ? std::optional(block->age) : std::nullopt;
-      });
-      if (age) fronts.push({*age, seniority, &cache});
+      if (const std::optional<Age> age = cache.OldestAge()) fronts.push({*age, seniority, &cache});
     };
     ForEachCache(CacheRow::kLeasing, [&](auto& cache) { enter(cache, fronts.size()); });
     while (excess > 0 && !fronts.empty()) {

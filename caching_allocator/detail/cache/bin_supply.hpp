@@ -18,7 +18,7 @@ class BinSupply final : public Supply {
     if (!budget.cap.HasRoomFor(miss.size.bytes)) return true;
     // Under a tight cap, private blocks would crowd out larger ones, each of which then costs two calls of the driver.
     if (budget.cap_was_full.load() && miss.size.bytes > budget.cap.Limit() / 1024) return true;
-    return !miss.OwnCache()->WithBins([&miss](Bins& bins) { return bins.StealsOf(miss.size.bin).TryGrow(); });
+    return !miss.OwnCache()->TryGrowPrivately(miss.size.bin);
   }
 
   Refilled TakeFromDriver(const Miss& miss, bool /*last_resort*/) override {

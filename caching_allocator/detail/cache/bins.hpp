@@ -90,9 +90,8 @@ class Bins {
     block.Become(state_);
     Bin& bin = bins_[block.bin];
     bin.blocks.InsertBefore(next, block);
-    if (block.bin == indexed_bin_) AddToIndex(block);
     bin.usage.idle_bytes += block.bytes;
-    ++bin.usage.cached_blocks;
+    if (++bin.usage.cached_blocks > kLongestWalk / 2) AddToIndex(block);
     cached_bytes_ += block.bytes;
     ++cached_blocks_;
     if (block.bin < lowest_bin_) lowest_bin_ = block.bin;
@@ -103,7 +102,7 @@ class Bins {
     block.Claim(state_);
     Bin& bin = bins_[block.bin];
     bin.blocks.Remove(block);
-    if (block.bin == indexed_bin_) RemoveFromIndex(block);
+    if (bin.usage.cached_blocks > kLongestWalk / 2) RemoveFromIndex(block);
     bin.usage.idle_bytes -= block.bytes;
     cached_bytes_ -= block.bytes;
     --cached_blocks_;
@@ -113,11 +112,11 @@ class Bins {
   // The block keeps its bin and its place.
   void Shorten(Block& block, std::size_t bytes) {
     Bin& bin = bins_[block.bin];
-    if (block.bin == indexed_bin_) RemoveFromIndex(block);
+    RemoveFromIndex(block);
     bin.usage.idle_bytes -= block.bytes - bytes;
     cached_bytes_ -= block.bytes - bytes;
     block.bytes = bytes;
-    if (block.bin == indexed_bin_) AddToIndex(block);
+    AddToIndex(block);
   }
 
   [[nodiscard]] Block* Oldest(std::size_t bin) const { return bins_[bin].blocks.Front(); }
@@ -232,39 +231,37 @@ class Bins {
 
   static_assert(sizeof(Bin) == 2 * kCacheLine);  // A third line costs attached streams several percent.
 
-  static constexpr std::size_t kLongestWalk = 64;
+  // Only the exact bin has blocks of several sizes. It has an index from when it holds this many until half are left.
+  static constexpr std::size_t kLongestWalk = 128;
+
+  [[nodiscard]] bool IsInExactBin(const Block& block) const { return block.bin + 2U == budget_.bin_count; }
 
   [[nodiscard]] Block* FirstThatServes(const Size& size, End end) const {
     const Bin& bin = bins_[size.bin];
     Block* block = end == End::kOldest ? bin.blocks.Front() : bin.blocks.Back();
-    for (std::size_t passed = 0; block != nullptr && !size.IsServedBy(block->bytes); ++passed) {
-      if (size.bin == indexed_bin_ || (passed == kLongestWalk && TryIndex(size.bin))) return index_->Find(size, end);
+    return block == nullptr || size.IsServedBy(block->bytes) ? block : SearchOn(block, size, end);
+  }
+
+  [[nodiscard, gnu::noinline]] Block* SearchOn(Block* block, const Size& size, End end) const {
+    if (index_ && IsInExactBin(*block)) return index_->Find(size, end);
+    while (block != nullptr && !size.IsServedBy(block->bytes))
       block = end == End::kOldest ? block->next : block->previous;
-    }
     return block;
   }
 
-  // With no host memory for the index, searches walk the whole bin.
-  [[gnu::noinline]] bool TryIndex(std::size_t bin) const noexcept try {
-    if (index_) return false;
-    index_ = std::make_unique<SizeIndex>(bins_[bin].blocks);
-    indexed_bin_ = static_cast<std::uint16_t>(bin);
-    return true;
+  // The block is in its bin already. With no host memory for the index, searches walk the whole bin.
+  [[gnu::noinline]] void AddToIndex(Block& block) noexcept try {
+    if (!IsInExactBin(block)) return;
+    if (index_) return index_->Add(block);
+    if (bins_[block.bin].usage.cached_blocks >= kLongestWalk)
+      index_ = std::make_unique<SizeIndex>(bins_[block.bin].blocks);
   } catch (const std::bad_alloc&) {
-    return false;
-  }
-
-  [[gnu::noinline]] void AddToIndex(Block& block) noexcept try { index_->Add(block); } catch (const std::bad_alloc&) {
-    DropIndex();
+    index_.reset();
   }
 
   [[gnu::noinline]] void RemoveFromIndex(const Block& block) {
-    bins_[block.bin].usage.cached_blocks > kLongestWalk / 2 ? index_->Remove(block) : DropIndex();
-  }
-
-  void DropIndex() {
-    index_.reset();
-    indexed_bin_ = UINT16_MAX;
+    if (!index_ || !IsInExactBin(block)) return;
+    bins_[block.bin].usage.cached_blocks > kLongestWalk / 2 + 1 ? index_->Remove(block) : index_.reset();
   }
 
   CacheBudget& budget_;
@@ -275,9 +272,8 @@ class Bins {
   std::uint64_t frees_ = 0;
   std::uint64_t hits_when_asked_ = 0;
   std::uint16_t lowest_bin_ = UINT16_MAX;  // That has ever had a block.
-  mutable std::uint16_t indexed_bin_ = UINT16_MAX;
   const BlockState state_;
-  mutable std::unique_ptr<SizeIndex> index_;  // From a search that had to pass many blocks, until few are left.
+  std::unique_ptr<SizeIndex> index_;  // Of the exact bin, while it is crowded.
 };
 
 }  // namespace detail

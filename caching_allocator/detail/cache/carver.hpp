@@ -20,7 +20,7 @@ class Carver {
 
   // Out of date as soon as it returns, so good only for choosing where to grow.
   LentSpans SpansIn(StreamCache& cache, const Context& home) const {
-    return cache.WithBins([&](const Bins& bins) { return SpansIn(bins, home); });
+    return cache.LookForCarving([&](const Bins& bins) { return SpansIn(bins, home); });
   }
 
   // Gives an empty span if nothing fits. Otherwise `use` is a fenced use of the cache's stream.

@@ -29,7 +29,8 @@ class Domain {
 
   [[nodiscard]] int Device() const { return device_; }
   [[nodiscard]] const SizeClasses& Classes() const { return setup_.classes; }
-  [[nodiscard]] const Upstream& Driver() const { return upstream_; }
+  Upstream& Driver() { return upstream_; }
+  HeldBlocks& Held() { return held_; }
   Supply& GetSupply() { return *supply_; }
   Flusher& Flushes() { return flusher_; }
   Accounts& Books() { return accounts_; }
@@ -57,7 +58,7 @@ class Domain {
     if (block.home->IsKnownDead()) return FirstError(error, supply_->Forget(block));
     if (error != cudaSuccess || !IsFullyFenced(block)) {
       flusher_.ShortenDeferredFrees();
-      deferred_.Push(block);
+      held_.Defer(block);
       return error;
     }
     if (block.bin != setup_.classes.UncachedBin() && TryCache(block)) return cudaSuccess;
@@ -83,11 +84,8 @@ class Domain {
       arenas_.RecallLeases();
       if (block.arena->PutInCentral(block, Aside::kUse)) return;
     }
-    flusher_.Overflow(block);
+    supply_->ReturnToHeapOrHold(block);
   }
-
-  // For a claimed block that must not be reused. It never waits.
-  void Defer(Block& block) { deferred_.Push(block); }
 
   // Runs `put` if the cap can be made to take `bytes` more. It may then use what the cap has set aside.
   template <typename Put>
@@ -103,7 +101,7 @@ class Domain {
   // Leases cannot grow while they exceed the cap, so the loop ends however busy other threads are.
   cudaError_t EnforceCap() {
     arenas_.RecallLeases();  // Takes each cache's mutex, and so waits out any lease being granted under the old cap.
-    cudaError_t error = arenas_.SurplusBytes() != 0 ? flusher_.Trim(budget_.cap.Limit()) : cudaSuccess;
+    cudaError_t error = held_.SurplusBytes() != 0 ? flusher_.Trim(budget_.cap.Limit()) : cudaSuccess;
     while (!budget_.cap.HasRoomFor(0)) error = FirstError(error, flusher_.Trim(budget_.cap.Limit()));
     return FirstError(error, supply_->Trim(budget_.cap.Limit()));
   }
@@ -114,7 +112,7 @@ class Domain {
 
  private:
   std::unique_ptr<Supply> MakeSupply() {
-    const Supply::Parts parts{device_, setup_, budget_, arenas_, upstream_, deferred_};
+    const Supply::Parts parts{device_, setup_, budget_, arenas_, upstream_, held_};
     if (setup_.options.heap && !setup_.options.no_cache) return std::make_unique<HeapSupply>(parts);
     return std::make_unique<BinSupply>(parts);
   }
@@ -126,11 +124,7 @@ class Domain {
     arenas_.RecallLeases();
     if (!budget_.cap.HasRoomFor(bytes)) budget_.cap_was_full.store(true);
     supply_->ReclaimForCap(bytes);
-    if (budget_.evicts && !budget_.cap.HasRoomFor(bytes)) {
-      const TransitLock lock = flusher_.Enter();
-      const std::size_t cap = budget_.cap.Limit();
-      SucceededElseClear(flusher_.ReleaseOldest(lock, cap - std::min(bytes, cap)));
-    }
+    if (budget_.evicts && !budget_.cap.HasRoomFor(bytes)) flusher_.Evict(SaturatingMinus(budget_.cap.Limit(), bytes));
     supply_->FitUnderCap(bytes, MayWait::kYes);
     return budget_.cap.HasRoomFor(bytes);
   }
@@ -148,10 +142,10 @@ class Domain {
   CacheBudget budget_;
   Arenas arenas_{*this, budget_};
   Upstream upstream_;
-  DeferredFrees deferred_;
+  HeldBlocks held_;
   const std::unique_ptr<Supply> supply_ = MakeSupply();
-  Flusher flusher_{setup_.options.no_cache, arenas_, deferred_, *supply_};
-  Accounts accounts_{budget_, arenas_, upstream_, *supply_, deferred_};
+  Flusher flusher_{upstream_.InTransit(), arenas_, held_, *supply_};
+  Accounts accounts_{budget_, arenas_, upstream_, *supply_, held_};
 };
 
 inline Domain& DomainOf(const Block& block) { return block.arena->GetDomain(); }

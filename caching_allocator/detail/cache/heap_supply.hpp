@@ -19,14 +19,8 @@ class HeapSupply final : public Supply {
 
   [[nodiscard]] bool HasFreeRanges() const override { return true; }
 
-  bool TryReclaim(Block& block) override {
-    if (!block.HasNoStreamWork()) return false;
-    Reclaim(block);
-    return true;
-  }
-
   void ReclaimForCap(std::size_t bytes) override {
-    if (!cap_.HasRoomFor(bytes) || IsSparse()) ReclaimEverywhere();
+    if (!cap_.HasRoomFor(bytes) || IsSparse()) ReclaimEverywhere(kMostBlocksMoved);
   }
 
   // With bins, a flush waits for the device if it releases anything.
@@ -85,7 +79,10 @@ class HeapSupply final : public Supply {
       return {nullptr, Source::kDriver, FirstError(error, cudaErrorContextIsDestroyed)};
     }
     Search search(*this, miss);
-    if (miss.arena->SurplusBytes() != 0) ReclaimUpTo(search.reclaims_left, miss.arena->Surplus(), 0, Spare::kNothing);
+    parts_.held.GiveUpSettledSurplus([&](Block& block) {
+      Reclaim(block);
+      return --search.reclaims_left == 0;
+    });
     if (IsTimeToMerge(miss)) ReclaimUpTo(search.reclaims_left, *miss.OwnCache(), large_bin_, Spare::kAllowance);
     const bool carves_first = HasMuchToCarve(miss);
     if (Block* block = carves_first ? CarveOwn(search) : nullptr) return {block, Source::kSameStream};
@@ -130,9 +127,7 @@ class HeapSupply final : public Supply {
     constexpr std::uint64_t kHitsOfARepeatingStream = 4;
     const std::size_t unasked = parts_.upstream.HardLimit().Taken() / 64;
     const std::size_t share = unasked / std::max<std::size_t>(miss.arena->BoundCaches(), 1);
-    return own->WithBins([&](Bins& bins) {
-      return bins.TakeRecentHits(large_bin_) < kHitsOfARepeatingStream && bins.BytesIn(large_bin_) > share;
-    });
+    return own->BytesUnlessRepeating(large_bin_, kHitsOfARepeatingStream) > share;
   }
 
   Block* ReclaimFromAnyCache(Search& search, std::size_t lowest_bin) {
@@ -184,7 +179,7 @@ class HeapSupply final : public Supply {
   [[nodiscard]] bool HasMuchToCarve(const Miss& miss) const {
     if (!MayCarveOwn(miss) || !miss.OwnCache()->MayHave(large_bin_)) return false;
     const std::size_t much = parts_.upstream.HardLimit().Taken() / 8;
-    return miss.OwnCache()->WithBins([&](const Bins& bins) { return bins.BytesIn(large_bin_) > much; });
+    return miss.OwnCache()->BytesIn(large_bin_) > much;
   }
 
   Block* CarveOwn(Search& search) {
@@ -202,6 +197,12 @@ class HeapSupply final : public Supply {
   }
 
   // --- Giving memory back.
+
+  bool TryReclaim(Block& block) override {
+    if (!block.HasNoStreamWork()) return false;
+    Reclaim(block);
+    return true;
+  }
 
   cudaError_t TakeMemoryBack(const Block& block) override {
     return heaps_.Give({block.home, block.GetSpan(), block.zone}) != 0 ? cudaSuccess : cudaErrorMemoryAllocation;
@@ -237,9 +238,9 @@ class HeapSupply final : public Supply {
     });
   }
 
-  void ReclaimEverywhere() {
-    std::size_t all = kNoLimit;
-    parts_.arenas.ForEachCache(CacheRow::kLeasing, [&](auto& cache) { ReclaimUpTo(all, cache, 0, Spare::kNothing); });
+  void ReclaimEverywhere(std::size_t most_blocks = kNoLimit) {
+    parts_.arenas.ForEachCache(CacheRow::kLeasing,
+                               [&](auto& cache) { ReclaimUpTo(most_blocks, cache, 0, Spare::kNothing); });
   }
 
   // Whether the heap is mostly free, by more than the cap. Cached blocks may then be all that keeps its pages.

@@ -12,18 +12,11 @@
 #include "../base/brief_mutex.hpp"
 #include "../base/directory.hpp"
 #include "allowance.hpp"
-#include "bins.hpp"
-#include "block.hpp"
+#include "cache.hpp"
 #include "stream_fences.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
-
-// The most blocks that one allocation moves out of the caches, short of running out of memory. Later ones go on.
-inline constexpr std::size_t kMostBlocksMoved = 4096;
-
-// What a cache keeps when it is asked for its settled blocks.
-enum class Spare : std::uint8_t { kNothing, kAllowance };
 
 struct PutResult {
   enum class Outcome : std::uint8_t { kCached, kOverCap, kNoFence };
@@ -41,17 +34,16 @@ struct CacheRow {
 };
 
 // A cache outlives its stream and is then bound to another, so a method that is given a key checks it.
-class alignas(kCacheLine) StreamCache {
+class alignas(kCacheLine) StreamCache : public Cache<BriefMutex> {
  public:
   StreamCache(Listing listing, Arena& arena, CacheBudget& budget)
-      : arena_(arena), listing_(listing), bins_(budget, BlockState::kStreamCached) {}
+      : Cache(budget, BlockState::kStreamCached, /*crowd=*/4), listing_(listing), arena_(arena) {}
 
   [[nodiscard]] Arena& GetArena() const { return arena_; }
   // Null while unbound. Stable for as long as the caller has a Use of the cache.
   [[nodiscard]] Context* GetContext() const { return context_.load(); }
   // For a caller that has a Use of the cache, which keeps the key as it is.
   [[nodiscard]] StreamKey Key() const { return key_; }
-  [[nodiscard]] bool MayHave(std::size_t bin) const { return bins_.MayHave(bin); }
   [[nodiscard]] std::uint64_t OlderBits() const { return listing_.OlderBits(); }  // It never changes.
 
   // --- The warm path.
@@ -200,6 +192,13 @@ class alignas(kCacheLine) StreamCache {
     if (spare == Spare::kAllowance && bins_.CachedBytes() < cached) allowance_.CountLoss();
   }
 
+  // `look` gets the bins to read, and says what could be carved from them.
+  template <typename Look>
+  auto LookForCarving(Look look) {
+    const std::scoped_lock lock(mutex_);
+    return look(std::as_const(bins_));
+  }
+
   // `carve` gets the bins, and a function to call for each block that it cuts into. Gives a use with the newest of
   // those blocks' fences, or an idle one if there was none.
   template <typename Carve>
@@ -239,10 +238,16 @@ class alignas(kCacheLine) StreamCache {
 
   // --- Counters and the lease.
 
-  template <typename Action>
-  auto WithBins(Action action) {
+  // Whether the stream should have a new block of the bin instead of stealing one: see StealHistory.
+  bool TryGrowPrivately(std::size_t bin) {
     const std::scoped_lock lock(mutex_);
-    return action(bins_);
+    return bins_.StealsOf(bin).TryGrow();
+  }
+
+  // Zero if the stream has had that many hits in the bin since this was last asked.
+  std::size_t BytesUnlessRepeating(std::size_t bin, std::uint64_t hits) {
+    const std::scoped_lock lock(mutex_);
+    return bins_.TakeRecentHits(bin) < hits ? bins_.BytesIn(bin) : 0;
   }
 
   void ReturnUnusedLease() {
@@ -485,10 +490,7 @@ class alignas(kCacheLine) StreamCache {
     }
   }
 
-  Arena& arena_;
-  std::atomic<Context*> context_{nullptr};  // Written under mutex_.
-
-  alignas(kCacheLine) BriefMutex mutex_{/*crowd=*/4};  // Guards every field below.
+  // These are guarded by mutex_.
   StreamKey key_ = 0;
   std::size_t uses_ = 0;           // Uses that name this cache, apart from those of its own blocks.
   std::uint8_t quiet_sweeps_ = 0;  // Since a use last began.
@@ -496,8 +498,11 @@ class alignas(kCacheLine) StreamCache {
   bool is_watched_ = false;        // See Bind.
   Listing listing_;
   StreamFences fences_;
-  Bins bins_;
   Allowance allowance_;
+
+  // These two are read with no lock, so they lie apart from what a warm call writes.
+  alignas(kCacheLine) Arena& arena_;
+  std::atomic<Context*> context_{nullptr};  // Written under mutex_.
 };
 
 }  // namespace detail

@@ -10,7 +10,7 @@
 #include "../upstream/upstream.hpp"
 #include "arenas.hpp"
 #include "block_map.hpp"
-#include "deferred_frees.hpp"
+#include "held_blocks.hpp"
 #include "uses.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
@@ -70,7 +70,7 @@ class Supply {
     CacheBudget& budget;
     Arenas& arenas;
     Upstream& upstream;
-    DeferredFrees& deferred;
+    HeldBlocks& held;
   };
 
   explicit Supply(const Parts& parts) : parts_(parts) {}
@@ -127,6 +127,12 @@ class Supply {
     return error;
   }
 
+  // For a block that the cap has no room for, in a call that must not wait.
+  void ReturnToHeapOrHold(Block& block) {
+    if (TryReclaim(block)) return;
+    IsFullyFenced(block) && !parts_.setup.options.no_cache ? parts_.held.AddSurplus(block) : Defer(block);
+  }
+
   // For a block whose context has died. It never waits, so a heap's range that may be in use elsewhere is deferred.
   cudaError_t Forget(Block& block) {
     Unfence(block);
@@ -141,8 +147,6 @@ class Supply {
   // --- Memory that is in no block. Only the heap has any, so with bins these do nothing.
 
   [[nodiscard]] virtual bool HasFreeRanges() const { return false; }
-  // Takes a block back with no CUDA call, if no stream has work on it.
-  virtual bool TryReclaim(Block& /*block*/) { return false; }
   // Takes back finished blocks if the cap needs that, to have room for `bytes` more.
   virtual void ReclaimForCap(std::size_t /*bytes*/) {}
   // Takes back every finished block, for a flush that leaves `keep_bytes`.
@@ -196,7 +200,7 @@ class Supply {
     Block* block_ = nullptr;
   };
 
-  void Defer(Block& block) { parts_.deferred.Push(block); }
+  void Defer(Block& block) { parts_.held.Defer(block); }
 
   // For a block whose memory has been given back.
   void Recycle(Block& block) {
@@ -213,6 +217,8 @@ class Supply {
   virtual Refilled Cut(const Miss& /*miss*/) { return {}; }
   // A block that is cut from another stream's pending memory, and is still pending there.
   virtual Block* CutFromAnyStream(const Miss& /*miss*/) { return nullptr; }
+  // Takes a block back with no CUDA call, if no stream has work on it.
+  virtual bool TryReclaim(Block& /*block*/) { return false; }
   // Whether another cache's idle block is better than new memory.
   virtual bool PrefersStealing(const Miss& miss) = 0;
   virtual Refilled TakeFromDriver(const Miss& miss, bool last_resort) = 0;
@@ -252,15 +258,12 @@ class Supply {
   }
 
   [[nodiscard]] bool HasOutgrownSurplus(const Miss& miss) const {
-    if (IsSurplusLimited(miss)) return false;
-    const auto has_smaller = [&miss](const Bins& bins) { return bins.Newest(miss.size.JustBelow()) != nullptr; };
-    return miss.arena->Surplus().MayHave(miss.size.bin) && miss.arena->Surplus().WithBins(has_smaller);
+    return !IsSurplusLimited(miss) && parts_.held.HasSurplus(miss.arena, miss.size.JustBelow());
   }
 
   Block* TakeSurplus(const Miss& miss) {
-    CentralCache& surplus = miss.arena->Surplus();
-    if (!surplus.MayHave(miss.size.bin)) return nullptr;
-    Block* block = surplus.StealSettled(IsSurplusLimited(miss) ? miss.size : miss.size.WithSlackToGrow());
+    Block* block =
+        parts_.held.TakeSurplus(miss.arena, IsSurplusLimited(miss) ? miss.size : miss.size.WithSlackToGrow());
     return block != nullptr && TryReuse(*block, miss) ? block : nullptr;
   }
 

@@ -179,7 +179,8 @@ class Timeline {
     const cudaError_t error = ReadStreamKey(stream, own);
     if (error != cudaSuccess || own == 0) return {nullptr, error, error == cudaSuccess || IsCapturing(stream)};
     if (own == stream_) return RecordNow(stream);
-    if (last_ != nullptr) return {Hold(last_)};
+    // The newest fence is at or after the last one, and keeps the bins in the order of their fences.
+    if (last_ != nullptr) return {Hold(newest_ != nullptr ? newest_ : last_)};
     const Recording joined = JoinOpen();
     wanted_by_other_thread_ = OpenSequence();
     return joined;

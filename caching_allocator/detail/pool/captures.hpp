@@ -163,8 +163,7 @@ class Captures {
     DropEndedGraphs(uses);
     if (uses.ids.empty()) return false;
     Graph& graph = graphs_[uses.ids.back()];
-    block.Become(BlockState::kInGraph);
-    DomainOf(block).Books().GraphBytes() += block.bytes;
+    DomainOf(block).Held().KeepForGraph(block);
     graph.kept.PushBack(block);
     ++kept_[block.bin % kept_.size()];
     if (reuses_ && uses.born_in && uses.freed_at && block.HasNoStreamWork()) OfferAgain(graph, block);
@@ -179,9 +178,8 @@ class Captures {
 
   Block& Remove(Graph& graph, Block& block) {
     graph.kept.Remove(block);
-    DomainOf(block).Books().GraphBytes() -= block.bytes;
+    DomainOf(block).Held().TakeFromGraph(block);
     --kept_[block.bin % kept_.size()];
-    block.Claim(BlockState::kInGraph);
     return block;
   }
 

@@ -56,7 +56,7 @@ class MissPath {
     block.ForEachUse([](Use& use) { use.EndWithoutWork(); });
     CountFreed(block);
     if (block.foreign) block.foreign->graphs.freed_at.reset();
-    if (!captures_.Keep(block)) DomainOf(block).Defer(block);
+    if (!captures_.Keep(block)) DomainOf(block).Held().Defer(block);
   }
 
  private:

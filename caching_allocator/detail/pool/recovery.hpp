@@ -25,9 +25,9 @@ class Recovery {
   Refilled Run(const Refilled& failed) {
     using Remedy = Then (Recovery::*)();
     // Cheapest first.
-    constexpr std::array<Remedy, 6> kRemedies{{&Recovery::UseWhatIsFree, &Recovery::Flush, &Recovery::AwaitCallbacks,
-                                               &Recovery::ReuseInCapture, &Recovery::AwaitGraphs,
-                                               &Recovery::AwaitOrphans}};
+    constexpr std::array<Remedy, 7> kRemedies{{&Recovery::UseWhatIsFree, &Recovery::AwaitTurn, &Recovery::Flush,
+                                               &Recovery::AwaitTransit, &Recovery::ReuseInCapture,
+                                               &Recovery::AwaitGraphs, &Recovery::AwaitOrphans}};
     result_ = failed;
     if (!CouldEverFit()) return failed;
     std::array<int, kRemedies.size()> rounds{};
@@ -76,29 +76,33 @@ class Recovery {
     orphan_releases_ = Orphans::Releases();
     scavenger_.CatchUp();
     if (supply_.HasFreeRanges() || is_bin_too_large_) Grow(miss_);
-    callbacks_ended_ = domain_.Driver().AnnouncementsEnded();
+    return Then::kGoOn;
+  }
+
+  // Threads that ran out earlier go first. What they have released may serve this one too.
+  Then AwaitTurn() {
+    if (trip_.AwaitOthers()) Grow(miss_);
     return Then::kGoOn;
   }
 
   // Waits for a cached block of the size. Failing that it releases the cache, and asks for the bin's size and then for
-  // the exact one. The flush mutex shows that no other thread has blocks on their way to the driver.
+  // the exact one.
   Then Flush() {
-    const TransitLock lock = domain_.Flushes().Enter();
     domain_.Books().CountRetry();
     result_.ClearDriverError();
     if (Block* block = supply_.WaitForPending(miss_)) {
       result_ = {block};
       return Then::kGoOn;
     }
-    SucceededElseClear(domain_.Flushes().ReleaseBlocks(lock, CachedBytesThatMayStay()));
+    SucceededElseClear(domain_.Flushes().Flush(trip_, CachedBytesThatMayStay()));
     has_flushed_ = true;
     Grow(miss_);
     if (result_.IsDriverOutOfMemory() && Unrounded().size.bytes < miss_.size.bytes) Grow(Unrounded());
     return result_.IsOutOfMemory() && CouldAnotherFlushHelp() ? Then::kStartOver : Then::kGoOn;
   }
 
-  // Another thread's flush lets go of its mutex while an observer hears of a release.
-  Then AwaitCallbacks() { return StartOverIf(domain_.Driver().AwaitAnnouncements(callbacks_ended_)); }
+  // For the memory that other threads have had in transit meanwhile.
+  Then AwaitTransit() { return StartOverIf(trip_.AwaitOthers(kCallbackPatience)); }
 
   // Any block that the stream's own capture has finished with, however large.
   Then ReuseInCapture() {
@@ -112,7 +116,7 @@ class Recovery {
   // For destroyed graphs whose end CUDA has yet to report. All rounds share one drain and one deadline.
   Then AwaitGraphs() {
     const auto has_one_ended = [this] { return captures_.GraphsEnded() != graphs_ended_; };
-    if (!CouldHelp(domain_.Books().GraphBytes())) return StartOverIf(has_one_ended());
+    if (!CouldHelp(domain_.Held().GraphBytes())) return StartOverIf(has_one_ended());
     const bool drains = !graph_deadline_;
     if (drains) graph_deadline_ = scavenger_.DrainForGraphs(domain_.Device());
     scavenger_.AwaitGraphs(domain_, *graph_deadline_, has_one_ended);
@@ -184,6 +188,7 @@ class Recovery {
   Scavenger& scavenger_;
   Domain& domain_ = miss_.arena->GetDomain();
   Supply& supply_ = domain_.GetSupply();
+  Trip trip_{domain_.Driver().InTransit()};  // It is also this allocation's place in the queue.
 
   Refilled result_;
   std::size_t lowest_reserved_ = kNoLimit;
@@ -193,7 +198,6 @@ class Recovery {
   std::optional<Deadline> graph_deadline_;
   std::uint64_t graphs_ended_ = 0;
   std::uint64_t orphan_releases_ = 0;
-  std::uint64_t callbacks_ended_ = 0;
 };
 
 }  // namespace detail

@@ -4,8 +4,8 @@
 #include <atomic>
 #include <chrono>
 #include <cstddef>
-#include <mutex>
 
+#include "../base/transit.hpp"
 #include "attachments.hpp"
 #include "captures.hpp"
 #include "domains.hpp"
@@ -61,7 +61,7 @@ class Scavenger {
   void AwaitGraphs(Domain& domain, Deadline deadline, HasEnough has_enough) {
     PollUntil(deadline, [&] {
       captures_.Collect();
-      return domain.Books().GraphBytes() == 0 || has_enough();
+      return domain.Held().GraphBytes() == 0 || has_enough();
     });
   }
 
@@ -75,13 +75,14 @@ class Scavenger {
   // Brings the books up to date once some call has found a context dead. The safety of blocks does not depend on it:
   // every path checks for itself.
   void ForgetDeadContexts() {
-    if (contexts_.HasDead()) Settle();
+    if (contexts_.HasDead()) ForgetTheDead();
   }
 
   // Asks the driver about every context first, and also sees through what another thread has begun.
   void CatchUp() {
     contexts_.CheckAll();
-    Settle();
+    ForgetTheDead();
+    Trip(transit_).AwaitOthers();
     captures_.Collect();
   }
 
@@ -89,8 +90,7 @@ class Scavenger {
   void AwaitNewsOfTheDead() {
     contexts_.CheckAll();
     ForgetDeadContexts();
-    if (settling_.load() == 0 || SettlingOnThisThread() != 0) return;
-    PollUntil(After(std::chrono::seconds(1)), [this] { return settling_.load() == 0; });
+    Trip(transit_).AwaitOthers(kCallbackPatience);
   }
 
   // For the allocator's destructor, once no stream is attached.
@@ -99,7 +99,7 @@ class Scavenger {
     idle_frees_.Finish();
     ForgetDeadBlocksOfGraphs();
     domains_.ForEach([this](Domain& domain) {
-      if (domain.Books().GraphBytes() != 0) AwaitGraphs(domain, DrainForGraphs(domain.Device()), [] { return false; });
+      if (domain.Held().GraphBytes() != 0) AwaitGraphs(domain, DrainForGraphs(domain.Device()), [] { return false; });
     });
     ReleaseEverything();
   }
@@ -122,12 +122,12 @@ class Scavenger {
   // All that is reserved, if graphs have any of it: in a heap, their blocks keep whole pages.
   [[nodiscard]] std::size_t BytesKeptByGraphs(int device) const {
     Domain* const domain = domains_.Find(device);
-    return domain != nullptr && domain->Books().GraphBytes() != 0 ? domain->Books().Tally().reserved_bytes : 0;
+    return domain != nullptr && domain->Held().GraphBytes() != 0 ? domain->Books().Tally().reserved_bytes : 0;
   }
 
   [[nodiscard]] bool GraphsHaveBlocks() const {
     std::size_t bytes = 0;
-    domains_.ForEach([&bytes](Domain& domain) { bytes += domain.Books().GraphBytes(); });
+    domains_.ForEach([&bytes](Domain& domain) { bytes += domain.Held().GraphBytes(); });
     return bytes != 0;
   }
 
@@ -136,29 +136,17 @@ class Scavenger {
     domains_.ForEach([](Domain& domain) { domain.Flushes().ReleaseEverything(); });
   }
 
-  static int& SettlingOnThisThread() {
-    thread_local int count = 0;
-    return count;
-  }
-
   void ForgetDeadBlocksOfGraphs() {
     BlockQueue dead = captures_.TakeDead();
     while (Block* block = dead.PopFront()) SucceededElseClear(DomainOf(*block).Retire(*block, cudaSuccess));
   }
 
   // It never waits for a device.
-  void Settle() {
-    ++settling_;
-    ++SettlingOnThisThread();
-    ForgetTheDead();
-    --SettlingOnThisThread();
-    --settling_;
-  }
-
   void ForgetTheDead() {
-    const TransitLock lock(mutex_);
+    const Trip trip(transit_);
     idle_frees_.Finish();
-    if (!contexts_.DropDead() && settled_) return;
+    const bool was_unfinished = is_unfinished_.exchange(false);
+    if (!contexts_.DropDead() && !was_unfinished) return;
     attachments_.OrphanIf([](const Context& context) { return context.IsKnownDead(); });
     BlockQueue live = map_.ClaimIf([](const Block& block) { return block.home->IsKnownDead(); });
     while (Block* block = live.PopFront()) {
@@ -166,9 +154,9 @@ class Scavenger {
       SucceededElseClear(DomainOf(*block).Retire(*block, cudaSuccess));
     }
     ForgetDeadBlocksOfGraphs();
-    bool settled = true;
-    domains_.ForEach([&settled](Domain& domain) { settled = domain.Flushes().ForgetDeadBlocks() && settled; });
-    settled_ = settled;
+    domains_.ForEach([this](Domain& domain) {
+      if (!domain.Flushes().ForgetDeadBlocks()) is_unfinished_.store(true);
+    });
   }
 
   BlockMap& map_;
@@ -178,9 +166,8 @@ class Scavenger {
   Attachments& attachments_;
   Captures& captures_;
   IdleFrees& idle_frees_;
-  std::mutex mutex_;  // Held while dead blocks are in no cache, so that an allocation can wait for their room.
-  std::atomic<int> settling_{0};  // Unlike the mutex, it lasts through callbacks.
-  bool settled_ = true;           // Guarded by mutex_. False while a later call must finish the job.
+  Transit transit_;                         // Of dead blocks, which may be any domain's.
+  std::atomic<bool> is_unfinished_{false};  // A later call must look for dead blocks again.
 };
 
 }  // namespace detail

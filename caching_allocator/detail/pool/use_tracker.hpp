@@ -65,15 +65,13 @@ class UseTracker {
     return cudaSuccess;
   }
 
-  static bool MayBeAnotherThreads(const Use& use) {
-    return use.stream == cudaStreamPerThread && (use.cache == nullptr || use.cache->Key() != LastOwnKey());
-  }
-
   // CUB records a plain free on whichever stream the block's handle names for the thread that frees, so programs use
   // the block there. These two add that stream if it is another than the block's own.
 
   cudaError_t AddFreeingThreadsStream(Block& block) noexcept {
-    return MayBeAnotherThreads(block.LeadingUse()) ? AddOwnStream(block) : cudaSuccess;
+    const Use& use = block.LeadingUse();
+    if (use.stream != cudaStreamPerThread) return cudaSuccess;
+    return use.cache != nullptr && use.cache->Key() == LastOwnKey() ? cudaSuccess : AddOwnStream(block);
   }
 
   cudaError_t AddCurrentLegacyStream(Block& block) noexcept {
@@ -200,7 +198,7 @@ class UseTracker {
     if (from != to) {
       if (block.owner.fence != nullptr && from->Poll(block, block.owner) != Progress::kFinished) return false;
       CountFreed(block);
-      to->WithBins([&block](Bins& bins) { bins.CountLive(block, Source::kAlreadyCounted); });
+      to->CountLive(block, Source::kAlreadyCounted);
     } else {
       std::swap(use.Get().fence, block.owner.fence);
     }

@@ -50,8 +50,8 @@ class Heap {
 
  public:
   // A page that the driver is making or releasing. It is off the books, and has the host memory to go on them.
-  struct Transit {
-    explicit Transit(const Page& its_page) : page(its_page) {}
+  struct ClaimedPage {
+    explicit ClaimedPage(const Page& its_page) : page(its_page) {}
     Page page;
     Pages::node_type entry = NewNode<Pages>();
     Placement::Wall wall = Placement::NewWall();
@@ -138,8 +138,8 @@ class Heap {
   // --- Pages in transit. Each that is claimed must then be either kept or dropped.
 
   // The spans fill one end of a gap, in order, unless they are for a segment, whose address is not known yet.
-  std::vector<Transit> ClaimNew(const std::vector<Span>& spans, PageKind kind) {
-    std::vector<Transit> claimed;
+  std::vector<ClaimedPage> ClaimNew(const std::vector<Span>& spans, PageKind kind) {
+    std::vector<ClaimedPage> claimed;
     claimed.reserve(spans.size());
     for (const Span span : spans) claimed.emplace_back(Page{span, kind});
     if (kind != PageKind::kSegment) gaps_.Remove(Span::Between(spans.front().start, spans.back().End()));
@@ -147,8 +147,8 @@ class Heap {
     return claimed;
   }
 
-  Transit ClaimIdle(const Page& page) {
-    Transit claimed(Page{page.span, page.kind});
+  ClaimedPage ClaimIdle(const Page& page) {
+    ClaimedPage claimed(Page{page.span, page.kind});
     free_.Remove(page.span);
     NoteIdlePages(page.span, {});
     free_.LowerWall(page.span.start);
@@ -158,7 +158,7 @@ class Heap {
     return claimed;
   }
 
-  void Keep(Transit& claimed) noexcept {
+  void Keep(ClaimedPage& claimed) noexcept {
     const Span span = claimed.page.span;
     claimed.entry.key() = span.start;
     claimed.entry.mapped() = claimed.page;
@@ -169,7 +169,7 @@ class Heap {
     --in_transit_;
   }
 
-  void Drop(Transit& claimed) noexcept {
+  void Drop(ClaimedPage& claimed) noexcept {
     if (claimed.page.kind != PageKind::kSegment) gaps_.Add(claimed.page.span, std::move(claimed.record));
     --in_transit_;
   }

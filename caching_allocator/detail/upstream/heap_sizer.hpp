@@ -8,7 +8,6 @@
 #include <optional>
 #include <vector>
 
-#include "../base/turns.hpp"
 #include "growth.hpp"
 #include "heaps.hpp"
 
@@ -40,17 +39,15 @@ class HeapSizer {
     Heaps::Handle heap;
     if (const cudaError_t error = heaps_.Open(home, ZoneOf(need.bytes), heap); error != cudaSuccess) return {{}, error};
     if (need.bytes > heaps_.Capacity()) return {{}, cudaErrorMemoryAllocation};
-    if (need.last_resort) return GrowAsLastResort(*heap, need);
-    const TransitLock turn = turns_.Share();
-    return GrowOnce(*heap, need, /*may_map=*/true);
+    return need.last_resort ? GrowAsLastResort(*heap, need) : GrowOnce(*heap, need, /*may_map=*/true);
   }
 
   // Releases idle pages until at most `keep_bytes` of them remain.
   cudaError_t Shrink(std::size_t keep_bytes, MayWait may_wait) noexcept {
-    const auto excess = [&] { return SaturatingMinus(heaps_.IdlePageBytes(), keep_bytes); };
-    if (excess() == 0 || heaps_.IdlePageBytes(may_wait) == 0) return cudaSuccess;
-    const TransitLock turn = may_wait == MayWait::kYes ? turns_.ShareForLong() : turns_.Share();
-    return Release(excess(), [may_wait](const Context&, const Page& page) { return CanRelease(page, may_wait); });
+    const std::size_t excess = SaturatingMinus(heaps_.IdlePageBytes(), keep_bytes);
+    if (excess == 0 || heaps_.IdlePageBytes(may_wait) == 0) return cudaSuccess;
+    return Release(
+        excess, [may_wait](const Context&, const Page& page) { return CanRelease(page, may_wait); }, keep_bytes);
   }
 
   // Gives up the idle pages of each context that the predicate accepts, and with the last one its addresses.
@@ -81,7 +78,6 @@ class HeapSizer {
 
   Growth GrowAsLastResort(ContextHeap& heap, Need need) {
     if (need.sharing != Sharing::kNone) need.sharing = Sharing::kAnyNode;
-    const auto alone = turns_.Alone();
     Growth growth = GrowOnce(heap, need, /*may_map=*/true);
     // The neighbours that were spared may be larger than the request needs.
     if (growth.error == cudaErrorMemoryAllocation && heaps_.IdlePageBytes() != 0) {
@@ -97,13 +93,14 @@ class HeapSizer {
 
   Growth GrowOnce(ContextHeap& heap, const Need& need, bool may_map) {
     const Mixing mixing = need.last_resort ? Mixing::kAlways : Mixing::kLargeAmongSmall;
+    const Trip trip(upstream_.InTransit());
     Heaps::Lock lock = heaps_.Enter();
     if (const Piece piece = heaps_.Take(lock, heap, need.bytes, need.sharing, mixing); piece.span) return {piece};
     const Plan plan = may_map && heap.can_map ? PlanPages(heap, need) : PlanSegment(heap, need);
     if (!plan.window) return {};
     const std::size_t excess = Excess(lock, plan, need);
     const std::vector<Span> spans = policy_.Pages(plan.window, plan.kind, upstream_.HardLimit().Taken());
-    std::vector<Heap::Transit> pages = heap.books.ClaimNew(spans, plan.kind);
+    std::vector<Heap::ClaimedPage> pages = heap.books.ClaimNew(spans, plan.kind);
     lock.unlock();
 
     MakeUpFor(plan, excess, need.last_resort ? MayWait::kYes : MayWait::kNo);
@@ -113,7 +110,7 @@ class HeapSizer {
     if (!maps) pages[0].page.span = Span::Of(range.address, plan.window.bytes);
 
     lock.lock();
-    for (Heap::Transit& page : pages) range.error == cudaSuccess ? heap.books.Keep(page) : heap.books.Drop(page);
+    for (Heap::ClaimedPage& page : pages) range.error == cudaSuccess ? heap.books.Keep(page) : heap.books.Drop(page);
     policy_.NoteReserved(upstream_.HardLimit().Taken());
     if (range.error == cudaSuccess) return {heaps_.Take(lock, heap, need.bytes, need.sharing, mixing)};
     if (!maps || !MeansCannotMap(range.error)) return {{}, range.error, range.over_hard_limit};
@@ -163,12 +160,14 @@ class HeapSizer {
     }));
   }
 
-  // One page at a time, so that the others stay on offer. The predicate runs under the heaps' mutex.
+  // One page at a time, so that the others stay on offer. It stops early if only `keep_bytes` are idle, since
+  // another thread may be releasing too. The predicate runs under the heaps' mutex.
   template <typename Predicate>
-  cudaError_t Release(std::size_t bytes, Predicate accepts) noexcept try {
-    while (bytes > 0) {
+  cudaError_t Release(std::size_t bytes, Predicate accepts, std::size_t keep_bytes = 0) noexcept try {
+    while (bytes > 0 && heaps_.IdlePageBytes() > keep_bytes) {
+      const Trip trip(upstream_.InTransit());
       Heaps::Handle heap;
-      std::optional<Heap::Transit> claimed = ClaimIdlePage(accepts, heap);
+      std::optional<Heap::ClaimedPage> claimed = ClaimIdlePage(accepts, heap);
       if (!claimed) break;
       const Page page = claimed->page;
       const cudaError_t error = page.kind == PageKind::kSegment ? upstream_.Free(heap->home, page.span)
@@ -184,7 +183,7 @@ class HeapSizer {
   }
 
   template <typename Predicate>
-  std::optional<Heap::Transit> ClaimIdlePage(Predicate accepts, Heaps::Handle& owner) {
+  std::optional<Heap::ClaimedPage> ClaimIdlePage(Predicate accepts, Heaps::Handle& owner) {
     const Heaps::Lock lock = heaps_.Enter();
     for (const Heaps::Handle& heap : heaps_.All(lock)) {
       const Page page = heap->books.FindIdlePage([&](const Page& idle) { return accepts(heap->home, idle); });
@@ -197,8 +196,6 @@ class HeapSizer {
 
   Heaps& heaps_;
   Upstream& upstream_;
-  // Shared while pages are in transit, so that an allocation that is out of memory can wait until none is.
-  Turns turns_;
   GrowthPolicy policy_;  // Guarded by the heaps' mutex.
 };
 

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -15,7 +14,7 @@
 #include "../base/cache_line.hpp"
 #include "../base/peak.hpp"
 #include "../base/span.hpp"
-#include "../base/transit_lock.hpp"
+#include "../base/transit.hpp"
 #include "../gpu/context.hpp"
 #include "../gpu/memory_kind.hpp"
 #include "../gpu/page_mapper.hpp"
@@ -43,6 +42,7 @@ class alignas(kCacheLine) Upstream {
   Upstream(MemoryKind kind, std::size_t max_total_bytes, const DriverListener& listener)
       : kind_(kind), listener_(listener), max_total_bytes_(max_total_bytes), hard_limit_(max_total_bytes) {}
 
+  Transit& InTransit() { return transit_; }
   [[nodiscard]] MemoryKind Kind() const { return kind_; }
   [[nodiscard]] const Budget& HardLimit() const { return hard_limit_; }
   // The hard limit can change, but never exceeds this.
@@ -105,18 +105,6 @@ class alignas(kCacheLine) Upstream {
     return scope && SucceededElseClear(kind_.Measure(capacity)) ? capacity : MemoryKind::Capacity{kNoLimit, kNoLimit};
   }
 
-  // During a user's callback, memory is in transit although no mutex says so. These two make up for that.
-  [[nodiscard]] std::uint64_t AnnouncementsEnded() const { return announcements_ended_.load(); }
-
-  // Whether any has ended since that count, after a wait for those under way. Within a callback it cannot wait,
-  // since the caller's own is one of them.
-  [[nodiscard]] bool AwaitAnnouncements(std::uint64_t ended_before) const {
-    if (CallbacksOnThisThread() != 0) return false;
-    const std::uint64_t begun = announcements_begun_.load();
-    PollUntil(After(std::chrono::seconds(1)), [&] { return AnnouncementsEnded() >= begun; });
-    return AnnouncementsEnded() != ended_before;
-  }
-
   void ResetPeak() { bytes_.ResetPeak(); }
 
   void AddCounters(MemoryStatistics& statistics) const {
@@ -152,19 +140,10 @@ class alignas(kCacheLine) Upstream {
     return cudaSuccess;
   }
 
-  static int& CallbacksOnThisThread() {
-    thread_local int count = 0;
-    return count;
-  }
-
   void Tell(DriverChange change, Span span, const Context& home) {
     if (listener_.forget) listener_.forget(span);
     if (!listener_.has_audience.load()) return;
-    ++announcements_begun_;
-    ++CallbacksOnThisThread();
-    TransitLock::RunWithNone([&] { listener_.announce(change, span, home.Device()); });
-    --CallbacksOnThisThread();
-    ++announcements_ended_;
+    Trip(transit_).RunCallback([&] { listener_.announce(change, span, home.Device()); });
   }
 
   const MemoryKind kind_;
@@ -175,8 +154,7 @@ class alignas(kCacheLine) Upstream {
   std::atomic<std::size_t> mapped_bytes_{0};
   std::atomic<std::uint64_t> allocations_{0};
   std::atomic<std::uint64_t> frees_{0};
-  std::atomic<std::uint64_t> announcements_begun_{0};
-  std::atomic<std::uint64_t> announcements_ended_{0};
+  Transit transit_;
 };
 
 }  // namespace detail

@@ -1,0 +1,89 @@
+// Threads that are short of memory take turns, and hold up no other thread.
+#include <future>
+
+#include "tests/allocator/heap_fixtures.hpp"
+
+namespace allocator_test {
+namespace {
+
+// An allocation on a thread of its own, which stands still before its first CUDA call of one name.
+class HeldAllocation {
+ public:
+  HeldAllocation(const Cache& cache, std::size_t bytes, cudaStream_t stream, std::string_view call)
+      : result_(std::async(std::launch::async, [this, &cache, bytes, stream, call] {
+          const Calls calls(Calls::Once(call, [this] {
+            arrived_.set_value();
+            go_on_.get_future().wait();
+          }));
+          return cache.TryAllocate(&block, bytes, stream);
+        })) {
+    arrived_.get_future().wait();
+  }
+
+  void GoOn() { go_on_.set_value(); }
+  // Only gives a wrong allocator the time to show it. A right one passes however long this takes.
+  void LetItOvertake() { result_.wait_for(std::chrono::milliseconds(100)); }
+  cudaError_t Result() { return result_.get(); }
+
+  void* block = nullptr;
+
+ private:
+  std::promise<void> arrived_;
+  std::promise<void> go_on_;
+  std::future<cudaError_t> result_;
+};
+
+// The first call of an allocation that the driver has refused.
+constexpr std::string_view kOnceRefused = "cudaMemGetInfo";
+
+}  // namespace
+
+TEST_CASE("The thread that ran out of memory first is served first", "[limits]") {
+  const Cache cache(Kind::kDevice);
+  const Stream stream;
+  const MemoryLimit limit(4 * kMiB);
+  FreeAll(cache, AllocateMany(cache, 4, kMiB, stream));
+  HeldAllocation first(cache, 4 * kMiB, stream, kOnceRefused);
+  HeldAllocation second(cache, 2 * kMiB, stream, kOnceRefused);
+  second.GoOn();
+  second.LetItOvertake();
+  first.GoOn();
+  CHECK(first.Result() == cudaSuccess);
+  CHECK(second.Result() == cudaErrorMemoryAllocation);
+  FreeAll(cache, {first.block, second.block});
+}
+
+TEST_CASE("One flush serves all the threads that were waiting for memory", "[limits]") {
+  const Cache cache(Kind::kDevice);
+  const Stream stream;
+  const MemoryLimit limit(4 * kMiB);
+  FreeAll(cache, AllocateMany(cache, 4, kMiB, stream));
+  HeldAllocation first(cache, 2 * kMiB, stream, kOnceRefused);
+  HeldAllocation second(cache, 2 * kMiB, stream, kOnceRefused);
+  second.GoOn();
+  first.GoOn();
+  CHECK(first.Result() == cudaSuccess);
+  CHECK(second.Result() == cudaSuccess);
+  CHECK(cache.Statistics().out_of_memory_retries == 1);
+  FreeAll(cache, {first.block, second.block});
+}
+
+TEST_CASE("An allocation that releases a segment to make room holds up no request that fits", "[no wait]") {
+  const Mapping mapping(harness::MappingSupport::kNone);
+  Options options = HeapOptions();
+  options.max_total_bytes = 128 * kMiB;
+  const Cache cache(Kind::kDevice, options);
+  const Stream stream;
+  cache.Cycle(64 * kMiB, stream);
+  stream.Synchronize();
+  HeldAllocation large(cache, 96 * kMiB, stream, "cudaFree");
+  void* small = nullptr;
+  auto allocation = std::async(std::launch::async, [&] { return cache.TryAllocate(&small, kKiB, stream); });
+  CHECK(allocation.wait_for(runtime_test::kPatience) == std::future_status::ready);
+  large.GoOn();
+  CHECK(allocation.get() == cudaSuccess);
+  CHECK(large.Result() == cudaSuccess);
+  FreeAll(cache, {small, large.block});
+}
+
+}  // namespace allocator_test
