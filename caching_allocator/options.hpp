@@ -23,8 +23,10 @@ inline constexpr unsigned char kFreshByte = 0xA5;
 inline constexpr unsigned char kFreedByte = 0xDD;
 
 /// Every setting of every allocator. The defaults are those of CUB's default constructor.
-/// "Per device" reads "in all" for pinned and managed memory.
+/// "Per device" reads "in all" for pinned and managed memory. Set fields by name: their order may change.
 struct Options {
+  // --- Bins.
+
   /// Bins hold bin_growth^min_bin to bin_growth^max_bin bytes. Larger requests are exact and never cached.
   unsigned bin_growth = 8;
   unsigned min_bin = 3;
@@ -35,6 +37,8 @@ struct Options {
   /// request that it exceeds by at most 12.5%.
   std::size_t exact_above = kNoLimit;
 
+  // --- Limits.
+
   /// The cap on freed bytes kept for reuse, per device.
   std::size_t max_cached_bytes = (std::size_t{6} << 20U) - 1;
   /// A second cap, as a share of the device's total memory; 1 means none. The lower cap applies.
@@ -44,16 +48,38 @@ struct Options {
   bool evict_oldest = false;
   /// A hard limit on all bytes reserved from the driver, live ones included, per device.
   std::size_t max_total_bytes = kNoLimit;
+  /// max_cached_fraction is a share of the memory that is free when a device is first used, and not of its total.
+  /// For pinned memory it is a share of the least of that total, the host's memory and the process's cgroup limit.
+  bool fraction_of_free = false;
+
+  // --- The heap.
+
+  /// Blocks are cut from a heap of pages, so that freed memory serves any size. The five settings of bins are then
+  /// ignored, and the hard limit counts whole pages. Start from HeapOptions(), and see docs/heap.md.
+  bool heap = false;
+
+  // --- Waiting instead of growing.
+
   /// When every cached block of the right size is still in use by a stream, wait for one instead of growing.
   bool wait_for_pending = false;
+  /// Before it grows, a stream-ordered allocation takes memory that another stream is still using, and makes its own
+  /// stream wait for that work. The CPU does not wait, but streams that were independent become ordered.
+  bool wait_in_stream = false;
+
+  // --- Dealings with the driver.
 
   /// cudaHostAllocMapped and cudaHostAllocWriteCombined, for pinned memory. Blocks are always portable.
   unsigned pinned_flags = 0;
-
   /// The destructor makes no CUDA call, and leaves the memory to the driver.
   bool skip_cleanup = false;
 
-  // Debugging modes. A variable in the environment overrides each: see docs/debugging.md.
+  // --- Statistics.
+
+  /// Keeps peak_live_bytes and peak_requested_bytes. Every allocate and free then writes to memory that all threads
+  /// share, which slows a program with many.
+  bool track_peaks = false;
+
+  // --- Debugging modes. A variable in the environment overrides each: see docs/debugging.md.
 
   /// Logs each allocate and free.
   bool debug = false;
@@ -68,22 +94,6 @@ struct Options {
   /// Receives each line of the log, from any thread, without a newline. It must not call the allocator.
   /// By default lines go to standard error.
   std::function<void(const char*)> log;
-
-  // New fields go last, since callers may list the others in order.
-
-  /// Blocks are cut from a heap of pages, so that freed memory serves any size. The five settings of bins are then
-  /// ignored, and the hard limit counts whole pages. Start from HeapOptions(), and see docs/heap.md.
-  bool heap = false;
-  /// Before it grows, a stream-ordered allocation takes memory that another stream is still using, and makes its own
-  /// stream wait for that work. The CPU does not wait, but streams that were independent become ordered.
-  bool wait_in_stream = false;
-
-  /// Keeps peak_live_bytes and peak_requested_bytes. Every allocate and free then writes to memory that all threads
-  /// share, which slows a program with many.
-  bool track_peaks = false;
-  /// max_cached_fraction is a share of the memory that is free when a device is first used, and not of its total.
-  /// For pinned memory it is a share of the least of that total, the host's memory and the process's cgroup limit.
-  bool fraction_of_free = false;
 };
 
 /// The heap, with no cap. It needs no tuning.

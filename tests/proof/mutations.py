@@ -109,7 +109,7 @@ FAILURES = [
     edit("failure-keeps-budget", "A failed driver allocation keeps its share of the hard limit",
          "detail/upstream/upstream.hpp", "hard_limit_.Give(bytes);", ""),
     edit("failed-release-is-forgotten", "A block leaks when its release fails", SUPPLY,
-         "error == cudaSuccess ? Recycle(block) : Defer(block);", "if (error == cudaSuccess) Recycle(block);"),
+         "error == cudaSuccess ? DropDescriptor(block) : Defer(block);", "if (error == cudaSuccess) DropDescriptor(block);"),
 ]
 
 ONLY_IDLE_MEMORY_LEAVES = [
@@ -158,14 +158,14 @@ GRAPHS = [
     edit("forget-second-graph", "The end of one graph caches a block that another has too", CAPTURES,
          "if (!KeepForNextGraph(Remove(graph, block)))", "Remove(graph, block).foreign->graphs = {};"),
     edit("cache-while-graph-lives", "A graph's blocks are cached while it lives",
-         "detail/gpu/graph_watch.hpp", "armed->store(error == cudaSuccess);",
+         "detail/gpu/graph_handle.hpp", "armed->store(error == cudaSuccess);",
          "if (error == cudaSuccess) Notice(inbox_, capture.id).armed->store(true);"),
     edit("no-wait-for-graphs", "An allocation fails although a destroyed graph is about to give memory back",
          "detail/pool/recovery.hpp", "if (!CouldHelp(domain_.Held().GraphBytes()))", "if (true)"),
     edit("graph-call-without-lock", "A graph's edges are read without the process's mutex",
          "detail/gpu/graph_handle.hpp", "const std::scoped_lock lock(GraphMutex()); for (", "for ("),
     edit("no-relaxed-mode", "Calls are made in a mode that invalidates other captures",
-         "detail/gpu/capture_mode.hpp", "(cudaStreamCaptureModeRelaxed,", "(cudaStreamCaptureModeGlobal,"),
+         "detail/gpu/driver_api.hpp", "(cudaStreamCaptureModeRelaxed,", "(cudaStreamCaptureModeGlobal,"),
 ]
 
 OWED_FENCES = [

@@ -10,7 +10,7 @@
 #include <utility>
 
 #include "../../detail/base/brief_mutex.hpp"
-#include "../../detail/base/cache_line.hpp"
+#include "../../detail/base/lock_free.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {

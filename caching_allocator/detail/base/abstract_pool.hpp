@@ -32,8 +32,8 @@ struct Request {
   Reuse reuse = Reuse::kInStreamOrder;
 };
 
-// AllocatorBase documents the methods that it forwards. No stream given here is the null handle, unless a method says
-// so.
+// AllocatorBase documents the methods that it forwards.
+// No stream given here is the null handle, unless a method says so.
 class AbstractPool {
  public:
   AbstractPool(const AbstractPool&) = delete;
@@ -62,8 +62,8 @@ class AbstractPool {
   // Waits as cudaFree does, for each context that could be using a live block.
   virtual cudaError_t DrainContextsOfBlock(const void* pointer) noexcept = 0;
 
-  // --- Streams. Attach refuses the null handle, and gives a key. For Detach, zero means whichever stream has the
-  // handle.
+  // --- Streams. Attach refuses the null handle, and gives a key.
+  // For Detach, zero means whichever stream has the handle.
 
   virtual cudaError_t Attach(cudaStream_t stream, std::uint64_t& key) noexcept = 0;
   virtual cudaError_t Detach(cudaStream_t stream, std::uint64_t key) noexcept = 0;

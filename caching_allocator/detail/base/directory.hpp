@@ -8,7 +8,7 @@
 #include <deque>
 #include <vector>
 
-#include "cache_line.hpp"
+#include "lock_free.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {

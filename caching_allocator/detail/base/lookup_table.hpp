@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "cache_line.hpp"
+#include "lock_free.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {

@@ -1,4 +1,4 @@
-// What the engine asks of the operating system. fork_guard.hpp has the rest.
+// What the engine asks of the operating system. lifetimes.hpp has the rest.
 #pragma once
 
 #include <fcntl.h>

@@ -35,7 +35,7 @@ class Arena {
     return cache;
   }
 
-  void Recycle(StreamCache& unbound) {
+  void KeepForNextStream(StreamCache& unbound) {
     --bound_;
     const std::scoped_lock lock(mutex_);
     unbound_.push_back(&unbound);
@@ -196,7 +196,7 @@ class Arena {
       unbound_.pop_back();
       return *cache;
     }
-    // Room for every cache, so that Recycle cannot throw.
+    // Room for every cache, so that KeepForNextStream cannot throw.
     if (unbound_.capacity() <= caches_.Size()) unbound_.reserve(2 * caches_.Size() + 1);
     return caches_.Emplace(*this, budget_);
   }

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
-#include <deque>
 #include <mutex>
 #include <new>
 #include <optional>
@@ -28,18 +27,18 @@ class Arenas {
     if (Entry* entry = Find(context)) return entry->arena;
     const std::scoped_lock lock(mutex_);
     if (Entry* entry = Find(context)) return entry->arena;
-    for (Entry& entry : all_) {
-      if (context == nullptr || entry.context == nullptr || !entry.context.load()->IsKnownDead()) continue;
-      entry.context = context;
-      return entry.arena;
-    }
-    first_.store(&all_.emplace_back(domain_, budget_, context, first_.load()));
-    return all_.back().arena;
+    const auto is_dead = [](const Entry& entry) {
+      return entry.context != nullptr && entry.context.load()->IsKnownDead();
+    };
+    Entry* const dead = context != nullptr ? all_.FindIf(is_dead) : nullptr;
+    if (dead == nullptr) return all_.Add(domain_, budget_, context).arena;
+    dead->context = context;
+    return dead->arena;
   }
 
   template <typename Visit>
   void ForEach(Visit visit) {
-    for (Entry* entry = first_.load(); entry != nullptr; entry = entry->next) visit(entry->arena);
+    all_.ForEach([&visit](Entry& entry) { visit(entry.arena); });
   }
 
   template <typename Visit>
@@ -84,11 +83,10 @@ class Arenas {
 
  private:
   struct Entry {
-    Entry(Domain& domain, CacheBudget& budget, const Context* its_context, Entry* next_entry)
-        : context(its_context), next(next_entry), arena(domain, budget) {}
+    Entry(Domain& domain, CacheBudget& budget, const Context* its_context)
+        : context(its_context), arena(domain, budget) {}
 
     std::atomic<const Context*> context;  // Written under mutex_.
-    Entry* const next;
     Arena arena;
   };
 
@@ -103,9 +101,7 @@ class Arenas {
   };
 
   [[nodiscard]] Entry* Find(const Context* context) const {
-    Entry* entry = first_.load();
-    while (entry != nullptr && entry->context != context) entry = entry->next;
-    return entry;
+    return all_.FindIf([context](const Entry& entry) { return entry.context == context; });
   }
 
   // Calls `take_from` on whichever cache has the oldest block, until it has brought `excess` down to zero.
@@ -129,9 +125,8 @@ class Arenas {
 
   Domain& domain_;
   CacheBudget& budget_;
-  std::atomic<Entry*> first_{nullptr};  // Written under mutex_.
   std::mutex mutex_;
-  std::deque<Entry> all_;  // Guarded by mutex_.
+  AppendOnlyList<Entry> all_;  // Written under mutex_.
 };
 
 }  // namespace detail

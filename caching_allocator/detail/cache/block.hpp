@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "../base/cache_line.hpp"
+#include "../base/lock_free.hpp"
 #include "../base/size_classes.hpp"
 #include "../base/span.hpp"
 #include "../gpu/context.hpp"

@@ -70,7 +70,7 @@ class Carver {
     } else {
       bins.Remove(block);
       map_.Erase(block);
-      map_.Recycle(block);
+      map_.ReturnDescriptor(block);
     }
   }
 

@@ -19,13 +19,22 @@ namespace detail {
 
 class Domain {
  public:
+  struct Limits {
+    std::size_t share_of_memory;  // A second cap, which never changes.
+    std::size_t cap;
+    std::size_t hard_limit;
+  };
+
   // `device` is kNoDevice for pinned memory.
-  Domain(int device, std::size_t share_of_memory, const DomainSetup& setup)
+  Domain(int device, const DomainSetup& setup, const Limits& limits)
       : device_(device),
-        share_of_memory_(share_of_memory),
+        share_of_memory_(limits.share_of_memory),
         setup_(setup),
         budget_(setup.classes.BinCount(), setup.options),
-        upstream_(setup.kind, setup.options.max_total_bytes, setup_.listener) {}
+        upstream_(setup.kind, setup.options.max_total_bytes, setup_.listener) {
+    SetCap(limits.cap);
+    SetHardLimit(limits.hard_limit);
+  }
 
   [[nodiscard]] int Device() const { return device_; }
   [[nodiscard]] const SizeClasses& Classes() const { return setup_.classes; }
@@ -54,8 +63,8 @@ class Domain {
   // --- Giving blocks up.
 
   // Takes a freed block whose uses have all ended, and that no stream cache would take. `error` is the free's so far.
-  cudaError_t Retire(Block& block, cudaError_t error) {
-    if (block.home->IsKnownDead()) return FirstError(error, supply_->Forget(block));
+  cudaError_t CacheOrRelease(Block& block, cudaError_t error) {
+    if (block.home->IsKnownDead()) return FirstError(error, supply_->GiveBackDead(block));
     if (error != cudaSuccess || !IsFullyFenced(block)) {
       flusher_.ShortenDeferredFrees();
       held_.Defer(block);
@@ -65,10 +74,11 @@ class Domain {
     return Release(block);
   }
 
-  // As Retire, for a block that must not be cached. Since it waits anyway, it also releases what other calls have left.
+  // As CacheOrRelease, for a block that must not be cached. Since it waits anyway, it also releases what other calls
+  // have left.
   cudaError_t Release(Block& block) {
     if (setup_.replaces_bins && !block.owner.NeedsDrain()) block.owner.state = Use::State::kUnfenced;
-    const cudaError_t error = block.home->IsKnownDead() ? supply_->Forget(block) : supply_->Release(block);
+    const cudaError_t error = block.home->IsKnownDead() ? supply_->GiveBackDead(block) : supply_->Release(block);
     flusher_.ShortenDeferredFrees();
     flusher_.ShortenSurplus();
     RecordOverdueFences(MayWait::kYes);  // Their blocks may be what fills the cap.
@@ -76,8 +86,8 @@ class Domain {
     return error;
   }
 
-  // As Retire, but it makes no CUDA call. What it cannot cache is left for a later call to release.
-  void Readmit(Block& block) {
+  // As CacheOrRelease, but it makes no CUDA call. What it cannot cache is left for a later call to release.
+  void CacheOrHold(Block& block) {
     block.age = {};
     if (IsFullyFenced(block) && block.bin != setup_.classes.UncachedBin()) {
       if (block.arena->PutInCentral(block, Aside::kUse)) return;
@@ -123,7 +133,7 @@ class Domain {
     if (bytes > budget_.cap.Limit()) return false;
     arenas_.RecallLeases();
     if (!budget_.cap.HasRoomFor(bytes)) budget_.cap_was_full.store(true);
-    supply_->ReclaimForCap(bytes);
+    supply_->ReturnToHeapForCap(bytes);
     if (budget_.evicts && !budget_.cap.HasRoomFor(bytes)) flusher_.Evict(SaturatingMinus(budget_.cap.Limit(), bytes));
     supply_->FitUnderCap(bytes, MayWait::kYes);
     return budget_.cap.HasRoomFor(bytes);

@@ -42,7 +42,7 @@ class Flusher {
 
   // Releases the held blocks, and the cached ones down to `keep_bytes`. The caller has waited its turn.
   cudaError_t Flush(const Trip& /*turn*/, std::size_t keep_bytes) {
-    cudaError_t error = supply_.ReclaimForFlush(keep_bytes);  // First, since it may defer some blocks.
+    cudaError_t error = supply_.ReturnToHeapForFlush(keep_bytes);  // First, since it may defer some blocks.
     BlockQueue blocks;
     held_.TakeDeferredIf(CanRelease, blocks);
     held_.TakeSurplusIf([](const Block&) { return true; }, blocks);
@@ -95,7 +95,7 @@ class Flusher {
     held_.TakeSurplusIf(is_dead, dead);
     held_.TakeDeferredIf(is_dead, dead);
     cudaError_t error = cudaSuccess;
-    while (Block* block = dead.PopFront()) KeepFirstError(error, supply_.Forget(*block));
+    while (Block* block = dead.PopFront()) KeepFirstError(error, supply_.GiveBackDead(*block));
     KeepFirstError(error, supply_.CloseDead());
     return SucceededElseClear(error) && trip.HasBeenAlone();
   }

@@ -19,17 +19,17 @@ class HeapSupply final : public Supply {
 
   [[nodiscard]] bool HasFreeRanges() const override { return true; }
 
-  void ReclaimForCap(std::size_t bytes) override {
-    if (!cap_.HasRoomFor(bytes) || IsSparse()) ReclaimEverywhere(kMostBlocksMoved);
+  void ReturnToHeapForCap(std::size_t bytes) override {
+    if (!cap_.HasRoomFor(bytes) || IsSparse()) ReturnToHeapFromAll(kMostBlocksMoved);
   }
 
   // With bins, a flush waits for the device if it releases anything.
-  cudaError_t ReclaimForFlush(std::size_t keep_bytes) override {
+  cudaError_t ReturnToHeapForFlush(std::size_t keep_bytes) override {
     const bool replaces_bins = parts_.setup.replaces_bins;
     if (replaces_bins) parts_.arenas.RecallLeases();
     const cudaError_t error =
         replaces_bins && cap_.Taken() + heaps_.IdlePageBytes() > keep_bytes ? DrainAll() : cudaSuccess;
-    ReclaimEverywhere();
+    ReturnToHeapFromAll();
     return error;
   }
 
@@ -66,7 +66,7 @@ class HeapSupply final : public Supply {
     const Miss& miss;
     Draft draft;
     Sharing sharing = Sharing::kSameNode;
-    std::size_t reclaims_left = kMostBlocksMoved;
+    std::size_t returns_left = kMostBlocksMoved;
   };
 
   // --- Getting blocks. None of it waits for a stream.
@@ -80,18 +80,18 @@ class HeapSupply final : public Supply {
     }
     Search search(*this, miss);
     parts_.held.GiveUpSettledSurplus([&](Block& block) {
-      Reclaim(block);
-      return --search.reclaims_left == 0;
+      ReturnToHeap(block);
+      return --search.returns_left == 0;
     });
-    if (IsTimeToMerge(miss)) ReclaimUpTo(search.reclaims_left, *miss.OwnCache(), large_bin_, Spare::kAllowance);
+    if (IsTimeToMerge(miss)) ReturnToHeapFrom(search.returns_left, *miss.OwnCache(), large_bin_, Spare::kAllowance);
     const bool carves_first = HasMuchToCarve(miss);
     if (Block* block = carves_first ? CarveOwn(search) : nullptr) return {block, Source::kSameStream};
     if (Block* block = TakeIdle(search)) return {block};
     if (Block* block = carves_first ? nullptr : CarveOwn(search)) return {block, Source::kSameStream};
-    // Small blocks cannot serve a large request. They go only to spare the heap from growing, since their pages can
-    // move.
-    Block* block = miss.size.bin == large_bin_ ? ReclaimFromAnyCache(search, large_bin_) : nullptr;
-    return {block != nullptr ? block : ReclaimFromAnyCache(search, 0)};
+    // Small blocks cannot serve a large request.
+    // They return to the heap only to spare it from growing, since their pages can move.
+    Block* block = miss.size.bin == large_bin_ ? CutAfterReturns(search, large_bin_) : nullptr;
+    return {block != nullptr ? block : CutAfterReturns(search, 0)};
   }
 
   Block* CutFromAnyStream(const Miss& miss) override {
@@ -102,12 +102,12 @@ class HeapSupply final : public Supply {
     return block;
   }
 
-  // What Cut has not reclaimed is within its cache's allowance.
+  // What Cut has left in a cache is within its cache's allowance.
   bool PrefersStealing(const Miss& /*miss*/) override { return false; }
 
   Refilled TakeFromDriver(const Miss& miss, bool last_resort) override {
     Search search(*this, miss);
-    if (last_resort) ReclaimEverywhere();
+    if (last_resort) ReturnToHeapFromAll();
     for (;;) {
       LentSpans lent = MayCarveOwn(miss) ? carver_.SpansIn(*miss.OwnCache(), *miss.home) : LentSpans{};
       search.draft.Prepare();
@@ -130,24 +130,24 @@ class HeapSupply final : public Supply {
     return own->BytesUnlessRepeating(large_bin_, kHitsOfARepeatingStream) > share;
   }
 
-  Block* ReclaimFromAnyCache(Search& search, std::size_t lowest_bin) {
+  Block* CutAfterReturns(Search& search, std::size_t lowest_bin) {
     Block* block = nullptr;
     search.miss.arena->AnyStockedCache(search.miss.OwnCache(), [&](auto& cache) {
-      if (lowest_bin == 0 || cache.MayHave(lowest_bin)) block = ReclaimUntilFit(cache, lowest_bin, search);
-      return block != nullptr || search.reclaims_left == 0;
+      if (lowest_bin == 0 || cache.MayHave(lowest_bin)) block = ReturnUntilFit(cache, lowest_bin, search);
+      return block != nullptr || search.returns_left == 0;
     });
     return block;
   }
 
   template <typename Cache>
-  Block* ReclaimUntilFit(Cache& cache, std::size_t lowest_bin, Search& search) {
+  Block* ReturnUntilFit(Cache& cache, std::size_t lowest_bin, Search& search) {
     const std::size_t bytes = search.miss.size.bytes;
-    while (search.reclaims_left != 0) {
+    while (search.returns_left != 0) {
       bool fits = false;
       cache.GiveUpSettled(lowest_bin, Spare::kAllowance, [&](Block& block) {
         const Zone zone = block.zone;
-        fits = Reclaim(block) >= bytes && zone == ZoneOf(bytes);
-        return --search.reclaims_left == 0 || fits;
+        fits = ReturnToHeap(block) >= bytes && zone == ZoneOf(bytes);
+        return --search.returns_left == 0 || fits;
       });
       if (!fits) return nullptr;
       if (Block* block = TakeIdle(search)) return block;  // Unless another thread has been quicker.
@@ -165,7 +165,7 @@ class HeapSupply final : public Supply {
   Block* KeepIfAlive(const Piece& piece, Search& search) {
     Block& block = search.draft.Complete(*piece.home, piece.span, piece.zone);
     if (IsMemoryAlive(block, search.miss.home)) return &block;
-    Reclaim(block);
+    ReturnToHeap(block);
     search.sharing = Sharing::kNone;
     return nullptr;
   }
@@ -198,9 +198,9 @@ class HeapSupply final : public Supply {
 
   // --- Giving memory back.
 
-  bool TryReclaim(Block& block) override {
+  bool TryReturnToHeap(Block& block) override {
     if (!block.HasNoStreamWork()) return false;
-    Reclaim(block);
+    ReturnToHeap(block);
     return true;
   }
 
@@ -218,29 +218,29 @@ class HeapSupply final : public Supply {
 
   // Gives a settled block back to the heap, or defers it if its fences do not show it idle. It makes no CUDA call.
   // Returns the size of the free range that the block has become part of.
-  std::size_t Reclaim(Block& block) {
+  std::size_t ReturnToHeap(Block& block) {
     std::size_t merged = 0;
     if (IsFullyFenced(block)) {
       parts_.setup.map.Erase(block);
       merged = heaps_.Give({block.home, block.GetSpan(), block.zone});
     }
-    merged != 0 ? Recycle(block) : Defer(block);
+    merged != 0 ? DropDescriptor(block) : Defer(block);
     return merged;
   }
 
-  // Blocks are reclaimed under their cache's mutex, so each is always in sight of an allocation that is out of memory.
+  // Blocks return to the heap under their cache's mutex, so an allocation that is out of memory always sees each.
   template <typename Cache>
-  void ReclaimUpTo(std::size_t& blocks_left, Cache& cache, std::size_t lowest_bin, Spare spare) {
+  void ReturnToHeapFrom(std::size_t& blocks_left, Cache& cache, std::size_t lowest_bin, Spare spare) {
     if (blocks_left == 0) return;
     cache.GiveUpSettled(lowest_bin, spare, [&](Block& block) {
-      Reclaim(block);
+      ReturnToHeap(block);
       return --blocks_left == 0;
     });
   }
 
-  void ReclaimEverywhere(std::size_t most_blocks = kNoLimit) {
+  void ReturnToHeapFromAll(std::size_t most_blocks = kNoLimit) {
     parts_.arenas.ForEachCache(CacheRow::kLeasing,
-                               [&](auto& cache) { ReclaimUpTo(most_blocks, cache, 0, Spare::kNothing); });
+                               [&](auto& cache) { ReturnToHeapFrom(most_blocks, cache, 0, Spare::kNothing); });
   }
 
   // Whether the heap is mostly free, by more than the cap. Cached blocks may then be all that keeps its pages.

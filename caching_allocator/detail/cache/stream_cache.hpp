@@ -11,8 +11,8 @@
 
 #include "../base/brief_mutex.hpp"
 #include "../base/directory.hpp"
-#include "allowance.hpp"
 #include "cache.hpp"
+#include "heuristics.hpp"
 #include "stream_fences.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
@@ -147,8 +147,7 @@ class alignas(kCacheLine) StreamCache : public Cache<BriefMutex> {
     return other.cache->IfPending(other, [&](const Fence& fence) { return fences_.WaitInStream(own.stream, fence); });
   }
 
-  // Gives an open use a fence after all that its stream has waited for. Whoever has the block next inherits those
-  // waits.
+  // Gives an open use a fence after all that its stream has waited for. The block's next user inherits the waits.
   bool CoverWaits(Use& own) {
     const std::scoped_lock lock(mutex_);
     const Recording recording = fences_.NewFence(own.stream);

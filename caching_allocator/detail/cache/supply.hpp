@@ -129,12 +129,12 @@ class Supply {
 
   // For a block that the cap has no room for, in a call that must not wait.
   void ReturnToHeapOrHold(Block& block) {
-    if (TryReclaim(block)) return;
+    if (TryReturnToHeap(block)) return;
     IsFullyFenced(block) && !parts_.setup.options.no_cache ? parts_.held.AddSurplus(block) : Defer(block);
   }
 
   // For a block whose context has died. It never waits, so a heap's range that may be in use elsewhere is deferred.
-  cudaError_t Forget(Block& block) {
+  cudaError_t GiveBackDead(Block& block) {
     Unfence(block);
     bool busy = !HasVanished(block) && FindPendingUse(block) != nullptr;
     parts_.setup.contexts.ForEach(
@@ -148,9 +148,9 @@ class Supply {
 
   [[nodiscard]] virtual bool HasFreeRanges() const { return false; }
   // Takes back finished blocks if the cap needs that, to have room for `bytes` more.
-  virtual void ReclaimForCap(std::size_t /*bytes*/) {}
+  virtual void ReturnToHeapForCap(std::size_t /*bytes*/) {}
   // Takes back every finished block, for a flush that leaves `keep_bytes`.
-  virtual cudaError_t ReclaimForFlush(std::size_t /*keep_bytes*/) { return cudaSuccess; }
+  virtual cudaError_t ReturnToHeapForFlush(std::size_t /*keep_bytes*/) { return cudaSuccess; }
   // Releases idle pages until the cap has room for `bytes` more of cached blocks.
   virtual void FitUnderCap(std::size_t /*bytes*/, MayWait /*may_wait*/) {}
   // Leaves at most `keep_bytes` in cached blocks and idle pages together.
@@ -161,15 +161,14 @@ class Supply {
   virtual void AddCounters(MemoryStatistics& /*statistics*/) {}
 
  protected:
-  // A block that has no memory yet. Its descriptor comes first, since a range cannot always be put back without a
-  // throw.
+  // A block that has no memory yet. The descriptor comes first, since putting a range back may throw.
   class Draft {
    public:
     Draft(Supply& supply, const Miss& miss) : supply_(supply), map_(supply.parts_.setup.map), miss_(miss) {}
     Draft(const Draft&) = delete;
     Draft& operator=(const Draft&) = delete;
     ~Draft() {
-      if (block_ != nullptr) map_.Recycle(*block_);
+      if (block_ != nullptr) map_.ReturnDescriptor(*block_);
     }
 
     Block& Prepare() { return *(block_ != nullptr ? block_ : block_ = &map_.NewDescriptor()); }
@@ -203,9 +202,9 @@ class Supply {
   void Defer(Block& block) { parts_.held.Defer(block); }
 
   // For a block whose memory has been given back.
-  void Recycle(Block& block) {
+  void DropDescriptor(Block& block) {
     CloseAllUses(block);
-    parts_.setup.map.Recycle(block);
+    parts_.setup.map.ReturnDescriptor(block);
   }
 
   const Parts parts_;
@@ -218,7 +217,7 @@ class Supply {
   // A block that is cut from another stream's pending memory, and is still pending there.
   virtual Block* CutFromAnyStream(const Miss& /*miss*/) { return nullptr; }
   // Takes a block back with no CUDA call, if no stream has work on it.
-  virtual bool TryReclaim(Block& /*block*/) { return false; }
+  virtual bool TryReturnToHeap(Block& /*block*/) { return false; }
   // Whether another cache's idle block is better than new memory.
   virtual bool PrefersStealing(const Miss& miss) = 0;
   virtual Refilled TakeFromDriver(const Miss& miss, bool last_resort) = 0;
@@ -334,7 +333,7 @@ class Supply {
   cudaError_t GiveBack(Block& block) {
     parts_.setup.map.Erase(block);  // First, since its address may go to another thread at once.
     const cudaError_t error = TakeMemoryBack(block);
-    error == cudaSuccess ? Recycle(block) : Defer(block);
+    error == cudaSuccess ? DropDescriptor(block) : Defer(block);
     return error;
   }
 };

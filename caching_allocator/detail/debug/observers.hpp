@@ -23,8 +23,8 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
-// They see a block only while the calling thread has claimed it. So an address's free is always traced before its next
-// allocation.
+// Observers see a block only while the calling thread has claimed it.
+// So an address's free is always traced before its next allocation.
 class Observers {
  public:
   Observers(const Options& options, MemoryKind kind, const bool* debug)

@@ -1,5 +1,5 @@
-// Reads the value of a setting from text, in any locale. Each parser takes trimmed text, and gives nothing if it is
-// bad.
+// Reads the value of a setting from text, in any locale.
+// Each parser takes trimmed text, and gives nothing if it is bad.
 #pragma once
 
 #include <cstddef>

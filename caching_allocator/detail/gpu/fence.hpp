@@ -8,7 +8,7 @@
 #include <mutex>
 #include <new>
 
-#include "../base/cache_line.hpp"
+#include "../base/lock_free.hpp"
 #include "errors.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE

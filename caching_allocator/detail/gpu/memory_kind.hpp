@@ -7,7 +7,7 @@
 
 #include "../../observer.hpp"
 #include "../base/os.hpp"
-#include "capture_mode.hpp"
+#include "driver_api.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {

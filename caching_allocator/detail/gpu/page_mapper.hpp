@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "../base/span.hpp"
-#include "capture_mode.hpp"
 #include "driver_api.hpp"
 #include "errors.hpp"
 #include "memory_kind.hpp"

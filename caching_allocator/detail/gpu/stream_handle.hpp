@@ -6,8 +6,8 @@
 #include <cstdint>
 
 #include "../base/os.hpp"
-#include "capture_mode.hpp"
 #include "context_handle.hpp"
+#include "driver_api.hpp"
 #include "fence.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE

@@ -7,8 +7,8 @@
 #include <utility>
 
 #include "context.hpp"
+#include "contexts.hpp"
 #include "fence.hpp"
-#include "stream_identity.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {

@@ -16,8 +16,8 @@
 #include <vector>
 
 #include "../cache/domain.hpp"
+#include "../gpu/graph_handle.hpp"
 #include "../gpu/graph_order.hpp"
-#include "../gpu/graph_watch.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -190,7 +190,7 @@ class Captures {
       const auto ended = graphs_.extract(id);
       Graph& graph = ended.mapped();
       graph.kept.ForEach([&](Block& block) {
-        if (!KeepForNextGraph(Remove(graph, block))) DomainOf(block).Readmit(block);
+        if (!KeepForNextGraph(Remove(graph, block))) DomainOf(block).CacheOrHold(block);
       });
     }
   }

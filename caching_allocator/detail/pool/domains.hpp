@@ -1,9 +1,8 @@
+// All the domains of one allocator. Each is made at its first use.
 #pragma once
 
 #include <algorithm>
-#include <atomic>
 #include <cstddef>
-#include <deque>
 #include <map>
 #include <mutex>
 
@@ -13,7 +12,6 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
-// All the domains of one allocator. Each is made at its first use.
 class Domains {
  public:
   explicit Domains(const DomainSetup& setup) : setup_(setup), max_cached_bytes_(setup.options.max_cached_bytes) {}
@@ -37,7 +35,7 @@ class Domains {
   void SetMaxCachedBytes(std::size_t bytes) {
     const std::scoped_lock lock(mutex_);
     max_cached_bytes_ = bytes;
-    for (Entry& entry : all_) entry.domain.SetCap(bytes);
+    ForEach([bytes](Domain& domain) { domain.SetCap(bytes); });
   }
 
   // It also holds for a domain that is made later. May throw std::bad_alloc.
@@ -49,33 +47,21 @@ class Domains {
 
   // These two take no lock.
   [[nodiscard]] Domain* Find(int device) const {
-    Entry* entry = first_.load();
-    while (entry != nullptr && entry->domain.Device() != device) entry = entry->next;
-    return entry != nullptr ? &entry->domain : nullptr;
+    return all_.FindIf([device](const Domain& domain) { return domain.Device() == device; });
   }
 
   template <typename Visit>
   void ForEach(Visit visit) const {
-    for (Entry* entry = first_.load(); entry != nullptr; entry = entry->next) visit(entry->domain);
+    all_.ForEach(visit);
   }
 
  private:
-  struct Entry {
-    Entry(int device, std::size_t share, const DomainSetup& setup, Entry* next_entry)
-        : next(next_entry), domain(device, share, setup) {}
-
-    Entry* const next;
-    Domain domain;
-  };
-
   Domain& FindOrAdd(int device, std::size_t share) {
     const std::scoped_lock lock(mutex_);
     if (Domain* domain = Find(device)) return *domain;
-    Entry& entry = all_.emplace_back(device, share, setup_, first_.load());
-    entry.domain.SetCap(max_cached_bytes_);
-    if (const auto set = hard_limits_.find(device); set != hard_limits_.end()) entry.domain.SetHardLimit(set->second);
-    first_.store(&entry);
-    return entry.domain;
+    const auto limit = hard_limits_.find(device);
+    return all_.Add(device, setup_,
+                    Domain::Limits{share, max_cached_bytes_, limit != hard_limits_.end() ? limit->second : kNoLimit});
   }
 
   // Pinned memory too takes its share of a device's.
@@ -93,11 +79,10 @@ class Domains {
   }
 
   const DomainSetup setup_;
-  std::atomic<Entry*> first_{nullptr};  // Written under mutex_.
   std::mutex mutex_;
   std::size_t max_cached_bytes_;            // Guarded by mutex_.
   std::map<int, std::size_t> hard_limits_;  // Guarded by mutex_. By device.
-  std::deque<Entry> all_;                   // Guarded by mutex_.
+  AppendOnlyList<Domain> all_;              // Written under mutex_.
 };
 
 }  // namespace detail

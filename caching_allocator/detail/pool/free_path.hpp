@@ -5,7 +5,7 @@
 
 #include "../debug/observers.hpp"
 #include "captures.hpp"
-#include "program_bins.hpp"
+#include "configuration.hpp"
 #include "scavenger.hpp"
 #include "use_tracker.hpp"
 
@@ -33,16 +33,16 @@ class FreePath {
       DomainOf(block).IfRoomCanBeMade(block.bytes, [&] { result = block.owner.cache->Put(block, Aside::kUse); });
     }
     if (result.outcome == PutResult::Outcome::kOverCap && spelling == Spelling::kCub) return ReleaseAsCubDoes(block);
-    return result.outcome == PutResult::Outcome::kCached ? cudaSuccess : FenceAndRetire(block, result.error);
+    return result.outcome == PutResult::Outcome::kCached ? cudaSuccess : FenceThenCacheOrRelease(block, result.error);
   }
 
   // Records a fence on each of the block's streams, and only then lets anyone else see it.
-  [[gnu::noinline]] cudaError_t FenceAndRetire(Block& block, cudaError_t error) {
+  [[gnu::noinline]] cudaError_t FenceThenCacheOrRelease(Block& block, cudaError_t error) {
     error = FirstError(error, uses_.AddCurrentLegacyStream(block));
     block.ForEachUse([&](Use& use) { error = FirstError(error, uses_.End(block, use)); });
     // The error may have hidden a use.
     if (error != cudaSuccess && !block.owner.NeedsDrain()) block.owner.state = Use::State::kUnfenced;
-    return KeepForGraphElse(block, error, [&] { return DomainOf(block).Retire(block, error); });
+    return KeepForGraphElse(block, error, [&] { return DomainOf(block).CacheOrRelease(block, error); });
   }
 
   // CUB gives a block that it does not cache to cudaFree. That waits for the device, fails during a capture, and leaves
@@ -54,7 +54,7 @@ class FreePath {
     Unfence(block);
     return KeepForGraphElse(block, cudaSuccess, [&] {
       const cudaError_t error = block.home->RefuseIfThisThreadCaptures();
-      if (error != cudaSuccess) return DomainOf(block).Retire(block, error);
+      if (error != cudaSuccess) return DomainOf(block).CacheOrRelease(block, error);
       if (needs_no_drain) block.owner.EndWithoutWork();
       return DomainOf(block).Release(block);
     });

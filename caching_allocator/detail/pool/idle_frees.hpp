@@ -58,7 +58,7 @@ class IdleFrees {
     if (FitsStreamCache(block) && block.owner.cache->PutIdle(block)) return;
     block.owner.EndWithoutWork();
     CountFreed(block);
-    if (!captures_.Keep(block)) DomainOf(block).Readmit(block);
+    if (!captures_.Keep(block)) DomainOf(block).CacheOrHold(block);
   }
 
   const SizeClasses& classes_;

@@ -5,7 +5,7 @@
 #include "domains.hpp"
 #include "recovery.hpp"
 #include "scavenger.hpp"
-#include "stream_registry.hpp"
+#include "streams.hpp"
 #include "use_tracker.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
@@ -47,12 +47,12 @@ class MissPath {
     if (miss.use != nullptr) block->owner = use.HandOn();
     CountLive(*block, refilled.source);
     const cudaError_t error = miss.use != nullptr ? cudaSuccess : uses_.Lead(*block, use, stream);
-    if (error != cudaSuccess) Discard(*block);
+    if (error != cudaSuccess) KeepForGraphOrDefer(*block);
     return error;
   }
 
   // Gives up a block that is counted as live, but that the caller has not seen.
-  [[gnu::noinline]] void Discard(Block& block) {
+  [[gnu::noinline]] void KeepForGraphOrDefer(Block& block) {
     block.ForEachUse([](Use& use) { use.EndWithoutWork(); });
     CountFreed(block);
     if (block.foreign) block.foreign->graphs.freed_at.reset();

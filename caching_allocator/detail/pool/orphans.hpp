@@ -12,7 +12,7 @@
 #include <new>
 #include <utility>
 
-#include "../base/fork_guard.hpp"
+#include "../base/lifetimes.hpp"
 #include "scavenger.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE

@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "../base/fork_guard.hpp"
+#include "../base/lifetimes.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {

@@ -8,9 +8,8 @@
 #include <utility>
 
 #include "../base/abstract_pool.hpp"
-#include "../base/fork_guard.hpp"
+#include "../base/lifetimes.hpp"
 #include "../debug/observers.hpp"
-#include "attachments.hpp"
 #include "configuration.hpp"
 #include "domains.hpp"
 #include "free_path.hpp"
@@ -18,9 +17,8 @@
 #include "miss_path.hpp"
 #include "orphans.hpp"
 #include "peers.hpp"
-#include "program_bins.hpp"
 #include "scavenger.hpp"
-#include "stream_registry.hpp"
+#include "streams.hpp"
 #include "use_tracker.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
@@ -103,7 +101,7 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     if (block->foreign) DropUsesOfOwnStream(*block);
     if (observers_.AreActive()) ShowFree(*block);
     const bool fits_stream_cache = block->HasOneStream() && !is_above_bins && block->bin != classes_.UncachedBin();
-    if (error != cudaSuccess || !fits_stream_cache) return frees_.FenceAndRetire(*block, error);
+    if (error != cudaSuccess || !fits_stream_cache) return frees_.FenceThenCacheOrRelease(*block, error);
     const PutResult result = block->owner.cache->Put(*block, Aside::kLeave);
     return result.outcome == PutResult::Outcome::kCached ? cudaSuccess : frees_.AfterRefusal(*block, result, spelling);
   }
@@ -341,7 +339,7 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
   Block* TakeFrom(StreamCache& cache, StreamKey key, const Request& request) {
     Block* block = cache.Take(key, request.stream, classes_.Classify(request.bytes), ReuseOf(request));
     if (block == nullptr || IsMemoryAlive(*block, cache.GetContext())) return block;
-    misses_.Discard(*block);
+    misses_.KeepForGraphOrDefer(*block);
     return nullptr;
   }
 

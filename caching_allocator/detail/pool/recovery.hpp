@@ -168,7 +168,7 @@ class Recovery {
   bool CouldAnotherFlushHelp() {
     const std::size_t bytes = Unrounded().size.bytes;
     const std::size_t cached = domain_.Books().CachedBytes();
-    const MemoryStatistics ranges = FreeRanges();  // Another thread may just have reclaimed what was cached.
+    const MemoryStatistics ranges = FreeRanges();  // Another thread may just have returned cached blocks to the heap.
     if (ranges.idle_page_bytes != 0 || ranges.largest_free_range >= bytes) return true;
     if (cached == 0 || result_.over_hard_limit) return cached != 0;
     return cached >= bytes || domain_.Driver().Measure(*miss_.home).free >= bytes - cached;

@@ -6,11 +6,10 @@
 #include <cstddef>
 
 #include "../base/transit.hpp"
-#include "attachments.hpp"
 #include "captures.hpp"
 #include "domains.hpp"
 #include "idle_frees.hpp"
-#include "stream_registry.hpp"
+#include "streams.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -138,7 +137,7 @@ class Scavenger {
 
   void ForgetDeadBlocksOfGraphs() {
     BlockQueue dead = captures_.TakeDead();
-    while (Block* block = dead.PopFront()) SucceededElseClear(DomainOf(*block).Retire(*block, cudaSuccess));
+    while (Block* block = dead.PopFront()) SucceededElseClear(DomainOf(*block).CacheOrRelease(*block, cudaSuccess));
   }
 
   // It never waits for a device.
@@ -151,7 +150,7 @@ class Scavenger {
     BlockQueue live = map_.ClaimIf([](const Block& block) { return block.home->IsKnownDead(); });
     while (Block* block = live.PopFront()) {
       CountFreed(*block);
-      SucceededElseClear(DomainOf(*block).Retire(*block, cudaSuccess));
+      SucceededElseClear(DomainOf(*block).CacheOrRelease(*block, cudaSuccess));
     }
     ForgetDeadBlocksOfGraphs();
     domains_.ForEach([this](Domain& domain) {

@@ -9,9 +9,8 @@
 #include <optional>
 #include <utility>
 
-#include "attachments.hpp"
 #include "captures.hpp"
-#include "stream_registry.hpp"
+#include "streams.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {

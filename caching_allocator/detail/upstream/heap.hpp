@@ -193,8 +193,7 @@ class Heap {
     return cut;
   }
 
-  // For the pages that overlap a span which has just been freed or taken. `range` is the free range that holds the
-  // span.
+  // For the pages that overlap a span which has just been freed or taken. `range` is the free range around it.
   void NoteIdlePages(Span span, Span range) noexcept {
     for (auto entry = std::prev(pages_.upper_bound(span.start)); entry != pages_.end() && entry->first < span.End();
          ++entry) {

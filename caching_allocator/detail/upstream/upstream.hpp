@@ -10,9 +10,7 @@
 
 #include "../../options.hpp"
 #include "../../statistics.hpp"
-#include "../base/budget.hpp"
-#include "../base/cache_line.hpp"
-#include "../base/peak.hpp"
+#include "../base/lock_free.hpp"
 #include "../base/span.hpp"
 #include "../base/transit.hpp"
 #include "../gpu/context.hpp"
