@@ -27,7 +27,7 @@ class BriefMutex {
   // NOLINTBEGIN(readability-identifier-naming): the names that the standard's locks call.
   void lock() {
     AnnounceLock(this, [this] {
-      if (!TryLock()) Wait();
+      if (Rarely(!TryLock())) Wait();
     });
   }
 

@@ -32,7 +32,7 @@ class Listing {
 
   // Each writes to shared memory only if the bit changes.
   void Add(std::size_t row) {
-    if (!IsIn(row)) Word(row) |= bit_;
+    if (Rarely(!IsIn(row))) Word(row) |= bit_;
   }
   void Remove(std::size_t row) {
     if (IsIn(row)) Word(row) &= ~bit_;

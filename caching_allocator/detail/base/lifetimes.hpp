@@ -12,6 +12,7 @@
 #include <new>
 #include <vector>
 
+#include "lock_free.hpp"
 #include "os.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
@@ -30,12 +31,13 @@ void HoldAcrossForks() {
 class ForkGuard {
  public:
   void Enter() {
-    if (forks_.load(std::memory_order_acquire) == nullptr) Bind();
+    if (Rarely(forks_.load(std::memory_order_acquire) == nullptr)) Bind();
   }
 
   [[nodiscard]] bool IsInherited() const {
     const Counter* forks = forks_.load(std::memory_order_acquire);
-    return forks != nullptr && forks->load(std::memory_order_relaxed) != forks_at_bind_.load(std::memory_order_relaxed);
+    return Usually(forks != nullptr) &&
+           Rarely(forks->load(std::memory_order_relaxed) != forks_at_bind_.load(std::memory_order_relaxed));
   }
 
  private:

@@ -1,4 +1,4 @@
-// Small things that threads share without a lock.
+// Small things that threads share without a lock, and the hints that keep warm calls quick.
 #pragma once
 
 #include <algorithm>
@@ -14,6 +14,10 @@ namespace detail {
 
 // Objects that different threads write are aligned to this, so that they never share a cache line.
 inline constexpr std::size_t kCacheLine = 64;
+
+// These two say which way a warm call goes. Left to guess, the compiler makes it jump at every other test.
+inline bool Usually(bool condition) { return __builtin_expect(static_cast<long>(condition), 1) != 0; }
+inline bool Rarely(bool condition) { return __builtin_expect(static_cast<long>(condition), 0) != 0; }
 
 // Whether a caller may take the bytes that a Budget has set aside.
 enum class Aside : std::uint8_t { kLeave, kUse };

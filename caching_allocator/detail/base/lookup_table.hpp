@@ -31,7 +31,7 @@ class alignas(kCacheLine) LookupTable {
       const Slots* slots = current_.load();
       if (slots == nullptr) return Value{};
       const Value value = slots->Read(key);
-      if (version % 2 == 0 && version == version_.load()) return value;
+      if (Usually(version % 2 == 0 && version == version_.load())) return value;
       std::this_thread::yield();
     }
   }
@@ -124,8 +124,8 @@ class alignas(kCacheLine) LookupTable {
       for (std::size_t index = Home(key);; index = (index + 1) & mask) {
         const Slot& slot = slots[index];
         const std::uint64_t found = slot.key.load();
+        if (Usually(found == key)) return slot.value.load();
         if (found == 0) return Value{};
-        if (found == key) return slot.value.load();
       }
     }
 

@@ -3,7 +3,7 @@
 
 #include <cstddef>
 
-#include "../../version.hpp"
+#include "lock_free.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -27,20 +27,21 @@ inline void AllowHostAccess(const void* address, std::size_t bytes) {
   if (&__asan_unpoison_memory_region != nullptr) __asan_unpoison_memory_region(address, bytes);
 }
 
+inline bool HasThreadSanitizer() { return &__tsan_mutex_pre_lock != nullptr; }
+
 // Through these, ThreadSanitizer sees a mutex of our own as it sees any other, and checks the lock order.
 template <typename Lock>
 void AnnounceLock(void* mutex, Lock lock) {
-  if (__builtin_expect(&__tsan_mutex_pre_lock == nullptr, 1)) return lock();
-  __tsan_mutex_pre_lock(mutex, 0);
+  if (Rarely(HasThreadSanitizer())) __tsan_mutex_pre_lock(mutex, 0);
   lock();
-  __tsan_mutex_post_lock(mutex, 0, 0);
+  if (Rarely(HasThreadSanitizer())) __tsan_mutex_post_lock(mutex, 0, 0);
 }
 
 template <typename TryLock>
 bool AnnounceTryLock(void* mutex, TryLock try_lock) {
   constexpr unsigned kTry = 1U << 4U;     // __tsan_mutex_try_lock
   constexpr unsigned kFailed = 1U << 5U;  // __tsan_mutex_try_lock_failed
-  if (__builtin_expect(&__tsan_mutex_pre_lock == nullptr, 1)) return try_lock();
+  if (!HasThreadSanitizer()) return try_lock();
   __tsan_mutex_pre_lock(mutex, kTry);
   const bool locked = try_lock();
   __tsan_mutex_post_lock(mutex, locked ? kTry : kTry | kFailed, 0);
@@ -49,10 +50,9 @@ bool AnnounceTryLock(void* mutex, TryLock try_lock) {
 
 template <typename Unlock>
 void AnnounceUnlock(void* mutex, Unlock unlock) {
-  if (__builtin_expect(&__tsan_mutex_pre_unlock == nullptr, 1)) return unlock();
-  __tsan_mutex_pre_unlock(mutex, 0);
+  if (Rarely(HasThreadSanitizer())) __tsan_mutex_pre_unlock(mutex, 0);
   unlock();
-  __tsan_mutex_post_unlock(mutex, 0);
+  if (Rarely(HasThreadSanitizer())) __tsan_mutex_post_unlock(mutex, 0);
 }
 
 }  // namespace detail

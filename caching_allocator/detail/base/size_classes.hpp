@@ -10,6 +10,7 @@
 #include "../../options.hpp"
 #include "../../statistics.hpp"
 #include "cub_settings.hpp"
+#include "lock_free.hpp"
 #include "span.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
@@ -87,7 +88,7 @@ class SizeClasses {
 
   [[nodiscard]] Size Classify(std::size_t requested) const {
     const std::size_t bytes = std::max<std::size_t>(requested, 1);
-    if (bytes > largest_fixed_) {
+    if (Rarely(bytes > largest_fixed_)) {
       return bytes > largest_cached_ ? Uncached(requested)
                                      : Size{requested, Aligned(bytes), ExactBin(), bytes >> slack_bits_};
     }

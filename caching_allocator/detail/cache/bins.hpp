@@ -66,7 +66,7 @@ struct CacheBudget {
   // Dates a free without writing to shared memory. The real time is slow to read beside a warm free,
   // so it is read only where evictions depend on it.
   [[nodiscard]] std::uint64_t Now() const {
-    if (!evicts) return clock.load(std::memory_order_relaxed);
+    if (Usually(!evicts)) return clock.load(std::memory_order_relaxed);
     return static_cast<std::uint64_t>(std::chrono::steady_clock::now().time_since_epoch().count());
   }
 
@@ -123,10 +123,10 @@ class Bins {
     Bin& bin = bins_[block.bin];
     bin.blocks.InsertBefore(next, block);
     bin.usage.idle_bytes += block.bytes;
-    if (++bin.usage.cached_blocks > kLongestWalk / 2) AddToIndex(block);
+    if (Rarely(++bin.usage.cached_blocks > kLongestWalk / 2)) AddToIndex(block);
     cached_bytes_ += block.bytes;
     ++cached_blocks_;
-    if (block.bin < lowest_bin_) lowest_bin_ = block.bin;
+    if (Rarely(block.bin < lowest_bin_)) lowest_bin_ = block.bin;
     bin.stocked.store(true, std::memory_order_relaxed);
   }
 
@@ -134,7 +134,7 @@ class Bins {
     block.Claim(state_);
     Bin& bin = bins_[block.bin];
     bin.blocks.Remove(block);
-    if (bin.usage.cached_blocks > kLongestWalk / 2) RemoveFromIndex(block);
+    if (Rarely(bin.usage.cached_blocks > kLongestWalk / 2)) RemoveFromIndex(block);
     bin.usage.idle_bytes -= block.bytes;
     cached_bytes_ -= block.bytes;
     --cached_blocks_;
@@ -207,7 +207,7 @@ class Bins {
     if (source == Source::kSameStream) ++usage.same_stream_hits;
     if (source == Source::kOtherStream) ++usage.other_stream_hits;
     if (source == Source::kDriver) ++usage.misses;
-    if (!budget_.tracks_peaks) return;
+    if (Usually(!budget_.tracks_peaks)) return;
     budget_.live_bytes.Add(block.bytes);
     budget_.requested_bytes.Add(block.requested);
   }
@@ -217,7 +217,7 @@ class Bins {
     usage.requested_bytes -= block.requested;
     usage.live_bytes -= block.bytes;
     --usage.live_blocks;
-    if (!budget_.tracks_peaks) return;
+    if (Usually(!budget_.tracks_peaks)) return;
     budget_.live_bytes.Subtract(block.bytes);
     budget_.requested_bytes.Subtract(block.requested);
   }
@@ -271,7 +271,7 @@ class Bins {
   [[nodiscard]] Block* FirstThatServes(const Size& size, End end) const {
     const Bin& bin = bins_[size.bin];
     Block* block = end == End::kOldest ? bin.blocks.Front() : bin.blocks.Back();
-    return block == nullptr || size.IsServedBy(block->bytes) ? block : SearchOn(block, size, end);
+    return block == nullptr || Usually(size.IsServedBy(block->bytes)) ? block : SearchOn(block, size, end);
   }
 
   [[nodiscard, gnu::noinline]] Block* SearchOn(Block* block, const Size& size, End end) const {

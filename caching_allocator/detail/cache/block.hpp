@@ -128,13 +128,15 @@ struct alignas(kCacheLine) Block {
     return *foreign;
   }
 
-  [[nodiscard]] bool HasOneStream() const { return owner.IsOpen() && (!foreign || foreign->IsEmpty()); }
+  [[nodiscard]] bool HasOneStream() const {
+    return Usually(owner.IsOpen()) && (Usually(!foreign) || foreign->IsEmpty());
+  }
   [[nodiscard]] bool WasInGraph() const { return in_unknown_graph || (foreign && !foreign->graphs.ids.empty()); }
   [[nodiscard]] bool HasNoStreamWork() {
     return !in_unknown_graph && FindUse([](const Use& use) { return use.state != Use::State::kIdle; }) == nullptr;
   }
   [[nodiscard]] const Use& LeadingUse() const {
-    return foreign && foreign->leading.IsOpen() ? foreign->leading : owner;
+    return Rarely(foreign != nullptr) && foreign->leading.IsOpen() ? foreign->leading : owner;
   }
 
   // The first use that the predicate accepts, or null.

@@ -73,7 +73,7 @@ class BlockMap {
   // Takes a live block from its caller. Null for any other pointer.
   Block* Claim(void* pointer) {
     Block* block = by_address_.Find(KeyOf(pointer));
-    if (block == nullptr || !block->live.compare_exchange_strong(pointer, nullptr)) return nullptr;
+    if (Rarely(block == nullptr || !block->live.compare_exchange_strong(pointer, nullptr))) return nullptr;
     block->Claim(BlockState::kLive);
     return block;
   }

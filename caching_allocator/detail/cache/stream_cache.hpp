@@ -54,7 +54,7 @@ class alignas(kCacheLine) StreamCache : public Cache<BriefMutex> {
     const std::scoped_lock lock(mutex_);
     if (!Lease(block.bytes, aside)) return {PutResult::Outcome::kOverCap};
     const Recording recording = FenceOff(block, block.owner);
-    if (recording.fence == nullptr) return {PutResult::Outcome::kNoFence, recording.error};
+    if (Rarely(recording.fence == nullptr)) return {PutResult::Outcome::kNoFence, recording.error};
     Push(block);
     return {};
   }
@@ -75,10 +75,10 @@ class alignas(kCacheLine) StreamCache : public Cache<BriefMutex> {
   // The key is zero if the caller found the cache by an attached handle.
   Block* Take(StreamKey key, cudaStream_t stream, const Size& size, Reuse reuse) {
     const std::scoped_lock lock(mutex_);
-    if (key != 0 ? key != key_ : !fences_.IsAttachedAs(stream)) return nullptr;
+    if (Rarely(key != 0 ? key != key_ : !fences_.IsAttachedAs(stream))) return nullptr;
     RecordIfOwed(stream);
     Block* block = reuse == Reuse::kInStreamOrder ? bins_.Newest(size) : OldestIfFinished(size);
-    if (block == nullptr) return nullptr;
+    if (Rarely(block == nullptr)) return nullptr;
     bins_.Remove(*block);
     // A pending block keeps its fence: its last user's work may outlast a FreeAsync on another stream.
     if (reuse == Reuse::kWhenFinished || block->owner.fence->sequence == 0) fences_.Drop(block->owner.fence);
@@ -358,7 +358,7 @@ class alignas(kCacheLine) StreamCache : public Cache<BriefMutex> {
 
   // The row comes first, so that whoever lowers the cap finds every cache that may have leased under the old one.
   bool Lease(std::size_t bytes, Aside aside) {
-    if (bins_.HasLeaseFor(bytes)) return true;
+    if (Usually(bins_.HasLeaseFor(bytes))) return true;
     listing_.Add(CacheRow::kLeasing);
     return bins_.Lease(bytes, aside);
   }
@@ -389,7 +389,7 @@ class alignas(kCacheLine) StreamCache : public Cache<BriefMutex> {
   }
 
   void RecordIfOwed(cudaStream_t stream) {
-    if (!fences_.Owes()) return;
+    if (Usually(!fences_.Owes())) return;
     fences_.RecordOwed(stream);
     listing_.Remove(CacheRow::kOverdue);
   }

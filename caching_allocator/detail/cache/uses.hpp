@@ -14,7 +14,7 @@ namespace detail {
 // Pinned memory dies with the context that allocated it, which need not be the one that it was cached for.
 // `named` is the context of a stream or device that the caller has just named, and so is alive.
 inline bool IsMemoryAlive(const Block& block, const Context* named) {
-  return block.home == named || block.home->IsAlive();
+  return Usually(block.home == named) || block.home->IsAlive();
 }
 
 // Of a block that a caller has. Pinned memory goes by its stream, and not by the context that first allocated it.

@@ -33,7 +33,7 @@ class Observers {
     NoteChange();
   }
 
-  [[nodiscard]] bool AreActive() const { return *debug_ || has_others_.load(std::memory_order_relaxed); }
+  [[nodiscard]] bool AreActive() const { return Rarely(*debug_ || has_others_.load(std::memory_order_relaxed)); }
 
   [[nodiscard]] bool IsDebugging() const { return *debug_ || options_.poison || options_.no_cache; }
 

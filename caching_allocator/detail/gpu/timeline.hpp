@@ -59,7 +59,9 @@ class Timeline {
     last_ = recording.fence;
   }
 
-  void ForgetLast() { Drop(last_); }
+  void ForgetLast() {
+    if (Rarely(last_ != nullptr)) Drop(last_);
+  }
 
   // --- The open fence: one that is not recorded yet, and so will cover all work queued before RecordOpen.
 

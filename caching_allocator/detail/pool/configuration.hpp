@@ -45,7 +45,7 @@ class ProgramBins {
   [[nodiscard]] bool Exist() const { return !options_.heap || are_replaced_; }
   [[nodiscard]] bool AreReplaced() const { return are_replaced_; }
   [[nodiscard]] bool NeverCache(std::size_t bytes) const {
-    return bytes >= least_uncached_.load(std::memory_order_relaxed);
+    return Rarely(bytes >= least_uncached_.load(std::memory_order_relaxed));
   }
 
   // Real bins apply the cap themselves. The heap has smaller blocks, which might fit a cap that their bin exceeds.

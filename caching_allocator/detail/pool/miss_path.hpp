@@ -14,7 +14,7 @@ namespace detail {
 // Whether the memory in a stream's cache is where the caller wants it.
 inline bool Serves(const StreamCache& cache, const Location& place, int device) {
   if (place.context != nullptr) return place.context == cache.GetContext();
-  return device == kNoDevice || device == cache.GetArena().GetDomain().Device();
+  return Usually(device == kNoDevice) || device == cache.GetArena().GetDomain().Device();
 }
 
 class MissPath {

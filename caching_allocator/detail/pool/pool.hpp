@@ -75,7 +75,7 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     Block* block = nullptr;
     cudaError_t error = Refusal(request);
     if (error == cudaSuccess) error = Enter([&] { return Obtain(request, block); });
-    if (error != cudaSuccess) error = RetryOrReport(request, error, block);
+    if (Rarely(error != cudaSuccess)) error = RetryOrReport(request, error, block);
     if (error != cudaSuccess) return error;
     if (observers_.AreActive()) ShowAllocation(*block);
     *pointer = block->address;
@@ -88,7 +88,7 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     if (pointer == nullptr) return cudaSuccess;
     if (fork_guard_.IsInherited()) return cudaErrorInitializationError;
     // Asked before the claim, which would hide the block from other threads' valid calls.
-    if (device != kNoDevice && map_.IsLiveOnAnotherDevice(pointer, device)) return cudaErrorInvalidDevice;
+    if (Rarely(device != kNoDevice) && map_.IsLiveOnAnotherDevice(pointer, device)) return cudaErrorInvalidDevice;
     Block* block = map_.Claim(pointer);
     if (block == nullptr) return has_peers_ && stream == nullptr ? FreeInPeer(pointer) : cudaErrorInvalidValue;
     const bool is_above_bins = bins_.NeverCache(block->requested);
@@ -97,13 +97,14 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
       return frees_.ReleaseAsCubDoes(*block);
     }
     const cudaError_t error =
-        stream != nullptr ? uses_.HandOver(*block, stream) : uses_.AddFreeingThreadsStream(*block);
-    if (block->foreign) DropUsesOfOwnStream(*block);
+        Rarely(stream != nullptr) ? uses_.HandOver(*block, stream) : uses_.AddFreeingThreadsStream(*block);
+    if (Rarely(block->foreign != nullptr)) DropUsesOfOwnStream(*block);
     if (observers_.AreActive()) ShowFree(*block);
     const bool fits_stream_cache = block->HasOneStream() && !is_above_bins && block->bin != classes_.UncachedBin();
-    if (error != cudaSuccess || !fits_stream_cache) return frees_.FenceThenCacheOrRelease(*block, error);
+    if (Rarely(error != cudaSuccess || !fits_stream_cache)) return frees_.FenceThenCacheOrRelease(*block, error);
     const PutResult result = block->owner.cache->Put(*block, Aside::kLeave);
-    return result.outcome == PutResult::Outcome::kCached ? cudaSuccess : frees_.AfterRefusal(*block, result, spelling);
+    return Usually(result.outcome == PutResult::Outcome::kCached) ? cudaSuccess
+                                                                  : frees_.AfterRefusal(*block, result, spelling);
   }
 
   [[gnu::noinline, gnu::flatten]] cudaError_t FreeIdle(void* pointer) noexcept override {
@@ -293,7 +294,7 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
   // --- Allocating.
 
   [[nodiscard]] cudaError_t Refusal(const Request& request) const {
-    if (problem_ != nullptr) return cudaErrorInvalidValue;
+    if (Rarely(problem_ != nullptr)) return cudaErrorInvalidValue;
     if (request.device < kNoDevice) return cudaErrorInvalidDevice;
     return request.bytes > kLargestRequest ? cudaErrorMemoryAllocation : cudaSuccess;
   }
@@ -313,7 +314,7 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
 
   // Only an idle block can be checked and filled with poison at once, or stand in for one from cudaMalloc.
   [[nodiscard]] Reuse ReuseOf(const Request& request) const {
-    return options_.poison || bins_.NeverCache(request.bytes) ? Reuse::kWhenFinished : request.reuse;
+    return Rarely(options_.poison) || bins_.NeverCache(request.bytes) ? Reuse::kWhenFinished : request.reuse;
   }
 
   // Gives a claimed block that is counted as live. May throw std::bad_alloc, and then holds nothing.
@@ -323,7 +324,7 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     if (cache == nullptr) cache = FindCacheQuickly(request.stream, key);
     if (cache != nullptr && !Serves(*cache, {}, request.device)) cache = nullptr;
     block = cache != nullptr ? TakeFrom(*cache, key, request) : nullptr;
-    return block != nullptr ? cudaSuccess : ObtainSlowly(request, cache, block);
+    return Usually(block != nullptr) ? cudaSuccess : ObtainSlowly(request, cache, block);
   }
 
   // For the usual case, a known stream whose context is current. Anything else, errors included, is ObtainSlowly's.

@@ -69,7 +69,7 @@ class UseTracker {
 
   cudaError_t AddFreeingThreadsStream(Block& block) noexcept {
     const Use& use = block.LeadingUse();
-    if (use.stream != cudaStreamPerThread) return cudaSuccess;
+    if (Usually(use.stream != cudaStreamPerThread)) return cudaSuccess;
     return use.cache != nullptr && use.cache->Key() == LastOwnKey() ? cudaSuccess : AddOwnStream(block);
   }
 
