@@ -86,4 +86,25 @@ TEST_CASE("An allocation that releases a segment to make room holds up no reques
   FreeAll(cache, {small, large.block});
 }
 
+TEST_CASE("A sweep cannot hide blocks from a flush that is under way", "[limits]") {
+  const Cache cache(Kind::kDevice);
+  const Stream first;
+  const Stream second;
+  const Stream busy;
+  FreeAll(cache, {cache.Allocate(kKiB, first), cache.Allocate(kKiB, second)});
+  REQUIRE_CUDA(cudaDeviceSynchronize());
+  std::vector<void*> live(200);  // Enough misses for the sweeps to find both streams quiet.
+  {
+    const Calls calls(Calls::Once("cudaFree", [&] {
+      OnAnotherThread([&] {
+        for (void*& block : live) static_cast<void>(cache.TryAllocate(&block, 256, busy));
+      });
+    }));
+    REQUIRE_CUDA(cache->FreeAllCached());
+  }
+  CHECK(cache.Bytes().live == live.size() * 256);
+  CHECK(cache.Bytes().free == 0);
+  FreeAll(cache, live);
+}
+
 }  // namespace allocator_test

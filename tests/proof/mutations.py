@@ -51,11 +51,11 @@ LOCKING = [
     edit("central-cache-without-lock", "A block is taken from the central cache without its mutex",
          "detail/cache/central_cache.hpp", f"{LOCK} Block* block = queues_.TakeSettled(",
          "Block* block = queues_.TakeSettled("),
-    edit("flush-without-trip", "An allocation gives up while another thread is still releasing memory",
-         "detail/cache/flusher.hpp", "Trip trip(transit_); trip.AwaitOthers(); cudaError_t error",
-         "Transit other; Trip trip(other); cudaError_t error"),
+    edit("flush-without-turn", "An allocation gives up while another thread is still releasing memory",
+         "detail/cache/flusher.hpp", "Turn turn(transit_); turn.Await(); cudaError_t error",
+         "Transit other; Turn turn(other); cudaError_t error"),
     edit("stale-cache-is-trusted", "A cache that went to another stream before it was locked is used", STREAM_CACHE,
-         "if (key != 0 ? key != key_ : !fences_.IsAttachedAs(stream)) return nullptr;", ""),
+         "if (Rarely(key != 0 ? key != key_ : !fences_.IsAttachedAs(stream))) return nullptr;", ""),
     edit("wait-under-lock", "A cache's mutex is held while waiting for an event", STREAM_CACHE,
          "return Timeline::Wait(*GetContext(), fence);", f"{LOCK} return Timeline::Wait(*GetContext(), fence);"),
 ]
@@ -201,7 +201,7 @@ HIDDEN_WAITS = [
          "miss.arena->GetDomain().Flushes().ShortenDeferredFrees(); miss.arena->CountMiss();"),
     edit("miss-waits-for-flush", "A miss waits for another thread's flush", DOMAIN,
          "const Refilled found =",
-         "Trip(upstream_.InTransit()).AwaitOthers(); const Refilled found ="),
+         "upstream_.InTransit().AwaitTrips(); const Refilled found ="),
 ]
 
 ACCOUNTING = [

@@ -136,7 +136,8 @@ TEST_CASE("Under a small cap, a pair costs the same however sparse the heap is",
     }
     for (void* block : between) allocator.Free(block);
     allocator.StartOver();
-    for (int pair = 0; pair < 50; ++pair) allocator.CycleMany(1, kMiB, stream);
+    // The sizes vary, or every pair would be a hit.
+    for (std::size_t pair = 0; pair < 50; ++pair) allocator.CycleMany(1, kMiB + (pair * 37 % 50 * kMiB / 10), stream);
     return allocator.Mean();
   });
 }

@@ -13,104 +13,158 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
-inline constexpr std::chrono::milliseconds kCallbackPatience{1000};
-
-class Trip;
-
-// The trips that are under way, in the order in which they began.
+// Lists the trips that are under way.
 class Transit {
-  friend class Trip;
-
-  std::mutex mutex_;         // Held only to look at the trips, and with no other.
-  Trip* newest_ = nullptr;   // Guarded by mutex_. The others follow through Trip::older_.
-  std::uint64_t begun_ = 0;  // Guarded by mutex_.
-};
-
-// A scope in which this thread may have memory in transit. It holds no lock, so it may last through a wait for the
-// device or a user's callback, and it delays only the threads that ask to wait for it.
-class Trip {
  public:
-  explicit Trip(Transit& transit) : transit_(transit) {
-    const std::scoped_lock lock(transit_.mutex_);
-    number_ = transit_.begun_++;
-    older_ = std::exchange(transit_.newest_, this);
-  }
-
-  Trip(const Trip&) = delete;
-  Trip& operator=(const Trip&) = delete;
-
-  ~Trip() {
-    const std::scoped_lock lock(transit_.mutex_);
-    Trip** link = &transit_.newest_;
-    while (*link != this) link = &(*link)->older_;
-    *link = older_;
-    for (Trip* other = transit_.newest_; other != nullptr; other = other->older_) {
-      other->has_news_ = other->has_news_ || !IsSameThread(*other);
-    }
-  }
-
-  // Waits for the trips of other threads that are under way now. Trips that wait for each other go on oldest first,
-  // so threads take turns. True if another thread's trip has ended since this one began or last waited.
-  //
-  // A user's callback may be waiting for this very thread. So a trip that is in one is waited for only so long, and
-  // from within a callback not at all.
-  bool AwaitOthers(std::chrono::milliseconds patience_with_callbacks = {}) {
-    const std::chrono::milliseconds patience = IsInCallback() ? std::chrono::milliseconds{} : patience_with_callbacks;
-    std::unique_lock lock(transit_.mutex_);
-    const std::uint64_t end = transit_.begun_;
-    is_waiting_ = true;
-    for (Deadline deadline = After(patience); IsBehindAny(end, /*counts_callbacks=*/!HasPassed(deadline));) {
-      if (IsBehindAny(end, /*counts_callbacks=*/false)) deadline = After(patience);
-      lock.unlock();
-      Nap();
-      lock.lock();
-    }
-    is_waiting_ = false;
-    return std::exchange(has_news_, false);
-  }
-
-  // Whether no other thread has been on a trip since this one began.
-  [[nodiscard]] bool HasBeenAlone() const {
-    const std::scoped_lock lock(transit_.mutex_);
-    const Trip* other = transit_.newest_;
-    while (other != nullptr && IsSameThread(*other)) other = other->older_;
-    return other == nullptr && !has_news_;
-  }
-
-  // `callback` is the user's, and must not throw.
-  template <typename Callback>
-  void RunCallback(Callback callback) {
-    ++callbacks_;
-    callback();
-    --callbacks_;
+  // Waits for the trips that other threads have under way now. A user's callback may be waiting for this very thread,
+  // so trips that are in one get only that much patience. A callback that is itself on one of these trips has none.
+  void AwaitTrips(std::chrono::milliseconds patience_with_callbacks = {}) {
+    std::unique_lock lock(mutex_);
+    const bool is_nested = IsInCallback() && Any([](const Entry& entry) { return entry.IsThisThreads(); });
+    Await(lock, /*place=*/0, is_nested ? std::chrono::milliseconds{} : patience_with_callbacks);
   }
 
  private:
+  friend class Trip;
+  friend class Turn;
+
+  enum class State : std::uint8_t {
+    kMoving,   // It may have memory in transit.
+    kQueued,   // It holds up only younger turns.
+    kHasTurn,  // It may have memory in transit, and no other turn has.
+    kAside,    // It holds nobody up.
+  };
+
+  struct Entry {
+    State state;
+    std::uint64_t number = 0;
+    Entry* older = nullptr;
+    bool has_news = false;  // Another thread's trip has ended.
+    std::atomic<int>& callbacks = CallbacksOnThisThread();
+
+    [[nodiscard]] bool IsThisThreads() const { return &callbacks == &CallbacksOnThisThread(); }
+  };
+
   static std::atomic<int>& CallbacksOnThisThread() {
     thread_local std::atomic<int> count{0};
     return count;
   }
 
-  [[nodiscard]] bool IsSameThread(const Trip& other) const { return &other.callbacks_ == &callbacks_; }
-  [[nodiscard]] bool IsInCallback() const { return callbacks_.load() != 0; }
+  static bool IsInCallback() { return CallbacksOnThisThread().load() != 0; }
 
-  // Of the trips that are numbered below `end`.
-  [[nodiscard]] bool IsBehindAny(std::uint64_t end, bool counts_callbacks) const {
-    for (const Trip* other = transit_.newest_; other != nullptr; other = other->older_) {
-      if (other->number_ >= end || IsSameThread(*other) || (other->IsInCallback() && !counts_callbacks)) continue;
-      // An older trip that waits may be waiting for the callback that this thread is in.
-      if (!other->is_waiting_ || (other->number_ < number_ && !IsInCallback())) return true;
-    }
-    return false;
+  void Begin(Entry& entry) {
+    const std::scoped_lock lock(mutex_);
+    entry.number = begun_++;
+    entry.older = std::exchange(newest_, &entry);
   }
 
+  void End(const Entry& entry) {
+    const std::scoped_lock lock(mutex_);
+    Entry** link = &newest_;
+    while (*link != &entry) link = &(*link)->older;
+    *link = entry.older;
+    for (Entry* other = newest_; other != nullptr && entry.state != State::kQueued; other = other->older) {
+      other->has_news = other->has_news || !other->IsThisThreads();
+    }
+  }
+
+  template <typename Predicate>
+  [[nodiscard]] bool Any(Predicate accepts) const {
+    const Entry* entry = newest_;
+    while (entry != nullptr && !accepts(*entry)) entry = entry->older;
+    return entry != nullptr;
+  }
+
+  // Whether the entry has the turn, or is queued before `place`.
+  static bool GoesFirst(const Entry& entry, std::uint64_t place) {
+    return entry.state == State::kHasTurn || (entry.state == State::kQueued && entry.number < place);
+  }
+
+  void Await(std::unique_lock<std::mutex>& lock, std::uint64_t place, std::chrono::milliseconds patience) const {
+    const auto is_held_up = [&, end = begun_](bool by_callbacks) {
+      return Any([&](const Entry& other) {
+        if (other.IsThisThreads() || (other.callbacks != 0 && !by_callbacks)) return false;
+        return other.number < end && (other.state == State::kMoving || GoesFirst(other, place));
+      });
+    };
+    for (Deadline deadline = After(patience); is_held_up(/*by_callbacks=*/!HasPassed(deadline));) {
+      if (is_held_up(/*by_callbacks=*/false)) deadline = After(patience);
+      lock.unlock();
+      Nap();
+      lock.lock();
+    }
+  }
+
+  std::mutex mutex_;         // Guards the entries too. No other mutex is taken under it.
+  Entry* newest_ = nullptr;  // Guarded by mutex_.
+  std::uint64_t begun_ = 0;  // Guarded by mutex_.
+};
+
+// How long to wait for memory that a user's observer is being told of.
+inline constexpr std::chrono::milliseconds kCallbackPatience{1000};
+
+// A scope in which this thread may have memory in transit. It holds no lock and waits for nobody, so it may last
+// through a wait for the device or a user's callback.
+class Trip {
+ public:
+  explicit Trip(Transit& transit) : Trip(transit, Transit::State::kMoving) {}
+  Trip(const Trip&) = delete;
+  Trip& operator=(const Trip&) = delete;
+  ~Trip() { transit_.End(entry_); }
+
+  // `callback` is the user's, and must not throw.
+  template <typename Callback>
+  void RunCallback(Callback callback) {
+    ++entry_.callbacks;
+    callback();
+    --entry_.callbacks;
+  }
+
+ protected:
+  Trip(Transit& transit, Transit::State state) : transit_(transit), entry_{state} { transit_.Begin(entry_); }
+
   Transit& transit_;
-  std::atomic<int>& callbacks_ = CallbacksOnThisThread();  // Its address also tells the threads apart.
-  // These are guarded by the mutex of transit_.
-  Trip* older_ = nullptr;
-  std::uint64_t number_ = 0;
-  bool is_waiting_ = false;
-  bool has_news_ = false;
+  Transit::Entry entry_;
+};
+
+// A trip that threads make one at a time, in the order in which they came. A thread that is in a user's callback is
+// passed over, so the callback may call the allocator or wait for a thread that does.
+class Turn : private Trip {
+ public:
+  explicit Turn(Transit& transit) : Trip(transit, State::kQueued) {}
+
+  // Waits for the older turns, and for the trips that are under way now.
+  void Await() {
+    std::unique_lock lock(transit_.mutex_);
+    entry_.state = State::kQueued;
+    transit_.Await(lock, entry_.number, {});
+    entry_.state = State::kHasTurn;
+  }
+
+  // Takes the turn unless another thread has it, or is queued for it.
+  [[nodiscard]] bool Try() {
+    const std::scoped_lock lock(transit_.mutex_);
+    const bool is_free = !transit_.Any([this](const Transit::Entry& other) {
+      return !other.IsThisThreads() && other.callbacks == 0 && Transit::GoesFirst(other, entry_.number);
+    });
+    if (is_free) entry_.state = State::kHasTurn;
+    return is_free;
+  }
+
+  // Lets younger turns go, while this thread waits for something else. The next Await has the same place in the queue.
+  void StandAside() {
+    const std::scoped_lock lock(transit_.mutex_);
+    entry_.state = State::kAside;
+  }
+
+  // Whether another thread's trip has ended since this was last asked.
+  [[nodiscard]] bool TakeNews() {
+    const std::scoped_lock lock(transit_.mutex_);
+    return std::exchange(entry_.has_news, false);
+  }
+
+ private:
+  using State = Transit::State;
 };
 
 }  // namespace detail

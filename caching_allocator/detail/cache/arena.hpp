@@ -134,14 +134,6 @@ class Arena {
     return signs_ >= std::max(kLeastSweepInterval, bound_ / 4) || misses_ >= std::max(kLeastSweepInterval, bound_ * 4);
   }
 
-  // True for only one thread at a time, which must then sweep.
-  bool ClaimSweep() {
-    if (!IsSweepDue() || is_sweeping_.exchange(true)) return false;
-    const bool is_still_due = IsSweepDue();
-    if (!is_still_due) is_sweeping_.store(false);
-    return is_still_due;
-  }
-
   // `homeless` gets the blocks that the central cache cannot take, and `unbind` each quiet cache.
   template <typename Unbind>
   void Sweep(BlockQueue& homeless, Unbind unbind) {
@@ -160,7 +152,6 @@ class Arena {
       }
       unbind(cache);
     });
-    is_sweeping_.store(false);
   }
 
  private:
@@ -209,7 +200,6 @@ class Arena {
   alignas(kCacheLine) std::atomic<std::size_t> misses_{0};
   std::atomic<std::size_t> signs_{0};
   std::atomic<std::size_t> bound_{0};
-  std::atomic<bool> is_sweeping_{false};
 
   std::mutex mutex_;
   std::vector<StreamCache*> unbound_;  // Guarded by mutex_.

@@ -36,11 +36,11 @@ class FenceQueues {
     auto entry = FindSettled(size);
     if (entry != queues_.end()) return &Take(entry);
     entry = queues_.lower_bound({size.bin, kSettled + 1, 0, {}});
-    for (std::size_t moved = 0; entry != queues_.end() && entry->first.bin == size.bin && moved < kMostBlocksMoved;) {
+    for (std::size_t moves_left = kMostBlocksMoved;
+         moves_left != 0 && entry != queues_.end() && entry->first.bin == size.bin;) {
       const Use* pending = FindPendingUse(*entry->second);
       if (pending == nullptr && size.IsServedBy(entry->second->bytes)) return &Take(entry);
-      moved += pending == nullptr ? 1 : 0;
-      entry = PassOver(entry, pending);
+      entry = PassOver(entry, pending, moves_left);
     }
     return nullptr;
   }
@@ -48,9 +48,10 @@ class FenceQueues {
   // Gives `consume` the settled blocks of that bin and above, until it says that it has enough. True if it has.
   template <typename Consume>
   bool GiveUpSettled(std::size_t lowest_bin, Consume consume) {
-    for (auto entry = queues_.lower_bound({lowest_bin, kSettled, 0, {}}); entry != queues_.end();) {
+    std::size_t moves_left = kMostBlocksMoved;
+    for (auto entry = queues_.lower_bound({lowest_bin, kSettled, 0, {}}); moves_left != 0 && entry != queues_.end();) {
       if (const Use* pending = FindPendingUse(*entry->second)) {
-        entry = PassOver(entry, pending);
+        entry = PassOver(entry, pending, moves_left);
       } else if (consume(Take(entry++))) {
         return true;
       }
@@ -112,9 +113,10 @@ class FenceQueues {
 
   // Gives the next entry that may be settled. `pending` is the block's first pending use, or null. If the queue's own
   // fence has finished, the block moves to another queue.
-  Queues::iterator PassOver(Queues::iterator entry, const Use* pending) {
+  Queues::iterator PassOver(Queues::iterator entry, const Use* pending, std::size_t& moves_left) {
     Block& block = *entry->second;
     if (FirstFence(block) == pending) return queues_.lower_bound({block.bin, entry->first.stream + 1, 0, {}});
+    --moves_left;
     Queues::node_type node = queues_.extract(entry++);
     for (Use* settled = nullptr; (settled = FirstFence(block)) != pending;) DropSettledFence(*settled);
     node.key() = PlaceOf(block);

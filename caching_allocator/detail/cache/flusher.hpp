@@ -10,25 +10,25 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
-// A batch is in no cache on its way out, so each goes on a trip.
+// A batch is in no cache on its way out, so each takes a turn.
 class Flusher {
  public:
   Flusher(Transit& transit, Arenas& arenas, HeldBlocks& held, Supply& supply)
       : transit_(transit), arenas_(arenas), held_(held), supply_(supply) {}
 
-  // --- These three wait their turn, since each must know how much is left.
+  // --- Calls that wait for their turn.
 
   cudaError_t Trim(std::size_t keep_bytes) {
-    Trip trip(transit_);
-    trip.AwaitOthers();
-    cudaError_t error = Flush(trip, keep_bytes);
+    Turn turn(transit_);
+    turn.Await();
+    cudaError_t error = Flush(turn, keep_bytes);
     KeepFirstError(error, supply_.Trim(keep_bytes));
     return error;
   }
 
   void Evict(std::size_t keep_bytes) {
-    Trip trip(transit_);
-    trip.AwaitOthers();
+    Turn turn(transit_);
+    turn.Await();
     SucceededElseClear(ReleaseOldest(keep_bytes));
   }
 
@@ -40,8 +40,8 @@ class Flusher {
     SucceededElseClear(supply_.CloseAll());
   }
 
-  // Releases the held blocks, and the cached ones down to `keep_bytes`. The caller has waited its turn.
-  cudaError_t Flush(const Trip& /*turn*/, std::size_t keep_bytes) {
+  // Releases the held blocks, and the cached ones down to `keep_bytes`.
+  cudaError_t Flush(const Turn& /*held*/, std::size_t keep_bytes) {
     cudaError_t error = supply_.ReturnToHeapForFlush(keep_bytes);  // First, since it may defer some blocks.
     BlockQueue blocks;
     held_.TakeDeferredIf(CanRelease, blocks);
@@ -51,12 +51,13 @@ class Flusher {
     return error;
   }
 
-  // --- Housekeeping. None of it waits for another thread.
+  // --- Housekeeping. It is left for later if another thread has the turn.
 
   // It may wait for the device, so an allocation calls it only to debug.
   void ShortenDeferredFrees() {
     if (!held_.AreManyDeferred()) return;
-    const Trip trip(transit_);
+    Turn turn(transit_);
+    if (!turn.Try()) return;
     BlockQueue due;
     const auto is_due = [](Block& block) { return CanRelease(block) && FindPendingUse(block) == nullptr; };
     held_.TakeDeferredIf(is_due, due, kFewBlocks);
@@ -65,7 +66,8 @@ class Flusher {
 
   void ShortenSurplus() {
     if (held_.SurplusBytes() == 0) return;
-    const Trip trip(transit_);
+    Turn turn(transit_);
+    if (!turn.Try()) return;
     BlockQueue due;
     std::size_t taken = 0;
     held_.GiveUpSettledSurplus([&](Block& block) {
@@ -78,8 +80,9 @@ class Flusher {
   template <typename Unbind>
   void SweepWhereDue(Unbind unbind) {
     arenas_.ForEach([&](Arena& arena) {
-      if (!arena.ClaimSweep()) return;
-      const Trip trip(transit_);
+      if (!arena.IsSweepDue()) return;
+      Turn turn(transit_);
+      if (!turn.Try() || !arena.IsSweepDue()) return;
       BlockQueue homeless;
       arena.Sweep(homeless, unbind);
       while (Block* block = homeless.PopFront()) supply_.ReturnToHeapOrHold(*block);
@@ -89,15 +92,16 @@ class Flusher {
   // Gives up the cached and held blocks whose memory has died. False if another thread may have had some in transit.
   bool ForgetDeadBlocks() {
     const auto is_dead = [](const Block& block) { return block.home->IsKnownDead(); };
-    const Trip trip(transit_);
+    Turn turn(transit_);
+    const bool has_turn = turn.Try();
     BlockQueue dead;
     arenas_.TakeIf(is_dead, dead);
     held_.TakeSurplusIf(is_dead, dead);
-    held_.TakeDeferredIf(is_dead, dead);
+    if (has_turn) held_.TakeDeferredIf(is_dead, dead);
     cudaError_t error = cudaSuccess;
     while (Block* block = dead.PopFront()) KeepFirstError(error, supply_.GiveBackDead(*block));
     KeepFirstError(error, supply_.CloseDead());
-    return SucceededElseClear(error) && trip.HasBeenAlone();
+    return SucceededElseClear(error) && has_turn;
   }
 
  private:

@@ -181,8 +181,7 @@ class Timeline {
     const cudaError_t error = ReadStreamKey(stream, own);
     if (error != cudaSuccess || own == 0) return {nullptr, error, error == cudaSuccess || IsCapturing(stream)};
     if (own == stream_) return RecordNow(stream);
-    // The newest fence is at or after the last one, and keeps the bins in the order of their fences.
-    if (last_ != nullptr) return {Hold(newest_ != nullptr ? newest_ : last_)};
+    if (last_ != nullptr) return {Hold(last_)};
     const Recording joined = JoinOpen();
     wanted_by_other_thread_ = OpenSequence();
     return joined;
@@ -210,6 +209,10 @@ class Timeline {
     if (const cudaError_t error = cudaEventRecord(fence.event, stream); error != cudaSuccess) return error;
     fence.recorded = true;
     newest_ = &fence;
+    if (Rarely(last_ != nullptr)) {  // Blocks that get the last fence later must not go behind this one's.
+      Drop(last_);
+      last_ = Hold(&fence);
+    }
     return cudaSuccess;
   }
 

@@ -24,8 +24,8 @@ class Recovery {
   // May throw std::bad_alloc, and then holds nothing but a deferred block.
   Refilled Run(const Refilled& failed) {
     using Remedy = Then (Recovery::*)();
-    // Cheapest first.
-    constexpr std::array<Remedy, 7> kRemedies{{&Recovery::UseWhatIsFree, &Recovery::AwaitTurn, &Recovery::Flush,
+    // After the turn, cheapest first.
+    constexpr std::array<Remedy, 7> kRemedies{{&Recovery::AwaitTurn, &Recovery::UseWhatIsFree, &Recovery::Flush,
                                                &Recovery::AwaitTransit, &Recovery::ReuseInCapture,
                                                &Recovery::AwaitGraphs, &Recovery::AwaitOrphans}};
     result_ = failed;
@@ -43,7 +43,7 @@ class Recovery {
 
  private:
   enum class Then : std::uint8_t {
-    kGoOn,
+    kGoOn,                // To the next remedy, unless this one has found a block.
     kStartOver,           // Memory may have come back that the earlier remedies can use.
     kStartOverUncounted,  // The same, from a remedy that has a deadline to bound its rounds.
   };
@@ -69,19 +69,20 @@ class Recovery {
 
   // --- The remedies.
 
+  // Threads that ran out earlier go first. What they have released may serve this one too.
+  Then AwaitTurn() {
+    turn_.Await();
+    if (turn_.TakeNews()) Grow(miss_);
+    return Then::kGoOn;
+  }
+
   // Without waiting for any stream: dead blocks' room, ended graphs' blocks, and all that the heap has free.
-  // It begins each round, and so notes the counts by which later remedies tell that something has happened since.
+  // It also notes the counts by which later remedies tell that something has happened since.
   Then UseWhatIsFree() {
     graphs_ended_ = captures_.GraphsEnded();
     orphan_releases_ = Orphans::Releases();
     scavenger_.CatchUp();
     if (supply_.HasFreeRanges() || is_bin_too_large_) Grow(miss_);
-    return Then::kGoOn;
-  }
-
-  // Threads that ran out earlier go first. What they have released may serve this one too.
-  Then AwaitTurn() {
-    if (trip_.AwaitOthers()) Grow(miss_);
     return Then::kGoOn;
   }
 
@@ -94,15 +95,19 @@ class Recovery {
       result_ = {block};
       return Then::kGoOn;
     }
-    SucceededElseClear(domain_.Flushes().Flush(trip_, CachedBytesThatMayStay()));
+    SucceededElseClear(domain_.Flushes().Flush(turn_, CachedBytesThatMayStay()));
     has_flushed_ = true;
     Grow(miss_);
     if (result_.IsDriverOutOfMemory() && Unrounded().size.bytes < miss_.size.bytes) Grow(Unrounded());
     return result_.IsOutOfMemory() && CouldAnotherFlushHelp() ? Then::kStartOver : Then::kGoOn;
   }
 
-  // For the memory that other threads have had in transit meanwhile.
-  Then AwaitTransit() { return StartOverIf(trip_.AwaitOthers(kCallbackPatience)); }
+  // For the memory that other threads have in transit. The remedies from here on do not need the turn.
+  Then AwaitTransit() {
+    turn_.StandAside();
+    domain_.Driver().InTransit().AwaitTrips(kCallbackPatience);
+    return StartOverIf(turn_.TakeNews());
+  }
 
   // Any block that the stream's own capture has finished with, however large.
   Then ReuseInCapture() {
@@ -188,7 +193,7 @@ class Recovery {
   Scavenger& scavenger_;
   Domain& domain_ = miss_.arena->GetDomain();
   Supply& supply_ = domain_.GetSupply();
-  Trip trip_{domain_.Driver().InTransit()};  // It is also this allocation's place in the queue.
+  Turn turn_{domain_.Driver().InTransit()};
 
   Refilled result_;
   std::size_t lowest_reserved_ = kNoLimit;

@@ -81,7 +81,7 @@ class Scavenger {
   void CatchUp() {
     contexts_.CheckAll();
     ForgetTheDead();
-    Trip(transit_).AwaitOthers();
+    transit_.AwaitTrips();
     captures_.Collect();
   }
 
@@ -89,7 +89,7 @@ class Scavenger {
   void AwaitNewsOfTheDead() {
     contexts_.CheckAll();
     ForgetDeadContexts();
-    Trip(transit_).AwaitOthers(kCallbackPatience);
+    transit_.AwaitTrips(kCallbackPatience);
   }
 
   // For the allocator's destructor, once no stream is attached.
