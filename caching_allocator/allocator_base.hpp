@@ -145,6 +145,7 @@ class AllocatorBase {
   cudaError_t RemoveObserver(const Observer& observer) noexcept { return pool_->RemoveObserver(observer); }
 
  protected:
+  template <typename = void>
   AllocatorBase(const Options& options, Memory memory) : pool_(detail::MakePool(options, memory, &debug)) {}
 
   // No stream given here is the null handle, but for a plain free's.

@@ -24,6 +24,7 @@ class CachingDeviceAllocator : public AllocatorBase {
   /// `cached_bytes[device].free` and `.live`, as in CUB, but read-only.
   const BytesByDeviceView cached_bytes{*this};
 
+  template <typename = void>
   // NOLINTNEXTLINE(google-explicit-constructor): implicit in CUB too.
   CachingDeviceAllocator(unsigned growth, unsigned smallest_bin = 1, unsigned top_bin = INVALID_BIN,
                          std::size_t cap = INVALID_SIZE, bool no_cleanup = false, bool log = false)
@@ -31,10 +32,12 @@ class CachingDeviceAllocator : public AllocatorBase {
             detail::WithFlags(detail::CubOptions(growth, smallest_bin, top_bin, cap), no_cleanup, log)) {}
 
   /// Growth 8, bins 3 to 7, and a cap of 6 MiB - 1.
+  template <typename = void>
   // NOLINTNEXTLINE(google-explicit-constructor)
   CachingDeviceAllocator(bool no_cleanup = false, bool log = false)
       : CachingDeviceAllocator(detail::WithFlags({}, no_cleanup, log)) {}
 
+  template <typename = void>
   explicit CachingDeviceAllocator(const Options& options) : AllocatorBase(options, Memory::kDevice) {}
 
   /// Gives memory on `device` that is valid in the order of `stream`: earlier work there may still be using it.

@@ -38,6 +38,7 @@ class CachingHostAllocator : public AllocatorBase {
   /// `cached_bytes.free` and `.live`, as in CMS's class, but read-only.
   const BytesView cached_bytes{{*this, &TotalBytes::free}, {*this, &TotalBytes::live}};
 
+  template <typename = void>
   // NOLINTNEXTLINE(google-explicit-constructor): implicit in CMS's class too.
   CachingHostAllocator(unsigned growth, unsigned smallest_bin = 1, unsigned top_bin = INVALID_BIN,
                        std::size_t cap = INVALID_SIZE, bool no_cleanup = false, bool log = false)
@@ -45,10 +46,12 @@ class CachingHostAllocator : public AllocatorBase {
             detail::WithFlags(detail::CubOptions(growth, smallest_bin, top_bin, cap), no_cleanup, log)) {}
 
   /// Growth 8, bins 3 to 7, and a cap of 6 MiB - 1.
+  template <typename = void>
   // NOLINTNEXTLINE(google-explicit-constructor)
   CachingHostAllocator(bool no_cleanup = false, bool log = false)
       : CachingHostAllocator(detail::WithFlags({}, no_cleanup, log)) {}
 
+  template <typename = void>
   explicit CachingHostAllocator(const Options& options) : AllocatorBase(options, Memory::kPinned) {}
 
   /// Gives memory that no stream is using, so the CPU may write it at once.

@@ -14,6 +14,7 @@ CACHING_ALLOCATOR_BEGIN_NAMESPACE
 class CachingManagedAllocator : public AllocatorBase {
  public:
   /// Makes no CUDA call. A bad configuration is reported by ConfigurationError().
+  template <typename = void>
   explicit CachingManagedAllocator(const Options& options = {}) : AllocatorBase(options, Memory::kManaged) {}
 
   /// Gives memory that no stream is using, so the CPU may write it at once. Otherwise as HostAllocate.

@@ -91,10 +91,14 @@ class AbstractPool {
   AbstractPool() = default;
 };
 
-// `debug` is read by each allocate and free.
-std::shared_ptr<AbstractPool> MakePool(const Options& options, Memory memory, const bool* debug);
+// These two, and the allocators' constructors, are templates so that only a file which calls them compiles them.
+
+// `debug` is read by each allocate and free. If it were inlined, its cold calls would make its caller cold too.
+template <typename = void>
+[[gnu::noinline]] std::shared_ptr<AbstractPool> MakePool(const Options& options, Memory memory, const bool* debug);
 
 // From now on a device allocator frees another's blocks too, as CUB's does. True if that was so already.
+template <typename = void>
 bool NoteOverlay() noexcept;
 
 }  // namespace detail

@@ -31,7 +31,7 @@ inline std::size_t LowestLimitAbove(const std::string& top, std::string group, c
 }
 
 // kNoLimit if there is none. `root` is the file system's. May throw std::bad_alloc.
-inline std::size_t CgroupMemoryLimit(const std::string& root = "") {
+[[gnu::cold]] inline std::size_t CgroupMemoryLimit(const std::string& root = "") {
   std::size_t lowest = kNoLimit;
   const ReadOnlyFile groups = OpenToRead(root + "/proc/self/cgroup");
   // Each line is number:controllers:group. Version 2 lists no controllers.

@@ -5,7 +5,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <deque>
+#include <list>
 #include <vector>
 
 #include "lock_free.hpp"
@@ -100,8 +100,8 @@ class Directory {
 
   const std::size_t rows_;
   std::atomic<const Page*> newest_{nullptr};  // Written under the owner's lock.
-  std::deque<Page> pages_;                    // Guarded by the owner's lock.
-  std::deque<Member> members_;                // Guarded by the owner's lock.
+  std::list<Page> pages_;                     // Guarded by the owner's lock.
+  std::list<Member> members_;                 // Guarded by the owner's lock.
 };
 
 }  // namespace detail

@@ -9,7 +9,6 @@
 #include <new>
 #include <thread>
 #include <utility>
-#include <vector>
 
 #include "lock_free.hpp"
 
@@ -41,9 +40,11 @@ class alignas(kCacheLine) LookupTable {
     const Slots* slots = current_.load();
     if (larger_ != nullptr || (slots != nullptr && (size_ + 1) * 2 <= slots->Count())) return;
     constexpr unsigned kFirstBits = 6;
-    generations_.push_back(std::make_unique<Slots>(slots == nullptr ? kFirstBits : slots->bits + 1));
-    if (slots == nullptr) return current_.store(generations_.back().get());
-    larger_ = generations_.back().get();
+    auto made = std::make_unique<Slots>(slots == nullptr ? kFirstBits : slots->bits + 1);
+    made->older = std::exchange(newest_, nullptr);
+    newest_ = std::move(made);
+    if (slots == nullptr) return current_.store(newest_.get());
+    larger_ = newest_.get();
     copied_ = 0;
   }
 
@@ -72,7 +73,7 @@ class alignas(kCacheLine) LookupTable {
   }
 
   // The key must be present.
-  void Erase(std::uint64_t key) {
+  [[gnu::noinline]] void Erase(std::uint64_t key) {
     ++version_;
     current_.load()->Erase(key, [this](const Slot& moved) { CopyToLarger(moved); });  // It may pass copied_.
     ++version_;
@@ -147,6 +148,7 @@ class alignas(kCacheLine) LookupTable {
     const unsigned bits;
     const std::size_t mask;
     Slot* const slots;
+    std::unique_ptr<Slots> older;
   };
 
   void CopyToLarger(const Slot& slot) {
@@ -163,7 +165,7 @@ class alignas(kCacheLine) LookupTable {
   std::atomic<std::uint64_t> version_{0};  // Odd while an erase moves entries; a reader that overlaps one starts again.
   std::atomic<Slots*> current_{nullptr};
   // Guarded by the writers' lock. Outgrown arrays stay, as readers may be in them; together they are below the current.
-  alignas(kCacheLine) std::vector<std::unique_ptr<Slots>> generations_;
+  alignas(kCacheLine) std::unique_ptr<Slots> newest_;
   std::size_t size_ = 0;     // Guarded by the writers' lock.
   Slots* larger_ = nullptr;  // Guarded by the writers' lock. Null unless the table is growing.
   std::size_t copied_ = 0;   // Guarded by the writers' lock. The slots below this one are all in larger_.

@@ -51,7 +51,7 @@ struct Size {
 class SizeClasses {
  public:
   // No classes: every request is exact and uncached.
-  SizeClasses() = default;
+  [[gnu::cold]] SizeClasses() = default;
 
   // `heap_alignment` is a power of two.
   SizeClasses(const Options& given, std::size_t heap_alignment)

@@ -51,7 +51,7 @@ class Accounts {
   }
 
   // What is wrong with the books, or null. No other thread may be in the allocator.
-  const char* Validate(const BlockMap& map, int device) {
+  [[gnu::cold]] const char* Validate(const BlockMap& map, int device) {
     bool consistent = true;
     std::size_t leased = 0;
     arenas_.ForEachCache(CacheRow::kEverBound, [&](auto& cache) {

@@ -20,7 +20,7 @@ class Domain;
 
 class Arena {
  public:
-  Arena(Domain& domain, CacheBudget& budget)
+  [[gnu::cold]] Arena(Domain& domain, CacheBudget& budget)
       : domain_(domain), budget_(budget), caches_(CacheRow::Stocking(budget.bin_count)), central_(budget) {}
 
   [[nodiscard]] Domain& GetDomain() const { return domain_; }

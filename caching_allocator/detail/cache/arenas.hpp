@@ -9,7 +9,7 @@
 #include <optional>
 #include <queue>
 #include <tuple>
-#include <variant>
+#include <utility>
 #include <vector>
 
 #include "arena.hpp"
@@ -47,14 +47,14 @@ class Arenas {
   }
 
   // Afterwards, unless other threads are at work, the cap's taken bytes are exactly the cached bytes.
-  void RecallLeases() {
+  [[gnu::noinline]] void RecallLeases() {
     ForEach([](Arena& arena) { arena.RecallLeases(); });
   }
 
   // --- Taking blocks, pending or not.
 
   template <typename Predicate>
-  void TakeIf(Predicate accepts, BlockQueue& taken) {
+  [[gnu::noinline]] void TakeIf(Predicate accepts, BlockQueue& taken) {
     ForEachCache(CacheRow::kLeasing, [&](auto& cache) { cache.TakePendingIf(accepts, taken); });
   }
 
@@ -95,7 +95,13 @@ class Arenas {
   struct Front {
     Age age;
     std::size_t seniority;
-    std::variant<StreamCache*, CentralCache*> cache;
+    StreamCache* stream = nullptr;  // One of these two is null.
+    CentralCache* central = nullptr;
+
+    Front(Age its_age, std::size_t rank, StreamCache& cache)
+        : age(std::move(its_age)), seniority(rank), stream(&cache) {}
+    Front(Age its_age, std::size_t rank, CentralCache& cache)
+        : age(std::move(its_age)), seniority(rank), central(&cache) {}
 
     bool operator<(const Front& other) const { return std::tie(other.age, seniority) < std::tie(age, other.seniority); }
   };
@@ -109,17 +115,14 @@ class Arenas {
   void InOrderOfAge(const std::size_t& excess, TakeFrom take_from) {
     std::priority_queue<Front> fronts;
     const auto enter = [&fronts](auto& cache, std::size_t seniority) {
-      if (const std::optional<Age> age = cache.OldestAge()) fronts.push({*age, seniority, &cache});
+      if (const std::optional<Age> age = cache.OldestAge()) fronts.push({*age, seniority, cache});
     };
     ForEachCache(CacheRow::kLeasing, [&](auto& cache) { enter(cache, fronts.size()); });
     while (excess > 0 && !fronts.empty()) {
       const Front oldest = fronts.top();
       fronts.pop();
-      const auto take_and_reenter = [&](auto* const* cache) {
-        if (cache != nullptr && take_from(**cache)) enter(**cache, oldest.seniority);
-      };
-      take_and_reenter(std::get_if<StreamCache*>(&oldest.cache));
-      take_and_reenter(std::get_if<CentralCache*>(&oldest.cache));
+      if (oldest.stream != nullptr && take_from(*oldest.stream)) enter(*oldest.stream, oldest.seniority);
+      if (oldest.central != nullptr && take_from(*oldest.central)) enter(*oldest.central, oldest.seniority);
     }
   }
 

@@ -55,7 +55,7 @@ class CentralCache : public Cache<std::mutex> {
   }
 
   template <typename Predicate>
-  void TakePendingIf(Predicate accepts, BlockQueue& taken) {
+  [[gnu::noinline]] void TakePendingIf(Predicate accepts, BlockQueue& taken) {
     const std::scoped_lock lock(mutex_);
     bins_.ForEachBlock([&](Block& block) {
       if (accepts(block)) taken.PushBack(Remove(block));

@@ -26,7 +26,7 @@ class Domain {
   };
 
   // `device` is kNoDevice for pinned memory.
-  Domain(int device, const DomainSetup& setup, const Limits& limits)
+  [[gnu::cold]] Domain(int device, const DomainSetup& setup, const Limits& limits)
       : device_(device),
         share_of_memory_(limits.share_of_memory),
         setup_(setup),
@@ -63,7 +63,7 @@ class Domain {
   // --- Giving blocks up.
 
   // Takes a freed block whose uses have all ended, and that no stream cache would take. `error` is the free's so far.
-  cudaError_t CacheOrRelease(Block& block, cudaError_t error) {
+  [[gnu::noinline]] cudaError_t CacheOrRelease(Block& block, cudaError_t error) {
     if (block.home->IsKnownDead()) return FirstError(error, supply_->GiveBackDead(block));
     if (error != cudaSuccess || !IsFullyFenced(block)) {
       flusher_.ShortenDeferredFrees();
@@ -76,7 +76,7 @@ class Domain {
 
   // As CacheOrRelease, for a block that must not be cached. Since it waits anyway, it also releases what other calls
   // have left.
-  cudaError_t Release(Block& block) {
+  [[gnu::noinline]] cudaError_t Release(Block& block) {
     if (setup_.replaces_bins && !block.owner.NeedsDrain()) block.owner.state = Use::State::kUnfenced;
     const cudaError_t error = block.home->IsKnownDead() ? supply_->GiveBackDead(block) : supply_->Release(block);
     flusher_.ShortenDeferredFrees();

@@ -18,7 +18,7 @@ class Flusher {
 
   // --- Calls that wait for their turn.
 
-  cudaError_t Trim(std::size_t keep_bytes) {
+  [[gnu::noinline]] cudaError_t Trim(std::size_t keep_bytes) {
     Turn turn(transit_);
     turn.Await();
     cudaError_t error = Flush(turn, keep_bytes);
@@ -33,7 +33,7 @@ class Flusher {
   }
 
   // For the allocator's destructor, once no stream is attached.
-  void ReleaseEverything() {
+  [[gnu::cold]] void ReleaseEverything() {
     BlockQueue none;
     held_.TakeDeferredIf(ForgetUnknownGraph, none);
     CleanUpWithRetries([this] { return Trim(0); });
@@ -90,7 +90,7 @@ class Flusher {
   }
 
   // Gives up the cached and held blocks whose memory has died. False if another thread may have had some in transit.
-  bool ForgetDeadBlocks() {
+  [[gnu::cold]] bool ForgetDeadBlocks() {
     const auto is_dead = [](const Block& block) { return block.home->IsKnownDead(); };
     Turn turn(transit_);
     const bool has_turn = turn.Try();

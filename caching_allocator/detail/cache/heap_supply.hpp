@@ -238,7 +238,7 @@ class HeapSupply final : public Supply {
     });
   }
 
-  void ReturnToHeapFromAll(std::size_t most_blocks = kNoLimit) {
+  [[gnu::noinline]] void ReturnToHeapFromAll(std::size_t most_blocks = kNoLimit) {
     parts_.arenas.ForEachCache(CacheRow::kLeasing,
                                [&](auto& cache) { ReturnToHeapFrom(most_blocks, cache, 0, Spare::kNothing); });
   }

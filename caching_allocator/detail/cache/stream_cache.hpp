@@ -135,7 +135,7 @@ class alignas(kCacheLine) StreamCache : public Cache<BriefMutex> {
   }
 
   // False if the fence cannot be waited for.
-  bool Wait(const Use& use) {
+  [[gnu::noinline]] bool Wait(const Use& use) {
     if (!IfPending(use, [this](const Fence& fence) { return Timeline::Wait(*GetContext(), fence); })) return false;
     const std::scoped_lock lock(mutex_);
     fences_.NoteFinished(*use.fence);
@@ -228,7 +228,7 @@ class alignas(kCacheLine) StreamCache : public Cache<BriefMutex> {
   }
 
   template <typename Predicate>
-  void TakePendingIf(Predicate accepts, BlockQueue& taken) {
+  [[gnu::noinline]] void TakePendingIf(Predicate accepts, BlockQueue& taken) {
     const std::scoped_lock lock(mutex_);
     bins_.ForEachBlock([&](Block& block) {
       if (accepts(block)) taken.PushBack(RemoveWithUse(block));
@@ -462,7 +462,8 @@ class alignas(kCacheLine) StreamCache : public Cache<BriefMutex> {
 
   // Large bins come first, and in each the block that has waited longest.
   template <typename Consume>
-  void GiveUpLargest(std::size_t lowest_bin, std::size_t keep, std::uint64_t pending, Consume& consume) {
+  [[gnu::noinline]] void GiveUpLargest(std::size_t lowest_bin, std::size_t keep, std::uint64_t pending,
+                                       Consume& consume) {
     // Each bin is in the order of its fences.
     for (std::size_t end = bins_.Count(); end > lowest_bin && bins_.CachedBytes() > keep;) {
       Block* block = bins_.Oldest(end - 1);

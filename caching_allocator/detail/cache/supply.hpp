@@ -110,7 +110,7 @@ class Supply {
   // --- Giving blocks back. No cache's mutex is held.
 
   // Waits until the block is idle, and gives it back. No graph may have the block. If it fails, the block is deferred.
-  cudaError_t Release(Block& block) {
+  [[gnu::noinline]] cudaError_t Release(Block& block) {
     BlockQueue one;
     one.PushBack(block);
     const cudaError_t error = WaitUntilIdle(one);
@@ -120,7 +120,7 @@ class Supply {
   }
 
   // The same, with one drain of each context for all the blocks. If that fails, one block must not hold up the rest.
-  cudaError_t Release(BlockQueue& blocks) {
+  [[gnu::noinline]] cudaError_t Release(BlockQueue& blocks) {
     const bool idle = SucceededElseClear(WaitUntilIdle(blocks));
     cudaError_t error = cudaSuccess;
     while (Block* block = blocks.PopFront()) KeepFirstError(error, idle ? GiveBack(*block) : Release(*block));
@@ -134,7 +134,7 @@ class Supply {
   }
 
   // For a block whose context has died. It never waits, so a heap's range that may be in use elsewhere is deferred.
-  cudaError_t GiveBackDead(Block& block) {
+  [[gnu::noinline]] cudaError_t GiveBackDead(Block& block) {
     Unfence(block);
     bool busy = !HasVanished(block) && FindPendingUse(block) != nullptr;
     parts_.setup.contexts.ForEach(
@@ -294,7 +294,7 @@ class Supply {
   // --- Releasing.
 
   // Waits for the blocks' fences, and then once for each context in which they may have work that no fence covers.
-  cudaError_t WaitUntilIdle(const BlockQueue& blocks) {
+  [[gnu::noinline]] cudaError_t WaitUntilIdle(const BlockQueue& blocks) {
     bool fenced = true;
     bool lost = false;
     blocks.ForEach([&](Block& block) {
@@ -330,7 +330,7 @@ class Supply {
     }) != nullptr;
   }
 
-  cudaError_t GiveBack(Block& block) {
+  [[gnu::noinline]] cudaError_t GiveBack(Block& block) {
     parts_.setup.map.Erase(block);  // First, since its address may go to another thread at once.
     const cudaError_t error = TakeMemoryBack(block);
     error == cudaSuccess ? DropDescriptor(block) : Defer(block);

@@ -76,7 +76,7 @@ inline Use* FindPendingUse(Block& block) {
 }
 
 // A use whose wait fails becomes unfenced.
-inline void WaitForFences(Block& block) {
+[[gnu::noinline]] inline void WaitForFences(Block& block) {
   block.ForEachUse([](Use& use) {
     if (use.fence != nullptr && !use.cache->Wait(use) && !use.NeedsDrain()) use.state = Use::State::kUnfenced;
   });

@@ -26,14 +26,14 @@ struct OptionField {
 };
 
 template <auto kMember, auto kParse>
-bool AssignOption(Options& options, std::string_view text) {
+[[gnu::cold]] bool AssignOption(Options& options, std::string_view text) {
   const auto value = kParse(text);
   if (value) options.*kMember = *value;
   return value.has_value();
 }
 
 // Null if Options has no plain field of this name.
-inline const OptionField* FindOptionField(std::string_view name) {
+[[gnu::cold]] inline const OptionField* FindOptionField(std::string_view name) {
   constexpr const char* kSwitch = "the value must be 1 or 0";
   constexpr const char* kCount = "the value must be a whole number";
   constexpr const char* kSize = "the value must be a size, such as 4096, 64K or 1.5G, or none";
@@ -71,7 +71,7 @@ inline const OptionField* FindOptionField(std::string_view name) {
 // One entry of CACHING_ALLOCATOR_OPTIONS: [MEMORY.]NAME=VALUE. It points into the text that it was made from.
 class OptionEntry {
  public:
-  explicit OptionEntry(std::string_view text) : text_(Unwrapped(text)) {
+  [[gnu::cold]] explicit OptionEntry(std::string_view text) : text_(Unwrapped(text)) {
     const std::size_t equals = text_.find('=');
     if (equals == std::string_view::npos) return;
     const std::string_view name = text_.substr(0, equals);
@@ -86,7 +86,7 @@ class OptionEntry {
   [[nodiscard]] bool HasPrefix() const { return has_prefix_; }
 
   // Why no allocator can use it, or null. The methods below need an entry with no mistake.
-  [[nodiscard]] const char* Mistake() const {
+  [[nodiscard, gnu::cold]] const char* Mistake() const {
     if (text_.find('=') == std::string_view::npos) return "an entry must have the form NAME=VALUE";
     if (has_prefix_ && prefix_ != "device" && prefix_ != "pinned" && prefix_ != "managed") {
       return "the prefix must be device., pinned. or managed.";
@@ -127,7 +127,7 @@ __attribute__((visibility("default"))) inline bool IsFirstComplaint(const std::s
 }
 
 // So that a message stays on one line, and shows what is really there.
-inline std::string WithControlsEscaped(std::string_view text) {
+[[gnu::cold]] inline std::string WithControlsEscaped(std::string_view text) {
   constexpr std::string_view kDigits = "0123456789abcdef";
   std::string escaped;
   for (const char letter : text) {
@@ -137,7 +137,7 @@ inline std::string WithControlsEscaped(std::string_view text) {
   return escaped;
 }
 
-inline void Ignore(const std::string& setting, const char* reason, const Options& options) {
+[[gnu::cold]] inline void Ignore(const std::string& setting, const char* reason, const Options& options) {
   if (IsFirstComplaint(setting)) Log(options, "ignoring %.300s: %s", WithControlsEscaped(setting).c_str(), reason);
 }
 
@@ -147,7 +147,7 @@ class Overrides {
   Overrides(const Options& program, MemoryKind kind, ConfigurationCheck check)
       : program_(program), kind_(kind), check_(check) {}
 
-  Options Apply(std::string_view list) {
+  [[gnu::cold]] Options Apply(std::string_view list) {
     Read(Unwrapped(list));
     // One entry may need another that comes after it, as min_bin may need a higher max_bin.
     while (AcceptMore()) {
@@ -173,7 +173,7 @@ class Overrides {
   }
 
   // Later candidates override earlier ones, so those with a prefix go last.
-  void Read(std::string_view list) {
+  [[gnu::cold]] void Read(std::string_view list) {
     std::ptrdiff_t unprefixed = 0;
     for (std::size_t start = 0, end = 0; start < list.size(); start = end + 1) {
       end = EndOfEntry(list, start);
@@ -188,7 +188,7 @@ class Overrides {
   }
 
   // Accepts each candidate that does not make a good configuration bad. False if there was none.
-  bool AcceptMore() {
+  [[gnu::cold]] bool AcceptMore() {
     bool accepted = false;
     for (Candidate& candidate : candidates_) {
       if (candidate.problem == nullptr) continue;
@@ -200,7 +200,7 @@ class Overrides {
     return accepted;
   }
 
-  [[nodiscard]] Options Accepted() const {
+  [[nodiscard, gnu::cold]] Options Accepted() const {
     Options options = program_;
     bool has_chosen_cap = program_.max_cached_bytes != Options().max_cached_bytes;
     for (const Candidate& candidate : candidates_) {
@@ -213,7 +213,7 @@ class Overrides {
     return options;
   }
 
-  void Complain(const OptionEntry& entry, const char* reason) const {
+  [[gnu::cold]] void Complain(const OptionEntry& entry, const char* reason) const {
     Ignore("CACHING_ALLOCATOR_OPTIONS entry \"" + std::string(entry.Text()) + '"', reason, program_);
   }
 
@@ -229,7 +229,7 @@ inline const char* ReadVariable(const char* name) {
   return text != nullptr && *text != '\0' ? text : nullptr;
 }
 
-inline void ReadSwitch(const char* name, bool& value, const Options& options) {
+[[gnu::cold]] inline void ReadSwitch(const char* name, bool& value, const Options& options) {
   const char* text = ReadVariable(name);
   if (text == nullptr) return;
   const std::optional<bool> parsed = ParseSwitch(Unwrapped(text));
@@ -237,7 +237,7 @@ inline void ReadSwitch(const char* name, bool& value, const Options& options) {
   if (!parsed) Ignore(std::string(name) + '=' + text, "the value must be 1 or 0", options);
 }
 
-inline Options WithEnvironment(Options options, MemoryKind kind, ConfigurationCheck check) {
+[[gnu::cold]] inline Options WithEnvironment(Options options, MemoryKind kind, ConfigurationCheck check) {
   if (const char* list = ReadVariable("CACHING_ALLOCATOR_OPTIONS"))
     options = Overrides(options, kind, check).Apply(list);
   ReadSwitch("CACHING_ALLOCATOR_DEBUG", options.debug, options);

@@ -27,7 +27,7 @@ namespace detail {
 // So an address's free is always traced before its next allocation.
 class Observers {
  public:
-  Observers(const Options& options, MemoryKind kind, const bool* debug)
+  [[gnu::cold]] Observers(const Options& options, MemoryKind kind, const bool* debug)
       : options_(options), kind_(kind), debug_(debug), log_(options), poison_(kind) {
     if (!options.trace_file.empty()) trace_.emplace(options);
     NoteChange();
@@ -114,7 +114,7 @@ class Observers {
     TellAll([&event](Observer& observer) { observer.OnFailure(event); });
   }
 
-  void ReportLeaks(BlockMap& map) const {
+  [[gnu::cold]] void ReportLeaks(BlockMap& map) const {
     map.ClaimIf([](const Block&) { return true; }).ForEach([this](Block& block) {
       Log(options_, "leak: %s block %p of %zu bytes is still live, from stream %p", kind_.Name(), block.address,
           block.requested, static_cast<void*>(block.LeadingUse().stream));
@@ -127,7 +127,7 @@ class Observers {
 
   // A list is never changed once it is shared, so callbacks can run on it with no lock.
   template <typename Edit>
-  void Change(Edit edit) {
+  [[gnu::cold]] void Change(Edit edit) {
     std::shared_ptr<const List> old;  // Outlives the lock, since it may end an observer.
     const std::scoped_lock lock(mutex_);
     auto list = users_ ? std::make_shared<List>(*users_) : std::make_shared<List>();
@@ -159,13 +159,13 @@ class Observers {
   }
 
   template <typename Call>
-  void TellAllButLog(Call call) noexcept {
+  [[gnu::noinline]] void TellAllButLog(Call call) noexcept {
     if (trace_) call(*trace_);
     TellUsers(call);
   }
 
   template <typename Call>
-  void TellUsers(Call call) noexcept {
+  [[gnu::noinline]] void TellUsers(Call call) noexcept {
     if (!has_users_.load()) return;
     const std::shared_ptr<const List> users = CopyUsers();
     if (!users) return;

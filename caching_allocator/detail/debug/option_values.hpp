@@ -13,7 +13,7 @@ CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
 // The last two cannot be seen either: UTF-8's no-break space, from a web page, and its byte order mark, from a file.
-inline std::string_view Trimmed(std::string_view text) {
+[[gnu::cold]] inline std::string_view Trimmed(std::string_view text) {
   constexpr std::string_view kSpaces[] = {" ", "\t", "\r", "\n", "\v", "\f", "\xC2\xA0", "\xEF\xBB\xBF"};
   for (std::size_t before = 0; before != text.size();) {
     before = text.size();
@@ -90,7 +90,7 @@ inline std::optional<std::size_t> ParseUnit(std::string_view text) {
   return std::size_t{1024} << (10 * power);
 }
 
-inline std::optional<std::size_t> ParseSize(std::string_view text) {
+[[gnu::cold]] inline std::optional<std::size_t> ParseSize(std::string_view text) {
   if (InLowerCase(text) == "none") return kNoLimit;
   const std::string_view digits = text.substr(0, text.find_first_not_of("0123456789."));
   const std::optional<long double> number = ParseDecimal(digits);

@@ -40,7 +40,7 @@ class TraceFile {
   explicit TraceFile(std::string path) : path_(std::move(path)) {}
 
   // All of a process's allocators, in whichever shared library, share a file, which therefore stays open until exit.
-  [[gnu::visibility("default")]] static TraceFile& For(const Options& options) {
+  [[gnu::visibility("default"), gnu::cold]] static TraceFile& For(const Options& options) {
     static std::mutex mutex;
     static auto* const files = new std::map<std::pair<long, std::string>, TraceFile>;  // Guarded by mutex.
     const std::string path = WithProcessId(options.trace_file);
@@ -67,7 +67,7 @@ class TraceFile {
   }
 
  private:
-  static std::string WithProcessId(std::string path) {
+  [[gnu::cold]] static std::string WithProcessId(std::string path) {
     for (std::size_t at = path.find("%p"); at != std::string::npos; at = path.find("%p", at)) {
       path.replace(at, 2, std::to_string(ProcessId()));
     }
@@ -76,7 +76,7 @@ class TraceFile {
 
   // Two processes in one file would read as one program with twice the memory. On a shared file system even their ids
   // may be the same, and then the id is added again.
-  void Open(const Options& options) {
+  [[gnu::cold]] void Open(const Options& options) {
     int error = file_.Create(path_.c_str());
     const bool is_taken = error == EWOULDBLOCK;
     for (; error == EWOULDBLOCK; error = file_.Create(path_.c_str())) {
@@ -94,7 +94,7 @@ class TraceFile {
   }
 
   // A trace that ends early can still be replayed. One with a gap cannot.
-  void Stop(int error, const Options& options) noexcept {
+  [[gnu::cold]] void Stop(int error, const Options& options) noexcept {
     if (!stopped_.exchange(true))
       Log(options, "tracing stops: cannot write %s: %s", path_.c_str(), std::strerror(error));
   }

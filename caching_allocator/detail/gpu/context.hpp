@@ -112,7 +112,7 @@ class Context {
     return error;
   }
 
-  static cudaError_t FreeOneByte(MemoryKind kind, std::atomic<void*>& left_over) {
+  [[gnu::noinline]] static cudaError_t FreeOneByte(MemoryKind kind, std::atomic<void*>& left_over) {
     void* byte = left_over.exchange(nullptr);
     if (const cudaError_t error = byte != nullptr ? cudaSuccess : kind.Allocate(byte, 1); error != cudaSuccess) {
       return error;
@@ -162,7 +162,7 @@ class ContextScope {
 };
 
 // cudaDeviceSynchronize would invalidate every capture in the context. Freeing a byte waits as well, and spares them.
-inline cudaError_t Context::Drain() {
+[[gnu::noinline]] inline cudaError_t Context::Drain() {
   const ContextScope scope(*this);
   if (!scope) return scope.Error();
   const cudaError_t error = FreeOneByte(MemoryKind::Device(), device_byte_);

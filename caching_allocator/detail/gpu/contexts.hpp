@@ -3,7 +3,7 @@
 
 #include <array>
 #include <atomic>
-#include <deque>
+#include <list>
 #include <mutex>
 #include <new>
 
@@ -48,7 +48,7 @@ class Contexts {
   }
 
   // For when errors have hidden where a stream was.
-  cudaError_t MeetRunningDevices() noexcept try {
+  [[gnu::cold]] cudaError_t MeetRunningDevices() noexcept try {
     int count = 0;
     cudaError_t error = cudaGetDeviceCount(&count);
     for (int device = 0; device < count && error == cudaSuccess; ++device) {
@@ -155,7 +155,7 @@ class Contexts {
   }
 
   // Unless it is a primary, the context must be current.
-  cudaError_t Add(int device, ContextHandle handle, ContextKey key, bool primary, Context*& context) {
+  [[gnu::cold]] cudaError_t Add(int device, ContextHandle handle, ContextKey key, bool primary, Context*& context) {
     CheckAll();  // A new context often means that an old one has gone.
     const std::scoped_lock adding(adding_mutex_);
     context = Find(key);
@@ -176,8 +176,8 @@ class Contexts {
   std::array<std::atomic<ContextKey>, 61> green_keys_{};
   std::mutex mutex_;
   std::mutex
-      adding_mutex_;  // Comes before mutex_, which a miss may need and so is not held over a canary's allocation.
-  std::deque<Context> all_;  // Guarded by adding_mutex_.
+      adding_mutex_;        // Comes before mutex_, which a miss may need and so is not held over a canary's allocation.
+  std::list<Context> all_;  // Guarded by adding_mutex_.
 };
 
 struct StreamIdentity {

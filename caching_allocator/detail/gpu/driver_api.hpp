@@ -9,6 +9,7 @@
 #include <array>
 #include <atomic>
 #include <cstddef>
+#include <initializer_list>
 
 #include "../base/abstract_pool.hpp"
 #include "errors.hpp"
@@ -62,30 +63,17 @@ struct EdgeData {
   std::array<unsigned char, 7> rest{};
 };
 
-inline cudaError_t LoadDriverApi();
+[[gnu::cold]] inline cudaError_t LoadDriverApi();
 
-template <typename... Parameters>
-class DriverFunction {
+// Where a function is in the driver, whatever its signature.
+class DriverSymbol {
  public:
+  using LookUp = int (*)(const char*, void**, int, unsigned long long, void*);
+
   // `version` is the release of CUDA whose signature is wanted.
-  constexpr DriverFunction(const char* name, int version) : name_(name), version_(version) {}
-
-  // cudaErrorCallRequiresNewerDriver if the driver has no such function.
-  cudaError_t operator()(Parameters... arguments) const {
-    const auto function = reinterpret_cast<int (*)(Parameters...)>(address_.load(std::memory_order_acquire));
-    return function != nullptr ? static_cast<cudaError_t>(function(arguments...)) : LoadAndCall(arguments...);
-  }
-
-  // The same, for a function that the runtime has too. That one is slower, and may start a device.
-  template <typename RuntimeFunction>
-  cudaError_t OrElse(RuntimeFunction in_runtime, Parameters... arguments) const {
-    cudaError_t error = (*this)(arguments...);
-    if (error == cudaErrorCallRequiresNewerDriver) ClearLastError(error = in_runtime(arguments...));
-    return error;
-  }
+  constexpr DriverSymbol(const char* name, int version) : name_(name), version_(version) {}
 
   // Before CUDA 13, a driver that is asked for a later version than its own gives an older signature, and no error.
-  template <typename LookUp>
   cudaError_t Load(LookUp look_up, int driver_version) {
     void* address = nullptr;
     const int error = version_ <= driver_version ? look_up(name_, &address, version_, 0, nullptr) : 0;
@@ -95,17 +83,44 @@ class DriverFunction {
     return cudaSuccess;
   }
 
- private:
-  [[gnu::noinline]] cudaError_t LoadAndCall(Parameters... arguments) const {
+ protected:
+  [[nodiscard]] void* Address() const { return address_.load(std::memory_order_acquire); }
+
+  // After a success, Address is not null.
+  [[nodiscard, gnu::noinline, gnu::cold]] cudaError_t Resolve() const noexcept {
     if (const cudaError_t error = looked_up_.load() ? cudaSuccess : LoadDriverApi(); error != cudaSuccess) return error;
-    return address_.load() != nullptr ? (*this)(arguments...) : cudaErrorCallRequiresNewerDriver;
+    return Address() != nullptr ? cudaSuccess : cudaErrorCallRequiresNewerDriver;
   }
 
+ private:
   const char* name_;
   int version_;
   // Threads that race to write these write the same.
   std::atomic<void*> address_{nullptr};
   std::atomic<bool> looked_up_{false};
+};
+
+template <typename... Parameters>
+class DriverFunction : public DriverSymbol {
+ public:
+  using DriverSymbol::DriverSymbol;
+
+  // cudaErrorCallRequiresNewerDriver if the driver has no such function.
+  cudaError_t operator()(Parameters... arguments) const noexcept {
+    void* address = nullptr;
+    while ((address = Address()) == nullptr) {
+      if (const cudaError_t error = Resolve(); error != cudaSuccess) return error;
+    }
+    return static_cast<cudaError_t>(reinterpret_cast<int (*)(Parameters...)>(address)(arguments...));
+  }
+
+  // The same, for a function that the runtime has too. That one is slower, and may start a device.
+  template <typename RuntimeFunction>
+  cudaError_t OrElse(RuntimeFunction in_runtime, Parameters... arguments) const noexcept {
+    cudaError_t error = (*this)(arguments...);
+    if (error == cudaErrorCallRequiresNewerDriver) ClearLastError(error = in_runtime(arguments...));
+    return error;
+  }
 };
 
 namespace driver {
@@ -162,21 +177,23 @@ inline cudaError_t LoadDriverApi() {
   cudaError_t error = cudaGetDriverEntryPoint("cuGetProcAddress", &address, 0, nullptr);
 #endif
   if (error != cudaSuccess || address == nullptr) return FirstError(error, cudaErrorInsufficientDriver);
-  const auto look_up = reinterpret_cast<int (*)(const char*, void**, int, unsigned long long, void*)>(address);
+  const auto look_up = reinterpret_cast<DriverSymbol::LookUp>(address);
   int version = 12000;  // The oldest that has this cuGetProcAddress.
   error = driver::get_version.Load(look_up, version);
   if (error == cudaSuccess) error = driver::get_version(&version);
   if (error != cudaSuccess) return error;
-  const auto load = [&](auto&... functions) { ((error = FirstError(error, functions.Load(look_up, version))), ...); };
-  load(driver::get_current_context, driver::get_context_id, driver::get_context_device, driver::push_context,
-       driver::pop_context, driver::get_primary_state, driver::retain_primary, driver::release_primary,
-       driver::get_stream_context, driver::get_stream_green_context, driver::is_stream_capturing, driver::get_stream_id,
-       driver::exchange_capture_mode, driver::get_pointer_attribute);
-  load(driver::get_capture_info, driver::get_plain_capture_info, driver::get_dependencies,
-       driver::get_plain_dependencies);
-  load(driver::get_device_attribute, driver::can_access_peer, driver::reserve_addresses, driver::free_addresses,
-       driver::get_page_granularity, driver::create_page, driver::release_page, driver::map_page, driver::unmap_page,
-       driver::set_page_access);
+  const auto load = [&](std::initializer_list<DriverSymbol*> symbols) {
+    for (DriverSymbol* symbol : symbols) error = FirstError(error, symbol->Load(look_up, version));
+  };
+  load({&driver::get_current_context, &driver::get_context_id, &driver::get_context_device, &driver::push_context,
+        &driver::pop_context, &driver::get_primary_state, &driver::retain_primary, &driver::release_primary,
+        &driver::get_stream_context, &driver::get_stream_green_context, &driver::is_stream_capturing,
+        &driver::get_stream_id, &driver::exchange_capture_mode, &driver::get_pointer_attribute});
+  load({&driver::get_capture_info, &driver::get_plain_capture_info, &driver::get_dependencies,
+        &driver::get_plain_dependencies});
+  load({&driver::get_device_attribute, &driver::can_access_peer, &driver::reserve_addresses, &driver::free_addresses,
+        &driver::get_page_granularity, &driver::create_page, &driver::release_page, &driver::map_page,
+        &driver::unmap_page, &driver::set_page_access});
   return error;
 }
 

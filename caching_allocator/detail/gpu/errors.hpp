@@ -12,12 +12,16 @@ inline cudaError_t FirstError(cudaError_t first, cudaError_t second) { return fi
 
 inline const char* ErrorName(cudaError_t error) { return cudaGetErrorName(error); }
 
+[[gnu::noinline]] inline void ClearFailure(cudaError_t error) noexcept {
+  if (error == cudaErrorNotReady) return;
+  if (error == cudaErrorInitializationError) return;  // A forked child gets this, and must not call CUDA.
+  if (cudaPeekAtLastError() == error) (void)cudaGetLastError();
+}
+
 // For an error that is worked around or thrown: left in the last-error slot, it would be blamed on the next launch.
 // An error from the driver's own functions never gets there, and then the caller's pending one stays.
 inline void ClearLastError(cudaError_t result) {
-  if (result == cudaSuccess || result == cudaErrorNotReady) return;
-  if (result == cudaErrorInitializationError) return;  // A forked child gets this, and must not call CUDA.
-  if (cudaPeekAtLastError() == result) (void)cudaGetLastError();
+  if (result != cudaSuccess) ClearFailure(result);
 }
 
 inline bool SucceededElseClear(cudaError_t result) {
@@ -31,18 +35,14 @@ inline void KeepFirstError(cudaError_t& first, cudaError_t next) {
   if (next != first) ClearLastError(next);
 }
 
-template <typename Call>
-[[gnu::noinline]] cudaError_t Retry(Call call, cudaError_t error) {
-  constexpr int kRetries = 7;
-  for (int retry = 0; retry < kRetries && !SucceededElseClear(error); ++retry) error = call();
-  return error;
-}
-
 // For calls whose failure would leak, or leave the thread in the wrong state: a passing failure is tried again.
 template <typename Call>
 cudaError_t WithRetries(Call call) {
-  const cudaError_t error = call();
-  return error == cudaSuccess ? error : Retry(call, error);
+  for (int retries_left = 7;; --retries_left) {
+    const cudaError_t error = call();
+    if (error == cudaSuccess || retries_left == 0) return error;
+    ClearLastError(error);
+  }
 }
 
 // As WithRetries, where there is nobody to report to.

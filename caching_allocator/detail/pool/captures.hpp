@@ -23,6 +23,7 @@ CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
 // A default handle names the stream of the current context.
+template <typename = void>
 class Captures {
  public:
   // `reuses` is false for memory that the CPU may write, since the CPU does not follow the graph's order.

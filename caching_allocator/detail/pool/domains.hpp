@@ -12,6 +12,7 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
+template <typename = void>
 class Domains {
  public:
   explicit Domains(const DomainSetup& setup) : setup_(setup), max_cached_bytes_(setup.options.max_cached_bytes) {}

@@ -13,10 +13,11 @@ CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
 // Each method is given a claimed block that is counted as live, and consumes it even on failure.
+template <typename = void>
 class FreePath {
  public:
   FreePath(const ProgramBins& bins, const SizeClasses& classes, const Observers& observers, Contexts& contexts,
-           Captures& captures, UseTracker& uses, Scavenger& scavenger)
+           Captures<>& captures, UseTracker<>& uses, Scavenger<>& scavenger)
       : bins_(bins),
         classes_(classes),
         observers_(observers),
@@ -80,9 +81,9 @@ class FreePath {
   const SizeClasses& classes_;
   const Observers& observers_;
   Contexts& contexts_;
-  Captures& captures_;
-  UseTracker& uses_;
-  Scavenger& scavenger_;
+  Captures<>& captures_;
+  UseTracker<>& uses_;
+  Scavenger<>& scavenger_;
 };
 
 }  // namespace detail

@@ -14,9 +14,10 @@ namespace detail {
 
 // Such a free may come from a host function. A thread that holds one of our mutexes may be inside a CUDA call that
 // waits for that very function. So the free never waits for a mutex: what it cannot do at once, a later call finishes.
+template <typename = void>
 class IdleFrees {
  public:
-  IdleFrees(const SizeClasses& classes, Captures& captures) : classes_(classes), captures_(captures) {}
+  IdleFrees(const SizeClasses& classes, Captures<>& captures) : classes_(classes), captures_(captures) {}
 
   // The block is claimed.
   void Begin(Block& block) {
@@ -62,7 +63,7 @@ class IdleFrees {
   }
 
   const SizeClasses& classes_;
-  Captures& captures_;
+  Captures<>& captures_;
   alignas(kCacheLine) std::atomic<Block*> newest_{nullptr};  // The others follow through Block::next.
   std::atomic<std::uint64_t> postponed_{0};
   std::atomic<std::uint64_t> finished_{0};  // Written under mutex_.

@@ -17,10 +17,11 @@ inline bool Serves(const StreamCache& cache, const Location& place, int device) 
   return Usually(device == kNoDevice) || device == cache.GetArena().GetDomain().Device();
 }
 
+template <typename = void>
 class MissPath {
  public:
-  MissPath(MemoryKind kind, Contexts& contexts, Domains& domains, StreamRegistry& streams, Captures& captures,
-           UseTracker& uses, Scavenger& scavenger)
+  MissPath(MemoryKind kind, Contexts& contexts, Domains<>& domains, StreamRegistry<>& streams, Captures<>& captures,
+           UseTracker<>& uses, Scavenger<>& scavenger)
       : kind_(kind),
         contexts_(contexts),
         domains_(domains),
@@ -77,16 +78,16 @@ class MissPath {
     scavenger_.OnMiss(miss);
     const Refilled refilled = miss.arena->GetDomain().Refill(miss);
     if (refilled.source == Source::kDriver) scavenger_.OnGrowth();
-    return refilled.IsOutOfMemory() ? Recovery(stream, miss, captures_, uses_, scavenger_).Run(refilled) : refilled;
+    return refilled.IsOutOfMemory() ? Recovery<>(stream, miss, captures_, uses_, scavenger_).Run(refilled) : refilled;
   }
 
   const MemoryKind kind_;
   Contexts& contexts_;
-  Domains& domains_;
-  StreamRegistry& streams_;
-  Captures& captures_;
-  UseTracker& uses_;
-  Scavenger& scavenger_;
+  Domains<>& domains_;
+  StreamRegistry<>& streams_;
+  Captures<>& captures_;
+  UseTracker<>& uses_;
+  Scavenger<>& scavenger_;
 };
 
 }  // namespace detail

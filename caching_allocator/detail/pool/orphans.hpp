@@ -20,10 +20,11 @@ namespace detail {
 
 // Each shared library has its own, since a pool needs the code of the library that made it.
 // Only AwaitMemory waits for the mutex: every allocator's end comes here, even in a forked child.
+template <typename = void>
 class [[gnu::visibility("hidden")]] Orphans {
  public:
   // The other two are parts of the pool.
-  static void Add(std::shared_ptr<void> pool, const ForkGuard& fork_guard, Scavenger& scavenger) noexcept {
+  static void Add(std::shared_ptr<void> pool, const ForkGuard& fork_guard, Scavenger<>& scavenger) noexcept {
     if (auto* orphan = new (std::nothrow) Orphan{std::move(pool), fork_guard, scavenger}) Push(orphan);
   }
 
@@ -37,13 +38,13 @@ class [[gnu::visibility("hidden")]] Orphans {
   // Waits for another thread that is releasing. Then, if `could_help` accepts the bytes that graphs keep on that
   // device, it waits for those graphs as Scavenger::AwaitGraphs does, and returns true.
   template <typename CouldHelp>
-  static bool AwaitMemory(int device, CouldHelp could_help) {
+  [[gnu::cold]] static bool AwaitMemory(int device, CouldHelp could_help) {
     const std::scoped_lock lock(mutex_);
     if (!could_help(BytesKeptByGraphs(device))) return false;
-    ForEach([device](Scavenger& scavenger) {
+    ForEach([device](Scavenger<>& scavenger) {
       if (scavenger.BytesKeptByGraphs(device) != 0) scavenger.DrainContextsOf(device);
     });
-    PollUntil(After(Scavenger::kGraphPatience), [device] {
+    PollUntil(After(Scavenger<>::kGraphPatience), [device] {
       ReleaseMemoryOfEnded();
       return BytesKeptByGraphs(device) == 0;
     });
@@ -54,23 +55,23 @@ class [[gnu::visibility("hidden")]] Orphans {
   struct Orphan {
     std::shared_ptr<void> pool;
     const ForkGuard& fork_guard;
-    Scavenger& scavenger;
+    Scavenger<>& scavenger;
     Orphan* older = nullptr;
   };
 
   static std::size_t BytesKeptByGraphs(int device) {
     std::size_t bytes = 0;
-    ForEach([&](const Scavenger& scavenger) { bytes += scavenger.BytesKeptByGraphs(device); });
+    ForEach([&](const Scavenger<>& scavenger) { bytes += scavenger.BytesKeptByGraphs(device); });
     return bytes;
   }
 
-  static void ReleaseMemoryOfEnded() {
-    ForEach([](Scavenger& scavenger) { releases_ += scavenger.ReleaseMemoryOfEndedGraphs() ? 1 : 0; });
+  [[gnu::cold]] static void ReleaseMemoryOfEnded() {
+    ForEach([](Scavenger<>& scavenger) { releases_ += scavenger.ReleaseMemoryOfEndedGraphs() ? 1 : 0; });
   }
 
   // It also ends the pools that no graph needs any more.
   template <typename Visit>
-  static void ForEach(Visit visit) {
+  [[gnu::cold]] static void ForEach(Visit visit) {
     for (Orphan* next = newest_.exchange(nullptr); next != nullptr;) {
       std::unique_ptr<Orphan> orphan(std::exchange(next, next->older));
       if (orphan->fork_guard.IsInherited()) continue;

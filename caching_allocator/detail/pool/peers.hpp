@@ -68,13 +68,14 @@ class Peers {
   Left left_;                                 // Guarded by mutex_.
 };
 
+template <typename = void>
 class Pool;
 
 // Never destroyed, since allocators may end during exit. It is no member, because a template's instance is hidden
 // wherever its argument is.
-[[gnu::visibility("default")]] inline Peers<Pool>& AllPeers() {
+[[gnu::visibility("default")]] inline Peers<Pool<>>& AllPeers() {
   static auto* const peers = [] {
-    auto* const made = new Peers<Pool>;
+    auto* const made = new Peers<Pool<>>;
     HoldAcrossForks<AllPeers>();
     return made;
   }();

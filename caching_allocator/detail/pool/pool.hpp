@@ -25,10 +25,15 @@ CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
 // AbstractPool documents each method.
-class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool> {
+//
+// The classes of this folder are templates for one reason: a file that constructs no allocator then never instantiates
+// their code, nor that of the containers which they use.
+template <typename Unused>
+class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool<Unused>> {
  public:
   // For `replaces_bins`, see DomainSetup.
-  static std::shared_ptr<Pool> Make(const Options& options, MemoryKind kind, const bool* debug, bool replaces_bins) {
+  [[gnu::cold]] static std::shared_ptr<Pool> Make(const Options& options, MemoryKind kind, const bool* debug,
+                                                  bool replaces_bins) {
     // A forked child abandons the pool, which another thread of the parent may have been changing.
     std::shared_ptr<Pool> made(new Pool(options, kind, debug, replaces_bins), [](const Pool* pool) {
       if (!pool->fork_guard_.IsInherited()) delete pool;
@@ -37,13 +42,13 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     return made;
   }
 
-  ~Pool() override {
+  [[gnu::cold]] ~Pool() override {
     if (!options_.skip_cleanup) contexts_.ForEach([](Context& context) { context.ReleaseResources(); });
   }
 
-  void Close() noexcept override {
+  [[gnu::cold]] void Close() noexcept override {
     if (fork_guard_.IsInherited()) return;
-    const std::shared_ptr<Pool> self = weak_from_this().lock();
+    const std::shared_ptr<Pool> self = this->weak_from_this().lock();
     is_closed_.store(true);
     streams_.IgnoreThreadExits();
     attachments_.OrphanIf([](const Context&) { return true; });  // Their streams may not have outlived it.
@@ -55,8 +60,8 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     if (options_.report_leaks) observers_.ReportLeaks(map_);
     if (has_peers_) LeaveLiveBlocksToPeers(self);
     if (!cleans_up) return;
-    Orphans::ReleaseMemory();
-    if (scavenger_.GraphsHaveBlocks()) Orphans::Add(self, fork_guard_, scavenger_);
+    Orphans<>::ReleaseMemory();
+    if (scavenger_.GraphsHaveBlocks()) Orphans<>::Add(self, fork_guard_, scavenger_);
   }
 
   void KeepCodeLoaded() noexcept override { GraphWatch::KeepCodeLoaded(); }
@@ -154,18 +159,18 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
   }
 
   cudaError_t Trim(std::size_t keep_bytes) noexcept override {
-    if (keep_bytes == 0) Orphans::ReleaseMemory();
+    if (keep_bytes == 0) Orphans<>::ReleaseMemory();
     return OnEachDomain([keep_bytes](Domain& domain) { return domain.Flushes().Trim(keep_bytes); });
   }
 
-  cudaError_t SetMaxCachedBytes(std::size_t bytes) noexcept override {
+  [[gnu::cold]] cudaError_t SetMaxCachedBytes(std::size_t bytes) noexcept override {
     if (!fork_guard_.IsInherited()) domains_.SetMaxCachedBytes(bytes);
     bins_.SetCap(bytes);
     return OnEachDomain([](Domain& domain) { return domain.EnforceCap(); });
   }
 
   // These three do not touch CUDA, and so do not bind the allocator to this process.
-  cudaError_t SetHardLimit(int device, std::size_t bytes) noexcept override {
+  [[gnu::cold]] cudaError_t SetHardLimit(int device, std::size_t bytes) noexcept override {
     return UnlessInherited([&] {
       domains_.SetHardLimit(device, bytes);
       return cudaSuccess;
@@ -212,7 +217,7 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     return total;
   }
 
-  [[nodiscard]] const char* Validate() override {
+  [[nodiscard, gnu::cold]] const char* Validate() override {
     const char* problem = nullptr;
     ForEachCounted([&](Domain& domain) {
       problem = problem != nullptr ? problem : domain.Books().Validate(map_, domain.Device());
@@ -221,7 +226,7 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
   }
 
  private:
-  Pool(Options options, MemoryKind kind, const bool* debug, bool replaces_bins)
+  [[gnu::cold]] Pool(Options options, MemoryKind kind, const bool* debug, bool replaces_bins)
       : options_(std::move(options)),
         kind_(kind),
         bins_(options_, replaces_bins),
@@ -285,7 +290,7 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     observers_.Freeing(block);
   }
 
-  void CheckAttachment(cudaStream_t stream, bool is_named) {
+  [[gnu::noinline]] void CheckAttachment(cudaStream_t stream, bool is_named) {
     if (const char* breach = observers_.IsDebugging() ? attachments_.FindBrokenPromise(stream, is_named) : nullptr) {
       Log(options_, "attached stream %p %s, so its blocks are not safe", static_cast<void*>(stream), breach);
     }
@@ -299,7 +304,8 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     return request.bytes > kLargestRequest ? cudaErrorMemoryAllocation : cudaSuccess;
   }
 
-  [[gnu::noinline]] cudaError_t RetryOrReport(const Request& request, cudaError_t error, Block*& block) noexcept {
+  [[gnu::noinline, gnu::cold]] cudaError_t RetryOrReport(const Request& request, cudaError_t error,
+                                                         Block*& block) noexcept {
     if (fork_guard_.IsInherited()) return cudaErrorInitializationError;
     const auto failure = [&] {
       return FailureEvent{kind_.Type(), request.device, request.bytes, request.stream, error};
@@ -385,7 +391,7 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     return error;
   }
 
-  void LeaveLiveBlocksToPeers(const std::shared_ptr<Pool>& self) {
+  [[gnu::cold]] void LeaveLiveBlocksToPeers(const std::shared_ptr<Pool>& self) {
     SucceededElseClear(UnlessInherited([&] {
       for (const void* live : map_.LiveAddresses()) AllPeers().Leave(live, self);
       return cudaSuccess;
@@ -404,15 +410,15 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
   ForkGuard fork_guard_;
   BlockMap map_;
   Contexts contexts_;
-  Domains domains_{{options_, kind_, classes_, map_, contexts_, observers_.Listener(), bins_.AreReplaced()}};
-  StreamRegistry streams_{contexts_, domains_};
-  Attachments attachments_{contexts_, streams_};
-  Captures captures_{!kind_.IsOnHost() && !options_.no_cache, options_.heap, bins_.Exist()};
-  UseTracker uses_{streams_, attachments_, contexts_, captures_};
-  IdleFrees idle_frees_{classes_, captures_};
-  Scavenger scavenger_{map_, contexts_, domains_, streams_, attachments_, captures_, idle_frees_};
-  MissPath misses_{kind_, contexts_, domains_, streams_, captures_, uses_, scavenger_};
-  FreePath frees_{bins_, classes_, observers_, contexts_, captures_, uses_, scavenger_};
+  Domains<> domains_{{options_, kind_, classes_, map_, contexts_, observers_.Listener(), bins_.AreReplaced()}};
+  StreamRegistry<> streams_{contexts_, domains_};
+  Attachments<> attachments_{contexts_, streams_};
+  Captures<> captures_{!kind_.IsOnHost() && !options_.no_cache, options_.heap, bins_.Exist()};
+  UseTracker<> uses_{streams_, attachments_, contexts_, captures_};
+  IdleFrees<> idle_frees_{classes_, captures_};
+  Scavenger<> scavenger_{map_, contexts_, domains_, streams_, attachments_, captures_, idle_frees_};
+  MissPath<> misses_{kind_, contexts_, domains_, streams_, captures_, uses_, scavenger_};
+  FreePath<> frees_{bins_, classes_, observers_, contexts_, captures_, uses_, scavenger_};
 };
 
 }  // namespace detail

@@ -16,13 +16,15 @@ CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
 // One allocation's attempt. The caller holds no mutex.
+template <typename = void>
 class Recovery {
  public:
-  Recovery(const StreamIdentity& stream, const Miss& miss, Captures& captures, UseTracker& uses, Scavenger& scavenger)
+  Recovery(const StreamIdentity& stream, const Miss& miss, Captures<>& captures, UseTracker<>& uses,
+           Scavenger<>& scavenger)
       : stream_(stream), miss_(miss), captures_(captures), uses_(uses), scavenger_(scavenger) {}
 
   // May throw std::bad_alloc, and then holds nothing but a deferred block.
-  Refilled Run(const Refilled& failed) {
+  [[gnu::cold]] Refilled Run(const Refilled& failed) {
     using Remedy = Then (Recovery::*)();
     // After the turn, cheapest first.
     constexpr std::array<Remedy, 7> kRemedies{{&Recovery::AwaitTurn, &Recovery::UseWhatIsFree, &Recovery::Flush,
@@ -80,7 +82,7 @@ class Recovery {
   // It also notes the counts by which later remedies tell that something has happened since.
   Then UseWhatIsFree() {
     graphs_ended_ = captures_.GraphsEnded();
-    orphan_releases_ = Orphans::Releases();
+    orphan_releases_ = Orphans<>::Releases();
     scavenger_.CatchUp();
     if (supply_.HasFreeRanges() || is_bin_too_large_) Grow(miss_);
     return Then::kGoOn;
@@ -88,7 +90,7 @@ class Recovery {
 
   // Waits for a cached block of the size. Failing that it releases the cache, and asks for the bin's size and then for
   // the exact one.
-  Then Flush() {
+  [[gnu::cold]] Then Flush() {
     domain_.Books().CountRetry();
     result_.ClearDriverError();
     if (Block* block = supply_.WaitForPending(miss_)) {
@@ -119,7 +121,7 @@ class Recovery {
   }
 
   // For destroyed graphs whose end CUDA has yet to report. All rounds share one drain and one deadline.
-  Then AwaitGraphs() {
+  [[gnu::cold]] Then AwaitGraphs() {
     const auto has_one_ended = [this] { return captures_.GraphsEnded() != graphs_ended_; };
     if (!CouldHelp(domain_.Held().GraphBytes())) return StartOverIf(has_one_ended());
     const bool drains = !graph_deadline_;
@@ -133,10 +135,10 @@ class Recovery {
   // The same for the graphs of allocators that have been destroyed, which count only against the driver.
   Then AwaitOrphans() {
     if (!result_.IsDriverOutOfMemory()) return Then::kGoOn;
-    const bool has_waited = Orphans::AwaitMemory(
+    const bool has_waited = Orphans<>::AwaitMemory(
         domain_.Device(), [this](std::size_t bytes) { return !has_awaited_orphans_ && CouldHelp(bytes); });
     has_awaited_orphans_ = has_awaited_orphans_ || has_waited;
-    return StartOverIf(has_waited || Orphans::Releases() != orphan_releases_);
+    return StartOverIf(has_waited || Orphans<>::Releases() != orphan_releases_);
   }
 
   // --- What the remedies share.
@@ -188,9 +190,9 @@ class Recovery {
 
   const StreamIdentity& stream_;
   Miss miss_;
-  Captures& captures_;
-  UseTracker& uses_;
-  Scavenger& scavenger_;
+  Captures<>& captures_;
+  UseTracker<>& uses_;
+  Scavenger<>& scavenger_;
   Domain& domain_ = miss_.arena->GetDomain();
   Supply& supply_ = domain_.GetSupply();
   Turn turn_{domain_.Driver().InTransit()};

@@ -15,12 +15,13 @@ CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
 // The caller of any method holds no mutex.
+template <typename = void>
 class Scavenger {
  public:
   static constexpr std::chrono::milliseconds kGraphPatience{100};  // For the report of a graph's end.
 
-  Scavenger(BlockMap& map, Contexts& contexts, Domains& domains, StreamRegistry& streams, Attachments& attachments,
-            Captures& captures, IdleFrees& idle_frees)
+  Scavenger(BlockMap& map, Contexts& contexts, Domains<>& domains, StreamRegistry<>& streams,
+            Attachments<>& attachments, Captures<>& captures, IdleFrees<>& idle_frees)
       : map_(map),
         contexts_(contexts),
         domains_(domains),
@@ -78,7 +79,7 @@ class Scavenger {
   }
 
   // Asks the driver about every context first, and also sees through what another thread has begun.
-  void CatchUp() {
+  [[gnu::noinline]] void CatchUp() {
     contexts_.CheckAll();
     ForgetTheDead();
     transit_.AwaitTrips();
@@ -93,7 +94,7 @@ class Scavenger {
   }
 
   // For the allocator's destructor, once no stream is attached.
-  void ReleaseMemory() {
+  [[gnu::noinline, gnu::cold]] void ReleaseMemory() {
     contexts_.CheckAll();
     idle_frees_.Finish();
     ForgetDeadBlocksOfGraphs();
@@ -112,7 +113,7 @@ class Scavenger {
   }
 
   // For these two, kNoDevice means pinned or managed memory, which any context may use.
-  void DrainContextsOf(int device) {
+  [[gnu::noinline]] void DrainContextsOf(int device) {
     contexts_.ForEach([device](Context& context) {
       if (device == kNoDevice || device == context.Device()) SucceededElseClear(context.Drain());
     });
@@ -135,13 +136,13 @@ class Scavenger {
     domains_.ForEach([](Domain& domain) { domain.Flushes().ReleaseEverything(); });
   }
 
-  void ForgetDeadBlocksOfGraphs() {
+  [[gnu::cold]] void ForgetDeadBlocksOfGraphs() {
     BlockQueue dead = captures_.TakeDead();
     while (Block* block = dead.PopFront()) SucceededElseClear(DomainOf(*block).CacheOrRelease(*block, cudaSuccess));
   }
 
   // It never waits for a device.
-  void ForgetTheDead() {
+  [[gnu::cold]] void ForgetTheDead() {
     const Trip trip(transit_);
     idle_frees_.Finish();
     const bool was_unfinished = is_unfinished_.exchange(false);
@@ -160,11 +161,11 @@ class Scavenger {
 
   BlockMap& map_;
   Contexts& contexts_;
-  Domains& domains_;
-  StreamRegistry& streams_;
-  Attachments& attachments_;
-  Captures& captures_;
-  IdleFrees& idle_frees_;
+  Domains<>& domains_;
+  StreamRegistry<>& streams_;
+  Attachments<>& attachments_;
+  Captures<>& captures_;
+  IdleFrees<>& idle_frees_;
   Transit transit_;                         // Of dead blocks, which may be any domain's.
   std::atomic<bool> is_unfinished_{false};  // A later call must look for dead blocks again.
 };

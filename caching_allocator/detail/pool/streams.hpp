@@ -17,9 +17,10 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
+template <typename = void>
 class StreamRegistry {
  public:
-  StreamRegistry(Contexts& contexts, Domains& domains) : contexts_(contexts), domains_(domains) {}
+  StreamRegistry(Contexts& contexts, Domains<>& domains) : contexts_(contexts), domains_(domains) {}
 
   // At the allocator's end.
   void IgnoreThreadExits() { exits_.Close(); }
@@ -75,15 +76,16 @@ class StreamRegistry {
 
   LookupTable<StreamCache*> caches_;  // Written under mutex_.
   Contexts& contexts_;
-  Domains& domains_;
+  Domains<>& domains_;
   ThreadExits<StreamRegistry> exits_{*this};
   std::mutex mutex_;
 };
 
 // Which streams are attached. Only then does a handle identify a stream.
+template <typename = void>
 class Attachments {
  public:
-  Attachments(Contexts& contexts, StreamRegistry& streams) : contexts_(contexts), streams_(streams) {}
+  Attachments(Contexts& contexts, StreamRegistry<>& streams) : contexts_(contexts), streams_(streams) {}
 
   // Zero unless the stream is attached. Takes no lock.
   [[nodiscard]] StreamKey KeyOfHandle(cudaStream_t handle) const { return keys_.Find(KeyOf(handle)); }
@@ -170,7 +172,7 @@ class Attachments {
   LookupTable<StreamKey> keys_;       // Written under mutex_.
   LookupTable<StreamCache*> caches_;  // Written under mutex_.
   Contexts& contexts_;
-  StreamRegistry& streams_;
+  StreamRegistry<>& streams_;
   std::mutex mutex_;
   std::map<cudaStream_t, Counts> counts_;  // Guarded by mutex_.
 };

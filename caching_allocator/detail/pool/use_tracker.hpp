@@ -15,9 +15,10 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
+template <typename = void>
 class UseTracker {
  public:
-  UseTracker(StreamRegistry& streams, const Attachments& attachments, Contexts& contexts, Captures& captures)
+  UseTracker(StreamRegistry<>& streams, const Attachments<>& attachments, Contexts& contexts, Captures<>& captures)
       : streams_(streams), attachments_(attachments), contexts_(contexts), captures_(captures) {}
 
   // A block that the stream's capture has finished with, or null.
@@ -111,7 +112,7 @@ class UseTracker {
   }
 
  private:
-  using Occasion = Captures::Occasion;
+  using Occasion = Captures<>::Occasion;
 
   std::mutex& MutexOf(const Block& block) { return mutexes_[KeyOf(&block) / sizeof(Block) % mutexes_.size()]; }
 
@@ -138,7 +139,7 @@ class UseTracker {
 
   // The use is left open in any case. It has no cache if the stream is capturing, or on failure.
   cudaError_t Open(cudaStream_t handle, Use& use) noexcept try {
-    use = StreamRegistry::UnidentifiedUse(handle);
+    use = StreamRegistry<>::UnidentifiedUse(handle);
     StreamIdentity stream{handle, attachments_.KeyOfHandle(handle), {}};
     const cudaError_t error = stream.key != 0 ? cudaSuccess : Identify(contexts_, stream);
     return error != cudaSuccess ? error : streams_.Open(stream, use);
@@ -214,10 +215,10 @@ class UseTracker {
     return false;
   }
 
-  StreamRegistry& streams_;
-  const Attachments& attachments_;
+  StreamRegistry<>& streams_;
+  const Attachments<>& attachments_;
   Contexts& contexts_;
-  Captures& captures_;
+  Captures<>& captures_;
   std::array<std::mutex, 61> mutexes_;  // Each guards the foreign uses of the live blocks that map to it.
 };
 

@@ -126,7 +126,7 @@ class HeapSizer {
 
   // Gives up the idle pages of each context that the predicate accepts, and with the last one its addresses.
   template <typename Predicate>
-  cudaError_t CloseIf(Predicate accepts) noexcept {
+  [[gnu::cold]] cudaError_t CloseIf(Predicate accepts) noexcept {
     const cudaError_t error = Release(kNoLimit, [&](const Context& home, const Page&) { return accepts(home); });
     heaps_.CloseEmptyIf(accepts);
     return error;
@@ -150,7 +150,7 @@ class HeapSizer {
     return may_wait == MayWait::kYes || page.kind != PageKind::kSegment;
   }
 
-  Growth GrowAsLastResort(ContextHeap& heap, Need need) {
+  [[gnu::cold]] Growth GrowAsLastResort(ContextHeap& heap, Need need) {
     if (need.sharing != Sharing::kNone) need.sharing = Sharing::kAnyNode;
     Growth growth = GrowOnce(heap, need, /*may_map=*/true);
     // The neighbours that were spared may be larger than the request needs.

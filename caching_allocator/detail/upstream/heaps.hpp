@@ -127,7 +127,7 @@ class Heaps {
 
   // Closes each heap that has no page left, and whose context the predicate accepts.
   template <typename Predicate>
-  void CloseEmptyIf(Predicate accepts) noexcept {
+  [[gnu::cold]] void CloseEmptyIf(Predicate accepts) noexcept {
     for (Lock lock(mutex_);; lock.lock()) {
       const auto found = std::find_if(heaps_.begin(), heaps_.end(),
                                       [&](const Handle& heap) { return heap->books.IsEmpty() && accepts(heap->home); });
@@ -196,7 +196,7 @@ class Heaps {
   }
 
   // Pages spread from the middle, so each half must be able to hold the whole memory. With none, a heap uses segments.
-  cudaError_t ReserveAddresses(ContextHeap& heap) {
+  [[gnu::cold]] cudaError_t ReserveAddresses(ContextHeap& heap) {
     constexpr std::size_t kMost = std::size_t{512} << 30U;
     if (capacity_ == 0) capacity_ = upstream_.Measure(heap.home).total;
     const std::size_t memory = std::min({capacity_.load(), upstream_.MaxTotalBytes(), kMost});

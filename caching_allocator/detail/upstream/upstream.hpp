@@ -127,7 +127,7 @@ class alignas(kCacheLine) Upstream {
   }
 
   template <typename TellDriver>
-  cudaError_t Release(Span span, const Context& home, TellDriver tell_driver) {
+  [[gnu::noinline]] cudaError_t Release(Span span, const Context& home, TellDriver tell_driver) {
     Tell(DriverChange::kLeaving, span, home);
     if (const cudaError_t error = tell_driver(); error != cudaSuccess) {
       Tell(DriverChange::kTaken, span, home);
