@@ -37,8 +37,9 @@ constexpr bool IsPassedAlike() {
 template <typename... Ours, typename... Theirs>
 std::string TypeAskedFor(ours::DriverFunction<Ours...>& function, CUresult (* /*type*/)(Theirs...)) {
   static_assert((IsPassedAlike<Ours, Theirs>() && ...));
-  std::string name;
-  const auto note = [&name](const char* symbol, void**, int version, int, void*) {
+  static std::string name;
+  name.clear();
+  const auto note = [](const char* symbol, void**, int version, unsigned long long, void*) {
     name = std::string("PFN_") + symbol + "_v" + std::to_string(version);
     return int{CUDA_ERROR_UNKNOWN};  // So the function stays as it is.
   };
