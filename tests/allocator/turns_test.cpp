@@ -6,6 +6,9 @@
 namespace allocator_test {
 namespace {
 
+// Only gives a wrong allocator the time to show it. A right one passes however long a wait takes.
+constexpr std::chrono::milliseconds kTimeToGoWrong{100};
+
 // An allocation on a thread of its own, which stands still before its first CUDA call of one name.
 class HeldAllocation {
  public:
@@ -21,8 +24,7 @@ class HeldAllocation {
   }
 
   void GoOn() { go_on_.set_value(); }
-  // Only gives a wrong allocator the time to show it. A right one passes however long this takes.
-  void LetItOvertake() { result_.wait_for(std::chrono::milliseconds(100)); }
+  void LetItOvertake() { result_.wait_for(kTimeToGoWrong); }
   cudaError_t Result() { return result_.get(); }
 
   void* block = nullptr;
@@ -105,6 +107,48 @@ TEST_CASE("A sweep cannot hide blocks from a flush that is under way", "[limits]
   CHECK(cache.Bytes().live == live.size() * 256);
   CHECK(cache.Bytes().free == 0);
   FreeAll(cache, live);
+}
+
+TEST_CASE("A flush holds up no allocation that the driver can serve with the least page", "[no wait]") {
+  const Cache cache(Kind::kDevice, HeapOptions());
+  const Stream gated;
+  const Stream other;
+  void* block = cache.Allocate(256 * kMiB, gated);
+  const MemoryLimit limit(4 * kMiB);  // Less than the heap's usual step.
+  Gate gate(gated);
+  cache.Free(block);
+  std::promise<void> waiting;
+  auto flush = std::async(std::launch::async, [&] {
+    const Calls calls(Calls::Once("cudaEventSynchronize", [&] { waiting.set_value(); }));
+    return cache->FreeAllCached();
+  });
+  waiting.get_future().wait();
+  CHECK(runtime_test::SucceedsBehind(gate, [&] { return cache.TryAllocate(&block, 2 * kMiB, other); }));
+  CHECK(flush.get() == cudaSuccess);
+  cache.Free(block);
+}
+
+TEST_CASE("A flush waits for one that an observer has begun", "[observer]") {
+  struct Flushing : caching_allocator::Observer {
+    void OnReserve(const caching_allocator::DriverEvent& /*event*/) override { on_reserve(); }
+    std::function<void()> on_reserve;
+  };
+  const Cache cache(Kind::kDevice);
+  const Stream stream;
+  cache.Cycle(kMiB, stream);
+  const auto observer = std::make_shared<Flushing>();
+  observer->on_reserve = [&] { static_cast<void>(cache->FreeAllCached()); };
+  REQUIRE_CUDA(cache->AddObserver(observer));
+  HeldAllocation observed(cache, kKiB, stream, "cudaFree");
+  auto reserved = std::async(std::launch::async, [&] {
+    static_cast<void>(cache->FreeAllCached());
+    return cache.Statistics().reserved_bytes;
+  });
+  reserved.wait_for(kTimeToGoWrong);
+  observed.GoOn();
+  CHECK(reserved.get() == kKiB);
+  CHECK(observed.Result() == cudaSuccess);
+  cache.Free(observed.block);
 }
 
 }  // namespace allocator_test

@@ -93,9 +93,10 @@ class AbstractPool {
 
 // These two, and the allocators' constructors, are templates so that only a file which calls them compiles them.
 
-// `debug` is read by each allocate and free. If it were inlined, its cold calls would make its caller cold too.
+// `debug` is read by each allocate and free. It is not const, or GCC 16 would warn that it has no value yet.
+// If this function were inlined, its cold calls would make its caller cold too.
 template <typename = void>
-[[gnu::noinline]] std::shared_ptr<AbstractPool> MakePool(const Options& options, Memory memory, const bool* debug);
+[[gnu::noinline]] std::shared_ptr<AbstractPool> MakePool(const Options& options, Memory memory, bool* debug);
 
 // From now on a device allocator frees another's blocks too, as CUB's does. True if that was so already.
 template <typename = void>

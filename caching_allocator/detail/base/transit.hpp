@@ -20,7 +20,7 @@ class Transit {
   // so trips that are in one get only that much patience. A callback that is itself on one of these trips has none.
   void AwaitTrips(std::chrono::milliseconds patience_with_callbacks = {}) {
     std::unique_lock lock(mutex_);
-    const bool is_nested = IsInCallback() && Any([](const Entry& entry) { return entry.IsThisThreads(); });
+    const bool is_nested = Any([](const Entry& entry) { return entry.IsThisThreads() && entry.IsInCallback(); });
     Await(lock, /*place=*/0, is_nested ? std::chrono::milliseconds{} : patience_with_callbacks);
   }
 
@@ -39,9 +39,11 @@ class Transit {
     State state;
     std::uint64_t number = 0;
     Entry* older = nullptr;
-    bool has_news = false;  // Another thread's trip has ended.
+    bool has_news = false;  // Another thread's memory may have arrived.
     std::atomic<int>& callbacks = CallbacksOnThisThread();
+    int callbacks_at_start = callbacks.load();  // A trip that a callback begins is not in that callback.
 
+    [[nodiscard]] bool IsInCallback() const { return callbacks.load() > callbacks_at_start; }
     [[nodiscard]] bool IsThisThreads() const { return &callbacks == &CallbacksOnThisThread(); }
   };
 
@@ -49,8 +51,6 @@ class Transit {
     thread_local std::atomic<int> count{0};
     return count;
   }
-
-  static bool IsInCallback() { return CallbacksOnThisThread().load() != 0; }
 
   void Begin(Entry& entry) {
     const std::scoped_lock lock(mutex_);
@@ -63,7 +63,11 @@ class Transit {
     Entry** link = &newest_;
     while (*link != &entry) link = &(*link)->older;
     *link = entry.older;
-    for (Entry* other = newest_; other != nullptr && entry.state != State::kQueued; other = other->older) {
+    if (entry.state != State::kQueued) TellOtherThreads();
+  }
+
+  void TellOtherThreads() {
+    for (Entry* other = newest_; other != nullptr; other = other->older) {
       other->has_news = other->has_news || !other->IsThisThreads();
     }
   }
@@ -83,7 +87,7 @@ class Transit {
   void Await(std::unique_lock<std::mutex>& lock, std::uint64_t place, std::chrono::milliseconds patience) const {
     const auto is_held_up = [&, end = begun_](bool by_callbacks) {
       return Any([&](const Entry& other) {
-        if (other.IsThisThreads() || (other.callbacks != 0 && !by_callbacks)) return false;
+        if (other.IsThisThreads() || (other.IsInCallback() && !by_callbacks)) return false;
         return other.number < end && (other.state == State::kMoving || GoesFirst(other, place));
       });
     };
@@ -141,12 +145,11 @@ class Turn : private Trip {
     entry_.state = State::kHasTurn;
   }
 
-  // Takes the turn unless another thread has it, or is queued for it.
+  // Takes the turn unless it is taken, even by a thread in a callback, or another is queued for it.
   [[nodiscard]] bool Try() {
     const std::scoped_lock lock(transit_.mutex_);
-    const bool is_free = !transit_.Any([this](const Transit::Entry& other) {
-      return !other.IsThisThreads() && other.callbacks == 0 && Transit::GoesFirst(other, entry_.number);
-    });
+    const bool is_free =
+        !transit_.Any([this](const Transit::Entry& other) { return Transit::GoesFirst(other, entry_.number); });
     if (is_free) entry_.state = State::kHasTurn;
     return is_free;
   }
@@ -155,9 +158,10 @@ class Turn : private Trip {
   void StandAside() {
     const std::scoped_lock lock(transit_.mutex_);
     entry_.state = State::kAside;
+    transit_.TellOtherThreads();
   }
 
-  // Whether another thread's trip has ended since this was last asked.
+  // Whether another thread has ended a trip or stood aside since this was last asked.
   [[nodiscard]] bool TakeNews() {
     const std::scoped_lock lock(transit_.mutex_);
     return std::exchange(entry_.has_news, false);

@@ -51,13 +51,11 @@ class Flusher {
     return error;
   }
 
-  // --- Housekeeping. It is left for later if another thread has the turn.
-
   // It may wait for the device, so an allocation calls it only to debug.
   void ShortenDeferredFrees() {
     if (!held_.AreManyDeferred()) return;
     Turn turn(transit_);
-    if (!turn.Try()) return;
+    turn.Await();
     BlockQueue due;
     const auto is_due = [](Block& block) { return CanRelease(block) && FindPendingUse(block) == nullptr; };
     held_.TakeDeferredIf(is_due, due, kFewBlocks);
@@ -67,7 +65,7 @@ class Flusher {
   void ShortenSurplus() {
     if (held_.SurplusBytes() == 0) return;
     Turn turn(transit_);
-    if (!turn.Try()) return;
+    turn.Await();
     BlockQueue due;
     std::size_t taken = 0;
     held_.GiveUpSettledSurplus([&](Block& block) {
@@ -76,6 +74,8 @@ class Flusher {
     });
     SucceededElseClear(supply_.Release(due));
   }
+
+  // --- Housekeeping that never waits. It is left for later if the turn is taken.
 
   template <typename Unbind>
   void SweepWhereDue(Unbind unbind) {

@@ -11,7 +11,7 @@ CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
 template <typename>
-std::shared_ptr<AbstractPool> MakePool(const Options& options, Memory memory, const bool* debug) {
+std::shared_ptr<AbstractPool> MakePool(const Options& options, Memory memory, bool* debug) {
   const Options in_force = WithEnvironment(options, MemoryKind(memory), FindProblem);
   const bool replaces_bins = in_force.heap && !options.heap;
   return Pool<>::Make(in_force, MemoryKind(memory, in_force.pinned_flags), debug, replaces_bins);
@@ -24,7 +24,7 @@ bool NoteOverlay() noexcept {
 }
 
 #ifdef CACHING_ALLOCATOR_IMPLEMENTATION
-template std::shared_ptr<AbstractPool> MakePool<>(const Options&, Memory, const bool*);
+template std::shared_ptr<AbstractPool> MakePool<>(const Options&, Memory, bool*);
 template bool NoteOverlay<>() noexcept;
 #endif
 

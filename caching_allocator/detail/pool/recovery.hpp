@@ -26,8 +26,8 @@ class Recovery {
   // May throw std::bad_alloc, and then holds nothing but a deferred block.
   [[gnu::cold]] Refilled Run(const Refilled& failed) {
     using Remedy = Then (Recovery::*)();
-    // After the turn, cheapest first.
-    constexpr std::array<Remedy, 7> kRemedies{{&Recovery::AwaitTurn, &Recovery::UseWhatIsFree, &Recovery::Flush,
+    // Cheapest first.
+    constexpr std::array<Remedy, 7> kRemedies{{&Recovery::UseWhatIsFree, &Recovery::AwaitTurn, &Recovery::Flush,
                                                &Recovery::AwaitTransit, &Recovery::ReuseInCapture,
                                                &Recovery::AwaitGraphs, &Recovery::AwaitOrphans}};
     result_ = failed;
@@ -71,20 +71,20 @@ class Recovery {
 
   // --- The remedies.
 
-  // Threads that ran out earlier go first. What they have released may serve this one too.
-  Then AwaitTurn() {
-    turn_.Await();
-    if (turn_.TakeNews()) Grow(miss_);
-    return Then::kGoOn;
-  }
-
-  // Without waiting for any stream: dead blocks' room, ended graphs' blocks, and all that the heap has free.
+  // With no wait for a stream or a turn: dead blocks' room, ended graphs' blocks, and all that the heap has free.
   // It also notes the counts by which later remedies tell that something has happened since.
   Then UseWhatIsFree() {
     graphs_ended_ = captures_.GraphsEnded();
     orphan_releases_ = Orphans<>::Releases();
     scavenger_.CatchUp();
     if (supply_.HasFreeRanges() || is_bin_too_large_) Grow(miss_);
+    return Then::kGoOn;
+  }
+
+  // Threads that ran out earlier go first. What they have released may serve this one too.
+  Then AwaitTurn() {
+    turn_.Await();
+    if (turn_.TakeNews()) Grow(miss_);
     return Then::kGoOn;
   }
 
