@@ -1,7 +1,8 @@
 # All that the tests call directly.
 add_library(harness_bench STATIC
   baseline.cpp chart.cpp figure.cpp fixed_work.cpp graphs.cpp json.cpp kernel.cpp many_blocks.cpp many_streams.cpp
-  measure.cpp peaks_chart.cpp pixel.cpp sequence.cpp shortage.cpp tables.cpp team.cpp workloads.cpp)
+  measure.cpp peaks_chart.cpp pixel.cpp pixel_event.cpp pixel_turns.cpp sequence.cpp shortage.cpp tables.cpp team.cpp
+  workloads.cpp)
 target_link_libraries(harness_bench PUBLIC harness_common harness_measured)
 
 # The program but for its subjects, so that a test can link it with a baseline of its own.

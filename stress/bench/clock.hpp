@@ -14,6 +14,13 @@ inline double NanosecondsSince(Clock::time_point start) {
   return std::chrono::duration<double, std::nano>(Clock::now() - start).count();
 }
 
+/// Keeps this thread busy, with no system call.
+inline void WorkFor(std::chrono::microseconds duration) {
+  const Clock::time_point end = Clock::now() + duration;
+  while (Clock::now() < end) {
+  }
+}
+
 /// The CPU time so far of CLOCK_THREAD_CPUTIME_ID or CLOCK_PROCESS_CPUTIME_ID, in user and kernel mode.
 inline std::chrono::nanoseconds CpuTime(clockid_t clock) {
   timespec time{};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -14,11 +15,13 @@ class Histogram {
     while ((value >> shift) >= 2 * kPerDoubling) ++shift;
     ++counts_[(shift * kPerDoubling) + (value >> shift)];
     ++total_;
+    largest_ = std::max(largest_, value);
   }
 
   Histogram& operator+=(const Histogram& other) {
     for (std::size_t bucket = 0; bucket < counts_.size(); ++bucket) counts_[bucket] += other.counts_[bucket];
     total_ += other.total_;
+    largest_ = std::max(largest_, other.largest_);
     return *this;
   }
 
@@ -32,11 +35,15 @@ class Histogram {
     return (bucket - (shift * kPerDoubling)) << shift;
   }
 
+  /// Exact. Zero if there is none.
+  [[nodiscard]] std::uint64_t Largest() const { return largest_; }
+
  private:
   static constexpr std::size_t kPerDoubling = 32;
 
   std::array<std::uint64_t, 60 * kPerDoubling> counts_{};
   std::uint64_t total_ = 0;
+  std::uint64_t largest_ = 0;
 };
 
 }  // namespace bench

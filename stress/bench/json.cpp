@@ -10,7 +10,7 @@ namespace bench {
 
 namespace {
 
-/// Writes each key, but leaves out a list that is optional and empty.
+/// Writes each key, but leaves out what is optional and empty.
 struct Writer {
   nlohmann::json& json;
 
@@ -21,6 +21,10 @@ struct Writer {
   template <typename List>
   void Optional(const char* key, const List& list) const {
     if (!list.empty()) Required(key, list);
+  }
+  template <typename Value>
+  void Optional(const char* key, const std::optional<Value>& value) const {
+    if (value) Required(key, *value);
   }
 };
 
@@ -35,6 +39,10 @@ struct Reader {
   void Optional(const char* key, List& list) const {
     if (json.contains(key)) Required(key, list);
   }
+  template <typename Value>
+  void Optional(const char* key, std::optional<Value>& value) const {
+    if (json.contains(key)) Required(key, value.emplace());
+  }
 };
 
 template <typename MaybeConstMeasurement, typename Visitor>
@@ -48,6 +56,11 @@ void VisitMeasurement(MaybeConstMeasurement& row, const Visitor& visitor) {
   visitor.Required("peak_bytes", row.peak_bytes);
   visitor.Optional("cpu_ns", row.cpu_ns);
   visitor.Optional("waiting_cpu_ns", row.waiting_cpu_ns);
+  visitor.Optional("p999_ns", row.p999_ns);
+  visitor.Optional("longest_warm_ns", row.longest_warm_ns);
+  visitor.Optional("longest_ns", row.longest_ns);
+  visitor.Optional("peak_requested_bytes", row.peak_requested_bytes);
+  visitor.Optional("own_stream_share", row.own_stream_share);
 }
 
 }  // namespace
@@ -73,10 +86,10 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Results, runtime, cpus, cases, median_pixel_e
 namespace {
 
 constexpr int kFormatVersion = 1;
-constexpr const char* kLayerKey = "layer_ns_per_call";
 
 template <typename MaybeConstResults, typename Visitor>
-void VisitOptionalLists(MaybeConstResults& results, const Visitor& visitor) {
+void VisitOptionalParts(MaybeConstResults& results, const Visitor& visitor) {
+  visitor.Optional("layer_ns_per_call", results.layer_ns_per_call);
   visitor.Optional("many_streams", results.many_streams);
   visitor.Optional("sequences", results.sequences);
   visitor.Optional("pinned_miss", results.pinned_miss);
@@ -119,8 +132,7 @@ Results ToResults(nlohmann::json json) {
   }
   MakePrintable(json);
   auto results = json.get<Results>();
-  if (json.contains(kLayerKey)) results.layer_ns_per_call = json.at(kLayerKey).get<double>();
-  VisitOptionalLists(results, Reader{json});
+  VisitOptionalParts(results, Reader{json});
   for (const Case& one : results.cases) RequireFew(one.subjects, "allocators in a case");
   RequireFew(results.sequences, "cases of fixed work");
   for (const SequenceCase& one : results.sequences) RequireRuns(one.subjects);
@@ -134,8 +146,7 @@ Results ToResults(nlohmann::json json) {
 std::string FormatJson(const Results& results) {
   nlohmann::json json = results;
   json["format_version"] = kFormatVersion;
-  if (results.layer_ns_per_call) json[kLayerKey] = *results.layer_ns_per_call;
-  VisitOptionalLists(results, Writer{json});
+  VisitOptionalParts(results, Writer{json});
   return json.dump(1, ' ', false, nlohmann::json::error_handler_t::replace) + "\n";
 }
 

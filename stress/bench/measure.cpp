@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <deque>
-#include <utility>
+#include <optional>
 
 #include "stress/bench/baseline.hpp"
 #include "stress/bench/kernel.hpp"
+#include "stress/subjects/hardened.hpp"
 
 namespace bench {
 namespace {
@@ -26,16 +27,20 @@ class Entrant {
     job_ = plan.workload->make(stage);
   }
 
-  /// Until the cache stops growing, which it does once every thread has blocks of its own.
+  /// Until the cache stops growing, which it does once every thread has blocks of its own. The first window gives
+  /// no rate, and holds each thread's first allocation, so its calls are timed.
   void WarmUp(Seconds window) {
     constexpr int kMostWindows = 6;
     if (result_.subject == subjects::kDriver) return;
+    Histogram latencies;
+    Run(window / 2, &latencies);
+    longest_cold_ns_ = latencies.Largest();
     std::size_t peak = 0;
-    for (int windows = 0; windows < kMostWindows; ++windows) {
+    for (int windows = 1; windows < kMostWindows && peak != PeakBytes(); ++windows) {
+      peak = PeakBytes();
       Run(window / 2);
-      const std::size_t before = std::exchange(peak, PeakBytes());
-      if (peak == before) return;
     }
+    warm_up_ = CountAllocations();
   }
 
   /// One unit of work on each thread can take the bare driver many windows, so it stops once it has had their time.
@@ -52,12 +57,10 @@ class Entrant {
   [[nodiscard]] const Measurement& SoFar() const { return result_; }
 
   Measurement Conclude(Seconds window) {
-    Histogram latencies;
-    Run(window / 2, &latencies);
-    const double clock = ClockCost();
-    result_.p50_ns = std::max(static_cast<double>(latencies.Quantile(0.50)) - clock, 0.0);
-    result_.p99_ns = std::max(static_cast<double>(latencies.Quantile(0.99)) - clock, 0.0);
+    TimeCalls(window / 2);
     if (knows_peak_) result_.peak_bytes = PeakBytes();
+    result_.peak_requested_bytes = job_->PeakRequested();
+    if (result_.peak_requested_bytes) result_.own_stream_share = OwnStreamShare();
     std::vector<double>& waiting = result_.waiting_cpu_ns;
     if (*std::max_element(waiting.begin(), waiting.end()) == 0) waiting.clear();
     result_.median = Median(result_.rates);
@@ -74,6 +77,34 @@ class Entrant {
     return measured;
   }
 
+  void TimeCalls(Seconds window) {
+    Histogram latencies;
+    Run(window, &latencies);
+    const auto net = [clock = ClockCost()](std::uint64_t ns) { return std::max(static_cast<double>(ns) - clock, 0.0); };
+    result_.p50_ns = net(latencies.Quantile(0.50));
+    result_.p99_ns = net(latencies.Quantile(0.99));
+    result_.p999_ns = net(latencies.Quantile(0.999));
+    result_.longest_warm_ns = net(latencies.Largest());
+    result_.longest_ns = net(std::max(latencies.Largest(), longest_cold_ns_));
+  }
+
+  /// Empty unless the subject is ours.
+  caching_allocator::Usage CountAllocations() {
+    caching_allocator::Usage usage;
+    for (const auto& allocator : allocators_) {
+      if (!subjects::IsHardened(*allocator)) continue;
+      for (const auto& [device, memory] : subjects::StatisticsOf(*allocator).devices) usage += memory;
+    }
+    return usage;
+  }
+
+  std::optional<double> OwnStreamShare() {
+    const caching_allocator::Usage usage = CountAllocations();
+    if (usage.Allocations() == warm_up_.Allocations()) return std::nullopt;
+    return static_cast<double>(usage.same_stream_hits - warm_up_.same_stream_hits) /
+           static_cast<double>(usage.Allocations() - warm_up_.Allocations());
+  }
+
   std::size_t PeakBytes() {
     std::size_t bytes = 0;
     for (const auto& allocator : allocators_) bytes += allocator->Measure().peak;
@@ -85,6 +116,8 @@ class Entrant {
   std::unique_ptr<Job> job_;
   bool knows_peak_ = true;
   Seconds spent_{0};
+  std::uint64_t longest_cold_ns_ = 0;
+  caching_allocator::Usage warm_up_;
   Measurement result_;
 };
 

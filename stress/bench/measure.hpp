@@ -18,8 +18,9 @@ struct CasePlan {
   std::vector<const Subject*> subjects{};
 };
 
-/// Warms each subject, lets them take turns at `repeats` windows, then times single calls in one more. A subject
-/// and its twin of the baseline go on, to three times as many windows, while their ratio is in doubt.
+/// Warms each subject, lets them take turns at `repeats` windows, then runs one more. Single calls are timed in the
+/// first window and the last, which give no rate. A subject and its twin of the baseline go on, to three times as many
+/// windows, while their ratio is in doubt.
 Case MeasureCase(const CasePlan& plan, Seconds window, int repeats);
 
 /// The subjects take turns, each time with a new allocator. Making and destroying it are not timed.

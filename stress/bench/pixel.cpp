@@ -1,12 +1,11 @@
 // CMS pixel tracking: its allocations in their order, its copies, and short kernels in place of its own.
 #include "stress/workloads/pixel.hpp"
 
-#include <array>
 #include <atomic>
 #include <deque>
 #include <utility>
 
-#include "stress/bench/kernel.hpp"
+#include "stress/bench/pixel_event.hpp"
 #include "stress/bench/workload.hpp"
 #include "stress/common/random.hpp"
 
@@ -14,8 +13,6 @@ namespace bench {
 namespace {
 
 namespace pixel = workloads::pixel;
-
-constexpr std::size_t kStreamsPerEvent = 3;
 
 struct Style {
   std::chrono::microseconds kernel;
@@ -32,14 +29,18 @@ stress::OwnedEvent NewBlockingEvent() {
 class alignas(kCacheLine) EventSlot {
  public:
   EventSlot(const Stage& stage, std::size_t number, const Block& fixed, const Style& style)
-      : stage_(stage), style_(style), first_stream_(number * kStreamsPerEvent), fixed_(fixed), random_(number) {}
+      : sleeps_(style.sleeps), random_(number), event_(stage, fixed, style.kernel) {
+    for (const pixel::Stream role : pixel::kStreams) {
+      event_.StreamOf(role) = stage.streams[(number * pixel::kStreams.size()) + static_cast<std::size_t>(role)];
+    }
+  }
 
   void Begin(Worker& worker) {
-    size_ = pixel::DrawEvent(random_);
+    event_.Resize(pixel::DrawEvent(random_));
     copy_back_ = !copy_back_;
     Follow(worker, pixel::kModules);
     if (copy_back_) Follow(worker, pixel::kCopyBack);
-    if (style_.sleeps) Require(cudaEventRecord(finished_.get(), LastStream()), "cudaEventRecord");
+    if (sleeps_) Require(cudaEventRecord(finished_.get(), LastStream()), "cudaEventRecord");
     open_ = true;
   }
 
@@ -47,7 +48,7 @@ class alignas(kCacheLine) EventSlot {
   void End(Worker& worker) {
     if (!std::exchange(open_, false)) return;
     worker.WaitForGpu(
-        [this] { return style_.sleeps ? cudaEventSynchronize(finished_.get()) : cudaStreamSynchronize(LastStream()); });
+        [this] { return sleeps_ ? cudaEventSynchronize(finished_.get()) : cudaStreamSynchronize(LastStream()); });
     if (copy_back_) return Follow(worker, pixel::kEventEndAfterCopyBack);
     Follow(worker, pixel::kEventEnd);
   }
@@ -55,78 +56,17 @@ class alignas(kCacheLine) EventSlot {
  private:
   template <typename Steps>
   void Follow(Worker& worker, const Steps& steps) {
-    for (const int step : steps) {
-      const pixel::Buffer& buffer = pixel::kBuffers[pixel::IndexOf(step)];
-      Allocator* allocator = buffer.pinned ? stage_.pinned : stage_.device;
-      if (allocator == nullptr) {
-        At(step) = {fixed_.pointer, buffer.Bytes(size_), StreamOf(buffer.stream)};
-      } else if (step > 0) {
-        At(step) = worker.Allocate(*allocator, buffer.Bytes(size_), StreamOf(buffer.stream));
-      } else {
-        worker.Free(*allocator, At(step));
-      }
-      QueueWorkAfter(step);
-    }
+    for (const int step : steps) event_.Take(worker, step);
   }
 
-  void QueueWorkAfter(int step) {
-    switch (step) {
-      case 9:
-      case 18:
-      case 24:  // Each of these is filled from the pinned buffer before it.
-        return Copy(At(step), At(step - 1));
-      case 21:  // Unpacking and clustering.
-        Copy(At(20), fixed_);
-        Copy(At(21), fixed_);
-        LaunchAfter(step);
-        Copy(At(12), At(10));
-        return Copy(At(19), At(13));
-      case pixel::kBeamSpotBuffer:
-        Copy(At(step), fixed_);
-        return Order(pixel::Stream::kBeamSpot, pixel::Stream::kMain);
-      case 44:
-        Copy(At(43), At(41));
-        Order(pixel::Stream::kMain, pixel::Stream::kCopyBack);
-        return Copy(At(44), At(pixel::kTracksBuffer));
-      default:
-        return LaunchAfter(step);
-    }
-  }
+  cudaStream_t LastStream() { return event_.StreamOf(copy_back_ ? pixel::Stream::kCopyBack : pixel::Stream::kMain); }
 
-  static void Copy(const Block& to, const Block& from) {
-    Require(cudaMemcpyAsync(to.pointer, from.pointer, to.bytes, cudaMemcpyDefault, to.stream), "a copy");
-  }
-
-  void LaunchAfter(int step) const {
-    for (std::size_t left = pixel::KernelsAfter(step); left > 0; --left) {
-      LaunchKernel(StreamOf(pixel::Stream::kMain), style_.kernel);
-    }
-  }
-
-  void Order(pixel::Stream first, pixel::Stream second) const {
-    Require(cudaEventRecord(order_.get(), StreamOf(first)), "cudaEventRecord");
-    Require(cudaStreamWaitEvent(StreamOf(second), order_.get(), 0), "cudaStreamWaitEvent");
-  }
-
-  Block& At(int step) { return blocks_[pixel::IndexOf(step)]; }
-  [[nodiscard]] cudaStream_t StreamOf(pixel::Stream stream) const {
-    return stage_.streams[first_stream_ + static_cast<std::size_t>(stream)];
-  }
-  [[nodiscard]] cudaStream_t LastStream() const {
-    return StreamOf(copy_back_ ? pixel::Stream::kCopyBack : pixel::Stream::kMain);
-  }
-
-  const Stage& stage_;
-  const Style style_;
-  const std::size_t first_stream_;
-  const Block fixed_;  // Pinned: the raw data, and every host buffer if only device memory is measured.
+  const bool sleeps_;
   stress::Random random_;
-  const stress::OwnedEvent order_ = stress::NewEvent();
+  PixelEvent event_;
   const stress::OwnedEvent finished_ = NewBlockingEvent();
-  pixel::Event size_{};
   bool copy_back_ = false;
   bool open_ = false;
-  std::array<Block, pixel::kBuffers.size()> blocks_;
 };
 
 /// A thread begins an event and swaps it for the one begun before, which it ends. So threads take turns on streams.
@@ -172,7 +112,7 @@ Workload DescribePixel(const char* name, const char* summary) {
   workload.make = [](const Stage& stage) -> std::unique_ptr<Job> {
     return std::make_unique<PixelJob>(stage, Style{std::chrono::microseconds(kKernel), kSleeps});
   };
-  workload.count_streams = [](std::size_t threads) { return (threads + 1) * kStreamsPerEvent; };
+  workload.count_streams = [](std::size_t threads) { return (threads + 1) * pixel::kStreams.size(); };
   if (kKernel == kShortKernel || kSleeps) workload.memories.emplace_back(kBothMemories);
   workload.min_threads = kKernel == kLongKernel ? 2 : 1;
   // With long kernels and 16 threads an event takes 15 ms, and a window must hold many.

@@ -61,11 +61,11 @@ bool IsTelling(const Subject& subject, const Workload& workload) {
 }
 
 std::vector<CasePlan> PlanRates(const Settings& settings, const Subjects& subjects) {
-  std::set<std::size_t> thread_counts(settings.threads.begin(), settings.threads.end());
-  if (thread_counts.empty()) thread_counts = {1, 2, 4, 8, 16, 32};
   std::vector<CasePlan> plans;
   for (const Workload& workload : AllWorkloads()) {
     if (settings.workloads.empty() ? workload.only_when_named : !Names(settings.workloads, workload.name)) continue;
+    const std::vector<std::size_t>& wanted = settings.threads.empty() ? workload.usual_threads : settings.threads;
+    const std::set<std::size_t> thread_counts(wanted.begin(), wanted.end());
     for (const std::string& memory : workload.memories) {
       CasePlan plan{&workload, memory, 0, WithMemory(settings, subjects, memory)};
       if (workload.admits != nullptr) KeepIf(plan.subjects, [&](auto* subject) { return workload.admits(*subject); });

@@ -36,6 +36,13 @@ struct Measurement {
   // CPU time a unit, one for each repeat. Each is left out of the report if empty.
   std::vector<double> cpu_ns{};          // Older reports lack it.
   std::vector<double> waiting_cpu_ns{};  // The part of that spent waiting for the GPU, in workloads that tell.
+  // Older reports lack these three.
+  std::optional<double> p999_ns{};
+  std::optional<double> longest_warm_ns{};  // Of the same calls as the percentiles.
+  std::optional<double> longest_ns{};       // Of those and the new allocator's first calls.
+  // Only in workloads that count what they ask for.
+  std::optional<std::size_t> peak_requested_bytes{};
+  std::optional<double> own_stream_share{};  // Of the allocations after the warm-up. Only our allocators tell.
 };
 
 /// One workload at one thread count.

@@ -77,7 +77,7 @@ void AddSelection(CLI::App& app, Settings& settings) {
            "Allocators (default: all that apply)");
   AddNames(app, "--memory", settings.memories, {kDeviceOnly, kPinnedOnly, kBothMemories},
            "device, pinned, or both at once (default: all that apply)");
-  AddCounts(app, "--threads", settings.threads, 1, 1024, "Thread counts (default: 1,2,4,8,16,32)");
+  AddCounts(app, "--threads", settings.threads, 1, 1024, "Thread counts (default: each workload's own, up to 64)");
 }
 
 void AddTiming(CLI::App& app, Settings& settings) {

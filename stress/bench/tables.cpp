@@ -67,6 +67,11 @@ constexpr std::array kCpuRatios{Ratio{"plain", "/cub", kHardened, kCub},
                                 Ratio{"cub", "/none", kCub, kNone},
                                 Ratio{"1-lock", "/none", kSingleLock, kNone}};
 
+constexpr std::array kLongestRatios{Ratio{"plain", "/cub", kHardened, kCub}, Ratio{"attached", "/cub", kAttached, kCub},
+                                    Ratio{"heap", "/cub", kHeap, kCub},
+                                    Ratio{"plain", "/1-lock", kHardened, kSingleLock},
+                                    Ratio{"heap", "/1-lock", kHeap, kSingleLock}};
+
 /// One figure of a measurement, or 0 if it lacks that.
 using FigureOf = double (*)(const Measurement&);
 
@@ -74,6 +79,7 @@ double MedianOrZero(const std::vector<double>& values) { return values.empty() ?
 
 double RateOf(const Measurement& row) { return row.median; }
 double PeakOf(const Measurement& row) { return static_cast<double>(row.peak_bytes); }
+double LongestOf(const Measurement& row) { return row.longest_ns.value_or(0); }
 double WorkingCpuOf(const Measurement& row) { return MedianOrZero(row.cpu_ns) - MedianOrZero(row.waiting_cpu_ns); }
 
 std::string FormatRatio(const Case& one, const Ratio& ratio, FigureOf figure) {
@@ -208,6 +214,24 @@ std::string FormatCpu(const std::vector<double>& nanoseconds) {
   return nanoseconds.empty() ? "-" : Rounded(Median(nanoseconds) / 1e3);
 }
 
+std::string FormatMicroseconds(std::optional<double> nanoseconds) {
+  return nanoseconds ? Rounded(*nanoseconds / 1e3) : "-";
+}
+
+/// Empty unless the workload counts what it asks for.
+std::string RequestTable(const Case& one) {
+  constexpr const char* kRow = "  {:<23}{:>15}{:>19}{:>18}\n";
+  std::string rows;
+  for (const Measurement& row : one.subjects) {
+    if (!row.peak_requested_bytes) continue;
+    const double ratio = PeakOf(row) / static_cast<double>(*row.peak_requested_bytes);
+    rows += fmt::format(kRow, row.subject, FormatBytes(*row.peak_requested_bytes),
+                        row.peak_bytes != 0 ? fmt::format("{:.2f}", ratio) : "-",
+                        row.own_stream_share ? fmt::format("{:.1f}%", *row.own_stream_share * 100) : "-");
+  }
+  return rows.empty() ? "" : fmt::format(kRow, "", "peak requested", "peak / requested", "own-stream hits") + rows;
+}
+
 }  // namespace
 
 std::string FormatCase(const SequenceCase& one) {
@@ -227,17 +251,20 @@ std::string FormatCase(const SequenceCase& one) {
 }
 
 std::string FormatCase(const Case& one) {
-  constexpr const char* kRow = "  {:<23}{:>10}{:>10}{:>9}{:>8}{:>8}{:>10}{:>10}{:>10}\n";
+  constexpr const char* kRow = "  {:<23}{:>10}{:>10}{:>9}{:>8}{:>8}{:>10}{:>10}{:>10}{:>12}{:>9}{:>10}\n";
   std::string text = fmt::format("\n{}, {} memory, {} thread{}, windows of {} ms\n", one.workload,
                                  one.memory == kBothMemories ? "device and pinned" : one.memory, one.threads,
                                  one.threads == 1 ? "" : "s", Rounded(one.window_seconds * 1000));
-  text += fmt::format(kRow, "", one.unit + "/s", "CPU us", "waiting", "spread", "repeats", "p50 ns", "p99 ns", "peak");
+  text += fmt::format(kRow, "", one.unit + "/s", "CPU us", "waiting", "spread", "repeats", "p50 ns", "p99 ns",
+                      "p99.9 ns", "longest us", "warm us", "peak");
   for (const Measurement& row : one.subjects) {
     text += fmt::format(kRow, row.subject, WithPrefix(row.median), FormatCpu(row.cpu_ns), FormatCpu(row.waiting_cpu_ns),
                         fmt::format("{:.1f}%", row.spread * 100), row.rates.size(), fmt::format("{:.0f}", row.p50_ns),
-                        fmt::format("{:.0f}", row.p99_ns), row.peak_bytes != 0 ? FormatBytes(row.peak_bytes) : "-");
+                        fmt::format("{:.0f}", row.p99_ns), row.p999_ns ? fmt::format("{:.0f}", *row.p999_ns) : "-",
+                        FormatMicroseconds(row.longest_ns), FormatMicroseconds(row.longest_warm_ns),
+                        row.peak_bytes != 0 ? FormatBytes(row.peak_bytes) : "-");
   }
-  return text;
+  return text + RequestTable(one);
 }
 
 std::string FormatSummary(const Results& results) {
@@ -245,6 +272,7 @@ std::string FormatSummary(const Results& results) {
   text += RatioTable("Ratios of median rates to RMM's", kRmmRates, RateOf, results.cases);
   text += RatioTable("Ratios of the heap's median rates", kHeapRates, RateOf, results.cases);
   text += RatioTable("Ratios of CPU time a unit, less that of waiting", kCpuRatios, WorkingCpuOf, results.cases);
+  text += RatioTable("Ratios of the longest call", kLongestRatios, LongestOf, results.cases);
   text += RatioTable("Ratios of peak memory", kPeakRatios, PeakOf, results.cases);
   if (!results.sequences.empty()) text += SequenceTable(results.sequences);
   if (!results.pinned_miss.empty()) text += MissTable(results.pinned_miss);

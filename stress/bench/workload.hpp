@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -31,6 +32,8 @@ class Job {
 
   /// As Team::Task. Each thread does some work, however late it is scheduled.
   virtual std::uint64_t Run(Worker& worker) = 0;
+  /// If it counts them: the most bytes that it has asked for at once, summed over the kinds of memory.
+  [[nodiscard]] virtual std::optional<std::size_t> PeakRequested() const { return std::nullopt; }
   /// Frees what is left, on one thread.
   void Finish() {
     const std::atomic<bool> stopped{true};
@@ -57,7 +60,8 @@ struct Workload {
   std::string summary;
   std::string unit;
   std::unique_ptr<Job> (*make)(const Stage&) = nullptr;
-  std::vector<std::string> memories{kDeviceOnly};  // kDeviceOnly, kPinnedOnly or kBothMemories.
+  std::vector<std::string> memories{kDeviceOnly};              // kDeviceOnly, kPinnedOnly or kBothMemories.
+  std::vector<std::size_t> usual_threads{1, 2, 4, 8, 16, 32};  // Without --threads.
   std::size_t min_threads = 1;
   std::size_t max_threads = SIZE_MAX;
   double window_scale = 1;  // Longer units of work need longer windows.
@@ -74,6 +78,7 @@ const std::vector<Workload>& AllWorkloads();
 Workload PixelWorkload();
 /// With long kernels, with waits that sleep, and with both.
 std::vector<Workload> PixelVariants();
+Workload PixelTurnsWorkload();
 Workload GraphLoopWorkload();
 
 /// The device buffers of a median pixel event: what they ask for, and what a subject's blocks for them hold.

@@ -11,8 +11,8 @@ namespace {
 
 constexpr std::size_t kBatch = 16;
 
-/// With fewer streams than threads, they share.
-template <void (Worker::*kFree)(Allocator&, const Block&)>
+/// With fewer streams than threads, they share. `kWork` is in microseconds, and follows each pair.
+template <void (Worker::*kFree)(Allocator&, const Block&), int kWork = 0>
 class BasicPairsJob final : public Job {
  public:
   explicit BasicPairsJob(Stage stage) : stage_(std::move(stage)) {}
@@ -24,6 +24,7 @@ class BasicPairsJob final : public Job {
     do {
       for (std::size_t turn = 0; turn < kSizesInCycle; ++turn) {
         (worker.*kFree)(allocator, worker.Allocate(allocator, CycledSize(turn), stream));
+        if constexpr (kWork != 0) WorkFor(std::chrono::microseconds(kWork));
       }
       pairs += kSizesInCycle;
     } while (worker.Running());
@@ -172,6 +173,22 @@ Workload OnlyWhenNamed(Workload workload) {
   return workload;
 }
 
+constexpr std::size_t kCrowd = 64;  // More threads than most machines have cores.
+
+Workload Pairs() {
+  Workload workload =
+      Describe<PairsJob>("pairs", "allocate and free, sizes cycling from 256 B to 512 KiB, a stream to each thread");
+  workload.usual_threads.push_back(kCrowd);
+  return WithPinned(workload);
+}
+
+Workload SpacedPairs() {
+  Workload workload =
+      Describe<BasicPairsJob<&Worker::Free, 20>>("spaced-pairs", "pairs, with 20 microseconds of CPU work after each");
+  workload.usual_threads = {16, kCrowd};
+  return workload;
+}
+
 Workload SharedStream() {
   Workload workload = Describe<PairsJob>("shared-stream", "pairs, with all threads on one stream");
   workload.count_streams = [](std::size_t /*threads*/) -> std::size_t { return 1; };
@@ -196,15 +213,15 @@ Workload OverCap() {
 
 std::vector<Workload> ListWorkloads() {
   std::vector<Workload> all{
-      WithPinned(Describe<PairsJob>("pairs",
-                                    "allocate and free, sizes cycling from 256 B to 512 KiB, a stream to each thread")),
+      Pairs(), SpacedPairs(),
       WithPinned(Describe<StepsJob>(
           "steps", "16 allocations, an empty kernel and 16 frees; the stream is waited for every 8 steps", "steps")),
       PixelWorkload()};
   for (const Workload& variant : PixelVariants()) all.push_back(variant);
   all.insert(
       all.end(),
-      {FromThreads(
+      {PixelTurnsWorkload(),
+       FromThreads(
            2, WithPinned(Describe<CrossThreadJob>("cross-thread", "pairs whose frees are made by the next thread"))),
        SharedStream(),
        FromThreads(2, On(StreamKind::kUnused,

@@ -31,8 +31,19 @@ inline Event DrawEvent(stress::Random& random) {
   return {toward(kMedianEvent.words, extreme.words), toward(kMedianEvent.hits, extreme.hits)};
 }
 
+/// As the generated events on which the program was traced: spread evenly, and smaller than recorded ones.
+inline Event DrawGeneratedEvent(stress::Random& random) {
+  constexpr Event kSmallest{18772, 5821};
+  constexpr Event kLargest{48400, 14987};
+  const auto between = [share = random.Fraction()](std::size_t low, std::size_t high) {
+    return low + static_cast<std::size_t>(static_cast<double>(high - low) * share);
+  };
+  return {between(kSmallest.words, kLargest.words), between(kSmallest.hits, kLargest.hits)};
+}
+
 /// An event owns up to three streams while it runs.
 enum class Stream { kMain, kBeamSpot, kCopyBack };
+inline constexpr std::array kStreams{Stream::kMain, Stream::kBeamSpot, Stream::kCopyBack};
 
 struct Buffer {
   bool pinned;
@@ -81,6 +92,9 @@ inline constexpr std::array kEventEndAfterCopyBack{
     -44, -41, -43};
 // clang-format on
 
+/// The program waits for its clusters before this step of kModules, and any thread may then go on.
+inline constexpr int kFirstStepAfterClusters = -19;
+
 // The two buffers that a second stream reads.
 inline constexpr int kBeamSpotBuffer = 22;  // Read on Stream::kMain.
 inline constexpr int kTracksBuffer = 29;    // Read on Stream::kCopyBack.
@@ -95,6 +109,25 @@ constexpr std::size_t KernelsAfter(int step) {
       return 2;
     case 40:  // Tracks.
       return 6;
+    default:
+      return 0;
+  }
+}
+
+/// The program's own CPU work after a step, in microseconds: the median gaps of 30 or more in its trace, less what the
+/// launches of KernelsAfter account for.
+constexpr int WorkAfter(int step) {
+  switch (step) {
+    case -19:
+    case 34:
+    case 40:
+      return 35;
+    case -38:
+      return 65;
+    case -23:
+      return 100;
+    case 37:
+      return 140;
     default:
       return 0;
   }

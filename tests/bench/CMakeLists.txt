@@ -3,8 +3,8 @@ if(NOT TARGET allocator-bench)
 endif()
 
 add_executable(bench-tests baseline_test.cpp common_test.cpp costs_test.cpp fixed_work_test.cpp graphs_test.cpp
-  many_streams_test.cpp replay_scale_test.cpp replay_test.cpp results_test.cpp statistics_json_test.cpp
-  trace_reader_test.cpp workloads_test.cpp)
+  many_streams_test.cpp pixel_turns_test.cpp replay_scale_test.cpp replay_test.cpp results_test.cpp
+  statistics_json_test.cpp trace_reader_test.cpp workloads_test.cpp)
 target_link_libraries(bench-tests PRIVATE harness_bench harness_replay nlohmann_json::nlohmann_json test_main)
 target_compile_definitions(bench-tests PRIVATE BENCH_SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/samples/")
 add_test(NAME bench.units COMMAND bench-tests --runtime simulated)

@@ -10,7 +10,7 @@ run --list
 shows 'hardened-attached'
 
 run --runtime simulated --threads 2 --seconds 0.001 --repeats 2 --json all.json --svg all.svg
-for workload in pairs steps pixel cross-thread shared-stream legacy-stream; do
+for workload in pairs spaced-pairs steps pixel pixel-turns cross-thread shared-stream legacy-stream; do
   shows "^$workload +device +2 +[0-9]"
   shows "$workload, device" all.svg
 done
@@ -18,6 +18,8 @@ shows '^  heap-attached +[0-9]'
 shows '^  cub +90.6 MB'
 shows '^  hardened-fine +66.0 MB'
 shows '^pixel +device +2( +[0-9.]+){4}$'
+shows '^  heap +[0-9.]+ MB +[0-9.]+ +[0-9.]+%$'
+shows '^Ratios of the longest call'
 shows '"format_version": 1' all.json
 run chart all.json --svg again.svg
 cmp all.svg again.svg
@@ -26,6 +28,9 @@ run chart all.json --workload steps --memory pinned --svg one.svg
 
 run --runtime simulated --workload pairs --memory device --allocator cub --threads 1 --budget 0.1
 shows '^  cub .* 5 '
+
+run --runtime simulated --workload pairs,spaced-pairs --memory device --allocator cub --seconds 0.001 --repeats 1
+for workload in pairs spaced-pairs; do shows "^$workload, device memory, 64 threads"; done
 
 run --runtime simulated --workload over-cap,per-thread,per-thread-ring,idle-pairs,pixel-framework,graph-loop \
   --allocator heap,heap-attached,cub,none --memory device --threads 1,4 --seconds 0.001 --repeats 1

@@ -26,6 +26,26 @@ TEST_CASE("A report of version 1 is read, and written the same", "[results]") {
   CHECK(results.cases.at(1).subjects.at(1).subject == "cub");
   CHECK(results.median_pixel_event.at(0).block_bytes / 100'000 == 906);
   CHECK(FormatJson(results) == stored);
+  CHECK_THAT(FormatSummary(results), !ContainsSubstring("longest"));
+}
+
+TEST_CASE("A report of version 1 with tails and requests is read, shown, and written the same", "[results]") {
+  const std::string stored = stress::ReadFile(BENCH_SAMPLES "report-v1-tails.json");
+  Results results = ParseJson(stored);
+  CHECK(FormatJson(results) == stored);
+
+  Case& one = results.cases.at(0);
+  Measurement& ours = one.subjects.at(0);
+  ours.p999_ns = 4321;
+  ours.longest_ns = 18e6;
+  ours.longest_warm_ns = 7e3;
+  ours.peak_bytes = 600;
+  ours.peak_requested_bytes = 400;
+  ours.own_stream_share = 0.125;
+  one.subjects.at(1).longest_ns = 9e6;
+  CHECK_THAT(FormatCase(one), ContainsSubstring("4321       18000     7.00     600 B\n") &&
+                                  ContainsSubstring("400 B               1.50             12.5%\n"));
+  CHECK_THAT(FormatSummary(results), ContainsSubstring("16     2.00        -        -        -        -\n"));
 }
 
 TEST_CASE("Other versions and other files are refused", "[results]") {
@@ -97,6 +117,7 @@ TEST_CASE("Quantiles are right to within a bucket", "[results]") {
   CHECK(small.Quantile(0.5) == 50);
   CHECK(small.Quantile(0.99) <= 4'900'000);
   CHECK(small.Quantile(0.99) > 4'900'000 / 32 * 31);
+  CHECK(small.Largest() == UINT64_MAX);
   CHECK(small.Quantile(1) > UINT64_MAX / 32 * 31);
 }
 

@@ -6,6 +6,7 @@
 #include <set>
 #include <thread>
 #include <tuple>
+#include <utility>
 
 #include "stress/bench/measure.hpp"
 #include "stress/runtime/contexts.hpp"
@@ -69,6 +70,11 @@ TEST_CASE("Workloads do the work that they claim", "[workloads]") {
     const std::uint64_t pairs = RunWitnessed("pairs", witness);
     CHECK(pairs == witness.allocations);
     CHECK(witness.streams.size() == 3);
+  }
+  SECTION("spaced-pairs") {
+    const std::uint64_t pairs = RunWitnessed("spaced-pairs", witness);
+    CHECK(pairs == witness.allocations);
+    CHECK(witness.sizes.size() == kSizesInCycle);
   }
   SECTION("shared-stream") {
     const std::uint64_t pairs = RunWitnessed("shared-stream", witness);
@@ -159,6 +165,40 @@ TEST_CASE("Workloads use the streams, frees and settings that they claim", "[wor
     return std::tuple(of.bin_growth, of.min_bin, of.max_bin, of.max_cached_bytes);
   };
   CHECK(settings(Requests("over-cap", false).config) == settings(caching_allocator::Options{}));
+}
+
+/// Gives out no memory, and takes no time but for its very first allocation.
+class SlowStarter final : public Allocator {
+ public:
+  explicit SlowStarter(std::chrono::microseconds first) : delay_(first) {}
+  cudaError_t Allocate(void** /*pointer*/, std::size_t /*bytes*/, cudaStream_t /*stream*/) override {
+    if (delay_.count() != 0) WorkFor(std::exchange(delay_, {}));
+    return cudaSuccess;
+  }
+  cudaError_t Free(int /*device*/, void* /*pointer*/) override { return cudaSuccess; }
+
+ private:
+  std::chrono::microseconds delay_;
+};
+
+Measurement MeasureSlowStarter(const std::string& name, std::chrono::microseconds first) {
+  Subject subject;
+  subject.make = [first](Memory, const Config&) { return std::make_unique<SlowStarter>(first); };
+  const Workload workload = Named(AllWorkloads(), name);
+  return MeasureCase({&workload, kDeviceOnly, 1, {&subject}}, Seconds(0.001), 3).subjects.at(0);
+}
+
+// A busy machine only lengthens times, so these two hold on any.
+TEST_CASE("The longest call covers a thread's first allocation", "[workloads]") {
+  const Measurement row = MeasureSlowStarter("pairs", std::chrono::milliseconds(50));
+  CHECK(row.longest_ns >= 49e6);
+  CHECK(row.longest_ns >= row.longest_warm_ns);
+  CHECK(row.longest_warm_ns >= row.p999_ns);
+  CHECK(row.p999_ns >= row.p99_ns);
+}
+
+TEST_CASE("spaced-pairs works for 20 microseconds after each pair", "[workloads]") {
+  for (const double rate : MeasureSlowStarter("spaced-pairs", {}).rates) CHECK(rate <= 50'000);
 }
 
 TEST_CASE("CPU time is counted for each unit, and that of waiting apart", "[workloads]") {
