@@ -229,7 +229,10 @@ TEST_CASE("An allocation that is out of memory follows many graphs that end one 
   }
   const MemoryLimit limit(0);
   const Calls calls([&graphs](const harness::Call& call) {
-    if (call.name == "cuMemCreate" && !graphs.empty()) graphs.pop_back();
+    if (call.name != "cuMemCreate" || graphs.empty()) return cudaSuccess;
+    graphs.pop_back();
+    // As on a loaded machine, the allocation outlasts its patience with graphs. It must pass however long this takes.
+    if (graphs.size() == 150) std::this_thread::sleep_for(std::chrono::milliseconds(150));
     return cudaSuccess;
   });
   cache.Cycle(2 * kMiB, stream);

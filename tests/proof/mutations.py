@@ -109,7 +109,8 @@ FAILURES = [
     edit("failure-keeps-budget", "A failed driver allocation keeps its share of the hard limit",
          "detail/upstream/upstream.hpp", "hard_limit_.Give(bytes);", ""),
     edit("failed-release-is-forgotten", "A block leaks when its release fails", SUPPLY,
-         "error == cudaSuccess ? DropDescriptor(block) : Defer(block);", "if (error == cudaSuccess) DropDescriptor(block);"),
+         "error == cudaSuccess ? DropDescriptor(block) : Defer(block);",
+         "if (error == cudaSuccess) DropDescriptor(block);"),
 ]
 
 ONLY_IDLE_MEMORY_LEAVES = [

@@ -59,13 +59,13 @@ class Recovery {
     return miss_.size.requested <= capacity;
   }
 
-  // Other threads may take what a remedy frees, so each has only so many rounds. A round is not counted if the reserved
-  // bytes are at a new low, since another thread's flush is then still giving memory back.
+  // Other threads may take what a remedy frees, so each has only so many rounds. A round is not counted while memory is
+  // still coming back: another thread's flush lowers the reserved bytes, or graphs that end lower theirs.
   bool MayStartOver(int& rounds) {
     constexpr int kMostRounds = 16;
-    const std::size_t reserved = HardLimit().Taken();
-    rounds += reserved < lowest_reserved_ ? 0 : 1;
-    lowest_reserved_ = std::min(lowest_reserved_, reserved);
+    const std::size_t taken = HardLimit().Taken() + domain_.Held().GraphBytes();
+    rounds += taken < lowest_taken_ ? 0 : 1;
+    lowest_taken_ = std::min(lowest_taken_, taken);
     return rounds < kMostRounds;
   }
 
@@ -198,7 +198,7 @@ class Recovery {
   Turn turn_{domain_.Driver().InTransit()};
 
   Refilled result_;
-  std::size_t lowest_reserved_ = kNoLimit;
+  std::size_t lowest_taken_ = kNoLimit;
   bool is_bin_too_large_ = false;
   bool has_flushed_ = false;
   bool has_awaited_orphans_ = false;

@@ -105,7 +105,7 @@ class Attachments {
     const std::scoped_lock lock(mutex_);
     keys_.ReserveOne();
     caches_.ReserveOne();
-    Counts& counts = counts_[handle];
+    Counts& counts = counts_.try_emplace(handle).first->second;
     if (counts.live != 0 && KeyOfHandle(handle) != stream.key) Orphan(handle, counts);
     ++counts.live;
     use.Get().cache->Attach(handle);
