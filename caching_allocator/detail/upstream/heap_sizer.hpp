@@ -120,6 +120,8 @@ class HeapSizer {
   cudaError_t Shrink(std::size_t keep_bytes, MayWait may_wait) noexcept {
     const std::size_t excess = SaturatingMinus(heaps_.IdlePageBytes(), keep_bytes);
     if (excess == 0 || heaps_.IdlePageBytes(may_wait) == 0) return cudaSuccess;
+    std::optional<Turn> turn;
+    if (may_wait == MayWait::kYes) turn.emplace(shrinkers_).Await();
     return Release(
         excess, [may_wait](const Context&, const Page& page) { return CanRelease(page, may_wait); }, keep_bytes);
   }
@@ -272,6 +274,8 @@ class HeapSizer {
 
   Heaps& heaps_;
   Upstream& upstream_;
+  // Threads that unmap side by side only queue in the driver. In turns they unmap less, as pages are reused meanwhile.
+  Transit shrinkers_;
   GrowthPolicy policy_;  // Guarded by the heaps' mutex.
 };
 
