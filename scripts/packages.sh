@@ -15,6 +15,9 @@ default_build_root() {
 build_root=$(readlink -m "${CACHING_ALLOCATOR_BUILD_DIR:-$(default_build_root)}")
 packages_root=$build_root/packages
 
+# shellcheck disable=SC2034  # For the scripts that name a compiler's package.
+conda_platform=$(uname -m | sed 's/x86_64/64/; s/^/linux-/')
+
 say() { echo "-- $*" >&2; }
 
 die() {
