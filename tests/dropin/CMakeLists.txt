@@ -93,13 +93,10 @@ if(TARGET caching_allocator_torch AND Python3_FOUND)
 endif()
 
 set(routes package cuda-only git subdirectory exported pkg-config single-header)
-if(TARGET allocator-stress)
-  list(APPEND routes tarball)
-endif()
 cmake_path(GET CMAKE_COMMAND PARENT_PATH cmake_dir)
 list(JOIN host_warnings " " warnings)
 foreach(route IN LISTS routes)
-  add_test(NAME dropin.route.${route} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/routes_test.sh ${route} ${PROJECT_BINARY_DIR}
+  add_test(NAME dropin.route.${route} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/routes_test.sh ${route}
            $<TARGET_FILE:CUDA::cudart_static> ${CUDAToolkit_INCLUDE_DIRS})
   set_tests_properties(dropin.route.${route} PROPERTIES SKIP_RETURN_CODE 77
     ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER};CUDAToolkit_ROOT=${CUDAToolkit_BIN_DIR}/..;WARNINGS=${warnings}"

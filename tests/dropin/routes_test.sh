@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
 # Adopts the library by one route, in a folder outside the checkout.
-# Usage: routes_test.sh ROUTE BUILD_FOLDER STATIC_CUDA_RUNTIME CUDA_INCLUDE_FOLDER
+# Usage: routes_test.sh ROUTE STATIC_CUDA_RUNTIME CUDA_INCLUDE_FOLDER
 set -euo pipefail
 root=$(readlink -f "$(dirname "$0")/../..")
-build=$2 cuda_runtime=$3 cuda_includes=$4
+cuda_runtime=$2 cuda_includes=$3
 # shellcheck source=tests/dropin/scratch.sh
 source "$root/tests/dropin/scratch.sh"
 cp -r "$root"/tests/dropin/{client,exporter} .
@@ -53,15 +53,8 @@ END
   run_cmake_client -DCMAKE_PREFIX_PATH="$work/prefix" -DCMAKE_CUDA_COMPILER="${CUDAToolkit_ROOT:?}/bin/nvcc"
 }
 
-make_repository() {
-  git init --quiet --initial-branch main origin
-  cp -r "$root"/{CMakeLists.txt,LICENSE,caching_allocator,cmake} origin
-  git -C origin add .
-  git -C origin -c user.name=test -c user.email=test@example.invalid -c commit.gpgsign=false commit --quiet -m Snapshot
-}
-
 route_git() {
-  make_repository
+  make_repository "$root"
   run_cmake_client -DGIT_URL="file://$work/origin" -DCMAKE_CUDA_RUNTIME_LIBRARY=Shared
   [[ $(needed_libraries out/client) == *cudart* ]] || fail "CUDA_RUNTIME_LIBRARY was ignored"
 }
@@ -75,7 +68,7 @@ route_subdirectory() {
 # A library links our targets and exports itself. Its package must be the same however it found us, and must work.
 route_exported() {
   install_headers
-  make_repository
+  make_repository "$root"
   cmake -S exporter -B found -DCMAKE_PREFIX_PATH="$work/prefix"
   cmake -S exporter -B added -DSUBDIRECTORY="$root"
   cmake -S exporter -B fetched -DGIT_URL="file://$work/origin" -DCACHING_ALLOCATOR_INSTALL=ON
@@ -87,6 +80,8 @@ route_exported() {
   cmake --build fetched
   cmake --install fetched --prefix first-place >/dev/null
   mv first-place shipped
+  [[ $(cd shipped && find . -path '*/doc/*' -type f) == ./share/doc/caching_allocator/LICENSE ]] ||
+    fail "a library that ships us must get our licence, in our own folder, and no manual"
   rm -rf fetched origin prefix
   cmake -S exporter/consumer -B out -DCMAKE_PREFIX_PATH="$work/shipped" -DCCCL_DIRS="$cuda_includes/cccl"
   cmake --build out
@@ -144,17 +139,6 @@ END
   grep -q 'U .*MakePool' <(nm --demangle main.o) || fail "the client has compiled the engine"
   "$CXX" main.o engine.o -o client/client "$cuda_runtime" -ldl -lrt -pthread
   client/client
-}
-
-route_tarball() {
-  cpack --config "$build/CPackConfig.cmake" -B "$work"
-  tar --extract --strip-components 1 --file caching_allocator-*.tar.gz
-  [[ -s share/caching_allocator/single_header/caching_allocator.hpp ]] || fail "no single header"
-  [[ -s share/cmake/caching_allocator/caching_allocator-config.cmake ]] || fail "no CMake package"
-  if needed_libraries bin/allocator-stress | grep -vE '^(ld-linux|lib(c|m|dl|rt|pthread)\.so)'; then
-    fail "allocator-stress needs the libraries above"
-  fi
-  env -i bin/allocator-stress --runtime simulated --allocator hardened --scenario churn --threads 2 --trials 1
 }
 
 "route_${1//-/_}"

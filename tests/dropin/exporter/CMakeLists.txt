@@ -1,6 +1,7 @@
 # Libraries that link each of our targets in each way, and export themselves. routes_test.sh copies this project out.
 cmake_minimum_required(VERSION 3.25)
 project(exporter LANGUAGES CXX)
+include(GNUInstallDirs)  # Our subdirectory then inherits folders that are named after this project.
 include(../client/adopt.cmake)
 
 foreach(type IN ITEMS STATIC SHARED)
