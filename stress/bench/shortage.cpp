@@ -82,10 +82,14 @@ Readings RunShortage(const Subject& subject, const std::vector<cudaStream_t>& /*
   return Summarize(tallies);
 }
 
+// CUB's race would end the run: one thread's flush destroys an event that another thread's free is about to record.
+bool SurvivesShortage(const Subject& subject) { return IsCache(subject) && subject.name != subjects::kCub; }
+
 }  // namespace
 
 Probe ShortageProbe() {
-  return {"shortage", "16 threads whose queued kernels need twice the 512 MiB that are left", IsCache, RunShortage};
+  return {"shortage", "16 threads whose queued kernels need twice the 512 MiB that are left", SurvivesShortage,
+          RunShortage};
 }
 
 }  // namespace bench

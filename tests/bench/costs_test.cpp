@@ -143,7 +143,7 @@ TEST_CASE("full-cache fills one stream's cache, and then uses both streams", "[p
 }
 
 TEST_CASE("shortage asks for more than is left, although its live blocks fit", "[probes]") {
-  const Witnessed run = RunWitnessed("shortage", GENERATE(subjects::kHardened, subjects::kHeap, subjects::kCub));
+  const Witnessed run = RunWitnessed("shortage", GENERATE(subjects::kHardened, subjects::kHeap, subjects::kCubPatched));
   CheckTimes(run.readings, {""});
   const Requests& requests = run.allocators.at(0);
   CHECK(requests.cap == SIZE_MAX);
