@@ -4,9 +4,6 @@
 # shellcheck source=scripts/build.sh
 source "$(dirname "${BASH_SOURCE[0]}")/../scripts/build.sh"
 
-conda_platform=linux-64
-[[ $(uname -m) != aarch64 ]] || conda_platform=linux-aarch64
-
 # install_system_package COMMAND PACKAGE
 install_system_package() {
   have "$1" && return
@@ -92,7 +89,7 @@ conda_gcc() {
 # Sets gcc_12 and gcc_13, which compile everything, and has tests/headers check with the oldest and newest compilers.
 # The versions are pinned, so that a new release's warnings fail the commit that takes it up and no other.
 install_compilers() {
-  local oldest_gcc newest_gcc newest_clang
+  local oldest_gcc newest_gcc newest_clang newest_cmake
   # shellcheck disable=SC2034  # For .ci/run.
   gcc_12=$(command -v g++-12)
   gcc_13=$(conda_gcc 13)
@@ -100,4 +97,6 @@ install_compilers() {
   newest_gcc=$(conda_gcc 16)
   newest_clang=$(conda_compiler clang-23 clang++ clangxx=23)
   CMAKE_ARGS+=" -DCACHING_ALLOCATOR_OTHER_COMPILERS=$oldest_gcc;$gcc_13;$newest_gcc;$newest_clang"
+  newest_cmake=$(conda_compiler cmake-4.4 cmake cmake=4.4)
+  CMAKE_ARGS+=" -DCACHING_ALLOCATOR_NEWEST_CMAKE=$newest_cmake"
 }
