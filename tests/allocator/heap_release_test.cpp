@@ -224,6 +224,8 @@ TEST_CASE("A request that can never fit leaves the heap alone, and maps nothing"
 TEST_CASE("A request for more than is free does not take the rest of the GPU on its way to failing", "[heap]") {
   const Cache cache(Kind::kDevice, HeapOptions());
   void* live = cache.Allocate(64 * kMiB, nullptr);
+  std::optional<MemoryLimit> limit;
+  if (GENERATE(false, true)) limit.emplace(200 * kMiB);  // The request is then only a few pages.
   std::size_t free = 0;
   std::size_t total = 0;
   REQUIRE_CUDA(cudaMemGetInfo(&free, &total));

@@ -151,4 +151,50 @@ TEST_CASE("A flush waits for one that an observer has begun", "[observer]") {
   cache.Free(observed.block);
 }
 
+TEST_CASE("A heap's free does not wait for another thread's flush on account of the surplus", "[no wait]") {
+  Options options = HeapOptions();
+  options.max_cached_bytes = 32 * kMiB;
+  const Cache cache(Kind::kDevice, options);
+  const Stream gated;
+  const Stream other;
+  void* over_cap = cache.Allocate(64 * kMiB, other);
+  void* cached = cache.Allocate(kMiB, gated);
+  Gate gate(gated);
+  cache.Cycle(24 * kMiB, gated);
+  void* inherits_fence = cache.Allocate(24 * kMiB, gated);
+  cache.Free(cached);
+  std::promise<void> waiting;
+  auto flush = std::async(std::launch::async, [&] {
+    const Calls calls(Calls::Once("cudaEventSynchronize", [&] { waiting.set_value(); }));
+    return cache->SetMaxCachedBytes(0);
+  });
+  waiting.get_future().wait();
+  REQUIRE_CUDA(cache->FreeIdle(inherits_fence));
+  CHECK(cache.Statistics().held_bytes == 24 * kMiB);
+  CHECK(runtime_test::SucceedsBehind(gate, [&] { return cache.TryFree(over_cap); }));
+  CHECK(flush.get() == cudaSuccess);
+}
+
+TEST_CASE("The room of a deferred block that has died serves an allocation with no flush", "[limits]") {
+  test::SkipUnlessSimulated();
+  Options options = HeapOptions();
+  options.max_total_bytes = 64 * kMiB;
+  const Cache cache(Kind::kPinned, options);
+  const Stream user;
+  cache.Cycle(kKiB, user);
+  {
+    const OnDevice home(1);
+    Stream stream;
+    REQUIRE_CUDA(cache->AttachStream(stream));
+    void* block = cache.Allocate(48 * kMiB, stream);
+    REQUIRE_CUDA(cache->DetachStream(stream));
+    cache.Free(block);
+    REQUIRE(cache.Statistics().held_bytes == 48 * kMiB);
+    stream.Release();
+    REQUIRE_CUDA(cudaDeviceReset());
+  }
+  cache.Cycle(48 * kMiB, user);
+  CHECK(cache.Statistics().out_of_memory_retries == 0);
+}
+
 }  // namespace allocator_test

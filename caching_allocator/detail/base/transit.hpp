@@ -31,7 +31,7 @@ class Transit {
   enum class State : std::uint8_t {
     kMoving,   // It may have memory in transit.
     kQueued,   // It holds up only younger turns.
-    kHasTurn,  // It may have memory in transit, and no other turn has.
+    kHasTurn,  // It may have memory in transit, and holds up every other turn.
     kAside,    // It holds nobody up.
   };
 

@@ -56,16 +56,19 @@ class Flusher {
     if (!held_.AreManyDeferred()) return;
     Turn turn(transit_);
     turn.Await();
+    if (!held_.AreManyDeferred()) return;  // An earlier turn has seen to it.
     BlockQueue due;
     const auto is_due = [](Block& block) { return CanRelease(block) && FindPendingUse(block) == nullptr; };
     held_.TakeDeferredIf(is_due, due, kFewBlocks);
     SucceededElseClear(supply_.Release(due));
   }
 
+  // --- Housekeeping that is left for later if the turn is taken.
+
   void ShortenSurplus() {
     if (held_.SurplusBytes() == 0) return;
     Turn turn(transit_);
-    turn.Await();
+    if (!turn.Try()) return;
     BlockQueue due;
     std::size_t taken = 0;
     held_.GiveUpSettledSurplus([&](Block& block) {
@@ -74,8 +77,6 @@ class Flusher {
     });
     SucceededElseClear(supply_.Release(due));
   }
-
-  // --- Housekeeping that never waits. It is left for later if the turn is taken.
 
   template <typename Unbind>
   void SweepWhereDue(Unbind unbind) {
@@ -94,10 +95,11 @@ class Flusher {
     const auto is_dead = [](const Block& block) { return block.home->IsKnownDead(); };
     Turn turn(transit_);
     const bool has_turn = turn.Try();
+    const Trip trip(transit_);  // The work goes on without the turn too.
     BlockQueue dead;
     arenas_.TakeIf(is_dead, dead);
     held_.TakeSurplusIf(is_dead, dead);
-    if (has_turn) held_.TakeDeferredIf(is_dead, dead);
+    held_.TakeDeadDeferred(dead);
     cudaError_t error = cudaSuccess;
     while (Block* block = dead.PopFront()) KeepFirstError(error, supply_.GiveBackDead(*block));
     KeepFirstError(error, supply_.CloseDead());

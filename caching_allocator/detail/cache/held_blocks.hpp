@@ -47,6 +47,14 @@ class HeldBlocks {
     }
   }
 
+  // The other blocks stay in sight meanwhile, so it needs no turn.
+  void TakeDeadDeferred(BlockQueue& taken) {
+    const std::scoped_lock lock(deferred_mutex_);
+    deferred_.ForEach([&](Block& block) {
+      if (block.home->IsKnownDead()) taken.PushBack(ClaimDeferred(block));
+    });
+  }
+
   // --- Surplus blocks found the cap full, in a call that must not wait for their release. Until another call releases
   // them, they serve misses.
 
@@ -115,11 +123,14 @@ class HeldBlocks {
 
   Block* PopDeferred() {
     const std::scoped_lock lock(deferred_mutex_);
-    Block* block = deferred_.PopFront();
-    if (block == nullptr) return nullptr;
-    block->Claim(BlockState::kDeferred);
+    return deferred_.Front() != nullptr ? &ClaimDeferred(*deferred_.Front()) : nullptr;
+  }
+
+  Block& ClaimDeferred(Block& block) {
+    deferred_.Remove(block);
+    block.Claim(BlockState::kDeferred);
     --deferred_count_;
-    deferred_bytes_ -= block->bytes;
+    deferred_bytes_ -= block.bytes;
     return block;
   }
 

@@ -63,9 +63,8 @@ class alignas(kCacheLine) Upstream {
     const std::size_t bytes = pages.back().End() - pages.front().start;
     const Range range = Obtain(bytes, [&](void*& address) {
       address = pages.front().Pointer();
-      // Page by page, a request that cannot succeed would first take all that other programs have left.
-      constexpr std::size_t kWorthAsking = std::size_t{512} << 20U;
-      if (bytes >= kWorthAsking && bytes > Measure(home).free) return cudaErrorMemoryAllocation;
+      // Page by page, a request that cannot succeed would first take all that other threads and programs have left.
+      if (pages.size() > 1 && bytes > Measure(home).free) return cudaErrorMemoryAllocation;
       const cudaError_t error = mapper.Map(pages);
       allocations_ += error == cudaSuccess ? pages.size() : 1;
       if (error == cudaSuccess) mapped_bytes_ += bytes;
