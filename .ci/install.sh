@@ -65,7 +65,7 @@ unpack_headers() {
 # Has tests/headers check against the oldest toolkit that we support, and against CCCL's later spellings.
 install_other_headers() {
   local cuda cccl
-  cuda=$(unpack_headers cuda-12.0 cuda_runtime_api.h {cuda-cudart-dev,cuda-nvcc-dev,cuda-cccl}_$conda_platform=12.0)
+  cuda=$(unpack_headers cuda-12.0 cuda_runtime_api.h {cuda-cudart-dev,cuda-nvcc-dev,cuda-cccl}_"$conda_platform"=12.0)
   cccl=$(unpack_headers cccl cub/util_allocator.cuh cccl=3.2.0)
   CMAKE_ARGS+=" -DCACHING_ALLOCATOR_OLDEST_CUDA_INCLUDE_DIR=$cuda -DCACHING_ALLOCATOR_NEWEST_CCCL_INCLUDE_DIR=$cccl"
 }
