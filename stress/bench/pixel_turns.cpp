@@ -14,8 +14,7 @@ namespace {
 
 namespace pixel = workloads::pixel;
 
-/// A GPU runs about five streams' kernels at once, so 14 of these allow a little more than the real program's 4,000
-/// events a second.
+/// An estimate, since the program's trace holds no kernels.
 constexpr std::chrono::microseconds kTurnsKernel{75};
 
 /// One for each thread, and one that is parked.

@@ -51,10 +51,10 @@ struct Size {
 class SizeClasses {
  public:
   // No classes: every request is exact and uncached.
-  [[gnu::cold]] SizeClasses() = default;
+  SizeClasses() = default;
 
   // `heap_alignment` is a power of two.
-  SizeClasses(const Options& given, std::size_t heap_alignment)
+  [[gnu::cold]] SizeClasses(const Options& given, std::size_t heap_alignment)
       : alignment_(given.heap ? heap_alignment : 1), slack_bits_(given.heap ? 5 : 3) {
     const Options options = given.heap ? HeapClasses() : given;
     const std::size_t top = SaturatingPower(options.bin_growth, options.max_bin);

@@ -102,7 +102,7 @@ class HeapSupply final : public Supply {
     return block;
   }
 
-  // What Cut has left in a cache is within its cache's allowance.
+  // What Cut has left in a cache is within that cache's allowance.
   bool PrefersStealing(const Miss& /*miss*/) override { return false; }
 
   Refilled TakeFromDriver(const Miss& miss, bool last_resort) override {

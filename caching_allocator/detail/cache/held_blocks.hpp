@@ -47,7 +47,7 @@ class HeldBlocks {
     }
   }
 
-  // The other blocks stay in sight meanwhile, so it needs no turn.
+  // Takes the deferred blocks whose context has died. The others stay listed, so the caller needs no turn.
   void TakeDeadDeferred(BlockQueue& taken) {
     const std::scoped_lock lock(deferred_mutex_);
     deferred_.ForEach([&](Block& block) {

@@ -12,6 +12,7 @@ inline cudaError_t FirstError(cudaError_t first, cudaError_t second) { return fi
 
 inline const char* ErrorName(cudaError_t error) { return cudaGetErrorName(error); }
 
+// The rare half of ClearLastError, kept out of its many callers.
 [[gnu::noinline]] inline void ClearFailure(cudaError_t error) noexcept {
   if (error == cudaErrorNotReady) return;
   if (error == cudaErrorInitializationError) return;  // A forked child gets this, and must not call CUDA.

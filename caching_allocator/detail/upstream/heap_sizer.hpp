@@ -240,7 +240,7 @@ class HeapSizer {
   // another thread may be releasing too. The predicate runs under the heaps' mutex.
   template <typename Predicate>
   cudaError_t Release(std::size_t bytes, Predicate accepts, std::size_t keep_bytes = 0) noexcept try {
-    // Pages that fall idle meanwhile do not prolong it.
+    // Pages that fall idle meanwhile do not prolong the release.
     if (bytes > 0) bytes = std::min(bytes, heaps_.IdlePageBytes());
     while (bytes > 0 && heaps_.IdlePageBytes() > keep_bytes) {
       const Trip trip(upstream_.InTransit());

@@ -195,7 +195,8 @@ class Heaps {
     return own == other || mixing == Mixing::kAlways || (mixing == Mixing::kLargeAmongSmall && other == Zone::kSmall);
   }
 
-  // Pages spread from the middle, so each half must be able to hold the whole memory. With none, a heap uses segments.
+  // Pages spread from the middle, so each half must be able to hold the whole memory.
+  // A heap that gets no addresses uses segments.
   [[gnu::cold]] cudaError_t ReserveAddresses(ContextHeap& heap) {
     constexpr std::size_t kMost = std::size_t{512} << 30U;
     if (capacity_ == 0) capacity_ = upstream_.Measure(heap.home).total;
