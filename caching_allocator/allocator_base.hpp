@@ -6,7 +6,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <utility>
+#include <vector>
 
 #include "detail/base/abstract_pool.hpp"
 #include "detail/base/cub_settings.hpp"
@@ -119,8 +121,20 @@ class AllocatorBase {
   /// cudaErrorInvalidValue if the stream is not attached.
   cudaError_t DetachStream(cudaStream_t stream) noexcept { return pool_->Detach(stream, 0); }
 
+  /// Takes memory for the stream's device now, until `bytes` are set aside there. They serve any sizes with no driver
+  /// call, and stay until Trim or FreeAllCached. On failure nothing changes. With bins it gives cudaErrorNotSupported.
+  CACHING_ALLOCATOR_STREAM_ABI cudaError_t Reserve(std::size_t bytes, cudaStream_t stream = nullptr) noexcept {
+    return pool_->Reserve(bytes, detail::Explicit(stream));
+  }
+
+  /// Puts the graph that the stream is capturing in a set, which `set` names. The graphs of a set share their
+  /// temporaries, so they must never run at the same time. Call it before the capture's first allocation.
+  CACHING_ALLOCATOR_STREAM_ABI cudaError_t JoinGraphSet(cudaStream_t stream, std::uint64_t set) noexcept {
+    return pool_->JoinGraphSet(detail::Explicit(stream), set);
+  }
+
   /// Releases the blocks that have been cached longest until at most `keep_bytes` remain on each device.
-  /// Across streams that order is approximate: see docs/tuning.md.
+  /// Across streams that order is approximate: see docs/memory.md.
   /// Blocks until they are idle and, with bins, until their device is. The heap's idle pages count as cached.
   cudaError_t Trim(std::size_t keep_bytes) noexcept { return pool_->Trim(keep_bytes); }
 
@@ -132,11 +146,29 @@ class AllocatorBase {
   /// Queries events to tell pending bytes from idle ones, but never waits. Takes time in proportion to cached blocks.
   [[nodiscard]] Statistics GetStatistics() const { return pool_->Stats(); }
 
-  /// Lowers each peak in the statistics to its present count.
+  /// The blocks that callers have, in no order. It is safe while other threads allocate, but is then not of one
+  /// instant. A template, as is Report, so that only a file which calls it compiles it.
+  template <typename = void>
+  [[nodiscard]] std::vector<LiveBlock> LiveBlocks() const {
+    std::vector<LiveBlock> blocks;
+    pool_->ListLiveBlocks([&blocks](LiveBlock& block) { blocks.push_back(std::move(block)); });
+    return blocks;
+  }
+
+  /// Lines of text for each device: the totals, the limits, the driver's free memory, and the largest holders by label,
+  /// by call stack and by block. It is as safe as LiveBlocks, and takes time in proportion to the blocks.
+  template <typename = void>
+  [[nodiscard]] std::string Report() const {
+    std::string text;
+    pool_->Report([&text](const char* line) { text.append(line).append(1, '\n'); });
+    return text;
+  }
+
+  /// Lowers each peak in the statistics and in Report() to its present count.
   void ResetPeaks() noexcept { pool_->ResetPeaks(); }
 
-  /// The observer sees the events from now on, and is kept until it is removed or the allocator ends. To see all the
-  /// memory that comes from the driver, add it before the first allocation. Null gives cudaErrorInvalidValue.
+  /// The observer sees the events from now on, and is kept until it is removed or the allocator ends. Before this
+  /// returns, it gets OnReserve for all the memory that is already reserved. Null gives cudaErrorInvalidValue.
   cudaError_t AddObserver(std::shared_ptr<Observer> observer) noexcept {
     return pool_->AddObserver(std::move(observer));
   }

@@ -3,7 +3,7 @@
 
 #include "buffers/copy.hpp"
 #include "buffers/device_buffer.hpp"
-#include "buffers/errors.hpp"
 #include "buffers/pinned_buffer.hpp"
 #include "buffers/shared_buffer.hpp"
 #include "buffers/unique.hpp"
+#include "errors.hpp"

@@ -3,6 +3,7 @@
 
 #include "device_allocator.hpp"
 #include "host_allocator.hpp"
+#include "label.hpp"
 #include "managed_allocator.hpp"
 #include "observer.hpp"
 #include "options.hpp"

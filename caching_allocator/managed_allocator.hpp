@@ -10,7 +10,7 @@ CACHING_ALLOCATOR_BEGIN_NAMESPACE
 
 /// A thread-safe cache of managed memory, from cudaMallocManaged. The CPU and every GPU can use it, so it follows the
 /// rules of pinned memory, and has one cap and one set of statistics for all devices.
-/// Advice and attachment stay with the memory when it is reused: see docs/guarantees.md.
+/// Advice and attachment stay with the memory when it is reused: see docs/reference.md.
 class CachingManagedAllocator : public AllocatorBase {
  public:
   /// Makes no CUDA call. A bad configuration is reported by ConfigurationError().

@@ -1,4 +1,4 @@
-// Watching an allocator at work. See docs/watching.md.
+// Watching an allocator at work. See docs/debugging.md.
 #pragma once
 
 #include <cstddef>
@@ -25,6 +25,7 @@ struct BlockEvent {
   std::size_t requested_bytes = 0;
   std::size_t bytes = 0;
   CUstream_st* stream = nullptr;  ///< The allocation's, or FreeAsync's. At a free it may already be destroyed.
+  const char* label = "";         ///< The allocation's ScopedLabel. The text lasts as long as the process.
 };
 
 /// One allocation of the driver's: a block of bins, or a page of the heap.
@@ -35,6 +36,15 @@ struct DriverEvent {
   std::size_t bytes = 0;
 };
 
+/// Why memory has run out.
+enum class Shortage : std::uint8_t {
+  kNone,           ///< The error is another one.
+  kHardLimit,      ///< Options::max_total_bytes.
+  kGpu,            ///< The driver has no more device memory.
+  kHost,           ///< The host has no more pinned or managed memory, or none for the allocator's own records.
+  kFragmentation,  ///< The heap cannot grow. It has enough free bytes, but not in one piece.
+};
+
 /// An allocation that has not succeeded.
 struct FailureEvent {
   Memory memory = Memory::kDevice;
@@ -42,6 +52,8 @@ struct FailureEvent {
   std::size_t requested_bytes = 0;
   CUstream_st* stream = nullptr;
   int error = 0;  ///< A cudaError_t.
+  Shortage cause = Shortage::kNone;
+  const char* label = "";  ///< The thread's ScopedLabel.
 };
 
 /// Override what you need, and give it to AddObserver.
@@ -56,7 +68,8 @@ class Observer {
   virtual void OnAllocate(const BlockEvent& /*block*/) {}
   /// Before anyone else can have the block. FreeIdle may call this from a host function.
   virtual void OnFree(const BlockEvent& /*block*/) {}
-  /// Memory has come from the driver, and no caller has any of it yet.
+  /// Memory has come from the driver, and no caller has any of it yet. AddObserver also calls this for the
+  /// memory that is already reserved.
   virtual void OnReserve(const DriverEvent& /*memory*/) {}
   /// Idle memory is about to go back to the driver, or has been lost to a reset.
   virtual void OnRelease(const DriverEvent& /*memory*/) {}

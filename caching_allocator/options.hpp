@@ -16,6 +16,7 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 
 inline constexpr unsigned kNoBin = std::numeric_limits<unsigned>::max();
+inline constexpr unsigned kNever = std::numeric_limits<unsigned>::max();
 inline constexpr std::size_t kNoLimit = std::numeric_limits<std::size_t>::max();
 
 /// What Options::poison fills a block with when it is handed out, and when it is freed.
@@ -55,11 +56,20 @@ struct Options {
   // --- The heap.
 
   /// Blocks are cut from a heap of pages, so that freed memory serves any size. The five settings of bins are then
-  /// ignored, and the hard limit counts whole pages. Start from HeapOptions(), and see docs/heap.md.
+  /// ignored, and the hard limit counts whole pages. Start from HeapOptions(), and see docs/memory.md.
   bool heap = false;
+  /// The heap gives back pages that have not been needed for about this many milliseconds, or kNever.
+  unsigned decay_ms = 10000;
+  /// The first allocation on each device makes this reservation, as AllocatorBase::Reserve would.
+  std::size_t reserve_bytes = 0;
+  /// The heap cuts its blocks from plain allocations instead of mapped pages, as MPI, UCX and IPC handles may need.
+  bool segments = false;
 
   // --- Waiting instead of growing.
 
+  /// Before the heap grows for a request above 512 KiB, it looks again for up to this many microseconds, in case
+  /// another stream is about to finish with enough memory. 0 turns that off.
+  unsigned growth_pause_us = 2000;
   /// When every cached block of the right size is still in use by a stream, wait for one instead of growing.
   bool wait_for_pending = false;
   /// Before it grows, a stream-ordered allocation takes memory that another stream is still using, and makes its own
@@ -87,8 +97,13 @@ struct Options {
   bool no_cache = false;
   /// Fills blocks when they are handed out and when they are freed, and logs a write after free at the next reuse.
   bool poison = false;
-  /// The destructor logs each block that is still live.
+  /// Logs who holds the blocks that are still live when the allocator ends. One that is never destroyed writes that to
+  /// standard error when the process exits.
   bool report_leaks = false;
+  /// Logs the cause and Report() whenever an allocation fails for lack of memory.
+  bool report_out_of_memory = false;
+  /// Keeps each allocation's call stack, for LiveBlocks() and the reports. It costs microseconds an allocation.
+  bool call_stacks = false;
   /// Writes each allocate and free to this CSV file. `%p` stands for the process id.
   std::string trace_file;
   /// Receives each line of the log, from any thread, without a newline. It must not call the allocator.

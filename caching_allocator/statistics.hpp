@@ -3,11 +3,17 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "version.hpp"
 
+struct CUstream_st;  // NOLINT(readability-identifier-naming): what cudaStream_t points to.
+
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
+
+/// Stands for a figure that the allocator does not keep.
+inline constexpr std::size_t kNotTracked = SIZE_MAX;
 
 /// What CacheStatus() gives, spelled as in CUB and in CMS's fork.
 struct TotalBytes {
@@ -65,16 +71,30 @@ struct MemoryStatistics : Usage {
   std::size_t mapped_bytes = 0;        ///< Of reserved_bytes, those in mapped pages. The rest are in plain segments.
   std::size_t heap_free_bytes = 0;     ///< Of reserved_bytes, those that are in no block.
   std::size_t idle_page_bytes = 0;     ///< Of heap_free_bytes, those in pages with no block, which Trim can give back.
+  std::size_t kept_bytes = 0;          ///< Of reserved_bytes, those that Reserve has set aside, in use or not.
   std::size_t largest_free_range = 0;  ///< The longest run of heap_free_bytes.
 
-  // These are zero without Options::track_peaks.
-  std::size_t peak_live_bytes = 0;
-  std::size_t peak_requested_bytes = 0;
+  // These are kNotTracked without Options::track_peaks.
+  std::size_t peak_live_bytes = kNotTracked;
+  std::size_t peak_requested_bytes = kNotTracked;
 };
 
 struct Statistics {
   static constexpr int kPinned = -1;
   std::map<int, MemoryStatistics> devices;  ///< By ordinal. Pinned or managed memory has one entry, kPinned.
+};
+
+/// A block that a caller has.
+struct LiveBlock {
+  void* pointer = nullptr;
+  std::size_t requested_bytes = 0;
+  std::size_t bytes = 0;
+  int device = Statistics::kPinned;  ///< As in Statistics::devices.
+  CUstream_st* stream = nullptr;     ///< The allocation's. It may have been destroyed.
+  const char* label = "";            ///< The text lasts as long as the process.
+  /// Good to a few milliseconds. Kept from the process's first ScopedLabel on, or with an option for reports or stacks.
+  std::optional<double> age_seconds;
+  std::vector<void*> call_stack;  ///< With Options::call_stacks: up to 32 return addresses, innermost first.
 };
 
 CACHING_ALLOCATOR_END_NAMESPACE

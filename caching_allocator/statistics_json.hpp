@@ -1,4 +1,4 @@
-// Gives Statistics as JSON, for a monitoring system. docs/watching.md shows the shape.
+// Gives Statistics as JSON, for a monitoring system. docs/reference.md gives the shape.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,9 @@ namespace detail {
 // Each member is followed by a comma.
 inline std::string JsonMembers(std::initializer_list<std::pair<const char*, std::uint64_t>> members) {
   std::string text;
-  for (const auto& [name, value] : members) text += '"' + std::string(name) + "\":" + std::to_string(value) + ',';
+  for (const auto& [name, value] : members) {
+    text += '"' + std::string(name) + "\":" + (value == kNotTracked ? "null" : std::to_string(value)) + ',';
+  }
   return text;
 }
 
@@ -54,6 +56,7 @@ inline std::string JsonObject(int device, const MemoryStatistics& memory) {
                        {"mapped_bytes", memory.mapped_bytes},
                        {"heap_free_bytes", memory.heap_free_bytes},
                        {"idle_page_bytes", memory.idle_page_bytes},
+                       {"kept_bytes", memory.kept_bytes},
                        {"largest_free_range", memory.largest_free_range}});
   text += "\"classes\":[";
   for (const ClassStatistics& size_class : memory.classes) {
@@ -67,7 +70,7 @@ inline std::string JsonObject(int device, const MemoryStatistics& memory) {
 
 }  // namespace detail
 
-/// One line, with no newline. The members have the names of the fields.
+/// One line, with no newline. The members have the names of the fields, and kNotTracked is null.
 inline std::string ToJson(const Statistics& statistics) {
   std::string text = "{\"devices\":[";
   for (const auto& [device, memory] : statistics.devices) text += detail::JsonObject(device, memory) + ',';

@@ -1,28 +1,19 @@
 // Prints Statistics as a table: `std::cout << allocator.GetStatistics()`.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
-#include <cstdio>
 #include <initializer_list>
 #include <iosfwd>
 #include <string>
 
+#include "detail/base/text.hpp"
 #include "statistics.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
-inline std::string FormatBytes(std::size_t bytes) {
-  constexpr std::array<const char*, 5> kUnits{{"B", "KiB", "MiB", "GiB", "TiB"}};
-  auto amount = static_cast<double>(bytes);
-  std::size_t unit = 0;
-  for (; amount >= 1024 && unit + 1 < kUnits.size(); ++unit) amount /= 1024;
-  std::array<char, 32> text{};
-  (void)std::snprintf(text.data(), text.size(), "%.4g %s", amount, kUnits[unit]);
-  return text.data();
-}
+inline std::string FormatBytes(std::size_t bytes) { return SizeText(bytes).CString(); }
 
 inline std::string TableRow(std::initializer_list<std::string> cells) {
   constexpr std::size_t kWidth = 12;
@@ -52,9 +43,9 @@ inline std::string MemoryTable(const MemoryStatistics& memory) {
   if (memory.mapped_bytes != 0 || memory.heap_free_bytes != 0) {
     text += "heap: mapped " + FormatBytes(memory.mapped_bytes) + ", free " + FormatBytes(memory.heap_free_bytes) +
             " (in idle pages " + FormatBytes(memory.idle_page_bytes) + "), largest free range " +
-            FormatBytes(memory.largest_free_range) + '\n';
+            FormatBytes(memory.largest_free_range) + ", kept " + FormatBytes(memory.kept_bytes) + '\n';
   }
-  if (memory.peak_live_bytes != 0) {
+  if (memory.peak_live_bytes != kNotTracked) {
     text += "peaks: live " + FormatBytes(memory.peak_live_bytes) + ", requested " +
             FormatBytes(memory.peak_requested_bytes) + '\n';
   }

@@ -26,6 +26,7 @@ set_source_files_properties(${per_thread_sources} PROPERTIES
 add_executable(allocator-tests ${sources})
 # Most tests link the engine compiled once, to save time. The proof, the stress test and the routes have it header-only.
 target_link_libraries(allocator-tests PRIVATE caching_allocator::compiled test_main)
+target_link_options(allocator-tests PRIVATE LINKER:--wrap=_ZNSt6chrono3_V212steady_clock3nowEv)  # For allocator/clock.cpp.
 add_escaped_calls_test(caching_allocator_compiled)
 add_runtime_tests(allocator-tests)
 

@@ -6,14 +6,11 @@
 #include <algorithm>
 #include <cstddef>
 #include <new>
-#include <string>
 #include <type_traits>
 
-#include "../buffers/detail/allocation.hpp"
-#include "../buffers/detail/stream_ref.hpp"
-#include "../buffers/errors.hpp"
 #include "../default_allocators.hpp"
 #include "../detail/gpu/stream_handle.hpp"
+#include "../errors.hpp"
 #include "../managed_allocator.hpp"
 #include "detail/alignment.hpp"
 #include "detail/default_streams.hpp"
@@ -36,12 +33,9 @@ inline cudaError_t AllocateOn(CachingManagedAllocator& from, void** pointer, std
   return from.ManagedAllocate(pointer, bytes, stream);
 }
 
-[[noreturn]] inline void ReportFailedAllocation(cudaError_t error, const AllocatorBase& allocator, std::size_t bytes) {
-  ClearLastError(error);
-  const std::string message = buffers::DescribeFailure(error, allocator, bytes);
-  if (error == cudaErrorMemoryAllocation) throw AllocationError(message);
-  throw CudaError(error, message);
-}
+inline cudaError_t FreeOn(CachingDeviceAllocator& to, void* block) noexcept { return to.DeviceFree(block); }
+inline cudaError_t FreeOn(CachingHostAllocator& to, void* block) noexcept { return to.HostFree(block); }
+inline cudaError_t FreeOn(CachingManagedAllocator& to, void* block) noexcept { return to.ManagedFree(block); }
 
 template <typename T>
 std::size_t BytesOf(std::size_t count) {
@@ -68,12 +62,12 @@ struct Binding {
   // For memory that another stream will use first: the block's previous user may still be at work on this one.
   [[nodiscard]] void* AllocateIdle(std::size_t bytes, std::size_t alignment) const {
     if (stream == nullptr) return Allocate(bytes, alignment);
-    buffers::Check(InContextOf(stream, [this] { return buffers::RefuseCapture(stream); }), "wait for a block's stream");
+    Check(InContextOf(stream, [this] { return RefuseCapture(stream); }), "wait for a block's stream");
     void* const pointer = Allocate(bytes, alignment);
     const auto wait = [this] { return cudaStreamSynchronize(stream); };
     const cudaError_t error = InContextOf(stream, [&wait] { return InRelaxedCaptureMode(wait); });
     if (error != cudaSuccess) Free(pointer, alignment);
-    buffers::Check(error, "wait for a block's stream");
+    Check(error, "wait for a block's stream");
     return pointer;
   }
 
@@ -83,7 +77,7 @@ struct Binding {
     if (pointer == nullptr) return;
     void* const block = TakeBlockBehind(pointer, alignment);
     if (!SucceededElseClear(WithRetries([&] { return GuardOtherStreams(block); }))) return;
-    SucceededElseClear(buffers::Free(*allocator, block));
+    SucceededElseClear(FreeOn(*allocator, block));
   }
 
   bool operator==(const Binding& other) const { return allocator == other.allocator && stream == other.stream; }
@@ -105,11 +99,11 @@ struct Binding {
     };
     const bool follows_stream = kPlacing == Placing::kStreamsDevice && stream != nullptr && !IsDefaultStream(stream);
     const cudaError_t error = follows_stream ? InContextOf(stream, allocate) : allocate();
-    if (error != cudaSuccess) ReportFailedAllocation(error, *allocator, bytes);
+    if (error != cudaSuccess) ThrowFailure(error, *allocator, bytes, OutOfMemoryAs::kBadAlloc);
     return block;
   }
 
-  void GiveBackUnused(void* block) const noexcept { SucceededElseClear(buffers::Free(*allocator, block)); }
+  void GiveBackUnused(void* block) const noexcept { SucceededElseClear(FreeOn(*allocator, block)); }
 
   // Null unless the block happens to be aligned.
   [[nodiscard]] void* TryPlainSize(std::size_t bytes, std::size_t alignment) const {

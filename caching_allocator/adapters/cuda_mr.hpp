@@ -87,7 +87,7 @@ class DeviceMemoryResource {
     if (!detail::IsDefaultStream(binding.stream)) return pointer;
     const cudaError_t error = detail::RecordIfElsewhere(*binding.allocator, pointer, binding.stream);
     if (error != cudaSuccess) binding.Free(pointer, alignment);
-    detail::buffers::Check(error, "record a block's stream");
+    detail::Check(error, "record a block's stream");
     return pointer;
   }
 

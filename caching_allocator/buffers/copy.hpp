@@ -66,7 +66,7 @@ CACHING_ALLOCATOR_STREAM_ABI void CopyAsync(To& to, std::size_t to_offset, const
   detail::buffers::CheckRange("source", from_offset, count, from.size());
   const std::size_t distance = std::max(to_offset, from_offset) - std::min(to_offset, from_offset);
   if (static_cast<const void*>(&to) == &from && distance < count) {
-    throw std::invalid_argument(detail::buffers::Message("cannot copy between ranges that overlap"));
+    throw std::invalid_argument(detail::Message("cannot copy between ranges that overlap"));
   }
   if (count == 0) return;
 
@@ -74,8 +74,8 @@ CACHING_ALLOCATOR_STREAM_ABI void CopyAsync(To& to, std::size_t to_offset, const
   // The destination first: if it is shared it may move, and it may be the source too.
   void* target = Copier::Begin(to, on) + to_offset;
   const void* source = Copier::Begin(from, on) + from_offset;
-  detail::buffers::Check(detail::buffers::QueueCopy(target, source, count * sizeof(typename To::value_type), on),
-                         "queue a copy");
+  detail::Check(detail::buffers::QueueCopy(target, source, count * sizeof(typename To::value_type), on),
+                "queue a copy");
   Copier::End(to, on);
   Copier::End(from, on);
 }
@@ -84,8 +84,8 @@ CACHING_ALLOCATOR_STREAM_ABI void CopyAsync(To& to, std::size_t to_offset, const
 template <typename To, typename From>
 CACHING_ALLOCATOR_STREAM_ABI void CopyAsync(To& to, const From& from, cudaStream_t stream) {
   if (to.size() != from.size()) {
-    throw std::invalid_argument(detail::buffers::Message("cannot copy a buffer of " + std::to_string(from.size()) +
-                                                         " elements to one of " + std::to_string(to.size())));
+    throw std::invalid_argument(detail::Message("cannot copy a buffer of " + std::to_string(from.size()) +
+                                                " elements to one of " + std::to_string(to.size())));
   }
   CopyAsync(to, 0, from, 0, from.size(), stream);
 }

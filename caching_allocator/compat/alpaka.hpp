@@ -129,7 +129,7 @@ class AlpakaCachingAllocator {
   [[noreturn]] static void RefusePointer(const void* pointer) {
     std::ostringstream text;
     text << "cannot free " << pointer << ", which is not a live block";
-    throw std::runtime_error(detail::buffers::Message(text.str()));
+    throw std::runtime_error(detail::Message(text.str()));
   }
 
   template <typename Step>
@@ -214,7 +214,7 @@ class AlpakaCachingAllocator {
     if (byte && memory_.IsReadyForCpu()) {
       std::memset(pointer, *byte, block.bytes);
     } else {
-      detail::buffers::Check(FillInQueue(pointer, block, byte), "fill a block");
+      detail::Check(FillInQueue(pointer, block, byte), "fill a block");
     }
   }
 

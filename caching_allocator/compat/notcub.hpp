@@ -11,8 +11,7 @@
 #include <set>
 #include <string>
 
-#include "../buffers/detail/allocation.hpp"
-#include "../buffers/errors.hpp"
+#include "../errors.hpp"
 #include "../host_allocator.hpp"
 #include "detail/cub_class.hpp"
 
@@ -49,7 +48,7 @@ class CachingDeviceAllocator : public cub_overlay::CachingDeviceAllocator {
   CACHING_ALLOCATOR_STREAM_ABI cudaError_t DeviceAllocate(int device, void** pointer, std::size_t bytes,
                                                           cudaStream_t stream = nullptr) {
     const cudaError_t error = Base::DeviceAllocate(device, pointer, bytes, stream);
-    return detail::buffers::ThrowAsCmsDoes(error, *this, bytes);
+    return detail::ThrowAsCmsDoes(error, *this, bytes);
   }
 
   CACHING_ALLOCATOR_STREAM_ABI cudaError_t DeviceAllocate(void** pointer, std::size_t bytes,
@@ -69,7 +68,7 @@ class CachingHostAllocator : public ::CACHING_ALLOCATOR_NAMESPACE::CachingHostAl
 
   CACHING_ALLOCATOR_STREAM_ABI cudaError_t HostAllocate(void** pointer, std::size_t bytes,
                                                         cudaStream_t stream = nullptr) {
-    return detail::buffers::ThrowAsCmsDoes(Base::HostAllocate(pointer, bytes, stream), *this, bytes);
+    return detail::ThrowAsCmsDoes(Base::HostAllocate(pointer, bytes, stream), *this, bytes);
   }
 
   /// As in CMS's class, the stream of a block that is not cached may be gone.

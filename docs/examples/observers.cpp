@@ -81,7 +81,7 @@ bool Run() {
   CachingDeviceAllocator allocator(options);
   const auto registrar = std::make_shared<Registrar>();
   const auto results = std::make_shared<SpareResults>(allocator);
-  Check(allocator.AddObserver(registrar));  // Before the first allocation, so that it misses nothing.
+  Check(allocator.AddObserver(registrar));
   Check(allocator.AddObserver(results));
 
   // Ten results of 4 MiB, of which only four fit.

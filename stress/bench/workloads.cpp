@@ -5,6 +5,7 @@
 
 #include "stress/bench/kernel.hpp"
 #include "stress/bench/workload.hpp"
+#include "stress/subjects/hardened.hpp"
 
 namespace bench {
 namespace {
@@ -36,6 +37,19 @@ class BasicPairsJob final : public Job {
 };
 
 using PairsJob = BasicPairsJob<&Worker::Free>;
+
+/// Only this release sees the label, so the baseline's rate stays that of plain pairs.
+class LabelledPairsJob final : public Job {
+ public:
+  explicit LabelledPairsJob(Stage stage) : pairs_(std::move(stage)) {}
+
+  std::uint64_t Run(Worker& worker) override {
+    return subjects::WithLabel("pairs", [&] { return pairs_.Run(worker); });
+  }
+
+ private:
+  PairsJob pairs_;
+};
 
 class StepsJob final : public Job {
  public:
@@ -234,6 +248,9 @@ std::vector<Workload> ListWorkloads() {
            FromThreads(2, On(StreamKind::kPerThread,
                              Describe<CrossThreadJob>("per-thread-ring", "cross-thread, on cudaStreamPerThread")))),
        IdlePairs(), GraphLoopWorkload()});
+  // Last, since every allocator keeps its blocks' ages once the process has made a label.
+  all.push_back(OnlyWhenNamed(
+      WithPinned(Describe<LabelledPairsJob>("labelled-pairs", "pairs, with all threads under one ScopedLabel"))));
   return all;
 }
 

@@ -3,12 +3,13 @@
 
 #include <fmt/format.h>
 
-#include <charconv>
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
 
+#include "caching_allocator/detail/debug/option_values.hpp"
 #include "stress/common/usage_error.hpp"
 
 namespace stress {
@@ -20,10 +21,8 @@ std::string_view TrimValue(std::string_view text);
 /// reads 010 as 8.
 template <typename Number>
 Number NumberInRange(std::string_view flag, std::string_view text, Number low, Number high) {
-  const std::string_view digits = TrimValue(text);
-  Number value{};
-  const auto [stop, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
-  if (error == std::errc() && stop == digits.data() + digits.size() && value >= low && value <= high) return value;
+  const std::optional<Number> value = caching_allocator::detail::ParseNumber<Number>(TrimValue(text));
+  if (value && *value >= low && *value <= high) return *value;
   throw UsageError(fmt::format("{} must be a {}number from {} to {}, not '{}'", flag,
                                std::is_integral_v<Number> ? "whole " : "", low, high, text));
 }

@@ -18,7 +18,8 @@ std::string ProgramVersion() {
 
 void IgnoreExportedSettings(std::string_view program) {
   std::vector<std::string> ignored;
-  for (const char* setting : {"OPTIONS", "TRACE", "DEBUG", "NO_CACHE", "POISON", "REPORT_LEAKS"}) {
+  for (const char* setting :
+       {"OPTIONS", "TRACE", "DEBUG", "NO_CACHE", "POISON", "REPORT_LEAKS", "REPORT_OUT_OF_MEMORY", "CALL_STACKS"}) {
     const std::string name = fmt::format("CACHING_ALLOCATOR_{}", setting);
     const char* value = std::getenv(name.c_str());  // NOLINT(concurrency-mt-unsafe)
     if (value != nullptr && *value != '\0') ignored.push_back(name);

@@ -7,6 +7,7 @@
 #include <charconv>
 #include <optional>
 
+#include "caching_allocator/detail/base/text.hpp"
 #include "stress/replay/lines.hpp"
 
 namespace replay {
@@ -47,6 +48,21 @@ std::string_view Unpadded(std::string_view cell) {
   while (!cell.empty() && !IsDigitOrLowerCase(cell.back()) && drop(DropSuffix)) {
   }
   return cell;
+}
+
+/// Visits each cell as it is written. False if a quote is left open.
+template <typename Visit>
+bool ForEachCell(std::string_view line, char delimiter, Visit visit) {
+  bool quoted = false;
+  std::size_t start = 0;
+  for (std::size_t at = 0; at < line.size(); ++at) {
+    if (line[at] == '"') quoted = !quoted;
+    if (line[at] != delimiter || quoted) continue;
+    visit(line.substr(start, at - start));
+    start = at + 1;
+  }
+  visit(line.substr(start));
+  return !quoted;
 }
 
 /// Reads "1,234,567", with any one mark between the groups.
@@ -147,16 +163,19 @@ std::int64_t SinceEpoch(std::string_view cell) {
 
 bool SplitCells(std::string_view line, char delimiter, std::vector<std::string_view>& cells) {
   cells.clear();
-  bool quoted = false;
-  std::size_t start = 0;
-  for (std::size_t at = 0; at < line.size(); ++at) {
-    if (line[at] == '"') quoted = !quoted;
-    if (line[at] != delimiter || quoted) continue;
-    cells.push_back(Unpadded(line.substr(start, at - start)));
-    start = at + 1;
-  }
-  cells.push_back(Unpadded(line.substr(start)));
-  return !quoted;
+  return ForEachCell(line, delimiter, [&cells](std::string_view cell) { cells.push_back(Unpadded(cell)); });
+}
+
+std::string ParseLabel(std::string_view line, char delimiter, std::size_t position) {
+  std::string_view cell;
+  std::size_t seen = 0;
+  ForEachCell(line, delimiter, [&](std::string_view each) { cell = seen++ == position ? each : cell; });
+  const bool is_quoted = DropPrefix(cell, "\"");
+  if (is_quoted) DropSuffix(cell, "\"");
+  DropPrefix(cell, "'");  // The library's guard against formulas.
+  std::string label;
+  for (std::size_t at = 0; at < cell.size(); at += is_quoted && cell[at] == '"' ? 2 : 1) label += cell[at];
+  return caching_allocator::detail::ShownLabel(label);
 }
 
 std::optional<std::uint64_t> Whole(std::string_view digits, int base) {

@@ -1,6 +1,7 @@
 // The cells of a CSV line, and the ways that programs and spreadsheets spell their values.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -11,6 +12,8 @@ namespace replay {
 
 /// Gives the cells without their quotes or the spaces around them. False if a quote is left open.
 bool SplitCells(std::string_view line, char delimiter, std::vector<std::string_view>& cells);
+/// The label in the cell at that position, as the library shows labels. Empty if the line has no such cell.
+std::string ParseLabel(std::string_view line, char delimiter, std::size_t position);
 
 /// Nothing unless the text is all digits, and fits.
 std::optional<std::uint64_t> Whole(std::string_view digits, int base = 10);

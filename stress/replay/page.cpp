@@ -2,12 +2,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <initializer_list>
 
 #include "stress/common/svg.hpp"
 #include "stress/common/text.hpp"
 #include "stress/replay/comparison.hpp"
+#include "stress/replay/labels.hpp"
 
 namespace replay {
 namespace {
@@ -35,6 +37,8 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-spa
 th, td { padding: 1px 10px; text-align: right }
 th { border-bottom: 1px solid #999 }
 .settings tr > :nth-child(-n+2) { text-align: left }
+.labels tr > :nth-child(2) { text-align: left; white-space: normal; min-width: 12em; unicode-bidi: plaintext }
+.labels div { width: 26px; height: 4px }
 .recommended { background: #e3f1fa; font-weight: bold }
 .bar { width: 240px }
 .bar div { height: .8em; background: #d55e00 }
@@ -91,30 +95,53 @@ std::vector<svg::Point> Steps(const std::vector<double>& heights) {
   return points;
 }
 
+/// Bytes against time.
+class Plot {
+ public:
+  Plot(const Trace& trace, const Script& script, std::uint64_t highest) {
+    const double range = std::max(static_cast<double>(highest), 5.0);
+    const double step = TickStep(range);
+    const int ticks = static_cast<int>(std::ceil(range / step));
+    top_ = ticks * step;
+    for (int tick = 0; tick <= ticks; ++tick) {
+      markup_ += svg::GridLine({kPlotLeft, Y(tick * step)}, kPlotRight, WithPrefix(tick * step, "B"));
+    }
+    markup_ += TimeAxis(trace, script);
+  }
+
+  /// `read` gives the bytes at one moment of the timeline.
+  template <typename Moments, typename Read>
+  void AddCurve(const Moments& timeline, Read read, const svg::Stroke& stroke) {
+    std::vector<double> heights;
+    heights.reserve(timeline.size());
+    for (const auto& moment : timeline) heights.push_back(Y(static_cast<double>(read(moment))));
+    markup_ += svg::Line(Steps(heights), stroke);
+  }
+
+  [[nodiscard]] std::string Figure(const char* title, const std::string& keys = "") const {
+    return "<figure>" + svg::Picture(900, 296, title, markup_ + keys) + "</figure>\n";
+  }
+
+ private:
+  [[nodiscard]] double Y(double bytes) const { return kPlotBottom - ((kPlotBottom - kPlotTop) * bytes / top_); }
+
+  double top_ = 0;
+  std::string markup_;
+};
+
 std::string Timeline(const Trace& trace, const Script& script, const Playback& playback, const char* title,
                      Curves curves) {
-  const double highest = std::max(static_cast<double>(playback.peak.reserved), 5.0);
-  const double step = TickStep(highest);
-  const int ticks = static_cast<int>(std::ceil(highest / step));
-  const auto y = [&](double bytes) { return kPlotBottom - ((kPlotBottom - kPlotTop) * bytes / (ticks * step)); };
-
-  std::string markup;
-  for (int tick = 0; tick <= ticks; ++tick) {
-    markup += svg::GridLine({kPlotLeft, y(tick * step)}, kPlotRight, WithPrefix(tick * step, "B"));
-  }
-  markup += TimeAxis(trace, script);
+  Plot plot(trace, script, playback.peak.reserved);
+  std::string keys;
   svg::Point key{kPlotLeft, 12};
   for (const Curve& curve : curves) {
-    std::vector<double> heights;
-    heights.reserve(playback.timeline.size());
-    for (const Levels& moment : playback.timeline) heights.push_back(y(static_cast<double>(moment.*curve.level)));
     const svg::Stroke stroke{curve.colour, 1.5};
-    markup += svg::Line(Steps(heights), stroke);
-    markup += svg::Key(key, stroke, fmt::format("{}, peak {}", curve.name, FormatBytes(playback.peak.*curve.level)));
+    plot.AddCurve(playback.timeline, [&curve](const Levels& moment) { return moment.*curve.level; }, stroke);
+    keys += svg::Key(key, stroke, fmt::format("{}, peak {}", curve.name, FormatBytes(playback.peak.*curve.level)));
     key.x += (kPlotRight - kPlotLeft) / static_cast<double>(curves.size());
   }
-  return fmt::format("<h3>{}: {} {}</h3><figure>{}</figure>\n", title, EscapeMarkup(playback.subject),
-                     EscapeMarkup(playback.bins), svg::Picture(900, 296, title, markup));
+  return fmt::format("<h3>{}: {} {}</h3>{}", title, EscapeMarkup(playback.subject), EscapeMarkup(playback.bins),
+                     plot.Figure(title, keys));
 }
 
 std::string CellsAs(const char* tag, const std::vector<std::string>& cells) {
@@ -147,16 +174,35 @@ std::string WasteTable(const Playback& playback) {
   return html + "</table></figure>\n";
 }
 
+/// The table is the legend, since a label may be too long for the picture.
+std::string DrawLabels(const Trace& trace, const Script& script) {
+  constexpr const char* kTitle = "Requested bytes by label";
+  constexpr std::array kColours{"#d55e00", "#0072b2", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000", "#999"};
+  const std::vector<LabelHistory> labels = FollowLabels(trace, script, kColours.size() - 1);
+  if (labels.empty()) return "";
+  Plot plot(trace, script, std::max(labels.front().peak, labels.back().peak));
+  std::string rows = "<tr>" + CellsAs("th", {"", "label", "peak", "live at the end", "allocations"}) + "</tr>\n";
+  for (std::size_t rank = 0; rank < labels.size(); ++rank) {
+    const LabelHistory& label = labels[rank];
+    plot.AddCurve(label.timeline, [](std::uint64_t bytes) { return bytes; }, {kColours.at(rank), 1.5});
+    rows += fmt::format("<tr><td><div style=\"background: {}\"></div></td>{}</tr>\n", kColours.at(rank),
+                        CellsAs("td", {label.name, FormatBytes(label.peak), FormatBytes(label.last),
+                                       std::to_string(label.allocations)}));
+  }
+  return fmt::format("<h3>{}</h3>{}<figure><table class=\"labels\">{}</table></figure>\n", kTitle, plot.Figure(kTitle),
+                     rows);
+}
+
 std::string DrawSection(const Trace& trace, const Section& section) {
   std::string html =
       fmt::format("<h2>{}</h2><p>{}</p>\n{}", EscapeMarkup(section.script->Title()),
                   EscapeMarkup(DescribeSection(section)), SettingsTable(Tabulate(section), section.recommended));
   if (const Table heap = TabulateHeap(section); !heap.empty()) html += "<h3>Inside the heap</h3>" + SettingsTable(heap);
   const Playback& shown = section.playbacks[section.recommended.value_or(0)];
-  if (shown.opaque || !shown.failure.empty()) return html;
+  if (shown.opaque || !shown.failure.empty()) return html + DrawLabels(trace, *section.script);
   html += Timeline(trace, *section.script, shown, "Bytes over time", kCurves);
   if (shown.heap) html += Timeline(trace, *section.script, shown, "The heap over time", kHeapCurves);
-  return html + WasteTable(shown);
+  return html + DrawLabels(trace, *section.script) + WasteTable(shown);
 }
 
 }  // namespace

@@ -148,7 +148,7 @@ class Player {
   }
 
   void Perform(const Operation& operation) {
-    ExtendTimeline(MomentsUpTo(operation));
+    ExtendTimeline(script_.MomentsUpTo(operation, performed_, settings_.microseconds));
     Slot& slot = slots_[operation.slot];
     if (operation.frees != 0) {
       Free(operation, slot);
@@ -215,13 +215,6 @@ class Player {
     auto found = streams_.find(operation.stream);
     if (found == streams_.end()) found = streams_.emplace(operation.stream, stress::NewStream()).first;
     return found->second.get();
-  }
-
-  [[nodiscard]] std::size_t MomentsUpTo(const Operation& operation) const {
-    const double share = settings_.microseconds > 0
-                             ? static_cast<double>(operation.microseconds) / static_cast<double>(settings_.microseconds)
-                             : static_cast<double>(performed_) / static_cast<double>(script_.operations);
-    return std::min(static_cast<std::size_t>(share * Playback::kMoments) + 1, Playback::kMoments);
   }
 
   /// The new spans begin at the present levels.

@@ -32,7 +32,7 @@ struct Tally {
 
 struct Playback {
   static constexpr std::size_t kExactClass = Gauge::kExactClass;
-  static constexpr std::size_t kMoments = 400;
+  static constexpr std::size_t kMoments = Script::kMoments;
 
   std::string subject;
   std::string bins;     // Empty for an allocator that has none.

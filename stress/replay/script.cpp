@@ -39,7 +39,7 @@ class ScriptWriter {
                                                   std::ios::in | std::ios::out | std::ios::trunc | std::ios::binary);
   }
 
-  Operation Allocate(const Row& row) {
+  Operation Allocate(const Row& row, std::uint16_t label) {
     if (spare_slots_.empty()) spare_slots_.push_back(static_cast<std::uint32_t>(script_.slots++));
     const std::uint32_t slot = spare_slots_.back();
     spare_slots_.pop_back();
@@ -49,7 +49,7 @@ class ScriptWriter {
       script_.peak_requested = requested_;
       script_.busiest_operation = script_.operations;
     }
-    return Write(row, {row.microseconds, row.bytes, slot});
+    return Write(row, {row.microseconds, row.bytes, slot, 0, 0, label});
   }
 
   void Free(const Row& row, Operation allocation) {
@@ -117,7 +117,19 @@ class TraceCompiler {
     return scripts;
   }
 
+  [[nodiscard]] std::vector<std::string> Labels() const {
+    std::vector<std::string> labels(label_numbers_.size());
+    for (const auto& [label, number] : label_numbers_) labels[number] = label;
+    return labels;
+  }
+
  private:
+  std::uint16_t NumberOf(const std::string& label) {
+    const auto next = static_cast<std::uint16_t>(label_numbers_.size());
+    const bool fits = label_numbers_.size() < UINT16_MAX || label_numbers_.count(label) != 0;
+    return label_numbers_.try_emplace(fits ? label : "(too many labels)", next).first->second;
+  }
+
   void Allocate(const Row& row, std::size_t line) {
     if (row.pointer == 0 || row.bytes > kLargestSize) {
       throw std::runtime_error(
@@ -132,7 +144,7 @@ class TraceCompiler {
     }
     ScriptWriter& writer =
         writers_.try_emplace({row.memory, IsPortable(row.memory) ? 0 : row.device}, row).first->second;
-    entry->second = {&writer, line, writer.Allocate(row)};
+    entry->second = {&writer, line, writer.Allocate(row, NumberOf(row.label))};
   }
 
   void Free(const Row& row, std::size_t line) {
@@ -145,6 +157,7 @@ class TraceCompiler {
   }
 
   Notes& notes_;
+  std::unordered_map<std::string, std::uint16_t> label_numbers_{{"", 0}};
   std::map<std::pair<Memory, int>, ScriptWriter> writers_;  // By kind and device.
   std::unordered_map<std::uint64_t, LiveBlock> live_;       // By address, which no two kinds of memory share.
 };
@@ -154,6 +167,12 @@ class TraceCompiler {
 std::string Script::Title() const {
   if (IsPortable(memory)) return KindOf(memory).title;
   return device < 0 ? "Unknown device" : fmt::format("{} {}", KindOf(memory).title, device);
+}
+
+std::size_t Script::MomentsUpTo(const Operation& operation, std::uint64_t performed, std::int64_t length) const {
+  const double share = length > 0 ? static_cast<double>(operation.microseconds) / static_cast<double>(length)
+                                  : static_cast<double>(performed) / static_cast<double>(operations);
+  return std::min(static_cast<std::size_t>(share * kMoments) + 1, kMoments);
 }
 
 void Script::Read(const std::function<void(const std::vector<Operation>&)>& visit) const {
@@ -178,6 +197,7 @@ Trace CompileTrace(std::istream& input, const Progress& progress) {
     trace.microseconds = row->microseconds;
   }
   trace.scripts = compiler.Finish();
+  trace.labels = compiler.Labels();
   trace.notes = notes.Texts();
   if (trace.scripts.empty()) throw std::runtime_error("the trace holds no allocation");
   return trace;

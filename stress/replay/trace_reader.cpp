@@ -7,8 +7,8 @@
 namespace replay {
 namespace {
 
-constexpr std::array<std::string_view, 8> kColumnNames{"thread", "time",   "action", "pointer",
-                                                       "size",   "stream", "device", "memory"};
+constexpr std::array<std::string_view, 9> kColumnNames{"thread", "time",   "action", "pointer", "size",
+                                                       "stream", "device", "memory", "label"};
 constexpr std::size_t kRequiredColumns = 6;
 constexpr std::uint64_t kLargestDevice = 255;
 
@@ -91,7 +91,8 @@ bool TraceReader::ReadHeader() {
     for (std::size_t position = 0; position < cells_.size(); ++position) {
       if (!Spells(cells_[position], name)) continue;
       positions_[column] = position;
-      cells_needed_ = std::max(cells_needed_, position + 1);
+      // A spreadsheet may drop an empty label from the end of a row.
+      if (column != kLabel) cells_needed_ = std::max(cells_needed_, position + 1);
     }
   }
   cells_named_ = cells_.size();
@@ -100,7 +101,7 @@ bool TraceReader::ReadHeader() {
 
 std::optional<Row> TraceReader::ReadLine(std::string_view line) {
   if (line.substr(0, 2) == "# ") return std::nullopt;  // Not "#" alone, which begins a spreadsheet's errors.
-  SplitRecord(line);
+  const std::string_view record = SplitRecord(line);
   const auto is_filled = [](std::string_view cell) { return !cell.empty() && cell != "\x1a"; };
   const auto filled = std::count_if(cells_.begin(), cells_.end(), is_filled);
   if (filled == 0) return std::nullopt;
@@ -112,16 +113,17 @@ std::optional<Row> TraceReader::ReadLine(std::string_view line) {
     }
   }
   try {
-    return ParseRow();
+    return ParseRow(record);
   } catch (const BadLine&) {
     if (ReadHeader()) return std::nullopt;  // Repeated, as at the top of each page.
     throw;
   }
 }
 
-void TraceReader::SplitRecord(std::string_view line) {
+// Gives the text that cells_ points into.
+std::string_view TraceReader::SplitRecord(std::string_view line) {
   constexpr int kMostLines = 20;
-  if (SplitCells(line, delimiter_, cells_)) return;
+  if (SplitCells(line, delimiter_, cells_)) return line;
   const std::size_t first = Line();
   const bool cut_off = lines_.Unfinished();
   record_ = line;
@@ -129,15 +131,16 @@ void TraceReader::SplitRecord(std::string_view line) {
     // A stray quote must not swallow rows.
     if (SplitCells(line, delimiter_, cells_) && cells_.size() >= cells_needed_) break;
     if (SplitCells(record_.append(" ").append(line), delimiter_, cells_)) {
-      if (cells_.size() <= cells_named_) return notes_.Add("a quoted cell spans lines", first);
-      break;
+      if (cells_.size() > cells_named_) break;
+      notes_.Add("a quoted cell spans lines", first);
+      return record_;
     }
   }
   if (cut_off) throw BadLine("a quote is not closed");
   throw std::runtime_error(fmt::format("line {}: a quote is not closed", first));
 }
 
-Row TraceReader::ParseRow() {
+Row TraceReader::ParseRow(std::string_view record) {
   while (cells_.size() > cells_named_ && cells_.back().empty()) cells_.pop_back();
   if (cells_.size() < cells_needed_ || cells_.size() > cells_named_) {
     throw BadLine(fmt::format("{} cells, where the header has {}", cells_.size(), cells_named_));
@@ -149,6 +152,7 @@ Row TraceReader::ParseRow() {
   row.bytes = ParseCount("Size", Cell(kSize), delimiter_);
   row.stream = ParseAddress("Stream", Cell(kStream));
   ParsePlace(row);
+  if (positions_[kLabel]) row.label = ParseLabel(record, delimiter_, *positions_[kLabel]);
   row.microseconds = Elapsed(Cell(kTime));
   if (lines_.Unfinished() && positions_[kMemory] != cells_.size() - 1) {
     notes_.Add("the last row has no line end, so its last cell may have been cut short", Line());

@@ -27,6 +27,7 @@ struct Row {
   std::uint64_t stream = 0;
   int device = 0;  // -1 if unknown.
   Memory memory = Memory::kDevice;
+  std::string label;
 };
 
 /// What was odd about a trace, but did not stop it from being read. Each kind is told once, with a count.
@@ -54,13 +55,24 @@ class TraceReader {
   [[nodiscard]] std::size_t Line() const { return lines_.Number(); }
 
  private:
-  enum Column : std::uint8_t { kThread, kTime, kAction, kPointer, kSize, kStream, kDevice, kMemory, kColumnCount };
+  enum Column : std::uint8_t {
+    kThread,
+    kTime,
+    kAction,
+    kPointer,
+    kSize,
+    kStream,
+    kDevice,
+    kMemory,
+    kLabel,
+    kColumnCount
+  };
 
   void FindHeader();
   bool ReadHeader();
   std::optional<Row> ReadLine(std::string_view line);
-  void SplitRecord(std::string_view line);
-  Row ParseRow();
+  std::string_view SplitRecord(std::string_view line);
+  Row ParseRow(std::string_view record);
   void ParsePlace(Row& row) const;
   std::int64_t Elapsed(std::string_view cell);
   [[nodiscard]] std::string_view Cell(Column column) const { return cells_[*positions_[column]]; }

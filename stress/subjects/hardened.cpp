@@ -23,9 +23,23 @@ caching_allocator::AllocatorBase& Unwrap(Allocator& allocator) {
   return dynamic_cast<Wrapper<CachingManagedAllocator>&>(allocator).product();
 }
 
+std::unique_ptr<Allocator> MakeWithDecay(Memory memory, const Config& config) {
+  if (!config.decay_ms) return ThisRelease::Make(memory, config);
+  caching_allocator::Options options = ThisRelease::ToOptions(config);
+  options.decay_ms = *config.decay_ms;
+  return MakeHardened(memory, options);
+}
+
 }  // namespace
 
-Subject Hardened() { return ThisRelease::Describe("hardened", "this project's device and pinned allocators"); }
+// Release describes only what a baseline's older headers have too.
+Subject Hardened() {
+  Subject subject = ThisRelease::Describe("hardened", "this project's device and pinned allocators");
+  subject.has_decay = true;
+  subject.make = MakeWithDecay;
+  subject.join_graph_set = JoinGraphSet;
+  return subject;
+}
 
 std::unique_ptr<Allocator> MakeHardened(Memory memory, const caching_allocator::Options& options) {
   return ThisRelease::Construct(memory, options);
@@ -33,6 +47,11 @@ std::unique_ptr<Allocator> MakeHardened(Memory memory, const caching_allocator::
 
 const char* FindProblem(const Config& config) {
   return CachingDeviceAllocator(ThisRelease::ToOptions(config)).ConfigurationError();
+}
+
+std::uint64_t WithLabel(const char* name, const std::function<std::uint64_t()>& work) {
+  const caching_allocator::ScopedLabel label(name);
+  return work();
 }
 
 bool IsHardened(const Allocator& allocator) {
@@ -43,6 +62,14 @@ caching_allocator::Statistics StatisticsOf(Allocator& allocator) { return Unwrap
 
 cudaError_t AddObserver(Allocator& allocator, const std::shared_ptr<caching_allocator::Observer>& observer) {
   return Unwrap(allocator).AddObserver(observer);
+}
+
+cudaError_t Reserve(Allocator& allocator, std::size_t bytes, cudaStream_t stream) {
+  return Unwrap(allocator).Reserve(bytes, stream);
+}
+
+cudaError_t JoinGraphSet(Allocator& allocator, cudaStream_t stream, std::uint64_t set) {
+  return Unwrap(allocator).JoinGraphSet(stream, set);
 }
 
 const char* Validate(Allocator& allocator) { return PoolOf(Unwrap(allocator))->Validate(); }

@@ -38,6 +38,9 @@ struct Config {
   bool heap = false;
   bool wait_in_stream = false;
 
+  // Only for subjects that have decay, and on their heap.
+  std::optional<unsigned> decay_ms = std::nullopt;
+
   /// Whether CUB's constructor can say all of this.
   [[nodiscard]] bool FitsCub() const {
     return !fine_classes && exact_above == SIZE_MAX && !wait_for_pending && !heap && !wait_in_stream;
@@ -119,12 +122,15 @@ struct Subject {
   bool has_managed = false;
   bool extended = false;  // It has the calls and settings beyond CUB's.
   bool has_heap = false;
+  bool has_decay = false;
   bool has_free_idle = false;
   bool has_graphs = false;  // It reuses memory within a capture, and takes a destroyed graph's back.
   bool has_bins = true;     // It heeds the Config.
   bool attaches = false;    // The benchmark attaches every stream to it.
   std::string unavailable;  // Why this build lacks it; empty if it is there.
   std::function<std::unique_ptr<Allocator>(Memory, const Config&)> make;
+  /// JoinGraphSet, for an allocator that `make` gave. Empty if the subject has no sets.
+  std::function<cudaError_t(Allocator&, cudaStream_t, std::uint64_t set)> join_graph_set;
 
   [[nodiscard]] bool Has(Memory memory) const {
     return memory == Memory::kDevice || (memory == Memory::kPinned ? has_pinned : has_managed);

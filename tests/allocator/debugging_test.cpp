@@ -127,7 +127,9 @@ TEST_CASE("Blocks that are live at destruction can be reported", "[debugging]") 
     leaked = cache.Allocate(300, nullptr);
     cache.Cycle(256, nullptr);
   }
-  CHECK(logged.IsOnly(Hex(leaked) + " of 300 bytes"));
+  REQUIRE(logged.lines.size() == 3);
+  CHECK(logged.lines[0].find("leaks at the allocator's end: device 0 has 512 B live in 1 block ") == 0);
+  CHECK(logged.lines[2].find(Hex(leaked) + " of 300 bytes") != std::string::npos);
   REQUIRE_CUDA(cudaFree(leaked));
 }
 
@@ -257,6 +259,8 @@ TEST_CASE("Both allocators trace to one file", "[debugging]") {
   const Cache pinned(Kind::kPinned);
   const Stream stream;
   void* first = device.Allocate(300, nullptr);
+  const caching_allocator::ScopedLabel label("=\"a\",\n");
+  const std::string cell = R"("'=""a"",\x0a")";
   void* second = pinned.Cycle(5, stream);
   REQUIRE_CUDA(device->FreeAsync(first, stream));
   void* refused = nullptr;
@@ -266,13 +270,14 @@ TEST_CASE("Both allocators trace to one file", "[debugging]") {
   std::ifstream file(path);
   std::string line;
   std::getline(file, line);
-  CHECK(line == "Thread,Time,Action,Pointer,Size,Stream,Device,Memory");
+  CHECK(line == "Thread,Time,Action,Pointer,Size,Stream,Device,Memory,Label");
   const std::string prefix = std::to_string(getpid()) + ",00:00:00.000000,";
   for (const std::string& expected :
-       {"allocate," + Hex(first) + ",300,0x1,0,device", "allocate," + Hex(second) + ",5," + Hex(stream) + ",0,pinned",
-        "free," + Hex(second) + ",5," + Hex(stream) + ",0,pinned",
-        "free," + Hex(first) + ",300," + Hex(stream) + ",0,device",
-        "allocate failure,0x0,18446744073709551615," + Hex(stream) + ",-1,pinned"}) {
+       {"allocate," + Hex(first) + ",300,0x1,0,device,",
+        "allocate," + Hex(second) + ",5," + Hex(stream) + ",0,pinned," + cell,
+        "free," + Hex(second) + ",5," + Hex(stream) + ",0,pinned," + cell,
+        "free," + Hex(first) + ",300," + Hex(stream) + ",0,device,",
+        "allocate failure,0x0,18446744073709551615," + Hex(stream) + ",-1,pinned," + cell}) {
     REQUIRE(std::getline(file, line));
     const auto time = line.begin() + static_cast<std::ptrdiff_t>(line.find(','));
     std::replace_if(time, time + 16, [](char letter) { return letter >= '0' && letter <= '9'; }, '0');

@@ -3,7 +3,7 @@
 #include <deque>
 #include <random>
 
-#include "tests/allocator/fixtures.hpp"
+#include "tests/allocator/heap_fixtures.hpp"
 
 namespace allocator_test {
 namespace {
@@ -131,6 +131,27 @@ TEST_CASE("Hundreds of cached blocks of many sizes are found, carved and counted
     if (round == 0) first_reserved = cache.Statistics().reserved_bytes;
   }
   CHECK(cache.Statistics().reserved_bytes < first_reserved + first_reserved / 4);
+}
+
+TEST_CASE("Steps of blocks of several GiB keep the heap within a tenth of the request", "[footprint][heap]") {
+  test::SkipUnlessSimulated();
+  Options options = HeapOptions();
+  options.track_peaks = true;
+  const Cache cache(Kind::kDevice, options);
+  const Stream stream;
+  std::minstd_rand random(GENERATE(1U, 2U, 3U));
+  std::vector<void*> lasting;
+  for (int step = 0; step < 60; ++step) {
+    const std::size_t unit = (64 + (random() % 448)) * kMiB;
+    void* input = cache.Allocate(unit, stream);
+    void* narrow = cache.Allocate(2 * unit, stream);
+    void* wide = cache.Allocate((3 + (random() % 4)) * unit, stream);
+    cache.Free(narrow);
+    lasting.push_back(cache.Allocate(unit / 16, stream));
+    FreeAll(cache, {wide, input});
+  }
+  CHECK(cache.Statistics().peak_reserved_bytes <= cache.Statistics().peak_requested_bytes / 10 * 11);
+  FreeAll(cache, lasting);
 }
 
 }  // namespace allocator_test

@@ -1,4 +1,4 @@
-// Only the calls that docs/guarantees.md lists may wait for the device.
+// Only the calls that docs/reference.md lists may wait for the device.
 #include <atomic>
 #include <future>
 
@@ -88,7 +88,7 @@ TEST_CASE("Frees that wait to release a heap's segments hold up no allocation", 
 TEST_CASE("A free that begins its wait during an allocation's callback does not hold that up", "[no wait]") {
   struct Watcher : caching_allocator::Observer {
     void OnReserve(const caching_allocator::DriverEvent& /*event*/) override { on_reserve(); }
-    std::function<void()> on_reserve;
+    std::function<void()> on_reserve = [] {};
   };
   const Mapping mapping(harness::MappingSupport::kNone);
   Options options = HeapOptions();
@@ -101,6 +101,7 @@ TEST_CASE("A free that begins its wait during an allocation's callback does not 
   std::promise<void> go_on;
   std::future<cudaError_t> freed;
   const auto watcher = std::make_shared<Watcher>();
+  REQUIRE_CUDA(cache->AddObserver(watcher));
   watcher->on_reserve = [&] {
     freed = std::async(std::launch::async, [&] {
       const Calls calls(Calls::Once("cudaFree", [&] {
@@ -111,7 +112,6 @@ TEST_CASE("A free that begins its wait during an allocation's callback does not 
     });
     stopped.get_future().wait();
   };
-  REQUIRE_CUDA(cache->AddObserver(watcher));
   void* small = nullptr;
   auto allocation = std::async(std::launch::async, [&] { return cache.TryAllocate(&small, kKiB, stream); });
   CHECK(allocation.wait_for(runtime_test::kPatience) == std::future_status::ready);

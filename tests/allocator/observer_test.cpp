@@ -254,19 +254,19 @@ TEST_CASE("An observer that throws is logged, and loses nothing", "[observer]") 
 TEST_CASE("Peaks are of all streams together, and can be reset", "[observer]") {
   Options options = UncappedOptions();
   options.track_peaks = GENERATE(false, true);
-  const std::size_t tracked = options.track_peaks ? 1 : 0;
+  const auto tracked = [&](std::size_t peak) { return options.track_peaks ? peak : caching_allocator::kNotTracked; };
   const Cache cache(EACH_KIND, options);
   const Stream first;
   const Stream second;
   void* kept = cache.Allocate(300, first);
   REQUIRE_CUDA(cache->FreeAsync(cache.Allocate(1000, second), first));
   cache.Cycle(600, second);
-  CHECK(cache.Statistics().peak_live_bytes == tracked * 1536);
-  CHECK(cache.Statistics().peak_requested_bytes == tracked * 1300);
+  CHECK(cache.Statistics().peak_live_bytes == tracked(1536));
+  CHECK(cache.Statistics().peak_requested_bytes == tracked(1300));
   REQUIRE_CUDA(cache->FreeAllCached());
   cache->ResetPeaks();
-  CHECK(cache.Statistics().peak_live_bytes == tracked * 512);
-  CHECK(cache.Statistics().peak_requested_bytes == tracked * 300);
+  CHECK(cache.Statistics().peak_live_bytes == tracked(512));
+  CHECK(cache.Statistics().peak_requested_bytes == tracked(300));
   CHECK(cache.Statistics().peak_reserved_bytes == 512);
   cache.Free(kept);
 }

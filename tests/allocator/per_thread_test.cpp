@@ -110,6 +110,20 @@ TEST_CASE("The blocks of an owner that makes no more calls do not keep the cap f
   CHECK(cache.Cycle(kMiB, taker) == block);
 }
 
+TEST_CASE("A thread that exits records the fence that another thread's free has left it", "[no wait]") {
+  const Cache cache(EACH_KIND);
+  const Stream taker;
+  void* block = nullptr;
+  REQUIRE(OnAnotherThread([&] {
+            static_cast<void>(cache.TryAllocate(&block, kMiB, cudaStreamPerThread));
+            return FreeOnAnotherThread(cache, block);
+          }) == 0);
+  REQUIRE_CUDA(cudaDeviceSynchronize());
+  const Barriers barriers;
+  CHECK(cache.Cycle(kMiB, taker) == block);
+  CHECK(barriers.Count() == 0);
+}
+
 TEST_CASE("A block that a thread allocates as it exits is not covered by its last fence", "[reuse]") {
   const Cache cache(EACH_KIND);
   const Stream taker;

@@ -1,4 +1,6 @@
 // How much of the memory the cap is.
+#include <unistd.h>
+
 #include <filesystem>
 #include <fstream>
 

@@ -131,14 +131,14 @@ TEST_CASE("A flush holds up no allocation that the driver can serve with the lea
 TEST_CASE("A flush waits for one that an observer has begun", "[observer]") {
   struct Flushing : caching_allocator::Observer {
     void OnReserve(const caching_allocator::DriverEvent& /*event*/) override { on_reserve(); }
-    std::function<void()> on_reserve;
+    std::function<void()> on_reserve = [] {};
   };
   const Cache cache(Kind::kDevice);
   const Stream stream;
   cache.Cycle(kMiB, stream);
   const auto observer = std::make_shared<Flushing>();
-  observer->on_reserve = [&] { static_cast<void>(cache->FreeAllCached()); };
   REQUIRE_CUDA(cache->AddObserver(observer));
+  observer->on_reserve = [&] { static_cast<void>(cache->FreeAllCached()); };
   HeldAllocation observed(cache, kKiB, stream, "cudaFree");
   auto reserved = std::async(std::launch::async, [&] {
     static_cast<void>(cache->FreeAllCached());

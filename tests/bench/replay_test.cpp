@@ -13,6 +13,7 @@
 #include "stress/common/text.hpp"
 #include "stress/replay/bins.hpp"
 #include "stress/replay/comparison.hpp"
+#include "stress/replay/labels.hpp"
 #include "stress/runtime/mapping.hpp"
 #include "stress/runtime/runtime.hpp"
 #include "stress/subjects/measured.hpp"
@@ -339,6 +340,35 @@ TEST_CASE("Sizes are read in powers of 1024, or refused", "[replay]") {
   CHECK(FormatBins(ParseBins("heap,cap=2048M")) == "heap,cap=2G");
   CHECK_THROWS_WITH(ParseBins("heap,fine"), ContainsSubstring("the heap's only setting"));
   CHECK_THROWS_WITH(ParseBins("2,8,30,heap"), ContainsSubstring("or be heap"));
+}
+
+TEST_CASE("The page shows the requested bytes of each label over time", "[replay]") {
+  std::istringstream input(stress::ReadFile(BENCH_SAMPLES "trace-v2.csv"));
+  const Trace trace = CompileTrace(input);
+  const std::vector<LabelHistory> labels = FollowLabels(trace, trace.scripts.at(0), 2);
+  REQUIRE(labels.size() == 3);
+  const LabelHistory& top = labels[0];
+  CHECK((top.name == "tracking/fit" && top.peak == 3'000'000 && top.last == 1'000'000 && top.allocations == 2));
+  REQUIRE(top.timeline.size() == Script::kMoments);
+  CHECK((top.timeline[10] == 0 && top.timeline[100] == 2'000'000 && top.timeline[180] == 3'000'000));
+  CHECK(top.timeline.back() == 1'000'000);
+  CHECK((labels[2].name == "(3 more labels)" && labels[2].peak == 901'024 && labels[2].last == 601'024));
+  CHECK(FollowLabels(trace, trace.scripts.at(1), 2).empty());
+
+  const std::string page = DrawPage("", trace, Compare(trace, {}));
+  CHECK_THAT(page, ContainsSubstring("<td>tracking/fit</td><td>3 MB</td><td>1 MB</td><td>2</td>"));
+  CHECK_THAT(page, ContainsSubstring("<td>(no label)</td>") && ContainsSubstring("&#60;script&#62;μ()"));
+  CHECK_THAT(page, !ContainsSubstring("<script"));
+}
+
+TEST_CASE("A trace may have more labels than the replay tells apart", "[replay]") {
+  std::string text = "Thread,Time,Action,Pointer,Size,Stream,Label\n";
+  for (int block = 1; block <= 70'000; ++block) text += fmt::format("1,00:00:00,allocate,{0:#x},1,0,{0}\n", block);
+  std::istringstream input(text);
+  const Trace trace = CompileTrace(input);
+  const std::vector<LabelHistory> labels = FollowLabels(trace, trace.scripts.at(0), 1);
+  REQUIRE(labels.size() == 2);
+  CHECK((labels[0].name == "(too many labels)" && labels[0].peak == 70'000 - 65'534 && labels[1].peak == 65'534));
 }
 
 TEST_CASE("Text from a trace stays text in the page", "[replay]") {

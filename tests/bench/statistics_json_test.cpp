@@ -8,7 +8,7 @@ TEST_CASE("Statistics come back from their JSON", "[json]") {
   caching_allocator::Statistics statistics;
   CHECK(nlohmann::json::parse(ToJson(statistics)) == nlohmann::json::parse(R"({"devices": []})"));
 
-  statistics.devices[caching_allocator::Statistics::kPinned].peak_live_bytes = UINT64_MAX;
+  statistics.devices[caching_allocator::Statistics::kPinned].peak_live_bytes = UINT64_MAX - 1;
   caching_allocator::MemoryStatistics& memory = statistics.devices[1];
   memory.misses = 3;
   memory.classes.resize(2);
@@ -16,7 +16,8 @@ TEST_CASE("Statistics come back from their JSON", "[json]") {
   memory.classes[1].kind = caching_allocator::ClassStatistics::Kind::kExact;
   const nlohmann::json devices = nlohmann::json::parse(ToJson(statistics)).at("devices");
   CHECK(devices.at(0).at("device") == -1);
-  CHECK(devices.at(0).at("peak_live_bytes") == UINT64_MAX);
+  CHECK(devices.at(0).at("peak_live_bytes") == UINT64_MAX - 1);
+  CHECK(devices.at(0).at("peak_requested_bytes").is_null());
   CHECK(devices.at(0).at("classes").empty());
   CHECK(devices.at(1).at("misses") == 3);
   CHECK(devices.at(1).at("classes").at(0).at("block_bytes") == 512);
@@ -54,6 +55,7 @@ TEST_CASE("Each member of the JSON has its own field's value", "[json]") {
   set("mapped_bytes", memory.mapped_bytes);
   set("heap_free_bytes", memory.heap_free_bytes);
   set("idle_page_bytes", memory.idle_page_bytes);
+  set("kept_bytes", memory.kept_bytes);
   set("largest_free_range", memory.largest_free_range);
   CHECK(nlohmann::json::parse(ToJson(statistics)).at("devices").at(0) == expected);
 }

@@ -51,6 +51,32 @@ TEST_CASE("A trace of version 1 is read across midnight and small steps back", "
   CHECK(reading.notes.empty());
 }
 
+std::vector<std::string> LabelsIn(const std::string& text) {
+  std::istringstream input(text);
+  Notes notes;
+  TraceReader reader(input, notes);
+  std::vector<std::string> labels;
+  while (const auto row = reader.Next()) labels.push_back(row->label);
+  return labels;
+}
+
+TEST_CASE("A trace of version 2 has labels, and one of version 1 has none", "[trace]") {
+  const std::string text = stress::ReadFile(BENCH_SAMPLES "trace-v2.csv");
+  const std::string formula = "=1+1, \"quoted\"";
+  CHECK(LabelsIn(text) == std::vector<std::string>{"geometry", "", "tracking/fit", formula, "tracking/fit",
+                                                   "tracking/fit", "tracking/fit", "<script>μ()</script>\\x1b[2J", "",
+                                                   formula, ""});
+  CHECK(ReadAll(text).notes.empty());
+  CHECK(LabelsIn(stress::ReadFile(BENCH_SAMPLES "trace-v1.csv")) == std::vector<std::string>(13));
+}
+
+TEST_CASE("A label that another program has written is made harmless", "[trace]") {
+  const std::string row = "7;10:00:00;allocate;0x1;1;0";
+  CHECK(LabelsIn("Thread;Time;Action;Pointer;Size;Stream;Label\r\n" + row + "\r\n" + row + ";a,\x1b\r\n" + row +
+                 ";\"b;\r\nc\"\r\n" + row + ';' + std::string(300, 'x') + "\r\n") ==
+        std::vector<std::string>{"", "a,\\x1b", "b; c", std::string(252, 'x') + "..."});
+}
+
 TEST_CASE("RMM's spellings of null are read", "[trace]") {
   CHECK_THAT(ReadAll(stress::ReadFile(BENCH_SAMPLES "rmm.csv")).rows,
              ContainsSubstring("2210 0 + 7f10c2000000 4096 0 0 device|2210 319 + 0 0 0 0 device|"));

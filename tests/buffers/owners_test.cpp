@@ -7,6 +7,8 @@
 namespace buffer_test {
 namespace {
 
+using Catch::Matchers::StartsWith;
+
 using caching_allocator::make_device_unique;
 using caching_allocator::make_host_unique;
 
@@ -107,12 +109,12 @@ TEST_CASE_METHOD(Bench, "running out of memory says what was asked and what is h
   const Device on_device(device, kWords, first);
   const Pinned pinned(host, 2 * kWords, first);
   const allocator_test::MemoryLimit limit(0);
-  CHECK(BadAllocMessage([&] { return Device(device, 1000, first); }) ==
-        "caching_allocator: cannot allocate 1000 x 8 bytes (8000 in all) of device memory; "
-        "the allocator holds 1024 live and 0 cached bytes on device 0");
-  CHECK(BadAllocMessage([&] { return make_host_unique<char[]>(host, 5000, first); }) ==
-        "caching_allocator: cannot allocate 5000 x 1 bytes (5000 in all) of pinned memory; "
-        "the allocator holds 2048 live and 0 cached bytes");
+  CHECK_THAT(BadAllocMessage([&] { return Device(device, 1000, first); }),
+             StartsWith("caching_allocator: cannot allocate 1000 x 8 bytes (8000 in all) of device memory: the GPU is "
+                        "out of memory; device 0 has 1 KiB live in 1 block (1 KiB requested), 0 B cached, "));
+  CHECK_THAT(BadAllocMessage([&] { return make_host_unique<char[]>(host, 5000, first); }),
+             StartsWith("caching_allocator: cannot allocate 5000 x 1 bytes (5000 in all) of pinned memory: the host is "
+                        "out of memory; pinned memory has 2 KiB live in 1 block (2 KiB requested), 0 B cached, "));
   CHECK(cudaGetLastError() == cudaSuccess);
 }
 
@@ -122,16 +124,17 @@ TEST_CASE_METHOD(Bench, "running out of memory names the freed bytes that a grap
   REQUIRE_CUDA(capture.End());
   const allocator_test::MemoryLimit limit(0);
   CHECK_THAT(BadAllocMessage([&] { return make_host_unique<char[]>(host, 1, first); }),
-             Catch::Matchers::EndsWith("0 live and 0 cached bytes, and 256 awaiting release"));
+             ContainsSubstring("0 B live in 0 blocks (0 B requested), 0 B cached, 256 B awaiting release"));
   REQUIRE_CUDA(cudaGraphDestroy(capture.graph.Release()));
   CHECK(allocator_test::BecomesEmpty(host));
 }
 
 TEST_CASE_METHOD(Bench, "saying what is held takes no CUDA call", "[buffers]") {
   NewFilled<Device>(1);
-  const Calls calls;
-  CHECK_THAT(BadAllocMessage([&] { return Device(device, SIZE_MAX, first); }),
-             Catch::Matchers::EndsWith("0 live and 1024 cached bytes on device 0"));
+  Calls calls;
+  CHECK_THAT(BadAllocMessage([&] { return Device(device, SIZE_MAX / sizeof(Word), first); }),
+             ContainsSubstring("device 0 has 0 B live in 0 blocks (0 B requested), 1 KiB cached"));
+  calls.counts.erase("cudaPeekAtLastError");  // Throwing the error takes it out of CUDA's slot.
   CHECK(calls.counts.empty());
 }
 

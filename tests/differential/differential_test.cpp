@@ -4,6 +4,7 @@
 // CACHING_ALLOCATOR_PROOF_EFFORT=2 runs ten times as many programs as usual, and 3 a hundred times.
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <catch2/catch_get_random_seed.hpp>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
@@ -61,6 +62,21 @@ std::set<std::string> CasesIn(const Program& program, const Outcome& with_cub) {
   return cases;
 }
 
+// Whether the overlay cached a block of a created stream with no event.
+bool SharesAFence(const Program& program) {
+  const auto repeats = [](const Step& step) { return step.action == Action::kRepeat; };
+  if (std::none_of(program.steps.begin(), program.steps.end(), repeats)) return false;
+  const Outcome outcome = Execute(program, Overlay(/*heap=*/false));
+  std::map<int, int> streams;  // By block.
+  for (std::size_t index = 0; index < outcome.steps.size(); ++index) {
+    const Step& step = program.steps[index];
+    if (step.action == Action::kAllocate) streams[step.block] = step.stream;
+    const bool is_silent = !outcome.steps[index].recorded && !outcome.steps[index].released;
+    if (step.action == Action::kFree && streams.at(step.block) >= 0 && is_silent) return true;
+  }
+  return false;
+}
+
 // One fault shows in many programs, and must not bury the others. So only the first of each shape is reported.
 class Reports {
  public:
@@ -96,13 +112,14 @@ TEST_CASE("Programs that are safe with CUB are safe with the overlay", "[differe
     if (!with_cub) continue;
     if (!MayConfuseCub(program)) ++safe;
     for (const std::string& name : CasesIn(program, *with_cub)) ++cases[name];
+    if (SharesAFence(program)) ++cases["a free that shares a fence"];
     for (const Subject& subject : {Overlay(/*heap=*/false), Overlay(/*heap=*/true)}) {
       const std::optional<Fault> fault = FindDifference(program, *with_cub, subject);
       if (fault) reports.Add({program, *fault}, subject);
     }
   }
   CHECK(safe >= count / 4 * 3);
-  CHECK(cases.size() == 7);
+  CHECK(cases.size() == 8);
   for (const auto& [name, programs] : cases) {
     INFO(name);
     CHECK(programs >= count / 30);

@@ -94,6 +94,7 @@ class Execution final : harness::Interceptor {
 
   void After(const harness::Call& call, cudaError_t /*result*/) override {
     record_.released = record_.released || call.name == "cudaFree";
+    record_.recorded = record_.recorded || call.name == "cudaEventRecord";
   }
 
   [[nodiscard]] bool Stopped() const { return outcome_.fault || outcome_.steps.size() == program_.steps.size(); }
@@ -199,6 +200,8 @@ class Execution final : harness::Interceptor {
         return Allocate(step);
       case Action::kFree:
         return Free(step);
+      case Action::kRepeat:
+        return Repeat(step);
       case Action::kFlush:
         return allocator_->Flush();
       case Action::kSetCap:
@@ -250,6 +253,16 @@ class Execution final : harness::Interceptor {
     Block& block = BlockOf(step);
     block.live = false;
     return allocator_->Free(NamedDevice(step), block.pointer);
+  }
+
+  cudaError_t Repeat(const Step& step) {
+    cudaError_t error = cudaSuccess;
+    for (int pair = 0; pair < kRepeats && error == cudaSuccess; ++pair) {
+      void* block = nullptr;
+      error = allocator_->Allocate(NamedDevice(step), &block, step.bytes, HandleOf(step.stream));
+      if (error == cudaSuccess) error = allocator_->Free(NamedDevice(step), block);
+    }
+    return error;
   }
 
   // Writing megabytes would take all of the test's time. So the kernel is a check that stops at the first word, for

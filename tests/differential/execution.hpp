@@ -36,6 +36,7 @@ using Gates = std::bitset<kMaxSteps>;
 struct StepRecord {
   Gates open;             // After the step. A call that waits for gated work opens the gates that hold it up.
   bool released = false;  // Whether it called cudaFree.
+  bool recorded = false;  // Whether it was a free that called cudaEventRecord.
   bool reused = false;    // Whether it allocated memory that an earlier block had.
 };
 

@@ -182,7 +182,40 @@ class Generator {
     if (allocations_.size() >= kMaxLiveBlocks) return;
     if (random_.OneIn(new_stream_odds_)) step.stream = NewStream(step);
     step.bytes = Pick(sizes_);
-    AllocateSome(step);
+    if (!repeats_ || !random_.OneIn(2)) return AllocateSome(step);
+    if (random_.OneIn(2)) {  // Only such a stream shares a fence through the overlay.
+      Step creation = As(Action::kCreateNonBlocking, step);
+      KeepCreation(creation);
+      step.stream = creation.stream;
+    }
+    if (!ProposeRepeat(step)) return AllocateSome(step);
+    if (Resolved(settings_, step.stream) == kLegacyStream && random_.OneIn(2)) return TakeTurns(step);
+    ProposeAllocation(step);  // A second block would end the stream's streak.
+    if (!allocations_.empty() && ProposeFree(As(Action::kFree, step), allocations_.end() - 1)) AskAgain(step);
+  }
+
+  bool ProposeRepeat(Step step) {
+    step = As(Action::kRepeat, step);
+    step.block = blocks_made_;
+    if ((!may_confuse_cub_ && rules_.MayConfuseCub(step)) || !Keep(step)) return false;
+    if (random_.OneIn(gate_odds_)) KeepGate(step);
+    return true;
+  }
+
+  // One blocking stream after another uses a block of the legacy stream. Only the frees' events keep them in order.
+  void TakeTurns(Step step) {
+    Keep(As(Action::kSynchronize, step));
+    for (const bool is_held_back : {true, false}) {
+      step.block = blocks_made_;
+      if (!Keep(step)) return;
+      ++blocks_made_;
+      allocations_.push_back(step);
+      Step use = As(Action::kCreateBlocking, step);
+      KeepCreation(use);
+      if (is_held_back) KeepGate(use);
+      Keep(As(Action::kUse, use));
+      ProposeFree(As(Action::kFree, step), allocations_.end() - 1);
+    }
   }
 
   // Several at once reach past the idle blocks of a cache, to the busy ones.
@@ -286,6 +319,7 @@ class Generator {
   const std::size_t wait_odds_ = std::size_t{1} << random_.Below(5);
   const int most_closed_gates_ = 1 << random_.Below(3);
   const bool may_confuse_cub_ = random_.OneIn(4);
+  const bool repeats_ = random_.OneIn(3);
 
   std::vector<int> threads_ = DrawThreads();  // One that exits is replaced.
   std::size_t turn_ = 0;

@@ -23,6 +23,8 @@ std::string DescribeAction(const Step& step) {
       return fmt::format("DeviceAllocate({}&b{}, {}, {})", device, step.block, step.bytes, stream);
     case Action::kFree:
       return fmt::format("DeviceFree({}b{})", device, step.block);
+    case Action::kRepeat:
+      return fmt::format("{} times, DeviceAllocate({}&b, {}, {}) and DeviceFree", kRepeats, device, step.bytes, stream);
     case Action::kFlush:
       return "FreeAllCached()";
     case Action::kSetCap:

@@ -11,6 +11,7 @@ namespace differential {
 
 inline constexpr int kDevices = 2;
 inline constexpr std::size_t kMaxSteps = 128;
+inline constexpr int kRepeats = 70;  // Enough for the overlay to let the stream's frees share a fence.
 inline constexpr unsigned kNoTopBin = UINT_MAX;
 inline constexpr std::size_t kNoCap = SIZE_MAX;
 
@@ -41,6 +42,7 @@ inline int Resolved(const Settings& settings, int stream) {
 enum class Action {
   kAllocate,     // `block`, of `bytes`, on `stream`.
   kFree,         // `block`.
+  kRepeat,       // Allocates and frees such a block kRepeats times, with no use.
   kFlush,        // FreeAllCached.
   kSetCap,       // To `bytes`.
   kUse,          // Queues work on all of `block` on `stream`.

@@ -56,6 +56,7 @@ bool SafetyRules::Free(const Step& step) {
     stream->cached[block->bin_bytes] |= block->uses;
     device.uncovered |= block->uses & ~Before(*stream);
     device.freed_bytes += block->bin_bytes;
+    if (stream->name == kLegacyStream) stream->queued = Before(*stream);
   } else {
     return false;
   }
@@ -63,10 +64,17 @@ bool SafetyRules::Free(const Step& step) {
   return true;
 }
 
+// Later pairs change nothing that the first has not.
+bool SafetyRules::Repeat(const Step& step, const Stream& stream) {
+  return !IsUncacheable(BinBytes(settings_, step.bytes), cap_) && Allocate(step, stream) && Free(step);
+}
+
 bool SafetyRules::AdmitOnStream(const Step& step, Stream& stream) {
   switch (step.action) {
     case Action::kAllocate:
       return Allocate(step, stream);
+    case Action::kRepeat:
+      return Repeat(step, stream);
     case Action::kUse:
       if (!MayUse(step)) return false;
       FindBlock(step)->uses |= Queue(step, stream);
@@ -123,7 +131,8 @@ bool SafetyRules::Admit(const Step& step) {
 }
 
 bool SafetyRules::MayConfuseCub(const Step& step) {
-  const Stream* const stream = step.action == Action::kAllocate ? FindStream(step, step.stream) : nullptr;
+  const bool allocates = step.action == Action::kAllocate || step.action == Action::kRepeat;
+  const Stream* const stream = allocates ? FindStream(step, step.stream) : nullptr;
   const auto confusable = [&](const auto& entry) {
     const Stream& other = entry.second;
     const bool same_handle = stream->name == other.name || (stream->name >= 0 && other.destroyed);
@@ -139,11 +148,13 @@ bool SafetyRules::Releases(const Step& step) const {
 }
 
 bool SafetyRules::MayWait(const Step& step, bool heap) const {
-  if (step.action != Action::kFree) return step.action == Action::kFlush || step.action == Action::kSetCap;
+  const bool repeats = step.action == Action::kRepeat;
+  if (step.action != Action::kFree && !repeats) return step.action == Action::kFlush || step.action == Action::kSetCap;
   if (Releases(step)) return true;
   // The heap counts whole pages against the cap, so any free may reach it. It lifts the default one.
   if (heap) return cap_ != kNoCap && !cap_is_default_;
-  return devices_.at(static_cast<std::size_t>(step.device)).freed_bytes + blocks_.at(step.block).bin_bytes > cap_;
+  const std::size_t bytes = repeats ? BinBytes(settings_, step.bytes) : blocks_.at(step.block).bin_bytes;
+  return devices_.at(static_cast<std::size_t>(step.device)).freed_bytes + bytes > cap_;
 }
 
 Program WithoutUnsafeSteps(const Program& program) {

@@ -14,7 +14,8 @@
 //    was there at the allocation, and that work counts among the block's uses.
 // 2. CUB frees an uncacheable block with cudaFree, which waits for the device and needs no stream.
 // 3. For any other block, CUB may record an event on the allocation's stream handle, as the freeing thread reads it.
-//    That stream must be alive. The event *covers* the uses that are finished or ordered before it.
+//    That stream must be alive. The event *covers* the uses that are finished or ordered before it. On the legacy
+//    stream it also makes every blocking stream wait for those uses. If CUB calls cudaFree instead, they have finished.
 // 4. A use that the event does not cover must be finished before the next allocation on that device, or else a flush
 //    must come first. CUB releases memory only through cudaFree, so it has then waited before any reuse could happen.
 //
@@ -51,7 +52,7 @@ class SafetyRules {
   [[nodiscard]] bool MayConfuseCub(const Step& step);
   /// Whether it frees an uncacheable block.
   [[nodiscard]] bool Releases(const Step& step) const;
-  /// Whether docs/guarantees.md lets it wait where CUB would not.
+  /// Whether docs/reference.md lets it wait where CUB would not.
   [[nodiscard]] bool MayWait(const Step& step, bool heap) const;
 
  private:
@@ -93,6 +94,7 @@ class SafetyRules {
   bool AdmitOnStream(const Step& step, Stream& stream);
   bool Allocate(const Step& step, const Stream& stream);
   bool Free(const Step& step);
+  bool Repeat(const Step& step, const Stream& stream);
 
   Settings settings_;
   std::size_t cap_;

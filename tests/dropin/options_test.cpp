@@ -44,7 +44,12 @@ TEST_CASE("Each entry sets the field that it names", "[options]") {
   };
   const Options set = in_force(
       " Bin_Growth = 4,min_bin=5 ,, MAX_BIN=None,exact_above=1M,max_cached_bytes=2G,max_cached_fraction=.8,"
-      "max_total_bytes=3G,pinned_flags=2,trace_file= My Trace=1.csv,");
+      "max_total_bytes=3G,pinned_flags=2,trace_file= My Trace=1.csv,growth_pause_us=70");
+  CHECK(set.growth_pause_us == 70);
+  CHECK(in_force("heap=1").decay_ms == caching_allocator::kNever);  // A program for bins keeps CUB's behaviour.
+  CHECK(in_force("decay_ms=10000,heap=1").decay_ms == 10000);
+  CHECK(in_force("decay_ms=Never").decay_ms == caching_allocator::kNever);
+  CHECK(in_force("reserve_bytes=1G,heap=1").reserve_bytes == 1024 * kMiB);
   CHECK((set.bin_growth == 4 && set.min_bin == 5 && set.max_bin == caching_allocator::kNoBin));
   CHECK((set.exact_above == kMiB && set.max_cached_bytes == 2048 * kMiB && set.max_total_bytes == 3072 * kMiB));
   CHECK((set.max_cached_fraction == 0.8 && set.pinned_flags == 2 && set.trace_file == "My Trace=1.csv"));
@@ -58,7 +63,10 @@ TEST_CASE("Each entry sets the field that it names", "[options]") {
       {"no_cache", &Options::no_cache},
       {"poison", &Options::poison},
       {"report_leaks", &Options::report_leaks},
+      {"report_out_of_memory", &Options::report_out_of_memory},
+      {"call_stacks", &Options::call_stacks},
       {"heap", &Options::heap},
+      {"segments", &Options::segments},
       {"track_peaks", &Options::track_peaks},
       {"fraction_of_free", &Options::fraction_of_free},
       {"wait_in_stream", &Options::wait_in_stream}};

@@ -18,6 +18,9 @@ bool UseCommonInterface(Allocator& allocator, void* block, cudaStream_t stream) 
   allocator.debug = false;
   static_cast<void>(allocator.GetStatistics());
   static_cast<void>(allocator.CacheStatus());
+  const caching_allocator::ScopedLabel label("client");
+  static_cast<void>(allocator.LiveBlocks());
+  static_cast<void>(allocator.Report());
   return allocator.AttachStream(stream) == cudaSuccess && allocator.RecordStream(block, stream) == cudaSuccess &&
          allocator.FreeAsync(block, stream) == cudaSuccess && allocator.DetachStream(stream) == cudaSuccess &&
          allocator.SetMaxCachedBytes(allocator.max_bin_bytes) == cudaSuccess && allocator.Trim(kBytes) == cudaSuccess &&

@@ -18,4 +18,4 @@ END
 "$CXX" -std=c++17 -c user.cpp -I "$overlay" -I "$root" "${host_flags[@]}"
 nm --demangle --defined-only user.o >symbols
 grep -q '::DeviceAllocate' symbols || fail "the file's own code is missing"
-if grep -E -m 3 'detail::(Pool<void>|Domain|StreamCache)::' symbols; then fail "the symbols above are the engine's"; fi
+if grep -E -m 3 'detail::((Pool|Audience|Holders|Labels|Reporter)<void>|Domain|StreamCache)::' symbols; then fail "the symbols above are the engine's"; fi

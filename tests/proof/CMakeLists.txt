@@ -5,16 +5,17 @@ endif()
 
 # All but the allocators themselves, so that tests/mutate can link it with a mutant.
 add_library(proof_tests OBJECT
-  allocation_cases.cpp conclusion.cpp contexts_test.cpp explorer.cpp faults_test.cpp fixture.cpp free_cases.cpp
-  graph_cases.cpp graph_steps.cpp heap_cases.cpp housekeeping_cases.cpp invariant_checker.cpp memory_map.cpp
-  model_test.cpp pending_work.cpp probe.cpp race_cases.cpp random_scripts_test.cpp schedules_test.cpp scripts.cpp)
+  allocation_cases.cpp conclusion.cpp contexts_test.cpp delays_test.cpp explorer.cpp faults_test.cpp fixture.cpp
+  free_cases.cpp graph_cases.cpp graph_steps.cpp heap_cases.cpp housekeeping_cases.cpp invariant_checker.cpp
+  graph_set_cases.cpp memory_map.cpp model_test.cpp neighbour_cases.cpp pause_cases.cpp pending_work.cpp probe.cpp
+  race_cases.cpp random_scripts_test.cpp schedules_test.cpp scripts.cpp sharing_cases.cpp sharing_test.cpp)
 target_compile_definitions(proof_tests PRIVATE PROOF_DEFAULT_EFFORT=$<IF:$<BOOL:${CACHING_ALLOCATOR_SANITIZER}>,0,1>)
 target_link_libraries(proof_tests PUBLIC harness_subjects test_main)
 target_link_options(proof_tests INTERFACE
   "LINKER:--wrap=pthread_mutex_lock,--wrap=pthread_mutex_trylock,--wrap=pthread_mutex_unlock"
   "LINKER:--wrap=__tsan_mutex_pre_lock,--wrap=__tsan_mutex_post_lock"
   "LINKER:--wrap=__tsan_mutex_pre_unlock,--wrap=__tsan_mutex_post_unlock"
-  "LINKER:--wrap=nanosleep,--wrap=_ZNSt6chrono3_V212steady_clock3nowEv"
+  "LINKER:--wrap=getrlimit,--wrap=nanosleep,--wrap=_ZNSt6chrono3_V212steady_clock3nowEv"
   "LINKER:--wrap=_Znwm,--wrap=_ZnwmSt11align_val_t")
 add_escaped_calls_test(proof_tests)
 

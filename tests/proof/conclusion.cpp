@@ -15,6 +15,7 @@ struct Totals {
   std::size_t live_blocks = 0;
   std::size_t reserved = 0;
   std::size_t cached = 0;
+  std::size_t pending = 0;
   std::size_t held = 0;
   std::size_t mapped = 0;
   std::size_t heap_free = 0;
@@ -28,6 +29,7 @@ Totals Reported(const caching_allocator::Statistics& statistics) {
     totals.live_blocks += memory.live_blocks;
     totals.reserved += memory.reserved_bytes;
     totals.cached += memory.CachedBytes();
+    totals.pending += memory.pending_bytes;
     totals.held += memory.held_bytes;
     totals.mapped += memory.mapped_bytes;
     totals.heap_free += memory.heap_free_bytes;
@@ -62,6 +64,7 @@ Problems Fixture::Conclude() {
   EndCapture();
   if (allocator_ != nullptr) {
     TakeEverythingOnOffer();
+    DestroyNeighbour();
     if (is_product_) CheckCounters();
     FreeLiveBlocks();
     Trim(0);  // While the jobs and the graphs still hold their blocks.
@@ -77,7 +80,11 @@ Problems Fixture::Conclude() {
   return checker_.Verdict();
 }
 
+std::size_t Fixture::DriverUnits() const { return Observed(checker_, options_.heap).reserved / unit_; }
+
 std::size_t Fixture::DeferredBytes() { return Reported(GetStatistics()).held; }
+
+std::size_t Fixture::PendingBytes() { return Reported(GetStatistics()).pending; }
 
 // Returns the cached bytes of all devices.
 std::size_t Fixture::CheckCap() {

@@ -81,7 +81,7 @@ cudaError_t Explorer::Before(const harness::Call& call) {
 void Explorer::BeforeLock(const void* mutex) {
   Actor& actor = actors_[running_];
   actor.wanted_mutex = mutex;
-  if (bound_.at_locks || !CanRun(running_)) Offer("a lock");
+  if ((bound_.at_locks && !is_undisturbed) || !CanRun(running_)) Offer("a lock");
   actor.wanted_mutex = nullptr;
 }
 

@@ -23,11 +23,16 @@ std::vector<FaultCase> FreeFaultCases();
 std::vector<FaultCase> HousekeepingFaultCases();
 std::vector<FaultCase> GraphFaultCases();
 std::vector<FaultCase> HeapFaultCases();
+std::vector<FaultCase> SharingFaultCases();
+std::vector<FaultCase> PauseFaultCases();
+std::vector<FaultCase> NeighbourFaultCases();
+std::vector<FaultCase> GraphSetFaultCases();
 
 /// Every public operation, in each state that sends it down a path of its own.
 inline std::vector<FaultCase> FaultCases() {
-  return Joined(
-      {AllocationFaultCases(), FreeFaultCases(), HousekeepingFaultCases(), GraphFaultCases(), HeapFaultCases()});
+  return Joined({AllocationFaultCases(), FreeFaultCases(), HousekeepingFaultCases(), GraphFaultCases(),
+                 HeapFaultCases(), SharingFaultCases(), PauseFaultCases(), NeighbourFaultCases(),
+                 GraphSetFaultCases()});
 }
 
 }  // namespace proof

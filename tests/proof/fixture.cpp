@@ -1,6 +1,7 @@
 #include "tests/proof/fixture.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <optional>
 #include <utility>
 
@@ -38,6 +39,8 @@ Options FixtureOptions() {
   options.max_bin = 10;
   options.max_cached_bytes = 32 * kLarge;
   options.max_total_bytes = 64 * kLarge;
+  options.decay_ms = caching_allocator::kNever;  // Every sleep moves the proof's clock far on.
+  options.growth_pause_us = 0;                   // Its repeated looks would multiply the schedules of every case.
   return options;
 }
 
@@ -65,6 +68,9 @@ Fixture::Fixture(const Variant& variant, const Options& options)
       allocator_(subjects::MakeHardened(variant.memory, options_)) {
   using harness::MappingSupport;
   harness::LimitMapping(variant.source == Source::kSegments ? MappingSupport::kNone : MappingSupport::kFull);
+  if (options_.heap) checker_.AllowPause(std::chrono::microseconds(options_.growth_pause_us));
+  // Every run then starts at the same point of a second, and with this thread's earlier pauses repaid.
+  AdvanceStageTime(std::chrono::seconds(10) - (StageTime().time_since_epoch() % std::chrono::seconds(1)));
   MakeStreams();
 }
 
@@ -220,6 +226,12 @@ void Fixture::Detach(cudaStream_t stream) {
   Call("DetachStream", [&] { return allocator_->DetachStream(stream); });
 }
 
+bool Fixture::Reserve(cudaStream_t stream, std::size_t units) {
+  const Backstage backstage;
+  BeginStep("Reserve", nullptr, stream);
+  return Call("Reserve", [&] { return subjects::Reserve(*allocator_, units * unit_, stream); }) == cudaSuccess;
+}
+
 void Fixture::Trim(std::size_t keep_units) {
   const Backstage backstage;
   BeginStep("Trim");
@@ -255,6 +267,24 @@ void Fixture::DestroyAllocator() {
     return cudaSuccess;
   });
   attachments_.clear();
+}
+
+void Fixture::StartSecondAllocator() {
+  const Backstage backstage;
+  for (const cudaStream_t stream : streams_) Detach(stream);
+  neighbour_ = std::exchange(allocator_, subjects::MakeHardened(variant_.memory, options_));
+  if (!variant_.attached) return;
+  for (const cudaStream_t stream : streams_) Attach(stream);
+}
+
+void Fixture::DestroyNeighbour() {
+  const Backstage backstage;
+  if (neighbour_ == nullptr) return;
+  BeginStep("DestroyNeighbour");
+  Call("the neighbour's destructor", [&] {
+    neighbour_.reset();
+    return cudaSuccess;
+  });
 }
 
 // --- The rest of the program.
@@ -297,6 +327,19 @@ void* Fixture::LeaveIdle(cudaStream_t stream, std::size_t units) {
   return block;
 }
 
+bool Fixture::Warm(cudaStream_t stream, std::size_t units) {
+  constexpr int kStreak = 64;
+  const Backstage backstage;
+  BeginStep("Warm", nullptr, stream);
+  const harness::ScopedValue undisturbed(is_undisturbed, true);
+  const OnDevice on_device(work_.DeviceOf(stream));
+  for (int cycle = 0; cycle <= kStreak; ++cycle) Free(AllocateAsync(stream, units));
+  void* const block = AllocateAsync(stream, units);
+  const std::size_t records = Records();
+  Free(block);
+  return block != nullptr && !IsAttached(stream) && !IsCapturing(stream) && Records() == records;
+}
+
 void Fixture::Order(cudaStream_t later, cudaStream_t earlier) {
   const Backstage backstage;
   BeginStep("Order", nullptr, later);
@@ -331,11 +374,21 @@ void Fixture::LimitDriverMemory(std::size_t units) {
   may_run_out_ = true;
 }
 
+void Fixture::LimitAddresses(std::size_t units) { address_limit = LimitBytes(units); }
+
 void Fixture::Expect(bool condition, const char* what) {
+  if (!options_.heap || unit_ == kPageUnit) Require(condition, what);
+}
+
+void Fixture::Require(bool condition, const char* what) {
   const Backstage backstage;
   const bool exact = harness::CurrentRuntime().kind == harness::RuntimeKind::kSimulated && !checker_.HasMeddled();
-  const bool is_whole = !options_.heap || unit_ == kPageUnit;
-  if (exact && is_whole && !condition) checker_.Note(std::string("expected ") + what);
+  if (exact) Insist(condition, what);
+}
+
+void Fixture::Insist(bool condition, const char* what) {
+  const Backstage backstage;
+  if (!condition) checker_.Note(std::string("expected ") + what);
 }
 
 }  // namespace proof

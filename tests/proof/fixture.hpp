@@ -50,12 +50,20 @@ class Fixture {
   void Attach(cudaStream_t stream);
   /// Does nothing unless the stream is attached.
   void Detach(cudaStream_t stream);
+  bool Reserve(cudaStream_t stream, std::size_t units);
+  /// For the graph that the stream is capturing.
+  void JoinSet(cudaStream_t stream, std::uint64_t set);
   void Trim(std::size_t keep_units);
   void SetCap(std::size_t units);
   caching_allocator::Statistics GetStatistics();
-  /// By GetStatistics.
+  /// Both by GetStatistics.
   std::size_t DeferredBytes();
+  std::size_t PendingBytes();
   void DestroyAllocator();
+  /// The allocator, which must have no live block, becomes the *neighbour*. Later steps go to a new one.
+  void StartSecondAllocator();
+  /// Does nothing unless there is one.
+  void DestroyNeighbour();
 
   // --- The rest of the program.
 
@@ -67,6 +75,8 @@ class Fixture {
   /// Allocates, uses and frees a block, which is then cached but pending.
   void* LeavePending(cudaStream_t stream, std::size_t units = kSmall);
   void* LeaveIdle(cudaStream_t stream, std::size_t units = kSmall);
+  /// Undisturbed, reuses one block for long enough that the stream's frees may share a fence. True if the last one did.
+  bool Warm(cudaStream_t stream, std::size_t units = kSmall);
   /// If `earlier` is capturing, this forks or joins.
   void Order(cudaStream_t later, cudaStream_t earlier);
   void Synchronize(cudaStream_t stream);
@@ -80,9 +90,15 @@ class Fixture {
   void ResetDevice(int device);
   /// From now on an allocation may fail for lack of memory.
   void LimitDriverMemory(std::size_t units);
+  /// As the allocator sees `ulimit -v`, until the fixture's end.
+  void LimitAddresses(std::size_t units);
   /// Shows that the script reached the state that it is about. Holds only on the simulator, without faults, and
   /// where kSmall is a whole driver allocation or page.
   void Expect(bool condition, const char* what);
+  /// The same, for what holds whatever the unit.
+  void Require(bool condition, const char* what);
+  /// For what holds even after a fault.
+  void Insist(bool condition, const char* what);
 
   void SetMeddler(Probe* meddler) { checker_.SetMeddler(meddler); }
   /// For a thread's whole body. The checker also sees what the allocator does at the thread's exit.
@@ -92,10 +108,14 @@ class Fixture {
   [[nodiscard]] bool IsAttached(cudaStream_t stream) { return attachments_[stream] != 0; }
   [[nodiscard]] bool Exists(void* block) const { return !checker_.Map().ExtentsUnder(Range::Of(block, 1)).empty(); }
   [[nodiscard]] bool IsHeld(void* block) const { return checker_.Map().Blocks().count(block) != 0; }
+  /// What the driver has given, and not taken back.
+  [[nodiscard]] std::size_t DriverUnits() const;
   [[nodiscard]] std::size_t DriverRequests() const { return checker_.DriverRequests(); }
   [[nodiscard]] std::size_t DriverReleases() const { return checker_.DriverReleases(); }
   [[nodiscard]] const Variant& GetVariant() const { return variant_; }
   [[nodiscard]] std::size_t Queries() const { return checker_.Queries(); }
+  [[nodiscard]] std::size_t Records() const { return checker_.Records(); }
+  [[nodiscard]] std::size_t Sleeps() const { return checker_.Sleeps(); }
   [[nodiscard]] std::size_t Barriers() const { return checker_.Barriers(); }
   [[nodiscard]] bool IsPinned() const { return variant_.memory == Memory::kPinned; }
 
@@ -153,6 +173,8 @@ class Fixture {
   InvariantChecker checker_{work_};
   Options options_ = FixtureOptions();  // In bytes. Follows SetCap.
   std::unique_ptr<subjects::Allocator> allocator_;
+  std::unique_ptr<subjects::Allocator> neighbour_;
+  const harness::ScopedValue<std::size_t> address_limit_{address_limit, SIZE_MAX};
   const bool is_product_ = subjects::IsHardened(*allocator_);
   bool may_run_out_ = false;
   bool reset_since_flush_ = false;

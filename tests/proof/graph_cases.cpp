@@ -55,8 +55,6 @@ void ReuseX(Fixture& f, cudaStream_t stream) {
 }
 
 void ReuseXOnA(Fixture& f) { ReuseX(f, f.a); }
-void ScratchOnA(Fixture& f) { f.LeavePending(f.a); }
-void ScratchOnB(Fixture& f) { f.LeavePending(f.b); }
 void EndGraph(Fixture& f) { f.DestroyGraph(); }
 
 Cases Captures() {

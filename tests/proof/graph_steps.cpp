@@ -26,10 +26,18 @@ void Fixture::BeginCapture(cudaStream_t stream) {
   scratch_.clear();
 }
 
+void Fixture::JoinSet(cudaStream_t stream, std::uint64_t set) {
+  const Backstage backstage;
+  BeginStep("JoinGraphSet", nullptr, stream);
+  const auto join = [&] { return subjects::JoinGraphSet(*allocator_, stream, set); };
+  if (Call("JoinGraphSet", join) == cudaSuccess) work_.JoinSet(set);
+}
+
 void Fixture::EndCapture() {
   const Backstage backstage;
   if (!IsCapturing()) return;
   BeginStep("EndCapture");
+  for (const auto& [pointer, block] : checker_.Map().Blocks()) work_.NoteOutlived(checker_.Map().UsersOf(block.range));
   const std::vector<cudaStream_t> streams = std::exchange(capturing_, {});
   for (std::size_t branch = 1; branch < streams.size(); ++branch) work_.OrderInGraph(streams[0], streams[branch]);
   if (cudaStreamEndCapture(streams[0], &graphs_.back()) == cudaSuccess) return;

@@ -7,11 +7,8 @@
 namespace proof {
 namespace {
 
-constexpr std::size_t kPage = kSmall;
 constexpr std::size_t kHalf = kPage / 2;     // Cut to size.
 constexpr std::size_t kQuarter = kPage / 4;  // Rounded to a class.
-
-bool HasPages(Fixture& f) { return f.GetVariant().source == Source::kPages; }
 
 // In stream order, so that pinned memory too may be pending.
 void* AllocateWithoutGrowth(Fixture& f, cudaStream_t stream, std::size_t units) {
@@ -79,7 +76,6 @@ void LimitOfFivePages(Options& options) { options.max_total_bytes = 5 * kPage; }
 
 void HalfOnA(Fixture& f) { f.Use(f.AllocateAsync(f.a, kHalf), f.a); }
 void HalfOnB(Fixture& f) { f.Use(f.AllocateAsync(f.b, kHalf), f.b); }
-void PageOnA(Fixture& f) { f.Use(f.AllocateAsync(f.a, kPage), f.a); }
 void PageOnB(Fixture& f) { f.Use(f.AllocateAsync(f.b, kPage), f.b); }
 void TwoPagesOnA(Fixture& f) { f.Expect(f.AllocateAsync(f.a, 2 * kPage) != nullptr, "room for two pages"); }
 void PageMustFitOnB(Fixture& f) { f.Expect(f.AllocateAsync(f.b, kPage) != nullptr, "room for a page"); }

@@ -1,6 +1,7 @@
 #include "tests/proof/invariant_checker.hpp"
 
 #include <algorithm>
+#include <optional>
 #include <utility>
 
 #include "stress/runtime/driver_types.hpp"
@@ -11,6 +12,7 @@ namespace {
 
 thread_local std::vector<const void*> held_mutexes;
 thread_local Promise promised = Promise::kNothing;
+thread_local std::optional<std::chrono::steady_clock::time_point> first_sleep;  // Of this call.
 thread_local MemoryMap::Extent new_page;  // Created by this thread, and about to be mapped.
 
 bool IsForHost(const harness::Call& call) {
@@ -51,6 +53,13 @@ void InvariantChecker::Waiting() {
   held_in_waits_.insert(held_mutexes.begin(), held_mutexes.end());
 }
 
+// The machine decides when a sleep ends, so the allocator answers only for when its last one begins.
+void InvariantChecker::Pausing() {
+  if (!held_mutexes.empty()) Note("an allocation paused with a mutex locked");
+  if (!first_sleep) first_sleep = StageTime();
+  if (StageTime() - *first_sleep >= longest_pause_) Note("an allocation slept for longer than its pause");
+}
+
 // Several allocators may take part in one capture, so all those of the process must have one mutex in common.
 void InvariantChecker::CallingOnGraph() {
   static std::vector<const void*> common = held_mutexes;
@@ -88,7 +97,10 @@ void InvariantChecker::Obtained(const harness::Call& call) {
   new_page = {range, call.location, IsForHost(call), /*mapped=*/true, /*accessible=*/false};
 }
 
-void InvariantChecker::CallBegins(Promise promise) { promised = promise; }
+void InvariantChecker::CallBegins(Promise promise) {
+  promised = promise;
+  first_sleep.reset();
+}
 
 void InvariantChecker::CallReturned() {
   if (!held_mutexes.empty()) GiveUp("a call returned with a mutex locked");
@@ -117,7 +129,7 @@ bool InvariantChecker::IsOutOfMemory(const harness::Call& call) const {
 }
 
 void InvariantChecker::BeforeStep() {
-  if (meddler_ != nullptr) meddler_->BeforeStep();
+  if (MayMeddle()) meddler_->BeforeStep();
 }
 
 cudaError_t InvariantChecker::Before(const harness::Call& call) {
@@ -125,8 +137,7 @@ cudaError_t InvariantChecker::Before(const harness::Call& call) {
   CountAction();
   if (promised == Promise::kFitForHostFunction) Note("a call that host functions may make called CUDA");
   if (IsCallOnGraph(call)) CallingOnGraph();
-  if (const cudaError_t injected = meddler_ != nullptr ? meddler_->Before(call) : cudaSuccess;
-      injected != cudaSuccess) {
+  if (const cudaError_t injected = MayMeddle() ? meddler_->Before(call) : cudaSuccess; injected != cudaSuccess) {
     meddled_ = true;
     log_.Add("a fault strikes:");
     log_.Add(call.name);
@@ -158,6 +169,7 @@ void InvariantChecker::After(const harness::Call& call, cudaError_t result) {
   if (result != cudaSuccess) return;
   if (call.name == "cudaStreamCreateWithFlags") work_.Add(call.stream, CurrentDevice());
   if (call.name == "cudaEventRecord") work_.NoteRecord(call.event, call.stream);
+  if (call.name == "cudaEventRecord") ++records_;
   if (call.name == "cudaEventRecord" && call.stream == cudaStreamLegacy) ++barriers_;
   if (call.name == "cudaStreamWaitEvent") work_.NoteWait(call.stream, call.event);
   if (ReleasesMemory(call)) Released(call.pointer);
@@ -193,12 +205,14 @@ void InvariantChecker::AfterUnlock(const void* mutex) {
 
 void InvariantChecker::BeforeSleep() {
   CountAction();
-  Waiting();
+  ++sleeps_;
+  if (promised == Promise::kFitForHostFunction) Note("a call that host functions may make slept");
+  promised == Promise::kNoWait&& longest_pause_.count() != 0 && !meddled_ ? Pausing() : Waiting();
   if (meddler_ != nullptr) meddler_->BeforeSleep();
 }
 
 bool InvariantChecker::RefusesHostMemory() {
-  const bool refuses = meddler_ != nullptr && meddler_->RefusesHostMemory();
+  const bool refuses = MayMeddle() && meddler_->RefusesHostMemory();
   meddled_ = meddled_ || refuses;
   if (refuses) log_.Add("a fault strikes operator new");
   return refuses;

@@ -2,6 +2,7 @@
 // It sees only what any program could: CUDA calls, mutexes and results.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -25,8 +26,8 @@ inline constexpr const char* kSlowUnderLock = "a driver allocation, release or w
 /// What an allocator promises of one call.
 enum class Promise {
   kNothing,
-  kNoWait,              // It waits for no work, until the driver has refused it memory.
-  kFitForHostFunction,  // It makes no CUDA call, and waits for no mutex.
+  kNoWait,              // It waits for no work, until the driver has refused it memory. But see AllowPause.
+  kFitForHostFunction,  // It makes no CUDA call, waits for no mutex, and never sleeps.
 };
 
 class InvariantChecker final : public Probe {
@@ -37,6 +38,8 @@ class InvariantChecker final : public Probe {
   void SetMeddler(Probe* meddler) { meddler_ = meddler; }
   /// The driver will run out of memory beyond this many bytes of one kind.
   void LimitMemory(std::size_t bytes, bool pinned);
+  /// An allocation that must not wait may still sleep for this long, with no mutex held.
+  void AllowPause(std::chrono::microseconds longest) { longest_pause_ = longest; }
   void Note(std::string problem) { log_.Add(*problems_.insert(std::move(problem)).first); }
   EventLog& Log() { return log_; }
 
@@ -57,6 +60,8 @@ class InvariantChecker final : public Probe {
   [[nodiscard]] std::size_t DriverRequests() const { return driver_requests_; }
   [[nodiscard]] std::size_t DriverReleases() const { return driver_releases_; }
   [[nodiscard]] std::size_t Queries() const { return queries_; }
+  [[nodiscard]] std::size_t Records() const { return records_; }
+  [[nodiscard]] std::size_t Sleeps() const { return sleeps_; }
   /// Events recorded on a legacy stream, which holds up all blocking streams.
   [[nodiscard]] std::size_t Barriers() const { return barriers_; }
   [[nodiscard]] bool HasMeddled() const { return meddled_; }
@@ -75,7 +80,9 @@ class InvariantChecker final : public Probe {
  private:
   void CountAction();
   [[nodiscard]] bool IsOutOfMemory(const harness::Call& call) const;
+  [[nodiscard]] bool MayMeddle() const { return meddler_ != nullptr && !is_undisturbed; }
   void Waiting();
+  void Pausing();
   void CallingOnGraph();
   void Releasing(const harness::Call& call);
   void Released(const void* pointer);
@@ -86,10 +93,13 @@ class InvariantChecker final : public Probe {
   bool meddled_ = false;
   std::size_t limit_ = SIZE_MAX;
   bool limit_is_pinned_ = false;
+  std::chrono::microseconds longest_pause_{0};
   MemoryMap map_;
   std::size_t driver_requests_ = 0;
   std::size_t driver_releases_ = 0;
   std::size_t queries_ = 0;
+  std::size_t records_ = 0;
+  std::size_t sleeps_ = 0;
   std::size_t barriers_ = 0;
   std::size_t actions_ = 0;
   bool learning_ = false;

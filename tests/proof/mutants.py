@@ -13,7 +13,7 @@ from mutations import MUTATIONS, Mutation
 
 HEADERS = Path(__file__).resolve().parents[2] / "caching_allocator"
 CONTROL = Mutation("unmutated", "the headers as they are", [])
-SUITES = ["states", "contexts", "model", "schedules", "faults", "random"]  # Cheapest first.
+SUITES = ["sharing", "delays", "states", "contexts", "model", "schedules", "faults", "random"]  # Cheapest first.
 PATIENCE_SECONDS = 300
 
 

@@ -17,11 +17,18 @@ CAPTURES = "detail/pool/captures.hpp"
 CONTEXT = "detail/gpu/context.hpp"
 DOMAIN = "detail/cache/domain.hpp"
 ERRORS = "detail/gpu/errors.hpp"
+GROWTH_PAUSE = "detail/cache/growth_pause.hpp"
+HEAP_BOOKS = "detail/upstream/heap.hpp"
+HEAP_SIZER = "detail/upstream/heap_sizer.hpp"
 HEAP_SUPPLY = "detail/cache/heap_supply.hpp"
+HEURISTICS = "detail/cache/heuristics.hpp"
 IDLE_FREES = "detail/pool/idle_frees.hpp"
+POOL = "detail/pool/pool.hpp"
+RIGHT_OF_WAY = "detail/gpu/right_of_way.hpp"
 SCAVENGER = "detail/pool/scavenger.hpp"
 STREAM_CACHE = "detail/cache/stream_cache.hpp"
 STREAM_FENCES = "detail/cache/stream_fences.hpp"
+STREAM_USES = "detail/cache/stream_uses.hpp"
 STREAM_HANDLE = "detail/gpu/stream_handle.hpp"
 SUPPLY = "detail/cache/supply.hpp"
 TIMELINE = "detail/gpu/timeline.hpp"
@@ -56,7 +63,7 @@ LOCKING = [
          "Transit other; Turn turn(other); cudaError_t error"),
     edit("stale-cache-is-trusted", "A cache that went to another stream before it was locked is used", STREAM_CACHE,
          "if (Rarely(key != 0 ? key != key_ : !fences_.IsAttachedAs(stream))) return nullptr;", ""),
-    edit("wait-under-lock", "A cache's mutex is held while waiting for an event", STREAM_CACHE,
+    edit("wait-under-lock", "A cache's mutex is held while waiting for an event", STREAM_USES,
          "return Timeline::Wait(*GetContext(), fence);", f"{LOCK} return Timeline::Wait(*GetContext(), fence);"),
 ]
 
@@ -143,7 +150,7 @@ GRAPHS = [
     edit("ignore-graph", "A block is freed as if no graph had it", "detail/pool/free_path.hpp",
          "if (block.home->IsKnownDead() || !captures_.Keep(block))", "if (block.foreign) block.foreign->graphs = {};"),
     edit("reuse-across-branches", "A capture reuses a block on a branch that has not joined", CAPTURES,
-         "|| !start.IsAtOrAfter(*block.foreign->graphs.freed_at)", ""),
+         "|| !start.IsAtOrAfter(*uses.freed_at)", ""),
     Mutation("reuse-from-before-capture", "A capture reuses a block that was allocated before it", [
         (CAPTURES, "if (occasion == Occasion::kAllocation || born_in == capture.id) uses", "uses"),
         (CAPTURES, "if (occasion == Occasion::kAllocation) uses.freed_at", "if (!uses.freed_at) uses.freed_at"),
@@ -178,11 +185,11 @@ OWED_FENCES = [
          "RecordUnlessCapturing(cudaStreamLegacy)", "RecordUnlessCapturing(cudaStreamPerThread)"),
     edit("barrier-at-every-free", "Each free of another thread's block holds up the legacy stream", TIMELINE,
          "_thread_ = OpenSequence();", "_thread_ = OpenSequence(); if (HasOpen()) ForceOpen();"),
-    edit("barrier-at-growth", "An allocation that takes new memory holds up the legacy stream", STREAM_CACHE,
+    edit("barrier-at-growth", "An allocation that takes new memory holds up the legacy stream", STREAM_USES,
          "if (fences_.NeedsBarrier() && may_wait == MayWait::kNo) return;", ""),
     edit("freeing-stream-forgotten", "A free covers only the allocating thread's per-thread stream", USE_TRACKER,
          "is_covered ? cudaSuccess :", "true ? cudaSuccess :"),
-    edit("work-before-capture-forgotten", "A free during a capture forgets the stream's earlier work", STREAM_CACHE,
+    edit("work-before-capture-forgotten", "A free during a capture forgets the stream's earlier work", STREAM_USES,
          "use.stream != cudaStreamLegacy) fences_.Owe(use);", "use.stream != cudaStreamLegacy) use.EndWithoutWork();"),
 ]
 
@@ -239,5 +246,93 @@ WAIT_IN_STREAM = [
          "&& own.cache->CoverWaits(own)", ""),
 ]
 
+SHARED_FENCES = [
+    edit("shared-fence-is-finished", "A shared fence counts as finished before it is recorded", STREAM_FENCES,
+         "WantIfShared(&fence); if (IsOpen", "if (WantIfShared(&fence)) return Progress::kFinished; if (IsOpen"),
+    edit("wanted-fence-is-joined", "A free joins a shared fence while a drain stands in for its record", STREAM_FENCES,
+         "streak_.Break(); return is_wanted_ = true;", "return true;"),
+    edit("wanted-fence-is-not-recorded", "A stream's next allocation leaves a wanted fence open", STREAM_USES,
+         "Usually(!fences_.IsDue())", "!fences_.Owes()"),
+    edit("no-drain-for-shared-fence", "A wait finishes a shared fence without draining its context", STREAM_USES,
+         "if (!SucceededElseClear(GetContext()->Drain())) return;", ""),
+    edit("failed-drain-finishes-fence", "A drain that has failed finishes a shared fence", STREAM_USES,
+         "if (!SucceededElseClear(GetContext()->Drain())) return;", "SucceededElseClear(GetContext()->Drain());"),
+    edit("drain-finishes-any-fence", "A drain finishes a fence that has stopped being a shared one", STREAM_FENCES,
+         "if (!IsShared(&fence)) return;", "if (!IsOpen(&fence)) return;"),
+    edit("share-in-capture", "A block that a graph uses joins its stream's shared fence", TIMELINE,
+         "&& HasStatus(stream, StreamStatus::kReady)", ""),
+    edit("share-for-another-thread", "Another thread's free of a per-thread block joins a shared fence", TIMELINE,
+         "&& (stream != cudaStreamPerThread || LastOwnKey() == stream_)", ""),
+    edit("share-in-any-context", "A free shares a fence while another context is current", TIMELINE,
+         "&& context_->IsCurrent() &&", "&&"),
+    edit("share-after-detach", "A free asks about a stream that may have been destroyed", STREAM_FENCES,
+         "|| IsDue() || MayHaveOutlivedStream(use)", "|| IsDue()"),
+    edit("share-any-bytes", "Any number of bytes may wait for a shared fence", HEURISTICS,
+         "|| bytes_ + bytes > kPermitBytes", ""),
+    edit("share-any-blocks", "Any number of blocks may wait for a shared fence", HEURISTICS,
+         "blocks_ == kMostBlocks ||", ""),
+    edit("share-large-block", "A large block may wait for a shared fence", STREAM_FENCES,
+         "bytes > kLargestSmallBlock ||", ""),
+    edit("share-without-permit", "Any number of streams may have a shared fence", HEURISTICS,
+         "return has_permit_;", "return true;"),
+    edit("permit-outlives-lower-cap", "A stream goes on sharing under a cap that is too low", HEURISTICS,
+         "if (Rarely(!permits.HasRoomFor(0))) End(permits);", ""),
+    edit("permit-is-lost", "A forgotten stream keeps its permit", STREAM_FENCES, "streak_.End(permits);", ""),
+    edit("no-shared-record-at-exit", "A thread exits without recording its stream's shared fence", STREAM_USES,
+         "|| fences_.HasOpen()", ""),
+    edit("share-after-thread-exit", "A thread shares a fence after its last chance to record it", STREAM_USES,
+         "block.owner.stream == cudaStreamPerThread && !is_watched_", "false"),
+    edit("full-cap-keeps-shared-blocks", "Blocks that wait for a shared fence stay in a full cap", DOMAIN,
+         "budget_.permits.Taken() != 0", "false"),
+    edit("barriers-are-not-kept", "With bins, blocking streams share fences", "detail/cache/bins.hpp",
+         "keeps_order(is_for_bins)", "keeps_order(false)"),
+]
+
+DELAYS = [
+    edit("pause-has-no-deadline", "The heap pauses until the GPU frees memory", GROWTH_PAUSE,
+         "PollUntil(start + longest_,", "PollUntil(Deadline::max(),"),
+    edit("pause-is-not-rationed", "A thread whose pauses keep failing goes on making them", HEAP_SUPPLY,
+         "|| !pause_.IsAllowed()", "|| parts_.setup.options.growth_pause_us == 0"),
+    edit("step-aside-at-once", "Frees step aside for a driver call that takes its usual time", RIGHT_OF_WAY,
+         "now - state_.asked_at.load() >= kUsualCall &&", ""),
+    edit("step-aside-all-the-time", "Frees sleep throughout a driver call that is slow in itself", RIGHT_OF_WAY,
+         "&& now.time_since_epoch() % (4 * kWindow) < kWindow", ""),
+    edit("step-aside-without-deadline", "A free that always wakes in a window goes on sleeping", RIGHT_OF_WAY,
+         "After(kWindow)", "Deadline::max()"),
+    edit("attached-free-steps-aside", "A free that records nothing sleeps for a starved call", POOL,
+         "&& attachments_.KeyOfHandle(block->owner.stream) == 0", ""),
+]
+
+NEIGHBOURS = [
+    edit("decay-takes-pending-block", "Decay takes an old block for a finished one", STREAM_CACHE,
+         "if (block->age.first >= time) {",
+         "if (block->owner.fence != nullptr) { Poll(block->owner.fence); fences_.NoteFinished(*block->owner.fence); }"
+         " if (block->age.first >= time) {"),
+    edit("decay-releases-segment", "Decay frees a segment, which waits for the device", HEAP_SIZER,
+         "CanRelease(page, MayWait::kNo) && heap.books", "heap.books"),
+    edit("decay-is-early", "A page decays a round too soon", HEAP_BOOKS,
+         "round_ >= idle.idle_since", "round_ + 1 >= idle.idle_since"),
+    edit("kept-page-is-idle", "A page that Reserve keeps counts as idle", HEAP_BOOKS, "!page.is_kept &&", ""),
+    edit("reservers-take-no-turns", "Two calls of Reserve both add what is missing", HEAP_SIZER,
+         "Turn turn(reservers_); turn.Await();", ""),
+    edit("new-addresses-leak", "Addresses that the heap's books cannot take are not given back",
+         "detail/upstream/heaps.hpp", "PageMapper::Unreserve(addresses); throw;", "throw;"),
+    edit("neighbour-ends-reservation", "An allocator that makes room gives up what Reserve keeps",
+         "detail/pool/pool_peers.hpp", "SucceededElseClear(domains_.Find(needy.Device())->Flushes()",
+         "domains_.Find(needy.Device())->GetSupply().EndReservation();"
+         " SucceededElseClear(domains_.Find(needy.Device())->Flushes()"),
+    edit("room-is-not-used", "An allocation fails although another allocator has made room", "detail/pool/recovery.hpp",
+         "GrowByBinOrExactSize(); // Even with", "//"),
+]
+
+GRAPH_SETS = [
+    edit("set-lends-takers-block", "A set lends a block to a graph that has used it on another branch", CAPTURES,
+         "|| std::count(uses.ids.begin(), uses.ids.end(), taker) != 0", ""),
+    edit("loan-forgets-lender", "A borrowed block is not tied to its first graph", CAPTURES,
+         "uses.ids.push_back(taker);", "uses.ids = {taker};"),
+    edit("sets-are-mixed", "Graphs of different sets share", CAPTURES, "graph.set == set ?", "graph.set ?"),
+]
+
 MUTATIONS = (LOCKING + STREAMS + ATTACHED_STREAMS + FAILURES + ONLY_IDLE_MEMORY_LEAVES + CONTEXTS + GRAPHS
-             + OWED_FENCES + FREE_IDLE + HIDDEN_WAITS + HEAP + WAIT_IN_STREAM + ACCOUNTING)
+             + OWED_FENCES + FREE_IDLE + HIDDEN_WAITS + HEAP + WAIT_IN_STREAM + ACCOUNTING
+             + SHARED_FENCES + DELAYS + NEIGHBOURS + GRAPH_SETS)

@@ -97,8 +97,15 @@ Jobs PendingWork::Capture(cudaStream_t stream, bool scratch) {
   Must(harness::Spin(stream, {}));
   const Jobs job = NewJob(nullptr);
   graphs_.back().uses |= job;
-  if (scratch) LaneOf(stream).ahead_in_graph |= job;
+  if (!scratch) return job;
+  graphs_.back().scratch |= job;
+  LaneOf(stream).ahead_in_graph |= job;
   return job;
+}
+
+void PendingWork::JoinSet(std::uint64_t set) {
+  for (const Graph& graph : graphs_) graphs_.back().borrowable |= graph.set == set ? graph.scratch : 0;
+  graphs_.back().set = set;
 }
 
 void PendingWork::OrderInGraph(cudaStream_t later, cudaStream_t earlier) {

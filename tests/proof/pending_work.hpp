@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <tuple>
 #include <vector>
 
@@ -41,7 +42,11 @@ class PendingWork {
   /// so no later node comes after that use.
   Jobs Capture(cudaStream_t stream, bool scratch);
   /// The jobs that a capturing stream's next node comes after, wherever and whenever the graph is launched.
-  Jobs AheadInGraph(cudaStream_t stream) { return LaneOf(stream).ahead_in_graph; }
+  Jobs AheadInGraph(cudaStream_t stream) { return LaneOf(stream).ahead_in_graph | graphs_.back().borrowable; }
+  /// The newest graph never runs beside the earlier ones of that set, so it comes after their uses of scratch memory.
+  void JoinSet(std::uint64_t set);
+  /// These jobs use memory that is still live when the newest graph's capture ends, so it is no scratch for a set.
+  void NoteOutlived(Jobs jobs) { graphs_.back().scratch &= ~jobs; }
   void OrderInGraph(cudaStream_t later, cudaStream_t earlier);
   /// Holds the stream back, ahead of a launch.
   void QueueLaunch(std::size_t graph, cudaStream_t stream) { graphs_.at(graph).launches |= Queue(stream); }
@@ -66,6 +71,9 @@ class PendingWork {
   };
   struct Graph {
     Jobs uses = 0;
+    Jobs scratch = 0;     // Of those.
+    Jobs borrowable = 0;  // The scratch jobs of the earlier graphs in its set.
+    std::optional<std::uint64_t> set;
     Jobs launches = 0;
     bool destroyed = false;
   };

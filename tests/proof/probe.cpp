@@ -1,7 +1,9 @@
 #include "tests/proof/probe.hpp"
 
 #include <pthread.h>
+#include <sys/resource.h>
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <cstddef>
@@ -16,13 +18,6 @@
 
 namespace proof {
 namespace {
-
-// The time that a watched allocator sees on the simulator. With it, a wait that gives up is short and repeats exactly.
-std::chrono::steady_clock::time_point AdvanceStageTime(std::chrono::nanoseconds step) {
-  static std::atomic<std::int64_t> now{0};
-  return std::chrono::steady_clock::time_point(
-      std::chrono::nanoseconds(now.fetch_add(step.count(), std::memory_order_relaxed)) + step);
-}
 
 bool IsWatched() { return thread_probe != nullptr && !harness::InsideRuntime(); }
 bool HasStageTime() { return IsWatched() && harness::CurrentRuntime().kind == harness::RuntimeKind::kSimulated; }
@@ -61,6 +56,12 @@ void ThrowIfRefused() {
 }
 
 }  // namespace
+
+std::chrono::steady_clock::time_point AdvanceStageTime(std::chrono::nanoseconds step) {
+  static std::atomic<std::int64_t> now{0};
+  return std::chrono::steady_clock::time_point(
+      std::chrono::nanoseconds(now.fetch_add(step.count(), std::memory_order_relaxed)) + step);
+}
 
 Onstage::Onstage(Probe& probe) : interceptor_(probe), probe_(thread_probe, &probe) {}
 
@@ -103,6 +104,7 @@ int __real_pthread_mutex_unlock(pthread_mutex_t* mutex);
 [[gnu::weak]] void __real___tsan_mutex_post_lock(void* mutex, unsigned flags, int recursion);
 [[gnu::weak]] int __real___tsan_mutex_pre_unlock(void* mutex, unsigned flags);
 [[gnu::weak]] void __real___tsan_mutex_post_unlock(void* mutex, unsigned flags);
+int __real_getrlimit(int resource, rlimit* limit);
 int __real_nanosleep(const timespec* duration, timespec* left);
 void* __real__Znwm(std::size_t bytes);
 void* __real__ZnwmSt11align_val_t(std::size_t bytes, std::align_val_t alignment);
@@ -146,11 +148,17 @@ void __wrap___tsan_mutex_post_unlock(void* mutex, unsigned flags) {
   TellProbe([mutex](Probe& probe) { probe.AfterUnlock(mutex); });
 }
 
+int __wrap_getrlimit(int resource, rlimit* limit) {
+  const int result = __real_getrlimit(resource, limit);
+  if (IsWatched() && resource == RLIMIT_AS) limit->rlim_cur = std::min<rlim_t>(limit->rlim_cur, address_limit);
+  return result;
+}
+
 int __wrap_nanosleep(const timespec* duration, timespec* left) {
-  constexpr std::chrono::milliseconds kOversleep{50};  // As on a busy machine.
   TellProbe([](Probe& probe) { probe.BeforeSleep(); });
   if (!HasStageTime()) return __real_nanosleep(duration, left);
-  AdvanceStageTime(kOversleep);
+  AdvanceStageTime(
+      std::max(shortest_sleep, std::chrono::seconds(duration->tv_sec) + std::chrono::nanoseconds(duration->tv_nsec)));
   return 0;
 }
 

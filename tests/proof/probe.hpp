@@ -1,6 +1,7 @@
 // Watching an allocator from outside: its CUDA calls, its mutexes, its sleeps and its host allocations.
 #pragma once
 
+#include <chrono>
 #include <string_view>
 
 #include "stress/runtime/interceptor.hpp"
@@ -24,6 +25,17 @@ class Probe : public harness::Interceptor {
 };
 
 inline thread_local Probe* thread_probe = nullptr;
+/// While this is set, no fault strikes the thread, and it keeps its turn unless it has to wait.
+inline thread_local bool is_undisturbed = false;
+
+/// The clock that a watched allocator reads on the simulator. With it, a wait that gives up is short and repeats
+/// exactly. Gives the new time.
+std::chrono::steady_clock::time_point AdvanceStageTime(std::chrono::nanoseconds step);
+inline std::chrono::steady_clock::time_point StageTime() { return AdvanceStageTime({}); }
+/// On that clock no sleep is shorter than this, as on a busy machine.
+inline std::chrono::nanoseconds shortest_sleep = std::chrono::milliseconds(50);
+/// What the allocator takes `ulimit -v` to be.
+inline std::size_t address_limit = SIZE_MAX;
 
 /// For the proof's own code. No probe sees it, and nor does ThreadSanitizer: the hand-overs between scheduled threads
 /// would otherwise order all their accesses and so hide the allocator's races.

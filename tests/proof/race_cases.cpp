@@ -6,7 +6,6 @@ namespace proof {
 namespace {
 
 void AllocateOnA(Fixture& f) { f.Allocate(f.a); }
-void AllocateOnB(Fixture& f) { f.Allocate(f.b); }
 void AsyncOnB(Fixture& f) { f.AllocateAsync(f.b); }
 void AllocateOnFar(Fixture& f) { f.Allocate(f.far); }
 void MustAllocateOnLegacy(Fixture& f) { f.Expect(f.Allocate(cudaStreamLegacy) != nullptr, "room for the block"); }
@@ -16,7 +15,6 @@ void CycleOnFar(Fixture& f) { f.LeavePending(f.far); }
 void CycleOnOwnStream(Fixture& f) { f.LeavePending(cudaStreamPerThread); }
 void FreeY(Fixture& f) { f.Free(f.y); }
 void FinishA(Fixture& f) { f.Synchronize(f.a); }
-void DestroyA(Fixture& f) { f.DestroyStream(f.a); }
 void ShareXWithB(Fixture& f) { ShareX(f, f.b); }
 void ShareXWithFar(Fixture& f) { ShareX(f, f.far); }
 
@@ -195,7 +193,7 @@ RaceCase FreeAgainstFlush() { return {"free against flush", ReuseOnA, {FreeX, Fl
 
 std::vector<RaceCase> RaceCases() {
   return Joined({Pairs(), IdleFreeRaces(), Triples(), Suiting(Suits::kUnattached, OwedFenceRaces()), GraphRaceCases(),
-                 HeapRaceCases()});
+                 HeapRaceCases(), SharingRaceCases(), PauseRaceCases(), NeighbourRaceCases(), GraphSetRaceCases()});
 }
 
 }  // namespace proof

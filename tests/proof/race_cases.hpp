@@ -22,6 +22,10 @@ RaceCase FreeAgainstMigration();
 RaceCase FreeAgainstFlush();
 std::vector<RaceCase> GraphRaceCases();
 std::vector<RaceCase> HeapRaceCases();
+std::vector<RaceCase> SharingRaceCases();
+std::vector<RaceCase> PauseRaceCases();
+std::vector<RaceCase> NeighbourRaceCases();
+std::vector<RaceCase> GraphSetRaceCases();
 /// All those and the rest.
 std::vector<RaceCase> RaceCases();
 

@@ -49,6 +49,16 @@ class RandomCaller {
     roll < 97 ? Replace(stream) : Capture(stream);
   }
 
+  // Has one of the streams reuse a block, and leaves that pending. True if the stream's frees then share a fence.
+  bool Warm() {
+    const cudaStream_t stream = streams_[Below(streams_.size())];
+    if (s_.IsCapturing(stream) || !s_.Warm(stream)) return false;
+    s_.Free(s_.Use(s_.AllocateAsync(stream), stream));
+    if (void* const block = Below(2) == 0 ? s_.AllocateAsync(stream) : nullptr)
+      held_.push_back({block, {stream}, false});
+    return true;
+  }
+
  private:
   struct Held {
     void* block;
@@ -205,10 +215,22 @@ struct Script {
     faults = one_in(2);
     for (std::uint32_t& step : steps) step = static_cast<std::uint32_t>(random());
     options.wait_in_stream = one_in(3);
+    if (one_in(2)) PauseBeforeGrowth(options);
+  }
+
+  // Some steps then warm a stream up, under options that let several streams share fences.
+  void AimAtSharing() {
+    warms = true;
+    RoomToShare(options);
+    // On the heap, a script can fill the lower cap.
+    options.max_cached_bytes = variant.IsHeap() && steps.back() % 2 == 0 ? 8 * kSmall : 4 * options.max_cached_bytes;
+    options.max_total_bytes *= 4;
+    options.wait_for_pending = options.wait_in_stream = false;
+    steps.resize(40);
   }
 
   // Empty if nothing went wrong.
-  [[nodiscard]] std::string StoryOfFailure() const {
+  [[nodiscard]] std::string StoryOfFailure() {
     Fixture fixture(variant, options);
     if (short_of_memory) fixture.LimitDriverMemory(4 * kLarge);
     Dice dice(steps.size());
@@ -217,7 +239,11 @@ struct Script {
     RandomCaller caller(fixture, dice);
     for (const std::uint32_t step : steps) {
       dice.seed(step);
-      caller.Step();
+      if (warms && step % 5 == 0) {
+        shared_fences += caller.Warm() ? 1 : 0;
+      } else {
+        caller.Step();
+      }
     }
     return fixture.Conclude().empty() ? "" : fixture.PrintLog();
   }
@@ -237,24 +263,47 @@ struct Script {
   Options options = FixtureOptions();
   bool short_of_memory = false;
   bool faults = false;
+  bool warms = false;
+  std::size_t shared_fences = 0;
   std::vector<std::uint32_t> steps = std::vector<std::uint32_t>(60);
 };
+
+std::uint32_t ScaledByEffort(std::uint32_t scripts) {
+  for (int effort = 0; effort < Effort(); ++effort) scripts *= 10;
+  return scripts;
+}
+
+void RequireToPass(Script& script, std::uint32_t seed) {
+  const bool passed = script.StoryOfFailure().empty();
+  if (!passed) script.Shrink();
+  INFO("--rng-seed " << seed << " (" << script.variant.Name() << (script.options.poison ? ", poison)" : ")"));
+  INFO((passed ? "" : script.StoryOfFailure()));
+  REQUIRE(passed);  // Shrinking every failure would take minutes.
+}
 
 TEST_CASE("Random scripts keep the invariants", "[random]") {
   test::SkipUnlessSimulated();
   const bool heap = GENERATE(false, true);
   const std::vector<Variant> variants = heap ? HeapVariants() : BinVariants();
-  std::uint32_t scripts = heap ? 20 : 40;
-  for (int effort = 0; effort < Effort(); ++effort) scripts *= 10;
-  for (std::uint32_t index = 0; index < scripts; ++index) {
-    const std::uint32_t seed = Catch::getSeed() + index;
-    Script script(seed, variants);
-    const bool passed = script.StoryOfFailure().empty();
-    if (!passed) script.Shrink();
-    INFO("--rng-seed " << seed << " (" << script.variant.Name() << (script.options.poison ? ", poison)" : ")"));
-    INFO((passed ? "" : script.StoryOfFailure()));
-    REQUIRE(passed);  // Shrinking every failure would take minutes.
+  for (std::uint32_t index = 0; index < ScaledByEffort(heap ? 20 : 40); ++index) {
+    Script script(Catch::getSeed() + index, variants);
+    RequireToPass(script, Catch::getSeed() + index);
   }
+}
+
+TEST_CASE("Random scripts keep the invariants while streams share fences", "[random]") {
+  test::SkipUnlessSimulated();
+  const std::vector<Variant> variants =
+      GENERATE(false, true) ? HeapVariants(Suits::kSharing) : BinVariants(Suits::kSharing);
+  const std::uint32_t scripts = ScaledByEffort(15);
+  std::size_t shared_fences = 0;
+  for (std::uint32_t index = 0; index < scripts; ++index) {
+    Script script(Catch::getSeed() + index, variants);
+    script.AimAtSharing();
+    RequireToPass(script, Catch::getSeed() + index);
+    shared_fences += script.shared_fences;
+  }
+  CHECK(shared_fences >= scripts);
 }
 
 }  // namespace

@@ -13,12 +13,22 @@ inline void UseOnA(Fixture& f) { f.x = f.Use(f.Allocate(f.a), f.a); }
 inline void PendingOnA(Fixture& f) { f.x = f.LeavePending(f.a); }
 inline void IdleOnA(Fixture& f) { f.x = f.LeaveIdle(f.a); }
 inline void UseOnFar(Fixture& f) { f.x = f.Use(f.Allocate(f.far), f.far); }
+inline void AllocateOnB(Fixture& f) { f.Allocate(f.b); }
+inline void DestroyA(Fixture& f) { f.DestroyStream(f.a); }
 inline void FreeX(Fixture& f) { f.Free(f.x); }
 inline void Flush(Fixture& f) { f.Trim(0); }
 inline void GetXOnB(Fixture& f) { f.Expect(f.Allocate(f.b) == f.x, "the cached block"); }
 inline void GetLargeOnB(Fixture& f) { f.Expect(f.Allocate(f.b, kLarge) != nullptr, "room to be made"); }
 inline void FreeXIdle(Fixture& f) { f.FreeIdle(f.x); }
 inline void UseOnOwnStream(Fixture& f) { f.x = f.Use(f.Allocate(cudaStreamPerThread), cudaStreamPerThread); }
+
+inline void ScratchOnA(Fixture& f) { f.LeavePending(f.a); }
+inline void ScratchOnB(Fixture& f) { f.LeavePending(f.b); }
+
+/// For the cases that suit a heap of page units.
+inline constexpr std::size_t kPage = kSmall;
+inline bool HasPages(Fixture& f) { return f.GetVariant().source == Source::kPages; }
+inline void PageOnA(Fixture& f) { f.Use(f.AllocateAsync(f.a, kPage), f.a); }
 
 /// `x` is live and unused, but its previous user is still at work on `a`.
 inline void InheritOnA(Fixture& f) {
@@ -36,6 +46,17 @@ inline void UseAwayFromHome(Fixture& f) {
 inline void OnAnotherThread(Fixture& f, void (*script)(Fixture&)) {
   std::thread(&Fixture::RunUntilThreadExits, &f, script).join();
 }
+
+/// A free shares a fence only if its stream's context is current, and a new thread has none.
+inline void FreeInContext(Fixture& f, void* block) {
+  {
+    const Backstage backstage;
+    Must(cudaSetDevice(0));
+  }
+  f.Free(block);
+}
+
+inline void FreeXInContext(Fixture& f) { FreeInContext(f, f.x); }
 
 /// This thread's per-thread stream still uses `x`, and owes it a fence.
 inline void OweX(Fixture& f) {
@@ -64,6 +85,14 @@ void SweepIsDue(Fixture& f);
 void DeferredFreesAreMany(Fixture& f);
 void RoomForDeferredFrees(Options& options);
 
+/// Limits that leave one stream a permit to share a fence, even where a unit is a byte.
+inline void RoomToShare(Options& options) {
+  options.max_bin = 22;
+  options.max_cached_bytes = std::size_t{4} << 20U;
+  options.max_total_bytes = std::size_t{64} << 20U;
+}
+
+inline void PauseBeforeGrowth(Options& options) { options.growth_pause_us = Options().growth_pause_us; }
 inline void Poison(Options& options) { options.poison = true; }
 inline void WaitInStream(Options& options) { options.wait_in_stream = true; }
 inline void CapOfZero(Options& options) { options.max_cached_bytes = 0; }

@@ -49,8 +49,12 @@ inline constexpr std::array<Variant, 4> kVariants = {
 enum class Suits {
   kAny,
   kHeapOfPageUnits,
-  kUnattached,  // It is about streams that cannot be attached: those that capture, and per-thread ones.
+  kUnattached,     // It is about streams that cannot be attached: those that capture, and per-thread ones.
+  kSharing,        // It is about shared fences, which need unattached streams and small blocks.
+  kSharingOnHeap,  // The same on per-thread streams, which share only on the heap.
 };
+
+inline bool IsForHeapOnly(Suits suits) { return suits == Suits::kHeapOfPageUnits || suits == Suits::kSharingOnHeap; }
 
 template <typename Case>
 std::vector<Case> Suiting(Suits suits, std::vector<Case> cases) {
@@ -66,15 +70,17 @@ std::vector<Case> Joined(std::initializer_list<std::vector<Case>> groups) {
 }
 
 inline std::vector<Variant> BinVariants(Suits suits = Suits::kAny) {
-  if (suits == Suits::kHeapOfPageUnits) return {};
-  if (suits == Suits::kUnattached) return {{Memory::kDevice}, {Memory::kPinned}};
+  if (IsForHeapOnly(suits)) return {};
+  if (suits != Suits::kAny) return {{Memory::kDevice}, {Memory::kPinned}};
   return {kVariants.begin(), kVariants.end()};
 }
 
 inline std::vector<Variant> HeapVariants(Suits suits = Suits::kAny) {
-  const std::vector<Variant> plains = BinVariants(suits == Suits::kUnattached ? suits : Suits::kAny);
+  if (suits == Suits::kSharingOnHeap) suits = Suits::kSharing;
+  const std::vector<Variant> plains = BinVariants(suits == Suits::kHeapOfPageUnits ? Suits::kAny : suits);
   std::vector<Variant> variants;
   for (const std::size_t unit : {kPageUnit, kClassUnit}) {
+    if (suits == Suits::kSharing && unit == kPageUnit) continue;
     for (const Source source : {Source::kPages, Source::kSegments}) {
       for (const Variant& plain : plains) variants.push_back({plain.memory, plain.attached, source, unit});
     }
@@ -94,8 +100,8 @@ inline Variant OneHeapVariant(Suits suits, std::size_t turn) {
 inline std::vector<Variant> SampleOfHeapVariants(Suits suits, std::size_t turn) {
   constexpr std::size_t kStride = 5;  // So that one sample mixes kinds of memory, attachment and sources.
   if (Effort() >= 2) return HeapVariants(suits);
-  const std::size_t few = suits == Suits::kUnattached ? 1 : 3;
-  const std::size_t count = Effort() == 1 ? few : suits == Suits::kHeapOfPageUnits;
+  const std::size_t few = suits == Suits::kUnattached || suits == Suits::kSharing ? 1 : 3;
+  const std::size_t count = Effort() == 1 ? few : IsForHeapOnly(suits);
   std::vector<Variant> sample;
   while (sample.size() < count) sample.push_back(OneHeapVariant(suits, turn + sample.size() * kStride));
   return sample;

@@ -1,4 +1,5 @@
 // What the driver does with a green context. The simulator is held to the same tests.
+#include <catch2/generators/catch_generators.hpp>
 #include <cstdint>
 
 #include "tests/runtime/context_fixtures.hpp"

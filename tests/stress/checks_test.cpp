@@ -47,6 +47,7 @@ TEST_CASE("each flaw gives its finding", "[checks]") {
       {"ignores-record-stream", "--scenario graphs", "corruption", "changed while in use"},
       {"frees-on-first-stream", "--heap --scenario graphs", "corruption", "changed while in use"},
       {"ignores-graphs", "--scenario graphs", "overlap", "a graph that still lives"},
+      {"one-set-for-all", "--scenario graphs --devices 1", "overlap", "beyond that graph and its set"},
       {"spoils-captures", "--scenario graphs", "cuda-error", "cudaErrorStreamCapture"},
       {"stays-relaxed", "--scenario graphs", "contract", "changed the thread's capture mode"},
       {"keeps-temporaries", "--scenario graphs --timeout 2", "leak", "after its last graph ended"},

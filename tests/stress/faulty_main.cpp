@@ -16,6 +16,7 @@
 #include "stress/runtime/contexts.hpp"
 #include "stress/runtime/driver_entry_points.hpp"
 #include "stress/runtime/thread_state.hpp"
+#include "stress/subjects/hardened.hpp"
 
 namespace {
 
@@ -44,6 +45,12 @@ struct Temporaries {
   std::multimap<std::size_t, void*> freed;
 };
 thread_local Temporaries temporaries;
+
+/// A capture's freed blocks serve any of its branches, joined or not; or ordinary work; or nobody; or they are lost.
+bool KeepsTemporaries(const std::string& flaw) {
+  return flaw == "ignores-branches" || flaw == "ignores-graphs" || flaw == "no-reuse-in-capture" ||
+         flaw == "keeps-temporaries";
+}
 
 /// The hardened allocator, but for the flaw that it is named after.
 class Flawed final : public Allocator {
@@ -82,7 +89,7 @@ class Flawed final : public Allocator {
     if (Has("pinned-in-stream-order") && pinned_) return sound_->AllocateAsync(pointer, bytes, stream);
     if (Has("ignores-streams")) return AllocateUnordered(pointer, bytes);
     if (Has("idle-at-once")) return AllocateUnordered(pointer, bytes, stream);
-    if (KeepsTemporaries()) return AllocateTemporary(pointer, bytes, stream);
+    if (KeepsTemporaries(flaw_)) return AllocateTemporary(pointer, bytes, stream);
     if (Has("merges-busy") && bytes >= kSmallestMerger) return AllocateAroundLast(pointer, bytes, stream);
     const cudaError_t error = sound_->Allocate(pointer, bytes, stream);
     if (Has("fences-own-thread") && stream == cudaStreamPerThread) NotePerThread(*pointer);
@@ -142,6 +149,10 @@ class Flawed final : public Allocator {
     return Has("ignores-cap") ? cudaSuccess : sound_->SetMaxCachedBytes(bytes);
   }
   cudaError_t Trim(std::size_t keep_bytes) override { return sound_->Trim(keep_bytes); }
+
+  cudaError_t JoinGraphSet(cudaStream_t stream, std::uint64_t set) {
+    return subjects::JoinGraphSet(*sound_, stream, Has("one-set-for-all") ? 0 : set);
+  }
 
   std::map<int, subjects::Usage> Counters() override {
     ReleaseUnordered();  // Or an epoch that happens to go well would fail the audit.
@@ -243,10 +254,6 @@ class Flawed final : public Allocator {
     if (range_ != nullptr) sound_->Free(0, std::exchange(range_, nullptr));
   }
 
-  // A capture's freed blocks serve any of its branches, joined or not; or ordinary work; or nobody; or they are lost.
-  [[nodiscard]] bool KeepsTemporaries() const {
-    return Has("ignores-branches") || Has("ignores-graphs") || Has("no-reuse-in-capture") || Has("keeps-temporaries");
-  }
   cudaError_t AllocateTemporary(void** pointer, std::size_t bytes, cudaStream_t stream) {
     const bool capturing = IsCapturing(stream);
     if (!pinned_ && Has(capturing ? "ignores-branches" : "ignores-graphs")) {
@@ -360,5 +367,9 @@ int main(int argc, char** argv) {
   subject.make = [flaw = subject.name](Memory memory, const Config& config) {
     return std::make_unique<Flawed>(flaw, memory, config);
   };
+  subject.join_graph_set = [](Allocator& allocator, cudaStream_t stream, std::uint64_t set) {
+    return dynamic_cast<Flawed&>(allocator).JoinGraphSet(stream, set);
+  };
+  if (KeepsTemporaries(subject.name)) subject.join_graph_set = nullptr;
   return stress::Main(argc, argv, {subject});
 }

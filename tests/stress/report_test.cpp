@@ -59,9 +59,20 @@ TEST_CASE("the result, the report and the rerun say whether the heap was used", 
   const Json& trial = report.at("trials").at(0);
   CHECK(report.at("settings").at("heap").get<bool>() == heap);
   CHECK(report.at("settings").at("wait_in_stream").get<bool>() == !heap);
+  CHECK(report.at("settings").at("decay_ms").is_null());
   CHECK((trial.at("counts").at("pages_mapped").get<int>() > 0) == heap);
   CHECK((result.output.find("verdict. They ran on the heap.") != std::string::npos) == heap);
   CHECK_THAT(Text(trial.at("rerun")), ContainsSubstring(heap ? " --heap" : " --wait-in-stream"));
+}
+
+TEST_CASE("the heading, the report and the rerun give the decay", "[report]") {
+  const Result result = Stress("--heap --decay-ms 2 --inject-faults 0.01 --scenario churn --threads 2 --seconds 0.1");
+  INFO(result.output);
+  CHECK(result.status == 0);
+  const Json report = result.Report();
+  CHECK(report.at("settings").at("decay_ms").get<int>() == 2);
+  CHECK_THAT(result.output, ContainsSubstring("decay after 2 ms"));
+  CHECK_THAT(Text(report.at("trials").at(0).at("rerun")), ContainsSubstring(" --heap --decay-ms 2"));
 }
 
 TEST_CASE("a finding tells who, where and how to see it again", "[report]") {

@@ -29,7 +29,7 @@ TEST_CASE("hardened is clean in every scenario", "[hardened]") {
   const Result result = Stress("--threads 4 --seconds 0.15 --jobs 2 " + mode);
   RequireAllClean(result);
   CHECK(result.Count("planned") >= 8);
-  for (const char* count : {"graph_launches", "idle_frees"}) CHECK(Total(result, count) > 0);
+  for (const char* count : {"graph_launches", "within_set_reuses", "idle_frees"}) CHECK(Total(result, count) > 0);
   CHECK((Total(result, "injected_faults") > 0) == (mode.find("faults") != std::string::npos));
 }
 

@@ -6,7 +6,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "../../buffers/errors.hpp"
+#include "../../errors.hpp"
 #include "address_map.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
@@ -19,8 +19,8 @@ inline constexpr std::size_t kLargestAlignment = std::size_t{2} << 20U;
 namespace detail {
 
 [[noreturn]] inline void RefuseAlignment(std::size_t alignment) {
-  throw std::invalid_argument(buffers::Message("cannot align a block to " + std::to_string(alignment) +
-                                               " bytes: the adapters serve powers of two up to 2 MiB"));
+  throw std::invalid_argument(Message("cannot align a block to " + std::to_string(alignment) +
+                                      " bytes: the adapters serve powers of two up to 2 MiB"));
 }
 
 inline void CheckAlignment(std::size_t alignment) {

@@ -3,18 +3,17 @@
 #include <algorithm>
 #include <new>
 #include <optional>
-#include <string>
 
-#include "../../buffers/errors.hpp"
 #include "../../detail/gpu/stream_handle.hpp"
 #include "../../device_allocator.hpp"
+#include "../../errors.hpp"
 #include "../detail/address_map.hpp"
 #include "../detail/default_streams.hpp"
 
 namespace {
 
 namespace ours = CACHING_ALLOCATOR_NAMESPACE;
-namespace errors = ours::detail::buffers;
+using ours::detail::Check;
 
 // Never destroyed: the interpreter frees tensors until the very end.
 ours::CachingDeviceAllocator& TensorAllocator() {
@@ -66,8 +65,8 @@ std::size_t ShareOf(int device, double fraction) {
   std::size_t free = 0;
   std::size_t total = 0;
   const auto measure = [&] { return cudaMemGetInfo(&free, &total); };
-  errors::Check(ours::detail::FindContextHandle(cudaStreamLegacy, device, context), "find the device to limit");
-  errors::Check(ours::detail::InContext(context, measure), "measure the device to limit");
+  Check(ours::detail::FindContextHandle(cudaStreamLegacy, device, context), "find the device to limit");
+  Check(ours::detail::InContext(context, measure), "measure the device to limit");
   return static_cast<std::size_t>(std::max(fraction, 0.0) * static_cast<double>(total));
 }
 
@@ -77,12 +76,12 @@ void* caching_allocator_torch_allocate(std::size_t bytes, int device, cudaStream
   void* pointer = nullptr;
   const cudaError_t error = TensorAllocator().DeviceAllocate(device, &pointer, bytes, stream);
   if (error == cudaErrorMemoryAllocation) {
-    ours::detail::ClearLastError(error);
     // Programs that shrink their batch and try again look for PyTorch's first four words.
-    throw ours::CudaError(error, "CUDA out of memory. caching_allocator cannot allocate " + std::to_string(bytes) +
-                                     " bytes on device " + std::to_string(device));
+    ours::detail::Text text;
+    text.Add("CUDA out of memory. caching_allocator cannot allocate %zu bytes on device %d", bytes, device);
+    ThrowFailure(error, TensorAllocator(), text, ours::detail::OutOfMemoryAs::kRuntimeError);
   }
-  errors::Check(error, "allocate a tensor");
+  Check(error, "allocate a tensor");
   return pointer;
 }
 
@@ -95,15 +94,15 @@ void caching_allocator_torch_free(void* pointer, std::size_t /*bytes*/, int devi
 void caching_allocator_torch_record_stream(void* pointer, cudaStream_t stream) {
   const cudaError_t error = Record(pointer, ours::detail::Explicit(stream));
   // A tensor may wrap memory that is not ours. PyTorch's own allocator ignores those too.
-  if (error != cudaErrorInvalidValue) errors::Check(error, "record a tensor's stream");
+  if (error != cudaErrorInvalidValue) Check(error, "record a tensor's stream");
 }
 
-void caching_allocator_torch_empty_cache() { errors::Check(TensorAllocator().FreeAllCached(), "empty the cache"); }
+void caching_allocator_torch_empty_cache() { Check(TensorAllocator().FreeAllCached(), "empty the cache"); }
 
 void caching_allocator_torch_set_memory_fraction(double fraction, int device) {
   ours::detail::AbstractPool& pool = *PoolOf(TensorAllocator());
   const std::size_t limit = fraction < 1 ? ShareOf(device, fraction) : ours::kNoLimit;
-  errors::Check(pool.SetHardLimit(device, limit), "limit the device's memory");
+  Check(pool.SetHardLimit(device, limit), "limit the device's memory");
   if (pool.Tally().devices[device].reserved_bytes > limit) caching_allocator_torch_empty_cache();
 }
 

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "../../detail/gpu/errors.hpp"
-#include "../errors.hpp"
+#include "../../errors.hpp"
 #include "event.hpp"
 #include "stream_ref.hpp"
 

@@ -6,17 +6,10 @@
 #include <cstddef>
 
 #include "../../detail/gpu/stream_handle.hpp"
-#include "../errors.hpp"
+#include "../../errors.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail::buffers {
-
-// Unlike any other call on a capturing stream, this one leaves the capture intact.
-inline cudaError_t RefuseCapture(cudaStream_t handle) {
-  StreamStatus status = StreamStatus::kReady;
-  const cudaError_t error = ReadStreamStatus(handle, status);
-  return FirstError(error, status == StreamStatus::kCapturing ? cudaErrorStreamCaptureUnsupported : cudaSuccess);
-}
 
 // Handles are enough, since every stream that uses a buffer outlives it, and so does that stream's context.
 struct StreamRef {

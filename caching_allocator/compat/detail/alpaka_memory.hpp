@@ -8,9 +8,11 @@
 #include <string>
 #include <type_traits>
 
-#include "../../buffers/detail/allocation.hpp"
 #include "../../detail/base/size_classes.hpp"
 #include "../../detail/gpu/stream_handle.hpp"
+#include "../../device_allocator.hpp"
+#include "../../errors.hpp"
+#include "../../host_allocator.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -28,12 +30,18 @@ class AlpakaMemory : public Allocator {
   void* Allocate(std::size_t bytes, cudaStream_t stream) {
     if (bytes > top_bin_bytes_ && this->ConfigurationError() == nullptr) RefuseSize(bytes);
     void* block = nullptr;
-    buffers::ThrowAsCmsDoes(TryAllocate(&block, bytes, stream), *this, bytes);
+    ThrowAsCmsDoes(TryAllocate(&block, bytes, stream), *this, bytes);
     return block;
   }
 
   // Destructors call this while an earlier failure unwinds the stack, so it must not throw for that failure too.
-  void Free(void* block) noexcept { buffers::FreeQuietly<Allocator>(*this, block); }
+  void Free(void* block) noexcept {
+    if constexpr (kIsPinned) {
+      ClearLastError(this->HostFree(block));
+    } else {
+      ClearLastError(this->DeviceFree(block));
+    }
+  }
 
   // Whether the CPU may write a block as soon as it is handed out.
   [[nodiscard]] bool IsReadyForCpu() const { return kIsPinned && !in_queue_order_; }
@@ -54,9 +62,8 @@ class AlpakaMemory : public Allocator {
   }
 
   [[noreturn]] void RefuseSize(std::size_t bytes) const {
-    throw std::runtime_error(buffers::Message("cannot allocate " + std::to_string(bytes) +
-                                              " bytes: the top bin holds " + std::to_string(top_bin_bytes_) +
-                                              ". Raise maxBin."));
+    throw std::runtime_error(Message("cannot allocate " + std::to_string(bytes) + " bytes: the top bin holds " +
+                                     std::to_string(top_bin_bytes_) + ". Raise maxBin."));
   }
 
   const int device_;

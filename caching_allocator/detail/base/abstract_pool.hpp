@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string_view>
 
 #include "../../observer.hpp"
 #include "../../options.hpp"
@@ -31,6 +32,12 @@ struct Request {
   cudaStream_t stream = nullptr;
   Reuse reuse = Reuse::kInStreamOrder;
 };
+
+class Text;
+
+// Takes one line of a report, with no newline.
+using LineSink = std::function<void(const char*)>;
+using BlockSink = std::function<void(LiveBlock&)>;
 
 // AllocatorBase documents the methods that it forwards.
 // No stream given here is the null handle, unless a method says so.
@@ -67,9 +74,11 @@ class AbstractPool {
 
   virtual cudaError_t Attach(cudaStream_t stream, std::uint64_t& key) noexcept = 0;
   virtual cudaError_t Detach(cudaStream_t stream, std::uint64_t key) noexcept = 0;
+  virtual cudaError_t JoinGraphSet(cudaStream_t stream, std::uint64_t set) noexcept = 0;
 
   // --- Limits.
 
+  virtual cudaError_t Reserve(std::size_t bytes, cudaStream_t stream) noexcept = 0;
   virtual cudaError_t Trim(std::size_t keep_bytes) noexcept = 0;
   virtual cudaError_t SetMaxCachedBytes(std::size_t bytes) noexcept = 0;
   // For one device, and never above Options::max_total_bytes. It releases nothing.
@@ -87,11 +96,18 @@ class AbstractPool {
   // What is wrong with the books, or null. For tests: no other thread may be in the allocator.
   [[nodiscard]] virtual const char* Validate() = 0;
 
+  // --- Who holds the memory. Only ListLiveBlocks and a sink allocate.
+
+  virtual void ListLiveBlocks(const BlockSink& out) = 0;
+  virtual void Report(const LineSink& out) = 0;
+  // Adds why this thread's allocation has just run out of memory, with the totals and the top holders.
+  virtual void ExplainShortage(Text& text) noexcept = 0;
+
  protected:
   AbstractPool() = default;
 };
 
-// These two, and the allocators' constructors, are templates so that only a file which calls them compiles them.
+// These three, and the constructors that call them, are templates so that only a file which calls them compiles them.
 
 // `debug` is read by each allocate and free. It is not const, or GCC 16 would warn that it has no value yet.
 // If this function were inlined, its cold calls would make its caller cold too.
@@ -101,6 +117,16 @@ template <typename = void>
 // From now on a device allocator frees another's blocks too, as CUB's does. True if that was so already.
 template <typename = void>
 bool NoteOverlay() noexcept;
+
+struct Label;
+
+struct LabelScope {
+  const Label** current;  // The thread's.
+  const Label* outer;     // What to put back there.
+};
+
+template <typename = void>
+LabelScope EnterLabel(std::string_view name) noexcept;
 
 }  // namespace detail
 CACHING_ALLOCATOR_END_NAMESPACE

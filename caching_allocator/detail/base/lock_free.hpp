@@ -38,7 +38,9 @@ class Budget {
 
   void SetLimit(std::size_t limit) { limit_.store(limit); }
 
-  void SetAside(std::size_t bytes) { set_aside_.store(bytes); }
+  void SetAside(std::size_t bytes) {
+    if (set_aside_.load() != bytes) set_aside_.store(bytes);  // A store would take the line from every other core.
+  }
 
   bool TryTake(std::size_t bytes, Aside aside = Aside::kLeave) {
     const std::size_t left = aside == Aside::kLeave ? set_aside_.load() : 0;

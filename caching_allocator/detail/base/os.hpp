@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -10,6 +11,8 @@
 #include <cerrno>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
+#include <ctime>
 #include <string_view>
 #include <thread>
 
@@ -27,6 +30,13 @@ inline Deadline After(std::chrono::milliseconds patience) { return std::chrono::
 
 inline bool HasPassed(Deadline deadline) { return std::chrono::steady_clock::now() >= deadline; }
 
+// Good to a few milliseconds, and several times cheaper to read than the exact clock.
+inline std::int64_t CoarseNanoseconds() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return (std::int64_t{now.tv_sec} * 1'000'000'000) + now.tv_nsec;
+}
+
 inline void Nap() { std::this_thread::sleep_for(std::chrono::microseconds(50)); }
 
 // For what nothing signals. False if time ran out.
@@ -41,6 +51,13 @@ bool PollUntil(Deadline deadline, Condition holds) {
 
 inline std::size_t HostMemoryBytes() {
   return static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+}
+
+// What `ulimit -v` allows, which is the largest number there is if it sets no limit.
+inline std::size_t AddressLimit() {
+  rlimit limit{RLIM_INFINITY, RLIM_INFINITY};
+  getrlimit(RLIMIT_AS, &limit);
+  return limit.rlim_cur;
 }
 
 // A file that stays open until the process ends. Both methods give zero or an errno.

@@ -47,7 +47,8 @@ class Transit {
     [[nodiscard]] bool IsThisThreads() const { return &callbacks == &CallbacksOnThisThread(); }
   };
 
-  static std::atomic<int>& CallbacksOnThisThread() {
+  // Exported, since one shared library's code may take a turn in another's allocator, and run its callbacks.
+  [[gnu::visibility("default")]] static std::atomic<int>& CallbacksOnThisThread() {
     thread_local std::atomic<int> count{0};
     return count;
   }

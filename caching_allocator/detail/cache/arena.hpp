@@ -51,6 +51,15 @@ class Arena {
     return bytes;
   }
 
+  // Of the caches but `own`, which may be null. Straight after a search for settled blocks, these bytes are pending.
+  std::size_t BytesToGiveUp(std::size_t bin, const StreamCache* own) {
+    std::size_t bytes = central_.BytesIn(bin);
+    caches_.ForEachIn(CacheRow::Stocking(bin), [&](StreamCache& cache) {
+      if (&cache != own) bytes += cache.BytesUnlessAllowed(bin);
+    });
+    return bytes;
+  }
+
   // A settled block from any cache but `own`, which may be null.
   Block* Steal(const Size& size, const StreamCache* own) {
     Block* block = central_.MayHave(size.bin) ? central_.StealSettled(size) : nullptr;
@@ -96,6 +105,15 @@ class Arena {
 
   void RecordOverdueFences(MayWait may_wait) {
     caches_.ForEachIn(CacheRow::kOverdue, [may_wait](StreamCache& cache) { cache.RecordOverdue(may_wait); });
+  }
+
+  // The blocks that wait for a shared fence. FreeAsync on another stream puts such a block in the central cache.
+  void TakeShared(BlockQueue& taken) {
+    const auto is_shared = [](Block& block) {
+      return block.owner.cache && block.owner.cache->WantIfShared(block.owner);
+    };
+    central_.TakePendingIf(is_shared, taken);
+    caches_.ForEachIn(CacheRow::kLeasing, [&taken](StreamCache& cache) { cache.TakeShared(taken); });
   }
 
   // A live block is counted by its owner's cache, or with no owner by the central one.

@@ -60,8 +60,8 @@ enum class Source : std::uint8_t { kSameStream, kOtherStream, kDriver, kAlreadyC
 
 // What all the caches of one domain share.
 struct CacheBudget {
-  CacheBudget(std::size_t bins, const Options& options)
-      : bin_count(bins), evicts(options.evict_oldest), tracks_peaks(options.track_peaks) {}
+  CacheBudget(std::size_t bins, const Options& options, bool is_for_bins)
+      : bin_count(bins), evicts(options.evict_oldest), tracks_peaks(options.track_peaks), keeps_order(is_for_bins) {}
 
   // Dates a free without writing to shared memory. The real time is slow to read beside a warm free,
   // so it is read only where evictions depend on it.
@@ -73,8 +73,12 @@ struct CacheBudget {
   const std::size_t bin_count;
   const bool evicts;
   const bool tracks_peaks;
+  // CUB's event at each free orders the legacy stream and the blocking ones, and a program for bins may count on that.
+  // So only its non-blocking streams share fences.
+  const bool keeps_order;
+  Budget permits{0};  // For shared fences: see Streak.
   alignas(kCacheLine) Budget cap{0};
-  // Advances at each driver allocation.
+  // Advances at each driver allocation, and at each round of Decay.
   alignas(kCacheLine) std::atomic<std::uint64_t> clock{0};
   std::atomic<bool> cap_was_full{false};
   // Kept only with tracks_peaks.
@@ -88,6 +92,7 @@ class Bins {
   // `state` is that of the blocks in here.
   Bins(CacheBudget& budget, BlockState state) : budget_(budget), bins_(budget.bin_count), state_(state) {}
 
+  [[nodiscard]] CacheBudget& GetBudget() const { return budget_; }
   [[nodiscard]] std::size_t Count() const { return bins_.size(); }
   // Lets other streams pass over this cache without taking its lock.
   [[nodiscard]] bool MayHave(std::size_t bin) const { return bins_[bin].stocked.load(std::memory_order_relaxed); }

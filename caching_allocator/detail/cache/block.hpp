@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -23,6 +24,7 @@ namespace detail {
 
 class Arena;
 class StreamCache;
+struct Holder;
 
 // One stream's work on a block. While it names a cache, that cache stays bound to the stream.
 struct Use {
@@ -81,10 +83,28 @@ enum class BlockState : std::uint8_t {
 // Orders cached blocks by how long they have been idle: CacheBudget::Now, then frees into the block's cache.
 using Age = std::pair<std::uint64_t, std::uint64_t>;
 
+// One thread's share of the room below a label's peak: see LabelPeak.
+struct alignas(kCacheLine) PeakShare {
+  explicit PeakShare(Holder& its_label) : label(its_label) {}
+
+  Holder& label;
+  std::atomic<std::size_t> room{0};
+};
+
+// Who holds a live block, and since when. It stays empty unless labels or reports are in use.
+struct Tag {
+  static constexpr std::int64_t kNoTime = INT64_MAX;
+
+  PeakShare* share = nullptr;  // Null if the block has no label.
+  Holder* stack = nullptr;
+  std::int64_t time = kNoTime;
+};
+
 // One range of memory. Its state says who may touch the fields.
 struct alignas(kCacheLine) Block {
   // The address while the block is live, else null. A free claims the block by swapping this, so of two frees only one
-  // succeeds, and a descriptor that has been recycled for another address is left alone.
+  // succeeds, and a descriptor that has been recycled for another address is left alone. While
+  // BlockMap::ForEachLive copies the block, it is the descriptor's own address instead.
   std::atomic<void*> live{nullptr};
   void* address = nullptr;
   std::size_t bytes = 0;
@@ -103,6 +123,23 @@ struct alignas(kCacheLine) Block {
   bool in_unknown_graph = false;  // Freed in a capture whose graph could not be given a reference.
   Zone zone = Zone::kLarge;       // Which of its home's heaps it is cut from, if any.
   std::uint8_t maker = 0;         // For Descriptors.
+
+  // A warm call touches these only if labels or reports are in use.
+  Tag tag;
+  Block* older = nullptr;  // For Descriptors.
+
+  // Waits out a copy, which takes a few instructions.
+  [[nodiscard]] void* LiveAddress() const {
+    void* seen = live.load();
+    for (; Rarely(seen == this); seen = live.load()) std::this_thread::yield();
+    return seen;
+  }
+
+  // For a block that has just been claimed from its caller.
+  void EndTag() {
+    if (tag.share != nullptr) tag.share->room.fetch_add(bytes, std::memory_order_relaxed);
+    tag = {};
+  }
 
   [[nodiscard]] Span GetSpan() const { return Span::Of(address, bytes); }
 
@@ -160,7 +197,7 @@ struct alignas(kCacheLine) Block {
   }
 };
 
-static_assert(sizeof(Block) == 2 * kCacheLine);
+static_assert(sizeof(Block) == 3 * kCacheLine);
 
 // Links blocks through their own fields, so that a free never allocates.
 class BlockQueue {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <mutex>
 #include <new>
 #include <vector>
@@ -45,6 +46,12 @@ class CentralCache : public Cache<std::mutex> {
   void GiveUpSettled(std::size_t lowest_bin, Spare /*spare*/, Consume consume) {
     const std::scoped_lock lock(mutex_);
     queues_.GiveUpSettled(lowest_bin, [&](Block& block) { return consume(RemoveFromBins(block)); });
+  }
+
+  // Only a miss could use these blocks, and it may as well find them in the heap. So their age does not matter.
+  template <typename Consume>
+  void GiveUpFreedBefore(std::uint64_t /*time*/, Consume consume) {
+    GiveUpSettled(0, Spare::kNothing, consume);
   }
 
   template <typename Choose>

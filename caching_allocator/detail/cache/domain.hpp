@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <memory>
 
@@ -30,7 +31,7 @@ class Domain {
       : device_(device),
         share_of_memory_(limits.share_of_memory),
         setup_(setup),
-        budget_(setup.classes.BinCount(), setup.options),
+        budget_(setup.classes.BinCount(), setup.options, !setup.options.heap || setup.replaces_bins),
         upstream_(setup.kind, setup.options.max_total_bytes, setup_.listener) {
     SetCap(limits.cap);
     SetHardLimit(limits.hard_limit);
@@ -47,6 +48,12 @@ class Domain {
   // Pinned memory moves freely among primaries. It must not leave any other context, which may soon be destroyed.
   Arena& ArenaOf(const Context& context) {
     return arenas_.Of(setup_.kind.IsPortable() && context.IsPrimary() ? nullptr : &context);
+  }
+
+  // True for only one caller, and for another once that caller's context has died.
+  bool IsFirstMiss(const Context& home) {
+    const Context* first = first_home_.load();
+    return (first == nullptr || first->IsKnownDead()) && first_home_.compare_exchange_strong(first, &home);
   }
 
   // From another cache, the heap or the driver. May throw std::bad_alloc, and then holds nothing but a deferred block.
@@ -105,13 +112,21 @@ class Domain {
     supply_->FitUnderCap(0, MayWait::kNo);  // Another free may have counted on the same idle pages' room.
   }
 
-  void SetCap(std::size_t bytes) { budget_.cap.SetLimit(std::min(bytes, share_of_memory_)); }
-  void SetHardLimit(std::size_t bytes) { upstream_.SetHardLimit(bytes); }
+  void SetCap(std::size_t bytes) {
+    budget_.cap.SetLimit(std::min(bytes, share_of_memory_));
+    LimitPermits();
+  }
+
+  void SetHardLimit(std::size_t bytes) {
+    upstream_.SetHardLimit(bytes);
+    LimitPermits();
+  }
 
   // Leases cannot grow while they exceed the cap, so the loop ends however busy other threads are.
   cudaError_t EnforceCap() {
     arenas_.RecallLeases();  // Takes each cache's mutex, and so waits out any lease being granted under the old cap.
-    cudaError_t error = held_.SurplusBytes() != 0 ? flusher_.Trim(budget_.cap.Limit()) : cudaSuccess;
+    cudaError_t error = budget_.permits.HasRoomFor(0) ? cudaSuccess : flusher_.ReleaseShared();
+    if (held_.SurplusBytes() != 0) KeepFirstError(error, flusher_.Trim(budget_.cap.Limit()));
     while (!budget_.cap.HasRoomFor(0)) error = FirstError(error, flusher_.Trim(budget_.cap.Limit()));
     return FirstError(error, supply_->Trim(budget_.cap.Limit()));
   }
@@ -127,12 +142,29 @@ class Domain {
     return std::make_unique<BinSupply>(parts);
   }
 
+  // What streams can strand under shared fences must be a small part of each limit. The two options that wait for one
+  // block need a recorded fence to wait for.
+  void LimitPermits() {
+    constexpr std::size_t kMostStranded = 64 * Streak::kPermitBytes;
+    const bool waits = setup_.options.wait_for_pending || setup_.options.wait_in_stream;
+    const std::size_t most = std::min({kMostStranded, budget_.cap.Limit() / 4, upstream_.HardLimit().Limit() / 64});
+    budget_.permits.SetLimit(waits ? 0 : most);
+  }
+
+  // Under a cap that fills up, stranded blocks would crowd out those in use for ever. So no stream shares from now on.
+  void NoteFullCap() {
+    budget_.cap_was_full.store(true);
+    if (budget_.permits.Limit() == 0) return;
+    budget_.permits.SetLimit(0);
+    if (budget_.permits.Taken() != 0) SucceededElseClear(flusher_.ReleaseShared());
+  }
+
   // Whether the cap can take `bytes` more, after recalling leases, giving finished blocks back to the heap and,
   // with evict_oldest, releasing old blocks.
   bool MakeRoom(std::size_t bytes) {
     if (bytes > budget_.cap.Limit()) return false;
     arenas_.RecallLeases();
-    if (!budget_.cap.HasRoomFor(bytes)) budget_.cap_was_full.store(true);
+    if (!budget_.cap.HasRoomFor(bytes)) NoteFullCap();
     supply_->ReturnToHeapForCap(bytes);
     if (budget_.evicts && !budget_.cap.HasRoomFor(bytes)) flusher_.Evict(SaturatingMinus(budget_.cap.Limit(), bytes));
     supply_->FitUnderCap(bytes, MayWait::kYes);
@@ -149,6 +181,7 @@ class Domain {
   const int device_;
   const std::size_t share_of_memory_;
   const DomainSetup setup_;
+  std::atomic<const Context*> first_home_{nullptr};
   CacheBudget budget_;
   Arenas arenas_{*this, budget_};
   Upstream upstream_;

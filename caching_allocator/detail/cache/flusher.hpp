@@ -32,6 +32,15 @@ class Flusher {
     SucceededElseClear(ReleaseOldest(keep_bytes));
   }
 
+  // Releases the blocks that wait for shared fences.
+  [[gnu::cold]] cudaError_t ReleaseShared() {
+    Turn turn(transit_);
+    turn.Await();
+    BlockQueue blocks;
+    arenas_.ForEach([&blocks](Arena& arena) { arena.TakeShared(blocks); });
+    return supply_.Release(blocks);
+  }
+
   // For the allocator's destructor, once no stream is attached.
   [[gnu::cold]] void ReleaseEverything() {
     BlockQueue none;

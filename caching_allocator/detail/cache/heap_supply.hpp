@@ -8,6 +8,7 @@
 
 #include "../upstream/heap_sizer.hpp"
 #include "carver.hpp"
+#include "growth_pause.hpp"
 #include "supply.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
@@ -35,8 +36,7 @@ class HeapSupply final : public Supply {
 
   // Idle pages count against the cap, but yield to cached blocks.
   void FitUnderCap(std::size_t bytes, MayWait may_wait) override {
-    if (cap_.Limit() == kNoLimit) return;
-    SucceededElseClear(Shrink(SaturatingMinus(cap_.Limit(), cap_.Taken() + bytes), may_wait));
+    if (ExceedsCap()) SucceededElseClear(Shrink(SaturatingMinus(cap_.Limit(), cap_.Taken() + bytes), may_wait));
     SetCapAside();
   }
 
@@ -48,6 +48,41 @@ class HeapSupply final : public Supply {
     SetCapAside();
     if (parts_.upstream.HardLimit().Taken() < reserved) sizer_.ForgetHistory();
     return error;
+  }
+
+  Refilled Reserve(Context& home, std::size_t bytes) override {
+    const Growth growth = sizer_.Reserve(home, bytes);
+    return {nullptr, Source::kDriver, growth.error, growth.over_hard_limit};
+  }
+
+  void EndReservation() override {
+    heaps_.ForEach([](ContextHeap& heap) { heap.books.StopKeeping(); });
+  }
+
+  [[gnu::cold]] bool ReturnUnusedBlocks() override {
+    std::size_t blocks_left = kMostBlocksMoved;
+    const auto take_back = [&](Block& block) {
+      ReturnToHeap(block);
+      return --blocks_left == 0;
+    };
+    parts_.held.GiveUpSettledSurplus(take_back);
+    parts_.arenas.ForEachCache(CacheRow::kLeasing, [&](auto& cache) {
+      if (blocks_left != 0) cache.GiveUpFreedBefore(round_began_, take_back);
+    });
+    FitUnderCap(0, MayWait::kNo);
+    return blocks_left != 0;
+  }
+
+  void BeginRound() override {
+    ++parts_.budget.clock;
+    round_began_ = parts_.budget.Now();
+    heaps_.ForEach([](ContextHeap& heap) { heap.books.BeginRound(); });
+  }
+
+  bool ReleaseOldPages() override {
+    const bool is_done = sizer_.ReleaseOldPages();
+    SetCapAside();
+    return is_done;
   }
 
   cudaError_t CloseDead() override {
@@ -92,6 +127,18 @@ class HeapSupply final : public Supply {
     // They return to the heap only to spare it from growing, since their pages can move.
     Block* block = miss.size.bin == large_bin_ ? CutAfterReturns(search, large_bin_) : nullptr;
     return {block != nullptr ? block : CutAfterReturns(search, 0)};
+  }
+
+  // Pending memory helps only if the request fits in it and the free ranges together.
+  Block* CutAfterPause(const Miss& miss) override {
+    if (miss.size.bin != large_bin_ || !pause_.IsAllowed()) return nullptr;
+    const std::size_t pending =
+        miss.arena->BytesToGiveUp(large_bin_, miss.AcceptsPending() ? miss.OwnCache() : nullptr);
+    if (pending == 0 || pending + heaps_.FreeBytes() < miss.size.bytes) return nullptr;
+    Search search(*this, miss);
+    Block* block = nullptr;
+    pause_.Take([&] { return (block = TakeIdle(search)) || (block = CutAfterReturns(search, large_bin_)); });
+    return block;
   }
 
   Block* CutFromAnyStream(const Miss& miss) override {
@@ -247,7 +294,7 @@ class HeapSupply final : public Supply {
   [[nodiscard]] bool IsSparse() {
     const std::size_t free = heaps_.FreeBytes();
     const std::size_t in_blocks = SaturatingMinus(parts_.upstream.HardLimit().Taken(), free);
-    return SaturatingMinus(free, in_blocks) > cap_.Limit();
+    return SaturatingMinus(free, in_blocks + heaps_.KeptBytes()) > cap_.Limit();
   }
 
   // In the place of bins, pages go back as cudaFree's memory does: after a wait for the whole device.
@@ -258,16 +305,21 @@ class HeapSupply final : public Supply {
     return FirstError(error, sizer_.Shrink(keep_bytes, may_wait));
   }
 
+  // A heap that is smaller than its cap has no need of the cap's books, which take the heaps' mutex.
+  [[nodiscard]] bool ExceedsCap() const { return parts_.upstream.HardLimit().Taken() > cap_.Limit(); }
+
   // A free that needs what is set aside first goes through Domain::MakeRoom.
   void SetCapAside() {
-    if (cap_.Limit() == kNoLimit) return cap_.SetAside(0);
+    if (!ExceedsCap()) return cap_.SetAside(0);
     cap_.SetAside(IsSparse() ? cap_.Limit() : heaps_.IdlePageBytes());
   }
 
   Budget& cap_ = parts_.budget.cap;
   const std::size_t large_bin_ = parts_.setup.classes.ExactBin();
-  Heaps heaps_{parts_.upstream};
+  std::uint64_t round_began_ = 0;  // By CacheBudget::Now. Only the thread that takes a step of Decay uses it.
+  Heaps heaps_{parts_.upstream, /*may_map=*/!parts_.setup.options.segments};
   HeapSizer sizer_{heaps_, parts_.upstream};
+  const GrowthPause pause_{std::chrono::microseconds(parts_.setup.options.growth_pause_us)};
   const Carver carver_{heaps_, parts_.setup.map, large_bin_};
 };
 

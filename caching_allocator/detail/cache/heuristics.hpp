@@ -5,8 +5,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <thread>
+#include <utility>
 
-#include "../../version.hpp"
+#include "../base/lock_free.hpp"
+#include "../base/size_classes.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -43,6 +45,55 @@ class Batch {
   std::uint64_t sequence_ = 0;
   std::uint32_t blocks_ = 0;
   bool has_large_block_ = false;
+};
+
+// When the frees of a plain stream may share a fence that is not recorded yet.
+//
+// Only the stream's own next call can record that fence, and the stream may be destroyed first. So a stream must show
+// that it keeps reusing its own blocks, only a few small blocks may wait for the fence, and only so many streams may
+// have one. Each of those holds a *permit*.
+class Streak {
+ public:
+  static constexpr std::size_t kPermitBytes = std::size_t{1} << 20U;  // The most that waits for one shared fence.
+
+  // Counts a free. True if the last many were all of blocks that the stream had reused in its own order.
+  bool Extend(bool was_reused) {
+    if (Usually(was_reused && frees_ == kLongEnough)) return true;
+    frees_ = was_reused ? frees_ + 1 : 0;
+    return false;
+  }
+
+  void Break() { frees_ = 0; }
+
+  // `permits` is the domain's, and may have been lowered since this stream took its own.
+  bool TryHoldPermit(Budget& permits) {
+    if (Rarely(!permits.HasRoomFor(0))) End(permits);
+    has_permit_ = has_permit_ || permits.TryTake(kPermitBytes);
+    return has_permit_;
+  }
+
+  void BeginFence() { blocks_ = bytes_ = 0; }
+
+  bool TryAddBlock(std::size_t bytes) {
+    if (blocks_ == kMostBlocks || bytes_ + bytes > kPermitBytes) return false;
+    ++blocks_;
+    bytes_ += bytes;
+    return true;
+  }
+
+  void End(Budget& permits) {
+    frees_ = 0;
+    if (std::exchange(has_permit_, false)) permits.Give(kPermitBytes);
+  }
+
+ private:
+  static constexpr std::uint32_t kLongEnough = 64;
+  static constexpr std::size_t kMostBlocks = 64;
+
+  std::uint32_t frees_ = 0;
+  bool has_permit_ = false;
+  std::size_t blocks_ = 0;
+  std::size_t bytes_ = 0;
 };
 
 // When a stream should get a new block of one bin although it could steal one.

@@ -1,7 +1,6 @@
 // The blocks freed on one stream. Its mutex is the only lock that a warm allocate or free takes.
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
@@ -9,11 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "../base/brief_mutex.hpp"
-#include "../base/directory.hpp"
-#include "cache.hpp"
 #include "heuristics.hpp"
-#include "stream_fences.hpp"
+#include "stream_uses.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -24,26 +20,11 @@ struct PutResult {
   cudaError_t error = cudaSuccess;
 };
 
-// The rows of an arena's directory of stream caches. A cache may linger in a row, but is never missing from one.
-struct CacheRow {
-  static constexpr std::size_t kEverBound = 0;
-  static constexpr std::size_t kBound = 1;
-  static constexpr std::size_t kLeasing = 2;  // It has a lease on the cap, as any with a block has.
-  static constexpr std::size_t kOverdue = 3;  // Its owed fence has turned a search away.
-  static constexpr std::size_t Stocking(std::size_t bin) { return 4 + bin; }
-};
-
 // A cache outlives its stream and is then bound to another, so a method that is given a key checks it.
-class alignas(kCacheLine) StreamCache : public Cache<BriefMutex> {
+class alignas(kCacheLine) StreamCache : public StreamUses {
  public:
-  StreamCache(Listing listing, Arena& arena, CacheBudget& budget)
-      : Cache(budget, BlockState::kStreamCached, /*crowd=*/4), listing_(listing), arena_(arena) {}
+  StreamCache(Listing listing, Arena& arena, CacheBudget& budget) : StreamUses(listing, arena, budget) {}
 
-  [[nodiscard]] Arena& GetArena() const { return arena_; }
-  // Null while unbound. Stable for as long as the caller has a Use of the cache.
-  [[nodiscard]] Context* GetContext() const { return context_.load(); }
-  // For a caller that has a Use of the cache, which keeps the key as it is.
-  [[nodiscard]] StreamKey Key() const { return key_; }
   [[nodiscard]] std::uint64_t OlderBits() const { return listing_.OlderBits(); }  // It never changes.
 
   // --- The warm path.
@@ -53,8 +34,10 @@ class alignas(kCacheLine) StreamCache : public Cache<BriefMutex> {
   PutResult Put(Block& block, Aside aside) {
     const std::scoped_lock lock(mutex_);
     if (!Lease(block.bytes, aside)) return {PutResult::Outcome::kOverCap};
-    const Recording recording = FenceOff(block, block.owner);
-    if (Rarely(recording.fence == nullptr)) return {PutResult::Outcome::kNoFence, recording.error};
+    if (!TryShareFence(block)) {
+      const Recording recording = FenceOff(block, block.owner);
+      if (Rarely(recording.fence == nullptr)) return {PutResult::Outcome::kNoFence, recording.error};
+    }
     Push(block);
     return {};
   }
@@ -76,7 +59,7 @@ class alignas(kCacheLine) StreamCache : public Cache<BriefMutex> {
   Block* Take(StreamKey key, cudaStream_t stream, const Size& size, Reuse reuse) {
     const std::scoped_lock lock(mutex_);
     if (Rarely(key != 0 ? key != key_ : !fences_.IsAttachedAs(stream))) return nullptr;
-    RecordIfOwed(stream);
+    RecordIfDue(stream);
     Block* block = reuse == Reuse::kInStreamOrder ? bins_.Newest(size) : OldestIfFinished(size);
     if (Rarely(block == nullptr)) return nullptr;
     bins_.Remove(*block);
@@ -88,84 +71,18 @@ class alignas(kCacheLine) StreamCache : public Cache<BriefMutex> {
     return block;
   }
 
-  // --- Uses of blocks that are not in here.
+  // --- Uses that name this cache. StreamUses has the rest of their life.
 
   std::optional<Use> Open(StreamKey key, cudaStream_t stream) {
     const std::scoped_lock lock(mutex_);
     if (key != key_) return std::nullopt;
-    RecordIfOwed(stream);
+    RecordIfDue(stream);
     return NewUse(stream, nullptr);
-  }
-
-  // Leaves an open use fenced or unfenced.
-  Recording End(const Block& block, Use& use) {
-    const std::scoped_lock lock(mutex_);
-    Recording recording = FenceOff(block, use);
-    if (use.stream == cudaStreamLegacy && recording.IsOutOfReach()) {  // Another context of the device is current.
-      if (const ContextScope scope(*GetContext()); scope) recording = FenceOff(block, use);
-    }
-    if (recording.capturing && use.stream != cudaStreamLegacy) fences_.Owe(use);
-    if (use.IsOpen()) use.state = Use::State::kUnfenced;
-    return recording;
-  }
-
-  // For a use that has ended, on a stream that is capturing. Its new fence covers all the stream's work up to now.
-  bool Owe(Use& use) {
-    const std::scoped_lock lock(mutex_);
-    return !use.NeedsDrain() && fences_.Owe(use);
-  }
-
-  // For when memory is needed, and the stream's own next call may never come. Only a call that may wait uses a barrier.
-  void RecordOverdue(MayWait may_wait) {
-    const std::scoped_lock lock(mutex_);
-    if (fences_.NeedsBarrier() && may_wait == MayWait::kNo) return;
-    if (fences_.Owes()) fences_.ForceOpen();
-    listing_.Remove(CacheRow::kOverdue);
-  }
-
-  [[nodiscard]] bool Owes(const Use& use) {
-    const std::scoped_lock lock(mutex_);
-    return fences_.Owes() && fences_.IsOpen(use.fence);
-  }
-
-  Progress Poll(const Block& block, const Use& use) {
-    const std::scoped_lock lock(mutex_);
-    RecordIfWorthwhile(block.bin);
-    return Poll(use.fence);
-  }
-
-  // False if the fence cannot be waited for.
-  [[gnu::noinline]] bool Wait(const Use& use) {
-    if (!IfPending(use, [this](const Fence& fence) { return Timeline::Wait(*GetContext(), fence); })) return false;
-    const std::scoped_lock lock(mutex_);
-    fences_.NoteFinished(*use.fence);
-    return true;
   }
 
   // Makes the stream of `own`, an open use of this cache, wait for another's fence. False if it cannot.
   bool WaitInStream(const Use& own, const Use& other) const {
     return other.cache->IfPending(other, [&](const Fence& fence) { return fences_.WaitInStream(own.stream, fence); });
-  }
-
-  // Gives an open use a fence after all that its stream has waited for. The block's next user inherits the waits.
-  bool CoverWaits(Use& own) {
-    const std::scoped_lock lock(mutex_);
-    const Recording recording = fences_.NewFence(own.stream);
-    ClearLastError(recording.error);
-    own.fence = recording.fence;
-    return own.fence != nullptr;
-  }
-
-  void Close(Use& use) {
-    const std::scoped_lock lock(mutex_);
-    fences_.Drop(use.fence);
-    --uses_;
-  }
-
-  template <typename Action>
-  void IfStreamLives(const Use& use, Action action) {
-    const std::scoped_lock lock(mutex_);
-    if (!fences_.MayHaveOutlivedStream(use)) action(key_);
   }
 
   // --- Blocks that leave for other streams or for the driver. A settled block is idle, or else unfenced for good.
@@ -189,6 +106,25 @@ class alignas(kCacheLine) StreamCache : public Cache<BriefMutex> {
     const bool has_enough = spare == Spare::kAllowance && lowest_bin == 0 && GiveUpOldest(keep, pending, consume);
     if (!has_enough) GiveUpLargest(lowest_bin, keep, pending, consume);
     if (spare == Spare::kAllowance && bins_.CachedBytes() < cached) allowance_.CountLoss();
+  }
+
+  // The same for the blocks that were freed before that time, by CacheBudget::Now. A bin is in the order of its fences,
+  // so FreeIdle may have put younger blocks before them.
+  template <typename Consume>
+  void GiveUpFreedBefore(std::uint64_t time, Consume consume) {
+    const std::scoped_lock lock(mutex_);
+    std::size_t passes_left = kMostBlocksMoved;
+    for (std::size_t bin = 0; bin < bins_.Count() && !bins_.IsEmpty(); ++bin) {
+      for (Block* next = bins_.Oldest(bin); next != nullptr;) {
+        Block* block = std::exchange(next, next->next);
+        if (block->age.first >= time) {
+          if (std::exchange(passes_left, SaturatingMinus(passes_left, 1)) == 0) break;
+          continue;
+        }
+        if (RemoveIfSettled(block) == nullptr) break;
+        if (consume(*block)) return;
+      }
+    }
   }
 
   // `look` gets the bins to read, and says what could be carved from them.
@@ -235,6 +171,11 @@ class alignas(kCacheLine) StreamCache : public Cache<BriefMutex> {
     });
   }
 
+  // The blocks that wait for the shared fence, which no free joins afterwards.
+  void TakeShared(BlockQueue& taken) {
+    TakePendingIf([this](const Block& block) { return fences_.WantIfShared(block.owner.fence); }, taken);
+  }
+
   // --- Counters and the lease.
 
   // Whether the stream should have a new block of the bin instead of stealing one: see StealHistory.
@@ -249,6 +190,12 @@ class alignas(kCacheLine) StreamCache : public Cache<BriefMutex> {
     return bins_.TakeRecentHits(bin) < hits ? bins_.BytesIn(bin) : 0;
   }
 
+  // Zero if all that the cache has is within its allowance.
+  std::size_t BytesUnlessAllowed(std::size_t bin) {
+    const std::scoped_lock lock(mutex_);
+    return bins_.CachedBytes() > allowance_.Bytes() ? bins_.BytesIn(bin) : 0;
+  }
+
   void ReturnUnusedLease() {
     const std::scoped_lock lock(mutex_);
     bins_.ReturnUnusedLease();
@@ -260,27 +207,8 @@ class alignas(kCacheLine) StreamCache : public Cache<BriefMutex> {
     bins_.AddUsage(by_bin, [this](Block& block) { return Poll(block.owner.fence) != Progress::kFinished; });
   }
 
-  // --- Attaching. The caller has a use of the stream or has attached it, so the cache is bound to it.
-
-  void Attach(cudaStream_t stream) {
-    const std::scoped_lock lock(mutex_);
-    fences_.Attach(stream);
-  }
-
-  Detached Detach() {
-    const std::scoped_lock lock(mutex_);
-    return fences_.Detach();
-  }
-
-  // For a stream that may be gone.
-  void DetachWithoutRecord() {
-    const std::scoped_lock lock(mutex_);
-    fences_.DetachWithoutRecord();
-  }
-
   // --- Binding.
 
-  // `is_watched`: it is a per-thread stream, whose thread will call OnThreadExit.
   void Bind(const StreamIdentity& stream, bool is_watched) {
     const std::scoped_lock lock(mutex_);
     key_ = stream.key;
@@ -289,20 +217,6 @@ class alignas(kCacheLine) StreamCache : public Cache<BriefMutex> {
     fences_.Bind(stream);
     listing_.Add(CacheRow::kEverBound);
     listing_.Add(CacheRow::kBound);
-  }
-
-  // Whether it is a per-thread stream whose thread has yet to exit.
-  [[nodiscard]] bool IsWatched() {
-    const std::scoped_lock lock(mutex_);
-    return is_watched_;
-  }
-
-  // No other thread can put a fence on a per-thread stream, so its own leaves one for the blocks that outlive it.
-  void OnThreadExit(StreamKey key) {
-    const std::scoped_lock lock(mutex_);
-    if (key != key_) return;
-    is_watched_ = false;
-    if (uses_ != 0) fences_.RecordLast();
   }
 
   // Called at each sweep: whether the cache should give up its blocks. One whose stream is known to live gets longer.
@@ -328,7 +242,7 @@ class alignas(kCacheLine) StreamCache : public Cache<BriefMutex> {
     listing_.Remove(CacheRow::kLeasing);
     listing_.Remove(CacheRow::kBound);
     listing_.Remove(CacheRow::kOverdue);
-    fences_.DropAll();
+    fences_.DropAll(bins_.GetBudget().permits);
     context_.store(nullptr);
     return std::exchange(key_, 0);
   }
@@ -379,50 +293,6 @@ class alignas(kCacheLine) StreamCache : public Cache<BriefMutex> {
     listing_.Add(CacheRow::Stocking(block.bin));
     may_linger_ = true;
     --uses_;
-  }
-
-  Recording FenceOff(const Block& block, Use& use) {
-    const bool reused_in_order = use.fence != nullptr;
-    const Recording recording = fences_.FenceOff(use);
-    if (!reused_in_order && fences_.IsAttached() && recording.fence != nullptr) AddToBatch(block);
-    return recording;
-  }
-
-  void RecordIfOwed(cudaStream_t stream) {
-    if (Usually(!fences_.Owes())) return;
-    fences_.RecordOwed(stream);
-    listing_.Remove(CacheRow::kOverdue);
-  }
-
-  // Runs `await` with no lock, unless the fence has finished. False if that fails, or if the fence cannot be recorded.
-  template <typename Await>
-  bool IfPending(const Use& use, Await await) {
-    {
-      const std::scoped_lock lock(mutex_);
-      if (fences_.Owes() && fences_.IsOpen(use.fence)) fences_.ForceOpen();
-      if (Poll(use.fence) == Progress::kFinished) return true;
-      if (!use.fence->recorded) return false;
-    }
-    return SucceededElseClear(await(*use.fence));
-  }
-
-  void AddToBatch(const Block& block) {
-    Batch& batch = bins_.BatchOf(block.bin);
-    batch.Add(fences_.OpenSequence(), block.bytes);
-    if (batch.IsFull()) fences_.TryRecordAttached();
-  }
-
-  void RecordIfWorthwhile(std::size_t bin) {
-    if (fences_.IsAttached() && bins_.BatchOf(bin).IsWorthRecording(fences_.OpenSequence())) {
-      fences_.TryRecordAttached();
-    }
-  }
-
-  Progress Poll(const Fence* fence) {
-    // The thread has gone without a last fence, so nothing else will ever record this one.
-    if (!is_watched_ && fences_.NeedsBarrier() && fences_.IsOpen(fence)) fences_.ForceOpen();
-    if (fences_.Owes() && fences_.IsOpen(fence)) listing_.Add(CacheRow::kOverdue);
-    return fences_.Ask(*fence);
   }
 
   Block* OldestIfFinished(const Size& size) {
@@ -491,18 +361,9 @@ class alignas(kCacheLine) StreamCache : public Cache<BriefMutex> {
   }
 
   // These are guarded by mutex_.
-  StreamKey key_ = 0;
-  std::size_t uses_ = 0;           // Uses that name this cache, apart from those of its own blocks.
   std::uint8_t quiet_sweeps_ = 0;  // Since a use last began.
   bool may_linger_ = false;        // In the row of an empty bin.
-  bool is_watched_ = false;        // See Bind.
-  Listing listing_;
-  StreamFences fences_;
   Allowance allowance_;
-
-  // These two are read with no lock, so they lie apart from what a warm call writes.
-  alignas(kCacheLine) Arena& arena_;
-  std::atomic<Context*> context_{nullptr};  // Written under mutex_.
 };
 
 }  // namespace detail

@@ -1,15 +1,20 @@
 // How the uses of one stream get their fences, and who records the stream's open fence.
 //
-// A free normally records a fence at once. In two cases it gets the open fence instead:
+// A free normally records a fence at once. In three cases it gets the open fence instead:
 // - The stream is attached. Its handle is good at any time, so whoever needs that fence records it.
 // - The stream is out of the free's reach: it is another thread's per-thread stream, or it is capturing. The fence is
 //   then *owed*, and the stream's next call records it, or the exit of its thread.
+// - The stream keeps reusing its own blocks. The fence is then *shared*. It is recorded like an owed one, but only
+//   once somebody has asked for it.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "../gpu/timeline.hpp"
 #include "block.hpp"
+#include "heuristics.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -24,7 +29,11 @@ class StreamFences : public Timeline {
  public:
   [[nodiscard]] bool IsAttached() const { return attached_ != nullptr; }
   [[nodiscard]] bool IsAttachedAs(cudaStream_t stream) const { return attached_ == stream; }
-  [[nodiscard]] bool Owes() const { return HasOpen() && !IsAttached(); }
+  [[nodiscard]] bool Shares() const { return HasOpen() && OpenSequence() == shared_ && !NeedsBarrier(); }
+  [[nodiscard]] bool IsShared(const Fence* fence) const { return IsOpen(fence) && Shares(); }
+  [[nodiscard]] bool Owes() const { return HasOpen() && !IsAttached() && !Shares(); }
+  // Whether the stream's next call must record the open fence.
+  [[nodiscard]] bool IsDue() const { return HasOpen() && !IsAttached() && (is_wanted_ || !Shares()); }
   [[nodiscard]] std::uint32_t Detachments() const { return detachments_; }
   [[nodiscard]] bool MayHaveOutlivedStream(const Use& use) const {
     return !IsAttached() && use.detachments != detachments_;
@@ -52,6 +61,22 @@ class StreamFences : public Timeline {
     return recording;
   }
 
+  // As FenceOff, with the shared fence and so with no record. False if the use is left as it was.
+  // The stream is not attached. For `keeps_order`, see CacheBudget.
+  bool TryShare(Use& use, std::size_t bytes, Budget& permits, bool keeps_order) {
+    if (!streak_.Extend(use.fence != nullptr)) return false;
+    if (bytes > kLargestSmallBlock || IsDue() || MayHaveOutlivedStream(use)) return false;
+    if ((keeps_order && MayBeBlocking(use.stream)) || !streak_.TryHoldPermit(permits)) return false;
+    if (!HasOpen()) streak_.BeginFence();
+    const bool has_joined = IsOpen(use.fence);
+    if (!has_joined && !streak_.TryAddBlock(bytes)) return false;
+    if (!CouldRecordOn(use.stream) || !(has_joined || Join(use))) return false;
+    shared_ = OpenSequence();
+    is_wanted_ = false;
+    use.state = Use::State::kFenced;
+    return true;
+  }
+
   // For an open use with no work: the fence of the block's previous use, unless that is known to have finished.
   Fence& FenceWithoutWork(Use& use) {
     if (use.fence != nullptr && IsKnownFinished(*use.fence)) Drop(use.fence);
@@ -61,10 +86,8 @@ class StreamFences : public Timeline {
 
   // For the work that a capturing stream was given before its capture. False if the use is left as it was.
   bool Owe(Use& use) {
-    Fence* owed = IsAttached() ? nullptr : JoinOpen().fence;
-    if (owed == nullptr) return false;
-    Drop(use.fence);
-    use.fence = owed;
+    if (IsAttached() || !Join(use)) return false;
+    shared_ = 0;
     use.owed_by_capture = true;
     use.state = Use::State::kFenced;
     return true;
@@ -81,16 +104,34 @@ class StreamFences : public Timeline {
     Drop(recording.fence);
   }
 
-  // An owed fence stays pending.
+  // False unless the fence is the shared one. No free joins it from now on, and the stream's next call records it.
+  bool WantIfShared(const Fence* fence) {
+    if (!IsShared(fence)) return false;
+    streak_.Break();
+    return is_wanted_ = true;
+  }
+
+  // After a drain that began once the fence was wanted. The drain stands in for the record.
+  void FinishIfShared(const Fence& fence) {
+    if (!IsShared(&fence)) return;
+    NoteFinished(fence);
+    AbandonOpen();
+  }
+
+  // An owed or shared fence stays pending.
   Progress Ask(const Fence& fence) {
     if (IsKnownFinished(fence)) return Progress::kFinished;
+    WantIfShared(&fence);
     if (IsOpen(&fence) && IsAttached()) TryRecordAttached();
     return IsOpen(&fence) ? Progress::kPending : Poll(fence);
   }
 
   // --- Attaching.
 
-  void Attach(cudaStream_t stream) { attached_ = stream; }
+  void Attach(cudaStream_t stream) {
+    attached_ = stream;
+    shared_ = 0;
+  }
 
   // The stream is detached even if the record fails, since the caller may be about to destroy it.
   Detached Detach() {
@@ -108,15 +149,35 @@ class StreamFences : public Timeline {
     ++detachments_;
   }
 
-  void DropAll() {
+  void DropAll(Budget& permits) {
+    streak_.End(permits);
+    is_blocking_.reset();
     Drop(at_detach_);
     Unbind();
   }
 
  private:
+  bool MayBeBlocking(cudaStream_t stream) {
+    if (!is_blocking_ && CouldRecordOn(stream)) is_blocking_ = IsBlocking(stream);
+    return is_blocking_.value_or(true);
+  }
+
+  // Gives the use the open fence in the place of its own. False if the host is out of memory.
+  bool Join(Use& use) {
+    Fence* open = JoinOpen().fence;
+    if (open == nullptr) return false;
+    Drop(use.fence);
+    use.fence = open;
+    return true;
+  }
+
   cudaStream_t attached_ = nullptr;
   Fence* at_detach_ = nullptr;
   std::uint32_t detachments_ = 0;
+  std::uint64_t shared_ = 0;  // The sequence number of the last shared fence, or zero if that has become another kind.
+  bool is_wanted_ = false;    // Somebody has asked whether that fence has finished.
+  std::optional<bool> is_blocking_;  // Unknown until a streak makes it matter.
+  Streak streak_;
 };
 
 }  // namespace detail

@@ -155,6 +155,13 @@ class Supply {
   virtual void FitUnderCap(std::size_t /*bytes*/, MayWait /*may_wait*/) {}
   // Leaves at most `keep_bytes` in cached blocks and idle pages together.
   virtual cudaError_t Trim(std::size_t /*keep_bytes*/) { return cudaSuccess; }
+  // See AllocatorBase::Reserve. May throw std::bad_alloc.
+  virtual Refilled Reserve(Context& /*home*/, std::size_t /*bytes*/) { return {nullptr, {}, cudaErrorNotSupported}; }
+  virtual void EndReservation() {}
+  // These three are for Decay. Two of them do a bounded part of their work, and say whether that was all.
+  virtual bool ReturnUnusedBlocks() { return true; }
+  virtual void BeginRound() {}
+  virtual bool ReleaseOldPages() { return true; }
   // These two give up the idle pages and the addresses of the dead contexts, or of all.
   virtual cudaError_t CloseDead() { return cudaSuccess; }
   virtual cudaError_t CloseAll() { return cudaSuccess; }
@@ -214,6 +221,8 @@ class Supply {
 
   // A block that is cut from free memory. It gives neither a block nor an error if there is none.
   virtual Refilled Cut(const Miss& /*miss*/) { return {}; }
+  // A block that is cut from memory which falls free within a short time.
+  virtual Block* CutAfterPause(const Miss& /*miss*/) { return nullptr; }
   // A block that is cut from another stream's pending memory, and is still pending there.
   virtual Block* CutFromAnyStream(const Miss& /*miss*/) { return nullptr; }
   // Takes a block back with no CUDA call, if no stream has work on it.
@@ -239,6 +248,7 @@ class Supply {
     if (found.block == nullptr && (would_wait || PrefersStealing(miss))) found.block = Steal(miss);
     if (found.block == nullptr && options.wait_in_stream) found.block = WaitInStream(miss);
     if (found.block == nullptr && options.wait_for_pending) found.block = WaitForPending(miss);
+    if (found.block == nullptr) found.block = CutAfterPause(miss);
     return found;
   }
 

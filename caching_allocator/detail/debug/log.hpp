@@ -11,6 +11,18 @@
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
 
+inline void LogToStandardError(const char* line) noexcept {
+  (void)std::fprintf(stderr, "caching_allocator: %s\n", line);
+}
+
+inline void LogLine(const Options& options, const char* line) noexcept {
+  if (!options.log) return LogToStandardError(line);
+  try {
+    options.log(line);
+  } catch (...) {  // NOLINT(bugprone-empty-catch): a broken sink must not lose a block.
+  }
+}
+
 // NOLINTNEXTLINE(modernize-avoid-variadic-functions): only then does the compiler check each format.
 [[gnu::format(printf, 2, 3)]] inline void Log(const Options& options, const char* format, ...) noexcept {
   std::array<char, 512> line{};
@@ -18,11 +30,7 @@ namespace detail {
   va_start(arguments, format);
   (void)std::vsnprintf(line.data(), line.size(), format, arguments);
   va_end(arguments);
-  if (!options.log) return (void)std::fprintf(stderr, "caching_allocator: %s\n", line.data());
-  try {
-    options.log(line.data());
-  } catch (...) {  // NOLINT(bugprone-empty-catch): a broken sink must not lose a block.
-  }
+  LogLine(options, line.data());
 }
 
 // For Options::debug.
@@ -40,8 +48,9 @@ class LogObserver final : public Observer {
 
  private:
   void Note(const char* action, const BlockEvent& block) const {
-    Log(options_, "%s %s %p: %zu of %zu bytes, device %d, stream %p", NameOf(block.memory), action, block.pointer,
-        block.requested_bytes, block.bytes, block.device, static_cast<void*>(block.stream));
+    Log(options_, "%s %s %p: %zu of %zu bytes, device %d, stream %p%s%s", NameOf(block.memory), action, block.pointer,
+        block.requested_bytes, block.bytes, block.device, static_cast<void*>(block.stream),
+        *block.label != '\0' ? ", label " : "", block.label);
   }
 
   const Options& options_;

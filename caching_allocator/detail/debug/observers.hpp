@@ -1,21 +1,14 @@
-// Shows what the allocator does to the log, the trace, poison and the user's observers.
+// Shows what the allocator does to the blocks' tags, the log, the trace, poison and the user's observers.
 // With none of them in use, an allocate or free pays one branch.
 #pragma once
 
-#include <algorithm>
 #include <atomic>
-#include <cstddef>
-#include <memory>
-#include <mutex>
 #include <optional>
-#include <utility>
-#include <vector>
 
 #include "../../observer.hpp"
 #include "../../options.hpp"
-#include "../base/brief_mutex.hpp"
-#include "../cache/block_map.hpp"
-#include "../upstream/upstream.hpp"
+#include "audience.hpp"
+#include "holders.hpp"
 #include "log.hpp"
 #include "poison.hpp"
 #include "trace_file.hpp"
@@ -30,50 +23,28 @@ class Observers {
   [[gnu::cold]] Observers(const Options& options, MemoryKind kind, const bool* debug)
       : options_(options), kind_(kind), debug_(debug), log_(options), poison_(kind) {
     if (!options.trace_file.empty()) trace_.emplace(options);
-    NoteChange();
+    if (trace_ || options.poison || options.no_cache) active_ |= kModes;
+    if (options.call_stacks || options.report_leaks || options.report_out_of_memory) active_ |= kTags;
   }
 
-  [[nodiscard]] bool AreActive() const { return Rarely(*debug_ || has_others_.load(std::memory_order_relaxed)); }
-
+  [[nodiscard]] bool AreActive() const { return Rarely(*debug_ || active_.load(std::memory_order_relaxed) != 0); }
+  [[nodiscard]] bool WantTags() const { return (active_.load(std::memory_order_relaxed) & kTags) != 0; }
+  // Whether anything but the tags is in use.
+  [[nodiscard]] bool WantEvents() const { return *debug_ || (active_.load(std::memory_order_relaxed) & ~kTags) != 0; }
   [[nodiscard]] bool IsDebugging() const { return *debug_ || options_.poison || options_.no_cache; }
 
-  // --- The user's. Both may throw std::bad_alloc.
-
-  void Add(std::shared_ptr<Observer> observer) {
-    Change([&observer](List& list) { list.push_back(std::move(observer)); });
-  }
-
-  bool Remove(const Observer& observer) {
-    bool removed = false;
-    Change([&](List& list) {
-      const auto found = std::find_if(list.begin(), list.end(), [&](auto& other) { return other.get() == &observer; });
-      removed = found != list.end();
-      if (removed) list.erase(found);
-    });
-    return removed;
-  }
-
-  // At the allocator's end.
-  void RemoveAll() noexcept {
-    std::shared_ptr<const List> old;
-    const std::scoped_lock lock(mutex_);
-    old.swap(users_);
-    NoteChange();
-  }
-
-  [[nodiscard]] bool HasUsers() const { return has_users_.load(); }
+  Audience<>& Users() { return users_; }
+  [[nodiscard]] bool HasUsers() const { return users_.Exists(); }
 
   // --- Events.
 
+  // A template, so that only a file which constructs an allocator compiles it.
+  template <typename = void>
   [[nodiscard]] DriverListener Listener() {
-    DriverListener listener{nullptr, has_users_, [this](DriverChange change, Span span, int device) {
-                              const DriverEvent event{kind_.Type(), device, span.Pointer(), span.bytes};
-                              TellUsers([&](Observer& user) {
-                                change == DriverChange::kTaken ? user.OnReserve(event) : user.OnRelease(event);
-                              });
-                            }};
-    if (options_.poison) listener.forget = [this](Span span) { poison_.Forget(span); };
-    return listener;
+    return [this](DriverChange change, Span span, int device, Transit& transit) {
+      if (options_.poison) poison_.Forget(span);
+      users_.Announce(change, {kind_.Type(), device, span.Pointer(), span.bytes}, transit);
+    };
   }
 
   [[gnu::noinline]] void Allocated(const Block& block) noexcept {
@@ -87,26 +58,28 @@ class Observers {
     TellAll([event = EventOf(block)](Observer& observer) { observer.OnAllocate(event); });
   }
 
-  [[gnu::noinline]] void Freeing(const Block& block) noexcept {
+  // Each of these four also ends the block's tag.
+
+  [[gnu::noinline]] void Freeing(Block& block) noexcept {
     TellAll(OnFree(block));
     if (poisons_) poison_.FillFreed(block);
   }
 
-  [[gnu::noinline]] void FreeingIdle(const Block& block) noexcept {
+  [[gnu::noinline]] void FreeingIdle(Block& block) noexcept {
     TellAll(OnFree(block));
     if (poisons_) poison_.FillIdle(block);
   }
 
   // Poison would fill the block on its stream, which may be gone.
-  [[gnu::noinline]] void FreeingUnfilled(const Block& block) noexcept { TellAll(OnFree(block)); }
+  [[gnu::noinline]] void FreeingUnfilled(Block& block) noexcept { TellAll(OnFree(block)); }
 
   // The allocator may be gone, and its `debug` with it.
-  void FreeingForPeer(const Block& block) noexcept { TellAllButLog(OnFree(block)); }
+  void FreeingForPeer(Block& block) noexcept { TellAllButLog(OnFree(block)); }
 
   // Every observer is asked, so that each can free what it has.
   bool WantRetry(const FailureEvent& event) noexcept {
     bool retry = false;
-    TellUsers([&](Observer& user) { retry = user.OnOutOfMemory(event) || retry; });
+    users_.Tell([&](Observer& user) { retry = user.OnOutOfMemory(event) || retry; });
     return retry;
   }
 
@@ -114,43 +87,27 @@ class Observers {
     TellAll([&event](Observer& observer) { observer.OnFailure(event); });
   }
 
-  [[gnu::cold]] void ReportLeaks(BlockMap& map) const {
-    map.ClaimIf([](const Block&) { return true; }).ForEach([this](Block& block) {
-      Log(options_, "leak: %s block %p of %zu bytes is still live, from stream %p", kind_.Name(), block.address,
-          block.requested, static_cast<void*>(block.LeadingUse().stream));
-      block.Publish();  // A peer may yet free it.
-    });
-  }
-
  private:
-  using List = std::vector<std::shared_ptr<Observer>>;
-
-  // A list is never changed once it is shared, so callbacks can run on it with no lock.
-  template <typename Edit>
-  [[gnu::cold]] void Change(Edit edit) {
-    std::shared_ptr<const List> old;  // Outlives the lock, since it may end an observer.
-    const std::scoped_lock lock(mutex_);
-    auto list = users_ ? std::make_shared<List>(*users_) : std::make_shared<List>();
-    edit(*list);
-    old = std::exchange(users_, std::move(list));
-    NoteChange();
-  }
-
-  void NoteChange() {
-    has_users_.store(users_ && !users_->empty());
-    has_others_.store(has_users_ || trace_ || options_.poison || options_.no_cache);
-  }
+  // The bits of active_.
+  static constexpr unsigned kTags = 1;
+  static constexpr unsigned kModes = 2;
+  static constexpr unsigned kUsers = 4;
 
   [[nodiscard]] BlockEvent EventOf(const Block& block) const {
-    const int device = ContextOf(block, kind_).Device();
-    return {kind_.Type(), device, block.address, block.requested, block.bytes, block.LeadingUse().stream};
+    return {kind_.Type(), ContextOf(block, kind_).Device(), block.address,     block.requested,
+            block.bytes,  block.LeadingUse().stream,        LabelOf(block.tag)};
   }
 
   struct FreeCall {
     BlockEvent event;
     void operator()(Observer& observer) const { observer.OnFree(event); }
   };
-  [[nodiscard]] FreeCall OnFree(const Block& block) const { return {EventOf(block)}; }
+
+  [[nodiscard, gnu::noinline]] FreeCall OnFree(Block& block) const {
+    const FreeCall call{EventOf(block)};
+    block.EndTag();
+    return call;
+  }
 
   template <typename Call>
   void TellAll(Call call) noexcept {
@@ -161,39 +118,19 @@ class Observers {
   template <typename Call>
   [[gnu::noinline]] void TellAllButLog(Call call) noexcept {
     if (trace_) call(*trace_);
-    TellUsers(call);
-  }
-
-  template <typename Call>
-  [[gnu::noinline]] void TellUsers(Call call) noexcept {
-    if (!has_users_.load()) return;
-    const std::shared_ptr<const List> users = CopyUsers();
-    if (!users) return;
-    for (const std::shared_ptr<Observer>& user : *users) {
-      try {
-        call(*user);
-      } catch (...) {
-        Log(options_, "an observer of %s memory threw an exception", kind_.Name());
-      }
-    }
-  }
-
-  std::shared_ptr<const List> CopyUsers() {
-    const std::scoped_lock lock(mutex_);
-    return users_;
+    users_.Tell(call);
   }
 
   const Options& options_;
   const MemoryKind kind_;
   const bool* const debug_;
-  std::atomic<bool> has_others_{false};  // Than the log. Written under mutex_.
-  std::atomic<bool> has_users_{false};   // Written under mutex_.
+  std::atomic<unsigned> active_{0};  // What is in use, besides the log.
   std::atomic<bool> poisons_{options_.poison};
   LogObserver log_;
   std::optional<TraceObserver> trace_;
   Poison poison_;
-  BriefMutex mutex_;
-  std::shared_ptr<const List> users_;  // Guarded by mutex_.
+  LabelAlarm alarm_{active_, kTags};
+  Audience<> users_{options_, kind_.Type(), active_, kUsers};
 };
 
 }  // namespace detail

@@ -2,6 +2,7 @@
 // Each parser takes trimmed text, and gives nothing if it is bad.
 #pragma once
 
+#include <charconv>
 #include <cstddef>
 #include <optional>
 #include <string>
@@ -48,58 +49,40 @@ inline std::optional<bool> ParseSwitch(std::string_view text) {
   return std::nullopt;
 }
 
-// Digits, with at most one point. A long double holds every size_t exactly.
-inline std::optional<long double> ParseDecimal(std::string_view text) {
-  if (text.empty() || text == ".") return std::nullopt;
-  const std::size_t point = text.find('.');
-  long double digits = 0;
-  long double scale = 1;
-  for (std::size_t index = 0; index < text.size(); ++index) {
-    if (index == point) continue;
-    if (text[index] < '0' || text[index] > '9') return std::nullopt;
-    digits = digits * 10 + (text[index] - '0');
-    if (index > point) scale *= 10;
-  }
-  return digits / scale;
+template <typename Number>
+std::optional<Number> ParseNumber(std::string_view text) {
+  Number number{};
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
 }
 
 inline std::optional<double> ParseFraction(std::string_view text) {
-  const std::optional<long double> number = ParseDecimal(text);
-  if (number && *number <= 1) return static_cast<double>(*number);
-  return std::nullopt;
-}
-
-inline std::optional<unsigned> ParseCount(std::string_view text) {
-  const std::optional<long double> number = ParseDecimal(text);
-  if (number && *number <= kNoBin && text.find('.') == std::string_view::npos) return static_cast<unsigned>(*number);
-  return std::nullopt;
+  const std::optional<double> number = ParseNumber<double>(text);
+  return number && *number >= 0 && *number <= 1 ? number : std::nullopt;
 }
 
 inline std::optional<unsigned> ParseTopBin(std::string_view text) {
-  return InLowerCase(text) == "none" ? kNoBin : ParseCount(text);
+  return InLowerCase(text) == "none" ? kNoBin : ParseNumber<unsigned>(text);
 }
 
-// The bytes in a unit. K, KB, Ki and KiB are all 1024.
-inline std::optional<std::size_t> ParseUnit(std::string_view text) {
-  const std::string unit = InLowerCase(text);
-  if (unit.empty() || unit == "b") return 1;
-  const std::size_t power = std::string_view("kmgt").find(unit.front());
-  const std::string_view rest = std::string_view(unit).substr(1);
-  const bool ends_well = rest.empty() || rest == "b" || rest == "i" || rest == "ib";
-  if (power == std::string_view::npos || !ends_well) return std::nullopt;
-  return std::size_t{1024} << (10 * power);
+inline std::optional<unsigned> ParseTime(std::string_view text) {
+  return InLowerCase(text) == "never" ? kNever : ParseNumber<unsigned>(text);
 }
 
+// K, KB, Ki and KiB are all 1024. A number with a point needs such a unit.
 [[gnu::cold]] inline std::optional<std::size_t> ParseSize(std::string_view text) {
   if (InLowerCase(text) == "none") return kNoLimit;
   const std::string_view digits = text.substr(0, text.find_first_not_of("0123456789."));
-  const std::optional<long double> number = ParseDecimal(digits);
-  const std::optional<std::size_t> unit = ParseUnit(Trimmed(text.substr(digits.size())));
-  if (!number || !unit) return std::nullopt;
-  if (*unit == 1 && digits.find('.') != std::string_view::npos) return std::nullopt;  // The unit was forgotten.
-  const long double bytes = *number * static_cast<long double>(*unit);
-  if (bytes <= static_cast<long double>(kNoLimit)) return static_cast<std::size_t>(bytes);
-  return std::nullopt;
+  const std::string unit = InLowerCase(Trimmed(text.substr(digits.size())));
+  if (unit.empty() || unit == "b") return ParseNumber<std::size_t>(digits);
+  const std::size_t power = std::string_view("kmgt").find(unit.front());
+  const std::string_view rest = std::string_view(unit).substr(1);
+  const std::optional<double> number = ParseNumber<double>(digits);
+  if (!number || power == std::string_view::npos || !(rest.empty() || rest == "b" || rest == "i" || rest == "ib")) {
+    return std::nullopt;
+  }
+  const double bytes = *number * static_cast<double>(std::size_t{1024} << (10 * power));
+  return bytes < static_cast<double>(kNoLimit) ? std::optional(static_cast<std::size_t>(bytes)) : std::nullopt;
 }
 
 // Zero often means no limit elsewhere. Here it would refuse every allocation.

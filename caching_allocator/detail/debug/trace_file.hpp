@@ -1,4 +1,4 @@
-// Writes operations as CSV. docs/debugging.md defines the format.
+// Writes operations as CSV. docs/reference.md defines the format.
 #pragma once
 
 #include <array>
@@ -20,6 +20,7 @@
 #include "../../options.hpp"
 #include "../base/lookup_table.hpp"
 #include "../base/os.hpp"
+#include "../base/text.hpp"
 #include "log.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
@@ -32,7 +33,26 @@ struct TraceRow {
   std::uint64_t stream = 0;
   int device = -1;
   const char* memory = nullptr;
+  const char* label = "";
 };
+
+using LabelCell = std::array<char, (2 * kLongestLabel) + 4>;
+
+// In quotes unless it is empty. An apostrophe goes before what a spreadsheet might take for a formula, and so also
+// before another apostrophe.
+inline LabelCell AsCell(std::string_view label) {
+  LabelCell cell{};
+  if (label.empty()) return cell;
+  char* next = cell.data();
+  *next++ = '"';
+  if (label.find_first_of("=+-@ '") == 0) *next++ = '\'';
+  for (const char letter : label) {
+    if (letter == '"') *next++ = '"';
+    *next++ = letter;
+  }
+  *next = '"';
+  return cell;
+}
 
 // Each row is one unbuffered write, so threads need no lock, a crash loses nothing and a forked child repeats nothing.
 class TraceFile {
@@ -58,11 +78,11 @@ class TraceFile {
     const long long now =
         std::chrono::duration_cast<microseconds>(std::chrono::system_clock::now().time_since_epoch()).count();
     const long long seconds = now / 1'000'000;
-    std::array<char, 192> line{};
+    std::array<char, 192 + sizeof(LabelCell)> line{};
     (void)std::snprintf(line.data(), line.size(),
-                        "%ld,%02lld:%02lld:%02lld.%06lld,%s,0x%" PRIx64 ",%zu,0x%" PRIx64 ",%d,%s\n", ThreadId(),
+                        "%ld,%02lld:%02lld:%02lld.%06lld,%s,0x%" PRIx64 ",%zu,0x%" PRIx64 ",%d,%s,%s\n", ThreadId(),
                         seconds / 3600 % 24, seconds / 60 % 60, seconds % 60, now % 1'000'000, row.action, row.pointer,
-                        row.bytes, row.stream, row.device, row.memory);
+                        row.bytes, row.stream, row.device, row.memory, AsCell(row.label).data());
     Append(line.data(), options);
   }
 
@@ -85,7 +105,7 @@ class TraceFile {
     }
     if (error != 0) return Stop(error, options);
     if (is_taken) Log(options, "another process writes that trace, so this one writes %s", path_.c_str());
-    Append("Thread,Time,Action,Pointer,Size,Stream,Device,Memory\n", options);
+    Append("Thread,Time,Action,Pointer,Size,Stream,Device,Memory,Label\n", options);
   }
 
   void Append(std::string_view text, const Options& options) noexcept {
@@ -117,8 +137,9 @@ class TraceObserver final : public Observer {
  private:
   template <typename Event>
   void Write(const char* action, const void* pointer, const Event& event) const noexcept try {
-    const TraceRow row{action,       KeyOf(pointer),      event.requested_bytes, KeyOf(event.stream),
-                       event.device, NameOf(event.memory)};
+    const TraceRow row{
+        action,     KeyOf(pointer), event.requested_bytes, KeyOf(event.stream), event.device, NameOf(event.memory),
+        event.label};
     (file_.WasOpenedHere() ? file_ : TraceFile::For(options_)).Write(row, options_);
   } catch (const std::bad_alloc&) {
     Log(options_, "the trace %s lacks a row: the host is out of memory", options_.trace_file.c_str());

@@ -81,6 +81,9 @@ class Contexts {
     ForEach([](Context& context) { (void)context.Check(); });
   }
 
+  // For a context that another allocator has met.
+  [[nodiscard]] bool Has(const Context& context) const { return Find(context.key_) != nullptr; }
+
   [[nodiscard]] bool HasDead() const {
     return FindIf([](const Context& context) { return context.IsKnownDead(); }) != nullptr;
   }

@@ -10,6 +10,7 @@
 
 #include "../base/lock_free.hpp"
 #include "errors.hpp"
+#include "right_of_way.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -31,6 +32,7 @@ struct alignas(kCacheLine) Fence {
 
 // In the current context. On failure `event` is left alone.
 inline cudaError_t CreateEvent(cudaEvent_t& event) {
+  const RightOfWay right_of_way;
   cudaEvent_t created = nullptr;
   const cudaError_t error = cudaEventCreateWithFlags(&created, cudaEventDisableTiming);
   if (error == cudaSuccess) event = created;

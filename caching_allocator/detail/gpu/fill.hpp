@@ -20,11 +20,7 @@ inline cudaError_t CopyToHostAndWait(void* to, const void* from, std::size_t byt
 }
 
 // The legacy stream and the blocking ones follow each other's work, which a query of one of them need not cover.
-inline bool IsSurelyIdle(cudaStream_t stream) {
-  unsigned flags = 0;
-  return SucceededElseClear(cudaStreamGetFlags(stream, &flags)) && (flags & cudaStreamNonBlocking) != 0 &&
-         IsIdle(stream);
-}
+inline bool IsSurelyIdle(cudaStream_t stream) { return !IsBlocking(stream) && IsIdle(stream); }
 
 // Gives `work` a stream of its own, since the caller's may be busy or capturing. The work has ended on return.
 template <typename Work>

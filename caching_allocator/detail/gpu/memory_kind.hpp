@@ -8,6 +8,7 @@
 #include "../../observer.hpp"
 #include "../base/os.hpp"
 #include "driver_api.hpp"
+#include "right_of_way.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -37,6 +38,7 @@ class MemoryKind {
   [[nodiscard]] bool CanSpanPages() const { return !IsPinned(); }
 
   cudaError_t Allocate(void*& address, std::size_t bytes) const {
+    const RightOfWay right_of_way;
     return InRelaxedCaptureMode([&] {
       if (type_ == Memory::kManaged) return cudaMallocManaged(&address, bytes, cudaMemAttachGlobal);
       return IsPinned() ? cudaHostAlloc(&address, bytes, flags_ | cudaHostAllocPortable) : cudaMalloc(&address, bytes);

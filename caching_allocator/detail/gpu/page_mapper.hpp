@@ -44,20 +44,11 @@ class PageMapper {
   // The device or the NUMA node that has the pages.
   [[nodiscard]] int Place() const { return properties_.location.id; }
 
-  // The process may be short of addresses: it has many allocators, a sanitizer or a limit. So this takes fewer than
-  // are wanted, rather than more than an eighth of what is left.
-  static cudaError_t Reserve(std::size_t wanted, Span& addresses) {
-    constexpr std::size_t kUnit = std::size_t{1} << 30U;
-    std::size_t bytes = RoundUp(wanted, kUnit);
-    Span trial;
-    cudaError_t error = ReserveExactly(8 * bytes, trial);
-    while (error == cudaErrorMemoryAllocation && bytes > kUnit) {
-      bytes = RoundUp(bytes / 2, kUnit);
-      error = ReserveExactly(8 * bytes, trial);
-    }
-    if (error != cudaSuccess) return error;
-    Unreserve(trial);
-    return ReserveExactly(bytes, addresses);
+  static cudaError_t Reserve(std::size_t bytes, Span& addresses) {
+    unsigned long long start = 0;
+    const cudaError_t error = driver::reserve_addresses(&start, bytes, kLeastPage, 0, 0);
+    if (error == cudaSuccess) addresses = {start, bytes};
+    return error;
   }
 
   static void Unreserve(Span addresses) {
@@ -66,6 +57,7 @@ class PageMapper {
 
   // The pages are adjacent, and in order. On failure none is mapped.
   [[nodiscard]] cudaError_t Map(const std::vector<Span>& pages) const {
+    const RightOfWay right_of_way;
     return InRelaxedCaptureMode([&] {
       auto next = pages.begin();
       cudaError_t error = cudaSuccess;
@@ -82,13 +74,6 @@ class PageMapper {
   }
 
  private:
-  static cudaError_t ReserveExactly(std::size_t bytes, Span& addresses) {
-    unsigned long long start = 0;
-    const cudaError_t error = driver::reserve_addresses(&start, bytes, kLeastPage, 0, 0);
-    if (error == cudaSuccess) addresses = {start, bytes};
-    return error;
-  }
-
   static void UnmapWithRetries(Span page) {
     CleanUpWithRetries([page] { return driver::unmap_page(page.start, page.bytes); });
   }

@@ -46,6 +46,13 @@ inline bool HasStatus(cudaStream_t stream, StreamStatus wanted) {
 
 inline bool IsCapturing(cudaStream_t stream) { return HasStatus(stream, StreamStatus::kCapturing); }
 
+// Whether the stream and the legacy one follow each other's work. True also on failure. Its context is current.
+inline bool IsBlocking(cudaStream_t stream) {
+  unsigned flags = 0;
+  return IsDefaultStream(stream) || !SucceededElseClear(cudaStreamGetFlags(stream, &flags)) ||
+         (flags & cudaStreamNonBlocking) == 0;
+}
+
 // Whether all of the stream's own work has ended. False also if it is capturing, or on failure.
 inline bool IsIdle(cudaStream_t stream) {
   return HasStatus(stream, StreamStatus::kReady) &&

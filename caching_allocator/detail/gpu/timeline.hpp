@@ -51,6 +51,12 @@ class Timeline {
     return context_->IsCurrent() ? RecordInContext(stream) : EnterAndRecord(stream);
   }
 
+  // Whether Record would simply record: the handle names this very stream here and now, and that is not capturing.
+  [[nodiscard]] bool CouldRecordOn(cudaStream_t stream) const {
+    return green_ == 0 && (stream != cudaStreamPerThread || LastOwnKey() == stream_) && context_->IsCurrent() &&
+           HasStatus(stream, StreamStatus::kReady);
+  }
+
   // For the thread of a per-thread stream, as it exits. The fence covers every use that has begun so far.
   void RecordLast() {
     const Recording recording = Record(cudaStreamPerThread);

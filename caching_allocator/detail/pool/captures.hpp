@@ -1,5 +1,5 @@
 // The graphs that have used blocks. A freed block waits here until its graphs have ended, and meanwhile serves later
-// allocations of the capture that it was allocated in.
+// allocations of the capture that it was allocated in, and of the others in that capture's set.
 #pragma once
 
 #include <algorithm>
@@ -53,6 +53,19 @@ class Captures {
     return cudaErrorMemoryAllocation;
   }
 
+  // See AllocatorBase::JoinGraphSet. May throw std::bad_alloc.
+  [[gnu::cold]] cudaError_t JoinSet(cudaStream_t stream, std::uint64_t set) {
+    GraphWatch::KeepCodeLoaded();  // Before the lock.
+    const std::scoped_lock lock(mutex_);
+    CaptureInfo& capture = scratch_capture_;
+    if (const cudaError_t error = ReadCapture(stream, capture); error != cudaSuccess) return error;
+    if (capture.graph == nullptr) return cudaErrorInvalidValue;
+    if (const cudaError_t error = Meet(stream, capture); error != cudaSuccess) return error;
+    std::optional<std::uint64_t>& own = graphs_.at(capture.id).set;
+    if (!own) own = set;
+    return own == set ? cudaSuccess : cudaErrorInvalidValue;
+  }
+
   // A block that this capture has freed, and that the stream's next work will follow. It may be up to `slack` bytes
   // too large, or of any size if memory has run out, which kNoLimit says. It stays tied to the graph. It also keeps the
   // point of its last free, since that user's work may outlast a FreeAsync on another branch.
@@ -62,7 +75,11 @@ class Captures {
     CaptureInfo& capture = scratch_capture_;
     if (ReadCapture(stream, capture) != cudaSuccess || capture.graph == nullptr) return nullptr;
     const auto graph = graphs_.find(capture.id);
-    return graph != graphs_.end() ? TakeFrom(graph->second, capture, miss, slack) : nullptr;
+    if (graph == graphs_.end()) return nullptr;
+    // A set's graphs are often one computation at several sizes.
+    if (graph->second.set) slack = std::max(slack, 15 * miss.size.bytes);
+    Block* block = TakeFrom(graph->second, capture, miss, slack);
+    return block == nullptr && graph->second.set ? TakeFromSet(*graph->second.set, capture.id, miss, slack) : block;
   } catch (const std::bad_alloc&) {
     return nullptr;
   }
@@ -102,9 +119,12 @@ class Captures {
 
  private:
   struct Graph {
+    using Reusable = std::multimap<std::size_t, Block*>;
+
     GraphOrder order;
+    std::optional<std::uint64_t> set;
     BlockQueue kept;
-    std::multimap<std::size_t, Block*> reusable;     // Of those, by size and then newest first.
+    Reusable reusable;                               // Of those, by size and then newest first.
     std::map<std::size_t, std::size_t> passes_left;  // By block size. See PassesOver.
   };
 
@@ -135,13 +155,45 @@ class Captures {
     const auto first = graph.reusable.lower_bound(roomy.bytes);
     for (auto entry = first; entry != graph.reusable.end() && roomy.IsServedBy(entry->first); ++entry) {
       Block& block = *entry->second;
-      if (block.home != miss.home || !start.IsAtOrAfter(*block.foreign->graphs.freed_at)) continue;
+      const GraphUses& uses = block.foreign->graphs;
+      if (block.home != miss.home || uses.born_in != capture.id || !start.IsAtOrAfter(*uses.freed_at)) continue;
       if (prefers_cached_ && slack != kNoLimit && PassesOver(graph, miss)) return nullptr;
       graph.reusable.erase(entry);
       return &Remove(graph, block);
     }
     miss.is_growing = first != graph.reusable.begin() && miss.size.JustBelow().IsServedBy(std::prev(first)->first);
     return nullptr;
+  }
+
+  // The graphs of a set never overlap, so a capture may have any temporary of another that it has not used itself.
+  // The block then counts as allocated in this capture, and stays tied to the other graphs too.
+  [[gnu::cold]] Block* TakeFromSet(std::uint64_t set, CaptureId taker, const Miss& miss, std::size_t slack) {
+    Size roomy = miss.size.WithSlack(slack);
+    Graph* lender = nullptr;
+    typename Graph::Reusable::iterator best;
+    for (auto& [id, graph] : graphs_) {
+      auto entry = graph.set == set ? graph.reusable.lower_bound(roomy.bytes) : graph.reusable.end();
+      for (; entry != graph.reusable.end() && roomy.IsServedBy(entry->first); ++entry) {
+        const Block& block = *entry->second;
+        const GraphUses& uses = block.foreign->graphs;
+        if (block.home != miss.home || std::count(uses.ids.begin(), uses.ids.end(), taker) != 0) continue;
+        lender = &graph;
+        best = entry;
+        roomy.slack = block.bytes - roomy.bytes;  // Only as good a fit may replace it.
+        break;
+      }
+    }
+    return lender != nullptr ? &Lend(*lender, best, taker) : nullptr;
+  }
+
+  Block& Lend(Graph& lender, typename Graph::Reusable::iterator entry, CaptureId taker) {
+    Block& block = *entry->second;
+    GraphUses& uses = block.foreign->graphs;
+    uses.ids.push_back(taker);
+    uses.born_in = taker;
+    uses.freed_at.emplace();
+    lender.reusable.erase(entry);
+    return Remove(lender, block);
   }
 
   // CUB hands out a bin's cached blocks in turn, so a program may fill one from outside the graph although it was

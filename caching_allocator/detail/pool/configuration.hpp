@@ -3,6 +3,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 
@@ -26,6 +27,10 @@ inline const char* FindProblem(const Options& options, MemoryKind kind) {
   if (!is_fraction) return "max_cached_fraction must be between 0 and 1";
   if (options.heap && options.max_total_bytes < kLeastPage)
     return "with the heap, max_total_bytes must be at least 2 MiB";
+  if (options.reserve_bytes != 0 && !options.heap) return "reserve_bytes needs the heap";
+  if (options.reserve_bytes > std::min(options.max_total_bytes, kLargestRequest)) {
+    return "reserve_bytes must not exceed max_total_bytes or 2^48";
+  }
   if (kind.Type() != Memory::kPinned && options.pinned_flags != 0) return "pinned_flags apply to pinned memory only";
   constexpr unsigned kKnownFlags = cudaHostAllocPortable | cudaHostAllocMapped | cudaHostAllocWriteCombined;
   if ((options.pinned_flags & ~kKnownFlags) != 0) return "pinned_flags may hold only cudaHostAlloc's flags";

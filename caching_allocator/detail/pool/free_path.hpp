@@ -67,7 +67,7 @@ class FreePath {
   cudaError_t KeepForGraphElse(Block& block, cudaError_t error, GiveUp give_up) {
     CountFreed(block);
     if (bins_.NeverCache(block.requested)) block.bin = static_cast<std::uint16_t>(classes_.UncachedBin());
-    scavenger_.OnSlowFree();
+    scavenger_.TakeBackLeftovers();
     // Such a block may be deferred when its graph ends, and no allocation releases those.
     const auto may_need_drain = [](const Use& use) { return use.NeedsDrain() || use.owed_by_capture; };
     if (block.WasInGraph() && block.FindUse(may_need_drain) != nullptr)

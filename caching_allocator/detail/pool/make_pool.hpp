@@ -6,6 +6,8 @@
 #include "../base/abstract_pool.hpp"
 #include "../debug/environment.hpp"
 #include "pool.hpp"
+#include "pool_peers.hpp"
+#include "pool_reports.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -26,6 +28,7 @@ bool NoteOverlay() noexcept {
 #ifdef CACHING_ALLOCATOR_IMPLEMENTATION
 template std::shared_ptr<AbstractPool> MakePool<>(const Options&, Memory, bool*);
 template bool NoteOverlay<>() noexcept;
+template LabelScope EnterLabel<>(std::string_view) noexcept;
 #endif
 
 }  // namespace detail

@@ -1,6 +1,7 @@
 // An allocation from the moment that its stream's cache has had nothing for it.
 #pragma once
 
+#include "../debug/log.hpp"
 #include "captures.hpp"
 #include "domains.hpp"
 #include "recovery.hpp"
@@ -20,9 +21,10 @@ inline bool Serves(const StreamCache& cache, const Location& place, int device) 
 template <typename = void>
 class MissPath {
  public:
-  MissPath(MemoryKind kind, Contexts& contexts, Domains<>& domains, StreamRegistry<>& streams, Captures<>& captures,
-           UseTracker<>& uses, Scavenger<>& scavenger)
-      : kind_(kind),
+  MissPath(const Options& options, MemoryKind kind, Contexts& contexts, Domains<>& domains, StreamRegistry<>& streams,
+           Captures<>& captures, UseTracker<>& uses, Scavenger<>& scavenger)
+      : options_(options),
+        kind_(kind),
         contexts_(contexts),
         domains_(domains),
         streams_(streams),
@@ -45,11 +47,21 @@ class MissPath {
 
     block = refilled.block;
     block->requested = miss.size.requested;
+    block->age = {};  // So that every miss looks whether a decay is due.
     if (miss.use != nullptr) block->owner = use.HandOn();
     CountLive(*block, refilled.source);
     const cudaError_t error = miss.use != nullptr ? cudaSuccess : uses_.Lead(*block, use, stream);
     if (error != cudaSuccess) KeepForGraphOrDefer(*block);
     return error;
+  }
+
+  // May throw std::bad_alloc.
+  [[gnu::cold]] cudaError_t Reserve(std::size_t bytes, cudaStream_t stream) {
+    Location place;
+    Miss miss;
+    cudaError_t error = IsDefaultStream(stream) ? cudaSuccess : contexts_.Locate(stream, place);
+    if (error == cudaSuccess) error = FindArena(place, kNoDevice, miss);
+    return error != cudaSuccess ? error : miss.arena->GetDomain().GetSupply().Reserve(*miss.home, bytes).error;
   }
 
   // Gives up a block that is counted as live, but that the caller has not seen.
@@ -74,13 +86,25 @@ class MissPath {
     return Refill(stream, miss);
   }
 
+  // The allocation itself may well succeed without it, so a failure is only logged.
+  [[gnu::cold]] void ReserveAhead(const Miss& miss) const {
+    if (options_.no_cache) return;
+    const Refilled reserved = miss.arena->GetDomain().GetSupply().Reserve(*miss.home, options_.reserve_bytes);
+    if (reserved.error == cudaSuccess) return;
+    reserved.ClearDriverError();
+    Log(options_, "cannot reserve %zu bytes of %s memory through device %d: %s", options_.reserve_bytes, kind_.Name(),
+        miss.home->Device(), ErrorName(reserved.error));
+  }
+
   Refilled Refill(const StreamIdentity& stream, const Miss& miss) {
     scavenger_.OnMiss(miss);
+    if (options_.reserve_bytes != 0 && miss.arena->GetDomain().IsFirstMiss(*miss.home)) ReserveAhead(miss);
     const Refilled refilled = miss.arena->GetDomain().Refill(miss);
     if (refilled.source == Source::kDriver) scavenger_.OnGrowth();
     return refilled.IsOutOfMemory() ? Recovery<>(stream, miss, captures_, uses_, scavenger_).Run(refilled) : refilled;
   }
 
+  const Options& options_;
   const MemoryKind kind_;
   Contexts& contexts_;
   Domains<>& domains_;

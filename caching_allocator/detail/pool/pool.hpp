@@ -1,4 +1,4 @@
-// The engine's one entrance: the life of a block from allocate to free. docs/design.md explains the whole.
+// The engine's one entrance: the life of a block from allocate to free. docs/dev/design.md explains the whole.
 #pragma once
 
 #include <atomic>
@@ -11,12 +11,14 @@
 #include "../base/lifetimes.hpp"
 #include "../debug/observers.hpp"
 #include "configuration.hpp"
+#include "decay.hpp"
 #include "domains.hpp"
 #include "free_path.hpp"
 #include "idle_frees.hpp"
 #include "miss_path.hpp"
 #include "orphans.hpp"
 #include "peers.hpp"
+#include "reporter.hpp"
 #include "scavenger.hpp"
 #include "streams.hpp"
 #include "use_tracker.hpp"
@@ -38,7 +40,7 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     std::shared_ptr<Pool> made(new Pool(options, kind, debug, replaces_bins), [](const Pool* pool) {
       if (!pool->fork_guard_.IsInherited()) delete pool;
     });
-    if (made->has_peers_) AllPeers().Add(made);
+    AllPeers().Add(made, ThisLibrary<Pool>::Tag());
     return made;
   }
 
@@ -55,10 +57,10 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     const bool cleans_up = !options_.skip_cleanup;
     if (cleans_up) scavenger_.ReleaseMemory();
     const bool had_observers = observers_.HasUsers();
-    observers_.RemoveAll();
+    observers_.Users().RemoveAll();
     if (cleans_up && had_observers) scavenger_.ReleaseMemory();  // Their destructors may have freed blocks.
-    if (options_.report_leaks) observers_.ReportLeaks(map_);
-    if (has_peers_) LeaveLiveBlocksToPeers(self);
+    if (options_.report_leaks) ReportLeaks("at the allocator's end", ToLog());
+    LeavePeers(self);
     if (!cleans_up) return;
     Orphans<>::ReleaseMemory();
     if (scavenger_.GraphsHaveBlocks()) Orphans<>::Add(self, fork_guard_, scavenger_);
@@ -70,21 +72,21 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
   [[nodiscard]] const char* ConfigurationError() const override { return problem_; }
   [[nodiscard]] const std::size_t& MaxCachedBytes() const override { return domains_.MaxCachedBytes(); }
 
-  [[nodiscard]] bool Owns(const void* pointer) const { return map_.IsLive(pointer); }
-
   // These three are each compiled as one piece, less the slow paths marked noinline. Left to itself, a compiler stops
   // inlining in a large file, and a warm pair then takes half as long again.
   [[gnu::noinline, gnu::flatten]] cudaError_t Allocate(const Request& request, void** pointer) noexcept override {
     if (pointer == nullptr) return cudaErrorInvalidValue;
     *pointer = nullptr;
     Block* block = nullptr;
-    cudaError_t error = Refusal(request);
+    cudaError_t error = Check(request);
     if (error == cudaSuccess) error = Enter([&] { return Obtain(request, block); });
     if (Rarely(error != cudaSuccess)) error = RetryOrReport(request, error, block);
     if (error != cudaSuccess) return error;
-    if (observers_.AreActive()) ShowAllocation(*block);
+    if (observers_.AreActive()) ShowAllocation(*block, __builtin_return_address(0));
     *pointer = block->address;
+    const std::uint64_t frees_before = block->age.second;
     block->Publish();
+    decay_.OnAllocation(frees_before);
     return cudaSuccess;
   }
 
@@ -96,6 +98,7 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     if (Rarely(device != kNoDevice) && map_.IsLiveOnAnotherDevice(pointer, device)) return cudaErrorInvalidDevice;
     Block* block = map_.Claim(pointer);
     if (block == nullptr) return has_peers_ && stream == nullptr ? FreeInPeer(pointer) : cudaErrorInvalidValue;
+    if (Rarely(RightOfWay::IsHeld()) && attachments_.KeyOfHandle(block->owner.stream) == 0) RightOfWay::StepAside();
     const bool is_above_bins = bins_.NeverCache(block->requested);
     if (is_above_bins && spelling == Spelling::kCub) {
       observers_.FreeingUnfilled(*block);
@@ -158,18 +161,35 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     });
   }
 
+  [[gnu::cold]] cudaError_t JoinGraphSet(cudaStream_t stream, std::uint64_t set) noexcept override {
+    return Enter([&] { return captures_.JoinSet(stream, set); });
+  }
+
+  [[gnu::cold]] cudaError_t Reserve(std::size_t bytes, cudaStream_t stream) noexcept override {
+    if (problem_ != nullptr) return cudaErrorInvalidValue;
+    if (options_.heap && options_.no_cache) return cudaSuccess;  // A debugging mode must not fail the program.
+    return Enter([&] {
+      scavenger_.CatchUp();
+      return misses_.Reserve(bytes, stream);
+    });
+  }
+
   cudaError_t Trim(std::size_t keep_bytes) noexcept override {
     if (keep_bytes == 0) Orphans<>::ReleaseMemory();
-    return OnEachDomain([keep_bytes](Domain& domain) { return domain.Flushes().Trim(keep_bytes); });
+    return OnEachDomain([keep_bytes](Domain& domain) {
+      domain.GetSupply().EndReservation();
+      return domain.Flushes().Trim(keep_bytes);
+    });
   }
 
   [[gnu::cold]] cudaError_t SetMaxCachedBytes(std::size_t bytes) noexcept override {
     if (!fork_guard_.IsInherited()) domains_.SetMaxCachedBytes(bytes);
     bins_.SetCap(bytes);
+    reporter_.NoteCap(bytes);
     return OnEachDomain([](Domain& domain) { return domain.EnforceCap(); });
   }
 
-  // These three do not touch CUDA, and so do not bind the allocator to this process.
+  // These three do not start CUDA, and so do not bind the allocator to this process.
   [[gnu::cold]] cudaError_t SetHardLimit(int device, std::size_t bytes) noexcept override {
     return UnlessInherited([&] {
       domains_.SetHardLimit(device, bytes);
@@ -180,50 +200,34 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
   cudaError_t AddObserver(std::shared_ptr<Observer> observer) noexcept override {
     if (!observer) return cudaErrorInvalidValue;
     return UnlessInherited([&] {
-      observers_.Add(std::move(observer));
+      scavenger_.CatchUp();  // It must not be told of memory that has died.
+      observers_.Users().Add(std::move(observer));
       return cudaSuccess;
     });
   }
 
   cudaError_t RemoveObserver(const Observer& observer) noexcept override {
-    return UnlessInherited([&] { return observers_.Remove(observer) ? cudaSuccess : cudaErrorInvalidValue; });
+    return UnlessInherited([&] { return observers_.Users().Remove(observer) ? cudaSuccess : cudaErrorInvalidValue; });
   }
 
-  // --- Counters.
+  // --- For Peers. See pool_peers.hpp.
 
-  void ResetPeaks() noexcept override {
-    ForEachCounted([](Domain& domain) { domain.Books().ResetPeaks(); });
-  }
+  [[nodiscard]] bool Owns(const void* pointer) const { return has_peers_ && map_.IsLive(pointer); }
+  Transit& Visits() { return visits_; }
+  [[nodiscard]] bool CouldMakeRoomFor(Domain& needy, const Contexts& known) const;
+  [[gnu::cold]] void MakeRoomFor(const Domain& needy) noexcept;
+  [[gnu::cold]] void OnLibraryEnd() noexcept;
 
-  Statistics Stats() override {
-    Statistics statistics;
-    if (fork_guard_.IsInherited()) return statistics;
-    scavenger_.CatchUp();
-    domains_.ForEach([&](Domain& domain) { statistics.devices[domain.Device()] = domain.Books().Describe(classes_); });
-    return statistics;
-  }
+  // --- Counters, and who holds the memory. See pool_reports.hpp.
 
-  Statistics Tally() override {
-    Statistics statistics;
-    ForEachCounted([&](Domain& domain) { statistics.devices[domain.Device()] = domain.Books().Tally(); });
-    return statistics;
-  }
-
-  Usage TotalUsage(int device) override {
-    Usage total;
-    ForEachCounted([&](Domain& domain) {
-      if (device == kNoDevice || device == domain.Device()) total += domain.Books().Tally();
-    });
-    return total;
-  }
-
-  [[nodiscard, gnu::cold]] const char* Validate() override {
-    const char* problem = nullptr;
-    ForEachCounted([&](Domain& domain) {
-      problem = problem != nullptr ? problem : domain.Books().Validate(map_, domain.Device());
-    });
-    return problem;
-  }
+  void ResetPeaks() noexcept override;
+  [[gnu::cold]] Statistics Stats() override;
+  Statistics Tally() override;
+  Usage TotalUsage(int device) override;
+  [[nodiscard, gnu::cold]] const char* Validate() override;
+  [[gnu::cold]] void ListLiveBlocks(const BlockSink& out) override;
+  [[gnu::cold]] void Report(const LineSink& out) override;
+  [[gnu::cold]] void ExplainShortage(Text& text) noexcept override;
 
  private:
   [[gnu::cold]] Pool(Options options, MemoryKind kind, const bool* debug, bool replaces_bins)
@@ -247,6 +251,7 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     try {
       return operation();
     } catch (const std::bad_alloc&) {
+      ThisThreadsRefusal() = {Shortage::kHost, kNoDevice};
       return cudaErrorMemoryAllocation;
     }
   }
@@ -276,14 +281,31 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     domains_.ForEach(visit);
   }
 
+  [[nodiscard, gnu::noinline]] Statistics WithUntrackedPeaks(Statistics statistics) const;
+
   // --- Observing.
 
-  [[gnu::noinline]] void ShowAllocation(const Block& block) {
+  [[nodiscard]] LineSink ToLog() const {
+    return [this](const char* line) { LogLine(options_, line); };
+  }
+
+  [[gnu::cold]] void ReportLeaks(const char* when, const LineSink& out);
+
+  // With labels alone, a warm call goes no further than these two.
+  [[gnu::noinline, gnu::flatten]] void ShowAllocation(Block& block, const void* caller) {
+    if (observers_.WantTags()) holders_.TagBlock(block, caller);
+    if (Rarely(observers_.WantEvents())) AnnounceAllocation(block);
+  }
+  [[gnu::noinline]] void ShowFree(Block& block) {
+    Rarely(observers_.WantEvents()) ? AnnounceFree(block) : block.EndTag();
+  }
+
+  [[gnu::noinline]] void AnnounceAllocation(const Block& block) {
     CheckAttachment(block.LeadingUse().stream, /*is_named=*/true);
     observers_.Allocated(block);
   }
 
-  [[gnu::noinline]] void ShowFree(Block& block) {
+  [[gnu::noinline]] void AnnounceFree(Block& block) {
     block.ForEachUse([this](const Use& use) {
       if (use.IsOpen()) CheckAttachment(use.stream, /*is_named=*/false);
     });
@@ -298,7 +320,7 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
 
   // --- Allocating.
 
-  [[nodiscard]] cudaError_t Refusal(const Request& request) const {
+  [[nodiscard]] cudaError_t Check(const Request& request) const {
     if (Rarely(problem_ != nullptr)) return cudaErrorInvalidValue;
     if (request.device < kNoDevice) return cudaErrorInvalidDevice;
     return request.bytes > kLargestRequest ? cudaErrorMemoryAllocation : cudaSuccess;
@@ -307,15 +329,32 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
   [[gnu::noinline, gnu::cold]] cudaError_t RetryOrReport(const Request& request, cudaError_t error,
                                                          Block*& block) noexcept {
     if (fork_guard_.IsInherited()) return cudaErrorInitializationError;
+    Refusal refusal;
     const auto failure = [&] {
-      return FailureEvent{kind_.Type(), request.device, request.bytes, request.stream, error};
+      return FailureEvent{kind_.Type(), request.device, request.bytes,         request.stream,
+                          error,        refusal.cause,  PathOf(CurrentLabel())};
     };
-    while (error == cudaErrorMemoryAllocation && Refusal(request) == cudaSuccess && observers_.WantRetry(failure())) {
+    while (error == cudaErrorMemoryAllocation) {
+      refusal = RefusalOf(request);
+      if (Check(request) != cudaSuccess || !observers_.WantRetry(failure())) break;
       ClearLastError(error);
+      refusal = {};
       error = Enter([&] { return ObtainSlowly(request, nullptr, block); });
     }
-    if (error != cudaSuccess) observers_.Failed(failure());
+    if (error == cudaSuccess) return error;
+    if (error == cudaErrorMemoryAllocation && options_.report_out_of_memory)
+      reporter_.ReportFailure(request.bytes, refusal, ToLog());
+    observers_.Failed(failure());
+    ThisThreadsRefusal() = refusal;  // An observer's own allocations may have changed it.
     return error;
+  }
+
+  // Recovery has not seen a request that is absurdly large, nor one for which CUDA lacked an event or a context.
+  [[nodiscard]] Refusal RefusalOf(const Request& request) const {
+    const Refusal known = Check(request) == cudaSuccess ? ThisThreadsRefusal() : Refusal{};
+    if (known.cause != Shortage::kNone) return known;
+    if (request.bytes > options_.max_total_bytes) return {Shortage::kHardLimit, kNoDevice};
+    return {kind_.IsOnHost() ? Shortage::kHost : Shortage::kGpu, kNoDevice};
   }
 
   // Only an idle block can be checked and filled with poison at once, or stand in for one from cudaMalloc.
@@ -352,6 +391,7 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
 
   // `tried` is a cache that has just had nothing, or null.
   [[gnu::noinline]] cudaError_t ObtainSlowly(const Request& request, const StreamCache* tried, Block*& block) {
+    ThisThreadsRefusal() = {};
     StreamIdentity stream{request.stream, attachments_.KeyOfHandle(request.stream), {}};
     Location place;  // Where the caller wants the memory. Unknown if the stream decides that.
     if (stream.key == 0) {
@@ -374,30 +414,9 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
 
   // --- Freeing for a peer.
 
-  [[gnu::noinline]] cudaError_t FreeInPeer(void* pointer) {
-    if (map_.IsListed(pointer)) scavenger_.CatchUp();          // Our block of that address may have died.
-    if (map_.IsListed(pointer)) return cudaErrorInvalidValue;  // A second free.
-    const std::shared_ptr<Pool> owner = AllPeers().TakeOwner(pointer);
-    return owner ? owner->FreeForPeer(pointer) : cudaErrorInvalidValue;
-  }
-
-  cudaError_t FreeForPeer(void* pointer) {
-    if (fork_guard_.IsInherited()) return cudaErrorInitializationError;
-    Block* block = map_.Claim(pointer);
-    if (block == nullptr) return cudaErrorInvalidValue;
-    observers_.FreeingForPeer(*block);
-    const cudaError_t error = frees_.ReleaseAsCubDoes(*block);
-    if (is_closed_.load()) scavenger_.ReleaseMemory();
-    return error;
-  }
-
-  [[gnu::cold]] void LeaveLiveBlocksToPeers(const std::shared_ptr<Pool>& self) {
-    SucceededElseClear(UnlessInherited([&] {
-      for (const void* live : map_.LiveAddresses()) AllPeers().Leave(live, self);
-      return cudaSuccess;
-    }));
-    AllPeers().Remove(self);
-  }
+  [[gnu::noinline]] cudaError_t FreeInPeer(void* pointer);
+  cudaError_t FreeForPeer(void* pointer);
+  [[gnu::cold]] void LeavePeers(const std::shared_ptr<Pool>& self);
 
   const Options options_;
   const MemoryKind kind_;
@@ -406,8 +425,10 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
   const SizeClasses classes_;
   const bool has_peers_ = kind_.Type() == Memory::kDevice && OverlayIsInUse().load();
   std::atomic<bool> is_closed_{false};
+  Transit visits_;  // Of other pools' threads: see Peers::VisitIf.
   Observers observers_;
   ForkGuard fork_guard_;
+  Holders<> holders_{options_.call_stacks};
   BlockMap map_;
   Contexts contexts_;
   Domains<> domains_{{options_, kind_, classes_, map_, contexts_, observers_.Listener(), bins_.AreReplaced()}};
@@ -417,8 +438,10 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
   UseTracker<> uses_{streams_, attachments_, contexts_, captures_};
   IdleFrees<> idle_frees_{classes_, captures_};
   Scavenger<> scavenger_{map_, contexts_, domains_, streams_, attachments_, captures_, idle_frees_};
-  MissPath<> misses_{kind_, contexts_, domains_, streams_, captures_, uses_, scavenger_};
+  MissPath<> misses_{options_, kind_, contexts_, domains_, streams_, captures_, uses_, scavenger_};
   FreePath<> frees_{bins_, classes_, observers_, contexts_, captures_, uses_, scavenger_};
+  Decay<> decay_{options_, contexts_, domains_, scavenger_};
+  Reporter<> reporter_{options_, kind_, map_, contexts_, domains_, holders_};
 };
 
 }  // namespace detail

@@ -9,11 +9,24 @@
 
 #include "captures.hpp"
 #include "orphans.hpp"
+#include "peers.hpp"
 #include "scavenger.hpp"
 #include "use_tracker.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
+
+// Why an allocation got no memory.
+struct Refusal {
+  Shortage cause = Shortage::kNone;
+  int device = kNoDevice;  // The domain's, if that is known.
+};
+
+// Kept by thread, since the way from here to the caller's exception carries only a cudaError_t.
+inline Refusal& ThisThreadsRefusal() {
+  thread_local Refusal refusal;
+  return refusal;
+}
 
 // One allocation's attempt. The caller holds no mutex.
 template <typename = void>
@@ -27,11 +40,11 @@ class Recovery {
   [[gnu::cold]] Refilled Run(const Refilled& failed) {
     using Remedy = Then (Recovery::*)();
     // Cheapest first.
-    constexpr std::array<Remedy, 7> kRemedies{{&Recovery::UseWhatIsFree, &Recovery::AwaitTurn, &Recovery::Flush,
-                                               &Recovery::AwaitTransit, &Recovery::ReuseInCapture,
-                                               &Recovery::AwaitGraphs, &Recovery::AwaitOrphans}};
+    constexpr std::array<Remedy, 8> kRemedies{
+        {&Recovery::UseWhatIsFree, &Recovery::AwaitTurn, &Recovery::Flush, &Recovery::AwaitTransit,
+         &Recovery::ReuseInCapture, &Recovery::AskOtherAllocators, &Recovery::AwaitGraphs, &Recovery::AwaitOrphans}};
     result_ = failed;
-    if (!CouldEverFit()) return failed;
+    if (!CouldEverFit()) return Conclude();
     std::array<int, kRemedies.size()> rounds{};
     for (std::size_t next = 0; next < kRemedies.size() && result_.IsOutOfMemory();) {
       const Then then = (this->*kRemedies[next])();
@@ -40,7 +53,7 @@ class Recovery {
       next = starts_over ? 0 : next + 1;
     }
     supply_.FitUnderCap(0, MayWait::kNo);
-    return result_;
+    return Conclude();
   }
 
  private:
@@ -49,6 +62,17 @@ class Recovery {
     kStartOver,           // Memory may have come back that the earlier remedies can use.
     kStartOverUncounted,  // The same, from a remedy that has a deadline to bound its rounds.
   };
+
+  // Notes the cause if the allocation has failed.
+  [[gnu::cold]] Refilled Conclude() {
+    if (!result_.IsOutOfMemory()) return result_;
+    const bool is_over_limit = result_.over_hard_limit || miss_.size.bytes > HardLimit().Limit();
+    Shortage cause = domain_.Driver().Kind().IsOnHost() ? Shortage::kHost : Shortage::kGpu;
+    if (is_over_limit) cause = Shortage::kHardLimit;
+    if (FreeRanges().heap_free_bytes >= miss_.size.bytes) cause = Shortage::kFragmentation;
+    ThisThreadsRefusal() = {cause, domain_.Device()};
+    return result_;
+  }
 
   // What can never fit is refused with the cache left alone.
   bool CouldEverFit() {
@@ -99,8 +123,7 @@ class Recovery {
     }
     SucceededElseClear(domain_.Flushes().Flush(turn_, CachedBytesThatMayStay()));
     has_flushed_ = true;
-    Grow(miss_);
-    if (result_.IsDriverOutOfMemory() && Unrounded().size.bytes < miss_.size.bytes) Grow(Unrounded());
+    GrowByBinOrExactSize();
     return result_.IsOutOfMemory() && CouldAnotherFlushHelp() ? Then::kStartOver : Then::kGoOn;
   }
 
@@ -117,6 +140,15 @@ class Recovery {
       result_.ClearDriverError();
       result_ = {block, Source::kSameStream};
     }
+    return Then::kGoOn;
+  }
+
+  // The process's other allocators flush what they have of this memory.
+  [[gnu::cold]] Then AskOtherAllocators() {
+    if (!result_.IsDriverOutOfMemory()) return Then::kGoOn;
+    AllPeers().VisitIf([this](const auto& pool) { return pool.CouldMakeRoomFor(domain_, scavenger_.KnownContexts()); },
+                       [this](auto& pool) { pool.MakeRoomFor(domain_); });
+    GrowByBinOrExactSize();  // Even with none to ask, since one may just have ended.
     return Then::kGoOn;
   }
 
@@ -156,6 +188,11 @@ class Recovery {
   void Grow(const Miss& miss) {
     result_.ClearDriverError();
     result_ = supply_.Grow(miss, /*last_resort=*/true);
+  }
+
+  void GrowByBinOrExactSize() {
+    Grow(miss_);
+    if (result_.IsDriverOutOfMemory() && Unrounded().size.bytes < miss_.size.bytes) Grow(Unrounded());
   }
 
   [[nodiscard]] MemoryStatistics FreeRanges() const {

@@ -30,6 +30,8 @@ class Scavenger {
         captures_(captures),
         idle_frees_(idle_frees) {}
 
+  [[nodiscard]] const Contexts& KnownContexts() const { return contexts_; }
+
   // A little housekeeping, paid for by an allocation that its own cache could not serve. It never waits for a device.
   void OnMiss(const Miss& miss) {
     ForgetDeadContexts();
@@ -38,8 +40,8 @@ class Scavenger {
     if (miss.arena->IsSweepDue()) SweepWhereDue();
   }
 
-  // Finishes what calls that must not wait have left, so that a free which may wait can release its excess.
-  void OnSlowFree() {
+  // Finishes postponed frees and takes back ended graphs' blocks, so that their memory can be released.
+  void TakeBackLeftovers() {
     if (idle_frees_.HasUnfinished()) idle_frees_.Finish();
     if (captures_.HasNews()) captures_.Collect();
   }

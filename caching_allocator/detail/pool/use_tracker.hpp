@@ -194,7 +194,7 @@ class UseTracker {
   static bool TryOwn(Block& block, ScopedUse& use) {
     StreamCache* const from = block.owner.cache;
     StreamCache* const to = use.Get().cache;
-    if (to == nullptr || &to->GetArena() != block.arena) return false;
+    if (to == nullptr || &to->GetArena() != block.arena || block.home->IsKnownDead()) return false;
     if (from != to) {
       if (block.owner.fence != nullptr && from->Poll(block, block.owner) != Progress::kFinished) return false;
       CountFreed(block);

@@ -24,10 +24,15 @@ enum class PageKind : std::uint8_t {
   kSegment,  // From cudaMalloc or cudaHostAlloc, and walled too.
 };
 
+// A page decays this many rounds after the one in which it fell idle. See Decay.
+inline constexpr int kRoundsToDecay = 4;
+
 struct Page {
   Span span;
   PageKind kind = PageKind::kJoined;
-  bool is_idle = false;  // All of it is free.
+  bool is_kept = false;          // Reserve has asked for it.
+  bool is_idle = false;          // All of it is free, and it is not kept.
+  std::uint64_t idle_since = 0;  // A round.
 };
 
 // Blocks that a stream has freed but may still be using, in the order of their addresses. That stream alone may treat
@@ -44,7 +49,7 @@ struct Site {
   [[nodiscard]] Span Window(std::size_t bytes) const { return from_top ? gap.Tail(bytes) : gap.Head(bytes); }
 };
 
-// Apart from SetAddresses, a method that throws std::bad_alloc has changed nothing.
+// A method that throws std::bad_alloc has changed nothing.
 class Heap {
   using Pages = std::map<std::uintptr_t, Page>;
 
@@ -62,17 +67,40 @@ class Heap {
   [[nodiscard]] std::size_t Bytes() const { return bytes_; }
   [[nodiscard]] bool IsEmpty() const { return bytes_ == 0 && in_transit_ == 0; }
 
+  // --- Addresses.
+
+  [[nodiscard]] const std::vector<Span>& Addresses() const { return addresses_; }
+
   // Pages start from the middle, and spread both ways. A buffer that keeps growing then swaps between the two ends, and
   // each time needs only the difference.
-  void SetAddresses(Span reserved) {
-    // A margin keeps the pages apart from any segment.
-    const Span addresses = Span::Between(reserved.start + kLeastPage, reserved.End() - kLeastPage);
-    const std::size_t half = RoundDown(addresses.bytes / 2, kLeastPage);
-    gaps_.RaiseWall(addresses.start + half, Placement::NewWall());
-    gaps_.Add(addresses.Head(half));
-    gaps_.Add(addresses.Tail(addresses.bytes - half));
-    addresses_ = addresses;
+  void AddAddresses(Span reserved) {
+    Placement::Wall wall = Placement::NewWall();
+    Placement::Record lower = Placement::NewRecord();
+    Placement::Record upper = Placement::NewRecord();
+    addresses_.push_back(reserved);
+    const Span usable = Usable(reserved);
+    const std::size_t half = RoundDown(usable.bytes / 2, kLeastPage);
+    gaps_.RaiseWall(usable.start + half, std::move(wall));
+    gaps_.Add(usable.Head(half), std::move(lower));
+    gaps_.Add(usable.Tail(usable.bytes - half), std::move(upper));
   }
+
+  // Takes a run of addresses off the books if it has no page, even in transit. Gives an empty span if none is so.
+  Span TakeUnusedAddresses() noexcept {
+    const auto unused = std::find_if(addresses_.begin(), addresses_.end(), [this](Span reserved) {
+      const Span usable = Usable(reserved);
+      return gaps_.JoinedAbove(usable.start).bytes + gaps_.JoinedBelow(usable.End()).bytes == usable.bytes;
+    });
+    if (unused == addresses_.end()) return {};
+    const Span reserved = *unused;
+    addresses_.erase(unused);
+    gaps_.LowerWall(gaps_.JoinedAbove(Usable(reserved).start).End());
+    gaps_.Remove(reserved);
+    return reserved;
+  }
+
+  // The fewest addresses that can take a page of this size.
+  static std::size_t AddressesFor(std::size_t bytes) { return 2 * (RoundUp(bytes, kLeastPage) + kLeastPage); }
 
   // --- Ranges. The takers give an empty span if nothing fits.
 
@@ -108,8 +136,8 @@ class Heap {
       const Span whole = kind == PageKind::kJoined ? WithNeighbours(gap, ranges) : gap;
       const Span below = whole.Below(gap);
       const Span above = whole.Above(gap);
-      if (gap.start != addresses_.start) consider({gap, false, SaturatingMinus(bytes, below.bytes), below});
-      if (gap.End() != addresses_.End()) consider({gap, true, SaturatingMinus(bytes, above.bytes), above});
+      if (!IsEndOfAddresses(gap.start)) consider({gap, false, SaturatingMinus(bytes, below.bytes), below});
+      if (!IsEndOfAddresses(gap.End())) consider({gap, true, SaturatingMinus(bytes, above.bytes), above});
       if (whole.bytes >= bytes) consider({gap, false, gap.bytes, whole});
     });
     return best;
@@ -128,20 +156,32 @@ class Heap {
     const Span found = free_.Find(kLeastPage, [&](Span range) {
       for (auto page = pages_.lower_bound(range.start); page != pages_.end(); ++page) {
         if (page->second.span.End() > range.End()) break;
-        if (accepts(page->second)) return page->second.span;
+        if (page->second.is_idle && accepts(page->second)) return page->second.span;
       }
       return Span{};
     });
     return found ? pages_.at(found.start) : Page{};
   }
 
-  // --- Pages in transit. Each that is claimed must then be either kept or dropped.
+  [[nodiscard]] std::size_t KeptBytes() const { return kept_bytes_; }
+
+  void StopKeeping() noexcept {
+    if (std::exchange(kept_bytes_, 0) == 0) return;
+    for (auto& [start, page] : pages_) {
+      if (std::exchange(page.is_kept, false)) NoteIdlePages(page.span, free_.FirstOverlapping(page.span));
+    }
+  }
+
+  void BeginRound() { ++round_; }
+  [[nodiscard]] bool HasDecayed(const Page& idle) const { return round_ >= idle.idle_since + kRoundsToDecay; }
+
+  // --- Pages in transit. Each that is claimed must then be either admitted or dropped.
 
   // The spans fill one end of a gap, in order, unless they are for a segment, whose address is not known yet.
-  std::vector<ClaimedPage> ClaimNew(const std::vector<Span>& spans, PageKind kind) {
+  std::vector<ClaimedPage> ClaimNew(const std::vector<Span>& spans, PageKind kind, bool is_kept) {
     std::vector<ClaimedPage> claimed;
     claimed.reserve(spans.size());
-    for (const Span span : spans) claimed.emplace_back(Page{span, kind});
+    for (const Span span : spans) claimed.emplace_back(Page{span, kind, is_kept});
     if (kind != PageKind::kSegment) gaps_.Remove(Span::Between(spans.front().start, spans.back().End()));
     in_transit_ += spans.size();
     return claimed;
@@ -158,7 +198,7 @@ class Heap {
     return claimed;
   }
 
-  void Keep(ClaimedPage& claimed) noexcept {
+  void Admit(ClaimedPage& claimed) noexcept {
     const Span span = claimed.page.span;
     claimed.entry.key() = span.start;
     claimed.entry.mapped() = claimed.page;
@@ -166,6 +206,7 @@ class Heap {
     if (claimed.page.kind != PageKind::kJoined) free_.RaiseWall(span.start, std::move(claimed.wall));
     NoteIdlePages(span, free_.Add(span, std::move(claimed.record)));
     bytes_ += span.bytes;
+    kept_bytes_ += claimed.page.is_kept ? span.bytes : 0;
     --in_transit_;
   }
 
@@ -175,12 +216,22 @@ class Heap {
   }
 
  private:
+  // A margin keeps the pages apart from any segment, and from those of other addresses.
+  static Span Usable(Span reserved) { return Span::Between(reserved.start + kLeastPage, reserved.End() - kLeastPage); }
+
+  [[nodiscard]] bool IsEndOfAddresses(std::uintptr_t address) const {
+    return std::any_of(addresses_.begin(), addresses_.end(), [address](Span reserved) {
+      return address == Usable(reserved).start || address == Usable(reserved).End();
+    });
+  }
+
   // A walled page is as large as the request that it was made for. A far smaller block would keep all of it, and it is
-  // better moved. A segment cannot be, without a wait.
+  // better moved. A segment cannot be without a wait, and a kept page must not be.
   [[nodiscard]] bool MayCut(Span range, std::size_t bytes) const {
     if (range.bytes <= std::max(32 * kLeastPage, 8 * bytes)) return true;
     const auto page = pages_.find(range.start);
-    return page == pages_.end() || page->second.kind != PageKind::kWalled || page->second.span.bytes != range.bytes;
+    if (page == pages_.end() || page->second.is_kept) return true;
+    return page->second.kind != PageKind::kWalled || page->second.span.bytes != range.bytes;
   }
 
   // What remains stays beside a gap if it can, where growth can add to it.
@@ -200,7 +251,8 @@ class Heap {
       Page& page = entry->second;
       std::size_t& idle_bytes = page.kind == PageKind::kSegment ? idle_segment_bytes_ : idle_mapped_bytes_;
       idle_bytes -= page.is_idle ? page.span.bytes : 0;
-      page.is_idle = page.span.Within(range).bytes == page.span.bytes;
+      page.is_idle = !page.is_kept && page.span.Within(range).bytes == page.span.bytes;
+      page.idle_since = round_;
       idle_bytes += page.is_idle ? page.span.bytes : 0;
     }
   }
@@ -215,14 +267,16 @@ class Heap {
     return {gap.start - below, below + gap.bytes + above};
   }
 
-  Span addresses_;  // Reserved for mapped pages. Segments lie elsewhere.
+  std::vector<Span> addresses_;  // Reserved for mapped pages. Segments lie elsewhere.
   Placement free_;
   Placement gaps_;
   Pages pages_;
   std::size_t bytes_ = 0;  // Of pages_.
   std::size_t idle_mapped_bytes_ = 0;
   std::size_t idle_segment_bytes_ = 0;
+  std::size_t kept_bytes_ = 0;
   std::size_t in_transit_ = 0;
+  std::uint64_t round_ = 0;
 };
 
 }  // namespace detail

@@ -8,85 +8,11 @@
 #include <optional>
 #include <vector>
 
-#include "../base/lock_free.hpp"
-#include "../base/size_classes.hpp"
-#include "../base/span.hpp"
-#include "heap.hpp"
+#include "growth_policy.hpp"
 #include "heaps.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
-
-// How much a heap grows by, in what pages, and when it moves an idle page instead. It has no lock.
-// A page costs a driver call whatever its size, but one live block keeps the whole of it.
-class GrowthPolicy {
- public:
-  GrowthPolicy(const Budget& hard_limit, bool on_host) : hard_limit_(hard_limit), on_host_(on_host) {}
-
-  // The bytes to ask for when `missing` would do. A young heap takes small steps.
-  [[nodiscard]] std::size_t Step(std::size_t missing, Zone zone, std::size_t in_zone, std::size_t reserved) const {
-    const std::size_t usual =
-        zone == Zone::kSmall ? kUsualPage / 4 : std::clamp(reserved / 32, kUsualPage / 2, kUsualPage);
-    return std::max(RoundUp(missing, kLeastPage), Fitted(std::min({usual, in_zone, reserved / 2})));
-  }
-
-  // A walled page that is just too small is of no use. So where freed ranges show that requests are rising, the next
-  // has room for them to rise further. It gets more if the old one cannot be released without a wait.
-  [[nodiscard]] static std::size_t Headroom(std::size_t bytes, const Heap& heap, const LentSpans& lent, PageKind kind) {
-    if (kind == PageKind::kJoined) return bytes;
-    const std::size_t idle = heap.Free().Largest();
-    std::size_t largest = idle;
-    for (const Span range : heap.Free().RangesWith(lent)) largest = std::max(largest, range.bytes);
-    if (largest < bytes / 2 || largest >= bytes) return bytes;
-    const std::size_t power = std::size_t{1} << HighestBit(bytes);
-    return RoundUp(bytes, kind == PageKind::kSegment || largest > idle ? power : power / 4);
-  }
-
-  // Pages are larger in a large window, and in a large heap.
-  [[nodiscard]] std::vector<Span> Pages(Span window, PageKind kind, std::size_t reserved) const {
-    const std::size_t wanted = std::clamp(std::max(window.bytes / 2, reserved / 128), kUsualPage, 4 * kUsualPage);
-    const std::size_t page = kind == PageKind::kJoined ? Fitted(wanted) : window.bytes;
-    std::vector<Span> pages;
-    for (; window; window = window.Above(pages.back())) pages.push_back(window.Head(std::min(page, window.bytes)));
-    return pages;
-  }
-
-  // --- Moving: idle pages in the wrong place are released, to make up for the new ones.
-
-  // The most that the heap should reserve, given the most that has been in blocks and the ranges taken so far.
-  //
-  // Taking ranges earns moves. While the heap moves more pages than it has earned, it may waste more memory instead:
-  // hardly more at first, and at the most as much again as it uses. To stay below what it has reserved before would
-  // cost moves too, and would not lower its peak.
-  std::size_t Target(std::size_t peak_used, std::uint64_t takes) {
-    earned_at_ = std::max(earned_at_, takes);
-    const double debt = std::min(static_cast<double>(earned_at_ - takes) / (kTakesPerMove * kMostUnearnedMoves), 1.0);
-    const double waste = kLeastWaste + (debt * debt * debt * debt);
-    const std::size_t target = peak_used + static_cast<std::size_t>(waste * static_cast<double>(peak_used));
-    return std::min(std::max(target, peak_reserved_), hard_limit_.Limit());
-  }
-
-  // To pin memory takes time by the byte.
-  void NoteMove(std::size_t bytes) { earned_at_ += kTakesPerMove * (on_host_ ? bytes / kLeastPage : 1); }
-  void NoteReserved(std::size_t bytes) { peak_reserved_ = std::max(peak_reserved_, bytes); }
-  void ForgetHistory() { earned_at_ = peak_reserved_ = 0; }
-
- private:
-  static constexpr std::size_t kUsualPage = std::size_t{32} << 20U;
-  static constexpr double kLeastWaste = 1.0 / 16;
-  static constexpr std::uint64_t kTakesPerMove = 64;  // A move takes about as long as this many misses.
-  static constexpr std::uint64_t kMostUnearnedMoves = 96;
-
-  // Under a hard limit, no page may be a large part of it.
-  [[nodiscard]] std::size_t Fitted(std::size_t page) const {
-    return std::max(RoundDown(std::min(page, hard_limit_.Limit() / 64), kLeastPage), kLeastPage);
-  }
-
-  const Budget& hard_limit_;
-  const bool on_host_;
-  std::size_t peak_reserved_ = 0;
-  std::uint64_t earned_at_ = 0;  // The count of takes at which the moves so far will have been earned.
-};
 
 struct Need {
   std::size_t bytes = 0;
@@ -116,6 +42,37 @@ class HeapSizer {
     return need.last_resort ? GrowAsLastResort(*heap, need) : GrowOnce(*heap, need, /*may_map=*/true);
   }
 
+  // Adds kept pages, until the context has that many bytes of them. May throw std::bad_alloc, and then has taken none.
+  [[gnu::cold]] Growth Reserve(Context& home, std::size_t bytes) {
+    Heaps::Handle heap;
+    if (const cudaError_t error = heaps_.Open(home, Zone::kLarge, heap); error != cudaSuccess) return {{}, error};
+    if (bytes > std::min({heaps_.Capacity(), upstream_.HardLimit().Limit(), kLargestRequest})) {
+      return {{}, cudaErrorMemoryAllocation};
+    }
+    Turn turn(reservers_);
+    turn.Await();
+    const Trip trip(upstream_.InTransit());
+    Heaps::Lock lock = heaps_.Enter();
+    Range range;
+    while (range.error == cudaSuccess && heap->books.KeptBytes() < bytes) {
+      range = AddKeptPages(lock, *heap, RoundUp(bytes - heap->books.KeptBytes(), kLeastPage));
+    }
+    return {{}, range.error, range.over_hard_limit};
+  }
+
+  // Releases some of the pages that have decayed. False if there may be more.
+  [[gnu::cold]] bool ReleaseOldPages() noexcept {
+    std::size_t released = 0;
+    constexpr std::size_t kMostBytes = std::size_t{128} << 20U;
+    const cudaError_t error = Release(kMostBytes, [&](const ContextHeap& heap, const Page& page) {
+      const bool is_old = CanRelease(page, MayWait::kNo) && heap.books.HasDecayed(page);
+      released += is_old ? page.span.bytes : 0;
+      return is_old;
+    });
+    if (released != 0) ForgetHistory();
+    return !SucceededElseClear(error) || released < kMostBytes;
+  }
+
   // Releases idle pages until at most `keep_bytes` of them remain.
   cudaError_t Shrink(std::size_t keep_bytes, MayWait may_wait) noexcept {
     const std::size_t excess = SaturatingMinus(heaps_.IdlePageBytes(), keep_bytes);
@@ -123,18 +80,22 @@ class HeapSizer {
     std::optional<Turn> turn;
     if (may_wait == MayWait::kYes) turn.emplace(shrinkers_).Await();
     return Release(
-        excess, [may_wait](const Context&, const Page& page) { return CanRelease(page, may_wait); }, keep_bytes);
+        excess, [may_wait](const ContextHeap&, const Page& page) { return CanRelease(page, may_wait); }, keep_bytes);
   }
 
   // Gives up the idle pages of each context that the predicate accepts, and with the last one its addresses.
   template <typename Predicate>
   [[gnu::cold]] cudaError_t CloseIf(Predicate accepts) noexcept {
-    const cudaError_t error = Release(kNoLimit, [&](const Context& home, const Page&) { return accepts(home); });
+    heaps_.ForEach([&](ContextHeap& heap) {
+      if (accepts(heap.home)) heap.books.StopKeeping();
+    });
+    const cudaError_t error =
+        Release(kNoLimit, [&](const ContextHeap& heap, const Page&) { return accepts(heap.home); });
     heaps_.CloseEmptyIf(accepts);
     return error;
   }
 
-  // After a trim, the past says nothing about what the heap should hold.
+  // After a trim or a decay, the past says nothing about what the heap should hold.
   void ForgetHistory() noexcept {
     const Heaps::Lock lock = heaps_.Enter();
     heaps_.ForgetPeak(lock);
@@ -144,8 +105,9 @@ class HeapSizer {
  private:
   struct Plan {
     PageKind kind = PageKind::kSegment;
-    Span window;      // Empty if the lent spans will do as they are. A segment's has no address yet.
+    Span window;      // A segment's has no address yet.
     Span neighbours;  // Their idle pages must stay.
+    bool is_kept = false;
   };
 
   static bool CanRelease(const Page& page, MayWait may_wait) {
@@ -158,7 +120,7 @@ class HeapSizer {
     // The neighbours that were spared may be larger than the request needs.
     if (growth.error == cudaErrorMemoryAllocation && heaps_.IdlePageBytes() != 0) {
       if (!growth.over_hard_limit) ClearLastError(growth.error);
-      SucceededElseClear(Release(kNoLimit, [](const Context&, const Page&) { return true; }));
+      SucceededElseClear(Release(kNoLimit, [](const ContextHeap&, const Page&) { return true; }));
       growth = GrowOnce(heap, need, /*may_map=*/true);
     }
     if (growth.error != cudaErrorMemoryAllocation || growth.over_hard_limit) return growth;
@@ -172,36 +134,65 @@ class HeapSizer {
     const Trip trip(upstream_.InTransit());
     Heaps::Lock lock = heaps_.Enter();
     if (const Piece piece = heaps_.Take(lock, heap, need.bytes, need.sharing, mixing); piece.span) return {piece};
-    const Plan plan = may_map && heap.can_map ? PlanPages(heap, need) : PlanSegment(heap, need);
-    if (!plan.window) return {};
-    const std::size_t excess = Excess(lock, plan, need);
+    const Site site = may_map && heap.can_map ? heap.books.FindSite(need.bytes, need.lent, MappedKind()) : Site{};
+    if (site.gap ? site.missing == 0 : may_map && TryExtend(lock, heap, need.bytes)) return {};
+    const Plan plan = site.gap ? PlanPages(heap, need, site) : PlanSegment(heap, need);
+    const Range range = AddPages(lock, heap, plan, Excess(lock, plan, need), need.last_resort);
+    if (range.address == nullptr) return {{}, range.error, range.over_hard_limit};
+    return {heaps_.Take(lock, heap, need.bytes, need.sharing, mixing)};
+  }
+
+  // --- These three let go of the mutex while they call the driver.
+
+  // With no error, the caller should see whether it must ask again.
+  Range AddKeptPages(Heaps::Lock& lock, ContextHeap& heap, std::size_t bytes) {
+    // As for a walled page, no free range beside the gap counts.
+    const Site site = heap.can_map ? heap.books.FindSite(bytes, {}, PageKind::kWalled) : Site{};
+    if (!site.gap && TryExtend(lock, heap, bytes)) return {};
+    Plan plan = site.gap ? Plan{MappedKind(), site.Window(bytes), {}} : Plan{PageKind::kSegment, {0, bytes}, {}};
+    plan.is_kept = true;
+    return AddPages(lock, heap, plan, /*excess=*/0, /*last_resort=*/false);
+  }
+
+  bool TryExtend(Heaps::Lock& lock, ContextHeap& heap, std::size_t bytes) {
+    if (!heap.can_map) return false;
+    const std::size_t runs_added = heap.runs_added;
+    lock.unlock();
+    const bool is_extended = heaps_.Extend(heap, runs_added, bytes);
+    lock.lock();
+    return is_extended;
+  }
+
+  // First releases `excess` bytes of idle pages. It gives neither an address nor an error if the heap turns out to
+  // need segments.
+  Range AddPages(Heaps::Lock& lock, ContextHeap& heap, const Plan& plan, std::size_t excess, bool last_resort) {
     const std::vector<Span> spans = policy_.Pages(plan.window, plan.kind, upstream_.HardLimit().Taken());
-    std::vector<Heap::ClaimedPage> pages = heap.books.ClaimNew(spans, plan.kind);
+    std::vector<Heap::ClaimedPage> pages = heap.books.ClaimNew(spans, plan.kind, plan.is_kept);
     lock.unlock();
 
-    MakeUpFor(plan, excess, need.last_resort ? MayWait::kYes : MayWait::kNo);
+    MakeUpFor(plan, excess, last_resort ? MayWait::kYes : MayWait::kNo);
     const bool maps = plan.kind != PageKind::kSegment;
     const Range range =
         maps ? upstream_.Map(heap.home, heap.mapper, spans) : upstream_.Allocate(heap.home, plan.window.bytes);
     if (!maps) pages[0].page.span = Span::Of(range.address, plan.window.bytes);
 
     lock.lock();
-    for (Heap::ClaimedPage& page : pages) range.error == cudaSuccess ? heap.books.Keep(page) : heap.books.Drop(page);
+    for (Heap::ClaimedPage& page : pages) range.error == cudaSuccess ? heap.books.Admit(page) : heap.books.Drop(page);
     policy_.NoteReserved(upstream_.HardLimit().Taken());
-    if (range.error == cudaSuccess) return {heaps_.Take(lock, heap, need.bytes, need.sharing, mixing)};
-    if (!maps || !MeansCannotMap(range.error)) return {{}, range.error, range.over_hard_limit};
+    if (!maps || !MeansCannotMap(range.error)) return range;
     heap.can_map = false;
     return {};
   }
 
   // --- Planning, under the heaps' mutex.
 
-  [[nodiscard]] Plan PlanPages(const ContextHeap& heap, const Need& need) const {
-    const PageKind kind = upstream_.Kind().CanSpanPages() ? PageKind::kJoined : PageKind::kWalled;
-    const Site site = heap.books.FindSite(need.bytes, need.lent, kind);
-    if (!site.gap) return PlanSegment(heap, need);
-    if (site.missing == 0) return {kind, {}, {}};
-    return {kind, site.Window(std::min(Step(heap, need, site.missing, kind), site.gap.bytes)), site.neighbours};
+  [[nodiscard]] PageKind MappedKind() const {
+    return upstream_.Kind().CanSpanPages() ? PageKind::kJoined : PageKind::kWalled;
+  }
+
+  [[nodiscard]] Plan PlanPages(const ContextHeap& heap, const Need& need, const Site& site) const {
+    const std::size_t bytes = std::min(Step(heap, need, site.missing, MappedKind()), site.gap.bytes);
+    return {MappedKind(), site.Window(bytes), site.neighbours};
   }
 
   [[nodiscard]] Plan PlanSegment(const ContextHeap& heap, const Need& need) const {
@@ -229,7 +220,7 @@ class HeapSizer {
 
   // This is how a page moves: it is released here, and a new one is mapped where it is needed.
   void MakeUpFor(const Plan& plan, std::size_t bytes, MayWait may_wait) noexcept {
-    SucceededElseClear(Release(bytes, [&](const Context&, const Page& page) {
+    SucceededElseClear(Release(bytes, [&](const ContextHeap&, const Page& page) {
       const bool moves = CanRelease(page, may_wait) && !page.span.Within(plan.neighbours);
       if (moves) policy_.NoteMove(page.span.bytes);  // The first page that is accepted is released.
       return moves;
@@ -251,7 +242,7 @@ class HeapSizer {
       const cudaError_t error = page.kind == PageKind::kSegment ? upstream_.Free(heap->home, page.span)
                                                                 : upstream_.Unmap(heap->home, page.span);
       const Heaps::Lock lock = heaps_.Enter();
-      error == cudaSuccess ? heap->books.Drop(*claimed) : heap->books.Keep(*claimed);
+      error == cudaSuccess ? heap->books.Drop(*claimed) : heap->books.Admit(*claimed);
       if (error != cudaSuccess) return error;
       bytes = SaturatingMinus(bytes, page.span.bytes);
     }
@@ -264,7 +255,7 @@ class HeapSizer {
   std::optional<Heap::ClaimedPage> ClaimIdlePage(Predicate accepts, Heaps::Handle& owner) {
     const Heaps::Lock lock = heaps_.Enter();
     for (const Heaps::Handle& heap : heaps_.All(lock)) {
-      const Page page = heap->books.FindIdlePage([&](const Page& idle) { return accepts(heap->home, idle); });
+      const Page page = heap->books.FindIdlePage([&](const Page& idle) { return accepts(*heap, idle); });
       if (!page.span) continue;
       owner = heap;
       return heap->books.ClaimIdle(page);
@@ -276,6 +267,7 @@ class HeapSizer {
   Upstream& upstream_;
   // Threads that unmap side by side only queue in the driver. In turns they unmap less, as pages are reused meanwhile.
   Transit shrinkers_;
+  Transit reservers_;    // In turns, so that two threads do not both add what is missing.
   GrowthPolicy policy_;  // Guarded by the heaps' mutex.
 };
 

@@ -39,12 +39,11 @@ struct ContextHeap {
 
   Context& home;
   const Zone zone;
-  // These two are set before other threads can see the heap.
-  PageMapper mapper;
-  Span addresses;
+  PageMapper mapper;  // Set before other threads can see the heap.
   // These two are guarded by the mutex of Heaps.
   Heap books;
   bool can_map = false;
+  std::size_t runs_added = 0;  // Of addresses. Written under both mutexes of Heaps.
 };
 
 // Any method that is not noexcept may throw std::bad_alloc, and then has taken nothing.
@@ -53,7 +52,7 @@ class Heaps {
   using Lock = std::unique_lock<BriefMutex>;
   using Handle = std::shared_ptr<ContextHeap>;
 
-  explicit Heaps(const Upstream& upstream) : upstream_(upstream) {}
+  Heaps(const Upstream& upstream, bool may_map) : upstream_(upstream), may_map_(may_map) {}
 
   Piece Take(const Context& home, std::size_t bytes, Sharing sharing) {
     const Lock lock(mutex_);
@@ -65,7 +64,7 @@ class Heaps {
   Span TakeWith(const Context& home, const LentSpans& lent, std::size_t bytes) {
     const Lock lock(mutex_);
     const Span span = (*Find(home, Zone::kLarge))->books.TakeWith(lent, bytes);
-    if (span) CountTake(lock);
+    if (span) CountTake(lock, bytes);
     return span;
   }
 
@@ -78,23 +77,28 @@ class Heaps {
   }
 
   [[nodiscard]] std::size_t FreeBytes() noexcept {
-    const Lock lock(mutex_);
-    std::size_t bytes = 0;
-    for (const Handle& heap : heaps_) bytes += heap->books.Free().Bytes();
-    return bytes;
+    return Sum([](const Heap& heap) { return heap.Free().Bytes(); });
+  }
+
+  [[nodiscard]] std::size_t KeptBytes() noexcept {
+    return Sum([](const Heap& heap) { return heap.KeptBytes(); });
   }
 
   [[nodiscard]] std::size_t IdlePageBytes(MayWait may_wait = MayWait::kYes) noexcept {
+    return Sum([may_wait](const Heap& heap) { return heap.IdlePageBytes(may_wait); });
+  }
+
+  template <typename Visit>
+  void ForEach(Visit visit) noexcept {
     const Lock lock(mutex_);
-    std::size_t bytes = 0;
-    for (const Handle& heap : heaps_) bytes += heap->books.IdlePageBytes(may_wait);
-    return bytes;
+    for (const Handle& heap : heaps_) visit(*heap);
   }
 
   void AddCounters(MemoryStatistics& statistics) noexcept {
     const Lock lock(mutex_);
     for (const Handle& heap : heaps_) {
       statistics.heap_free_bytes += heap->books.Free().Bytes();
+      statistics.kept_bytes += heap->books.KeptBytes();
       statistics.idle_page_bytes += heap->books.IdlePageBytes();
       statistics.largest_free_range = std::max(statistics.largest_free_range, heap->books.Free().Largest());
     }
@@ -110,16 +114,37 @@ class Heaps {
     heap = FindLocking(home, zone);
     if (heap) return cudaSuccess;
     heap = std::make_shared<ContextHeap>(home, zone);
-    if (const cudaError_t error = ReserveAddresses(*heap); error != cudaSuccess) return error;
+    if (capacity_ == 0) capacity_ = upstream_.Measure(home).total;
+    const cudaError_t error = may_map_ ? heap->mapper.Open(upstream_.Kind(), home.Device()) : cudaErrorNotSupported;
+    if (error != cudaSuccess && !MeansCannotMap(error)) return error;
+    heap->can_map = error == cudaSuccess;
+    const Lock lock(mutex_);
+    heaps_.push_back(heap);
+    return cudaSuccess;
+  }
+
+  // Gives a heap more addresses, with room for a page of that size. False if it cannot have them.
+  // `runs_added` is the heap's count when the caller found no room.
+  [[gnu::cold]] bool Extend(ContextHeap& heap, std::size_t runs_added, std::size_t bytes) {
+    const std::scoped_lock opening(opening_mutex_);
+    if (heap.runs_added != runs_added) return true;
+    for (Lock lock(mutex_); const Span unused = heap.books.TakeUnusedAddresses(); lock.lock()) {
+      lock.unlock();
+      PageMapper::Unreserve(unused);
+    }
+    const std::vector<Span>& runs = heap.books.Addresses();  // It changes only under both mutexes.
+    const std::size_t wanted = NextAddresses(heap.zone, runs.empty() ? 0 : runs.back().bytes, bytes);
+    Span addresses;
+    if (wanted == 0 || PageMapper::Reserve(wanted, addresses) != cudaSuccess) return false;
     try {
-      if (heap->can_map) heap->books.SetAddresses(heap->addresses);
       const Lock lock(mutex_);
-      heaps_.push_back(heap);
+      heap.books.AddAddresses(addresses);
+      ++heap.runs_added;
     } catch (const std::bad_alloc&) {
-      Close(*heap);
+      PageMapper::Unreserve(addresses);
       throw;
     }
-    return cudaSuccess;
+    return true;
   }
 
   // The size of the whole memory, once a heap has been opened.
@@ -148,10 +173,10 @@ class Heaps {
     Piece piece{&own.home, own.books.Take(bytes), own.zone};
     for (auto other = heaps_.begin(); !piece.span && other != heaps_.end(); ++other) {
       ContextHeap& heap = **other;
-      if (&heap == &own || !MayShare(own, heap, sharing) || !MayMix(own.zone, heap.zone, mixing)) continue;
+      if (&heap == &own || !MayShare(own, heap, sharing) || !MayMix(own.zone, heap, mixing)) continue;
       piece = {&heap.home, heap.books.Take(bytes), heap.zone};
     }
-    if (piece.span) CountTake(held);
+    if (piece.span) CountTake(held, bytes);
     return piece;
   }
 
@@ -172,9 +197,12 @@ class Heaps {
     return found != heaps_.end() ? &*found : nullptr;
   }
 
-  void CountTake(const Lock& held) {
+  // Takes earn moves: see GrowthPolicy::Target. The GPU needs as long to touch a huge block as the driver to move it,
+  // so such a take counts once for each of its least pages.
+  void CountTake(const Lock& held, std::size_t bytes) {
+    constexpr std::size_t kHugeBlock = std::size_t{256} << 20U;
     peak_used_ = PeakUsed(held, 0);
-    ++takes_;
+    takes_ += bytes > kHugeBlock ? bytes / kLeastPage : 1;
   }
 
   Handle FindLocking(const Context& home, Zone zone) {
@@ -191,27 +219,36 @@ class Heaps {
     return sharing == Sharing::kAnyNode || own.mapper.Place() == other.mapper.Place();
   }
 
-  static bool MayMix(Zone own, Zone other, Mixing mixing) {
-    return own == other || mixing == Mixing::kAlways || (mixing == Mixing::kLargeAmongSmall && other == Zone::kSmall);
+  // What Reserve keeps must serve any size.
+  static bool MayMix(Zone own, const ContextHeap& other, Mixing mixing) {
+    if (own == other.zone || other.books.KeptBytes() != 0) return true;
+    return mixing == Mixing::kAlways || (mixing == Mixing::kLargeAmongSmall && other.zone == Zone::kSmall);
   }
 
-  // Pages spread from the middle, so each half must be able to hold the whole memory.
-  // A heap that gets no addresses uses segments.
-  [[gnu::cold]] cudaError_t ReserveAddresses(ContextHeap& heap) {
-    constexpr std::size_t kMost = std::size_t{512} << 30U;
-    if (capacity_ == 0) capacity_ = upstream_.Measure(heap.home).total;
-    const std::size_t memory = std::min({capacity_.load(), upstream_.MaxTotalBytes(), kMost});
-    cudaError_t error = heap.mapper.Open(upstream_.Kind(), heap.home.Device());
-    if (error == cudaSuccess) error = PageMapper::Reserve(2 * memory, heap.addresses);
-    heap.can_map = error == cudaSuccess;
-    return MeansCannotMap(error) || error == cudaErrorMemoryAllocation ? cudaSuccess : error;
+  // The size of a heap's next run of addresses, or zero if either half of the last can hold the whole memory.
+  // Free ranges do not merge across runs, so each is eight times the last. Under `ulimit -v` none takes more than a
+  // 32nd of the limit, unless one page needs it.
+  [[nodiscard]] std::size_t NextAddresses(Zone zone, std::size_t last, std::size_t page) const {
+    constexpr std::size_t kGiB = std::size_t{1} << 30U;
+    const std::size_t enough = Heap::AddressesFor(std::min({capacity_.load(), upstream_.MaxTotalBytes(), 4096 * kGiB}));
+    const std::size_t usual = std::max({8 * last, 8 * page, zone == Zone::kSmall ? kGiB : 2 * kGiB});
+    const std::size_t modest = RoundUp(std::min({usual, enough, AddressLimit() / 32}), kLeastPage);
+    return last < enough ? std::max(modest, Heap::AddressesFor(page)) : 0;
+  }
+
+  template <typename Measure>
+  std::size_t Sum(Measure measure) noexcept {
+    std::size_t bytes = 0;
+    ForEach([&](const ContextHeap& heap) { bytes += measure(heap.books); });
+    return bytes;
   }
 
   static void Close(const ContextHeap& heap) {
-    if (heap.addresses) PageMapper::Unreserve(heap.addresses);
+    for (const Span addresses : heap.books.Addresses()) PageMapper::Unreserve(addresses);
   }
 
   const Upstream& upstream_;
+  const bool may_map_;
   std::mutex opening_mutex_;              // Comes before mutex_.
   std::atomic<std::size_t> capacity_{0};  // Written under opening_mutex_.
   BriefMutex mutex_;

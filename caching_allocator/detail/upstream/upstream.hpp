@@ -29,11 +29,7 @@ struct Range {
 enum class DriverChange : std::uint8_t { kTaken, kLeaving };
 
 // Hears of memory that has just come from the driver, or is about to go back.
-struct DriverListener {
-  std::function<void(Span)> forget;  // For poison. It may be empty.
-  const std::atomic<bool>& has_audience;
-  std::function<void(DriverChange, Span, int device)> announce;  // For the user's observers.
-};
+using DriverListener = std::function<void(DriverChange, Span, int device, Transit&)>;
 
 class alignas(kCacheLine) Upstream {
  public:
@@ -137,11 +133,7 @@ class alignas(kCacheLine) Upstream {
     return cudaSuccess;
   }
 
-  void Tell(DriverChange change, Span span, const Context& home) {
-    if (listener_.forget) listener_.forget(span);
-    if (!listener_.has_audience.load()) return;
-    Trip(transit_).RunCallback([&] { listener_.announce(change, span, home.Device()); });
-  }
+  void Tell(DriverChange change, Span span, const Context& home) { listener_(change, span, home.Device(), transit_); }
 
   const MemoryKind kind_;
   const DriverListener& listener_;

@@ -100,9 +100,11 @@ void PrintHeader(const Run& run) {
   Say(fmt::format("Allocator {}: {}", spec.subject->name, spec.subject->summary));
   const std::string plan =
       run.budget ? fmt::format("What fits in {} s", *run.budget) : fmt::format("{} x {} s", run.planned, spec.seconds);
-  Say(fmt::format("{} on {}, rank {}; seed {}{}{}{}{}{}", plan, Printable(run.rank.host), run.rank.number, spec.seed,
-                  spec.heap ? ", on the heap" : "", spec.wait_in_stream ? ", waiting in streams" : "",
-                  spec.jitter ? "" : ", no jitter", spec.attach ? ", streams attached" : "",
+  Say(fmt::format("{} on {}, rank {}; seed {}{}{}{}{}{}{}", plan, Printable(run.rank.host), run.rank.number, spec.seed,
+                  spec.heap ? ", on the heap" : "",
+                  spec.decay_ms ? fmt::format(", decay after {} ms", *spec.decay_ms) : "",
+                  spec.wait_in_stream ? ", waiting in streams" : "", spec.jitter ? "" : ", no jitter",
+                  spec.attach ? ", streams attached" : "",
                   spec.fault_rate > 0 ? fmt::format(", faults injected at {}", spec.fault_rate) : ""));
   if (run.runtime.devices == 1 && spec.runtime.devices == 0 && spec.subject->has_pinned) {
     Say("With one device no pinned block can change device; --devices 4 tests that on contexts.");

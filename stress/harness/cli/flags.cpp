@@ -39,6 +39,7 @@ std::optional<Flags> ReadFlags(int argc, const char* const* argv) {
   app.add_flag("--no-jitter", flags.no_jitter, "Do not pause around the allocator's CUDA calls");
   app.add_flag("--attach", flags.attach, "Attach every stream to the allocator");
   app.add_flag("--heap", flags.heap, "Run on the allocator's heap instead of its bins, with more varied sizes");
+  value("--decay-ms", "N", flags.decay_ms, "With --heap, give back pages that have not been needed for this long");
   app.add_flag("--wait-in-stream", flags.wait_in_stream, "Let a stream wait for another's memory instead of growing");
   value("--inject-faults", "RATE", flags.fault_rate, "Fail this share of the allocator's CUDA calls, from 0 to 1");
   value("--timeout", "S", flags.timeout, "Time without progress that makes a hang (default: 30)");

@@ -13,6 +13,7 @@ struct Flags {
   std::vector<std::string> scenarios;
   std::vector<std::string> threads;
   std::optional<std::string> streams, devices, seconds, trials, jobs, seed, timeout, fault_rate, budget, json, junit;
+  std::optional<std::string> decay_ms;
   std::string launcher;
   std::string outcome_file;
   bool list = false;

@@ -128,6 +128,7 @@ Json SettingsOf(const Run& run) {
           {"jitter", spec.jitter},
           {"attach", spec.attach},
           {"heap", spec.heap},
+          {"decay_ms", spec.decay_ms ? Json(*spec.decay_ms) : Json()},
           {"wait_in_stream", spec.wait_in_stream},
           {"inject_faults", spec.fault_rate}};
 }

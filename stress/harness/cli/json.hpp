@@ -14,7 +14,7 @@ std::optional<Outcome> ParseOutcome(const std::string& text);
 /// Raise it when a field goes or changes its meaning; a new field needs no new version.
 inline constexpr unsigned kReportFormat = 2;
 
-/// The report that docs/stress.md describes.
+/// The report that docs/dev/stress.md describes.
 std::string FormatReport(const Run& run);
 
 }  // namespace stress

@@ -20,6 +20,7 @@ constexpr int kMaxStreams = 1024;
 constexpr int kMaxLanes = 1 << 16;
 constexpr int kMaxTrials = 100000;
 constexpr int kMaxJobs = 256;
+constexpr unsigned kMaxDecayMs = 24 * 3600 * 1000;
 constexpr double kMinBudget = 2;
 constexpr double kMaxSeconds = 30 * 24 * 3600;
 
@@ -73,6 +74,7 @@ void ReadNumbers(const Flags& flags, Options& options) {
   ReadNumber("--trials", flags.trials, 1, kMaxTrials, options.trials);
   ReadNumber("--jobs", flags.jobs, 1, kMaxJobs, options.jobs);
   if (flags.budget) options.budget = NumberInRange("--budget", *flags.budget, kMinBudget, kMaxSeconds);
+  if (flags.decay_ms) spec.decay_ms = NumberInRange("--decay-ms", *flags.decay_ms, 0U, kMaxDecayMs);
   options.seconds_given = flags.seconds.has_value();
   options.timeout_given = flags.timeout.has_value();
   if (!flags.threads.empty()) options.threads.clear();
@@ -96,6 +98,8 @@ void CheckModes(const Flags& flags, const subjects::Subject& subject) {
   if (flags.attach && !subject.extended) refuse("--attach", "cannot attach streams");
   if (flags.heap && !subject.has_heap) refuse("--heap", "has no heap");
   if (flags.wait_in_stream && !subject.has_heap) refuse("--wait-in-stream", "has no such option");
+  if (flags.decay_ms && !subject.has_decay) refuse("--decay-ms", "has no decay");
+  if (flags.decay_ms && !flags.heap) throw UsageError("--decay-ms needs --heap");
 }
 
 const char* Describe(Needs needs) {
@@ -204,6 +208,7 @@ std::vector<std::string> ArgumentsFor(const TrialSpec& spec) {
   if (!spec.jitter) arguments.emplace_back("--no-jitter");
   if (spec.attach) arguments.emplace_back("--attach");
   if (spec.heap) arguments.emplace_back("--heap");
+  if (spec.decay_ms) add("--decay-ms", *spec.decay_ms);
   if (spec.wait_in_stream) arguments.emplace_back("--wait-in-stream");
   return arguments;
 }

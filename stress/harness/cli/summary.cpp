@@ -81,9 +81,10 @@ void PrintWhatWasExercised(const Run& run) {
     return sum;
   };
   if (total(kGraphLaunches) > 0) {
-    Say(fmt::format(
-        "\nGraphs were launched {} times. {} blocks were reused within a capture, and {} after their graph.",
-        total(kGraphLaunches), total(kWithinCapture), total(kAfterGraph)));
+    Say(
+        fmt::format("\nGraphs were launched {} times. {} blocks were reused within a capture, {} within a set, and {} "
+                    "after their graph.",
+                    total(kGraphLaunches), total(kWithinCapture), total(kWithinSet), total(kAfterGraph)));
   }
   if (run.common.heap) {
     Say(fmt::format("\nThe heap recut {} blocks from others, mapped {} pages, and unmapped {} under load.",

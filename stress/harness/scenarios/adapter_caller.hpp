@@ -50,6 +50,7 @@ class Caller {
   static caching_allocator::Options OptionsFor(const TrialSpec& spec) {
     caching_allocator::Options options = spec.heap ? caching_allocator::HeapOptions() : caching_allocator::CmsOptions();
     options.wait_in_stream = spec.wait_in_stream;
+    options.decay_ms = spec.decay_ms.value_or(options.decay_ms);
     return options;
   }
 

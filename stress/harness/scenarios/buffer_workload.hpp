@@ -52,6 +52,7 @@ class BufferWorkload : public WorkloadOfRounds<24> {
     options.max_cached_bytes = caching_allocator::kNoLimit;
     options.heap = worker.spec().heap;
     options.wait_in_stream = worker.spec().wait_in_stream;
+    options.decay_ms = worker.spec().decay_ms.value_or(options.decay_ms);
     allocators_.emplace(options);
     ForEachAttachment(worker, &caching_allocator::AllocatorBase::AttachStream);
     return *allocators_;

@@ -59,6 +59,9 @@ class Churn final : public WorkloadOfRounds<32> {
       }
     }
 
+    // The stream then dies with a block whose event is not recorded, and that later streams want.
+    if (!attach && worker.random().OneIn(16)) ReuseInAStreak(worker, worker.random().UpToPowerOfTwo(8, 10), lane);
+
     if (attach) worker.Detach(lane.stream);
     Require(cudaEventRecord(slot.finished, lane.stream.handle), "recording an event");
     Require(cudaStreamDestroy(lane.stream.handle), "destroying a stream");

@@ -20,6 +20,10 @@ class DeviceReuse final : public Workload {
     for (int round = 1; worker.NextRound(); ++round) {
       if (IsPlain(epoch)) {
         Round(worker, home, 256, round);
+      } else if (round % kRoundsPerStreak == 0) {
+        const std::size_t bytes = worker.random().UpToPowerOfTwo(8, 19);
+        ReuseInAStreak(worker, bytes, home);
+        Round(worker, worker.AnyLaneOn(home.stream.device), bytes, round);
       } else {
         Round(worker, worker.AnyLaneOn(home.stream.device), worker.AnySize(8, 21), round);
       }
@@ -27,6 +31,8 @@ class DeviceReuse final : public Workload {
   }
 
  private:
+  static constexpr int kRoundsPerStreak = 32;
+
   // One size on one stream for each thread is what shows the race on a GPU without jitter. But an allocator with a
   // list for each stream never crosses streams then, so every other epoch mixes sizes and streams.
   static bool IsPlain(std::uint64_t epoch) { return epoch % 2 == 1; }

@@ -1,10 +1,13 @@
 // Every thread captures graphs whose branches fork and join, and launches them between ordinary work. The checks are
-// nodes of the graph, so each launch repeats them.
+// nodes of the graph, so each launch repeats them. Some graphs form sets, and share their temporaries.
 #include <fmt/format.h>
 
 #include <array>
+#include <atomic>
 #include <chrono>
+#include <optional>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "stress/harness/scenarios/captured_graph.hpp"
@@ -30,11 +33,17 @@ void DoOrdinaryWork(Worker& worker, Lane& lane) {
   worker.Free(*block);
 }
 
+/// What the graphs of a set have in common.
+struct GraphSet {
+  std::uint64_t name;
+  std::size_t usual_bytes;
+};
+
 /// Captures one graph of random shape.
 class GraphAuthor {
  public:
-  GraphAuthor(Worker& worker, const Branches& branches, Lane& home)
-      : worker_(worker), random_(worker.random()), branches_(branches), home_(home) {}
+  GraphAuthor(Worker& worker, const Branches& branches, Lane& home, const GraphSet* set = nullptr)
+      : worker_(worker), random_(worker.random()), branches_(branches), home_(home), set_(set) {}
 
   CapturedGraph Capture() {
     PrepareInputs();
@@ -99,6 +108,7 @@ class GraphAuthor {
     Lane& origin = branches_.front();
     worker_.SetDevice(origin.stream.device);
     Require(cudaStreamBeginCapture(origin.stream.handle, kModes[random_.Below(kModes.size())]), "beginning a capture");
+    if (set_ != nullptr) worker_.JoinGraphSet(origin, set_->name);
     Delay(worker_, origin);
     for (Lane& branch : branches_) {
       branch.stream.graph = number_;
@@ -176,8 +186,10 @@ class GraphAuthor {
   Random& random_;
   Branches branches_;
   Lane& home_;
-  const std::uint32_t number_ = worker_.epoch().trial().tracker().NewGraph();
-  const std::size_t usual_bytes_ = AnyGraphSize(worker_);
+  const GraphSet* const set_;
+  const std::uint32_t number_ =
+      worker_.epoch().trial().tracker().NewGraph(set_ != nullptr ? std::optional(set_->name) : std::nullopt);
+  const std::size_t usual_bytes_ = set_ != nullptr ? set_->usual_bytes : AnyGraphSize(worker_);
   std::array<std::optional<Held>, 4> slots_;
   std::vector<Block> survivors_;
 };
@@ -198,7 +210,10 @@ class Graphs final : public Workload {
     worker.SetDevice(home.stream.device);
     Branches branches{home, home, home};
     for (Lane& branch : branches) worker.CreateStream(branch);
-    while (worker.NextRound()) Round(worker, branches, home);
+    while (worker.NextRound()) {
+      const bool forms_set = worker.spec().subject->join_graph_set && worker.random().OneIn(4);
+      forms_set ? RoundOfSet(worker, branches, home) : Round(worker, branches, home);
+    }
     worker.Synchronize(home);  // Its host functions may have yet to free blocks of the branches.
     for (const Lane& branch : branches) Require(cudaStreamDestroy(branch.stream.handle), "destroying a stream");
   }
@@ -228,6 +243,24 @@ class Graphs final : public Workload {
     }
     author.FreeSurvivors();
     if (auto other = exchange_.Swap(worker.random().Next(), graph)) Conclude(worker, *other);
+  }
+
+  // Every launch goes to `home`, so no two overlap. The graphs end in any order, and the rest go on being launched.
+  void RoundOfSet(Worker& worker, const Branches& branches, Lane& home) {
+    Random& random = worker.random();
+    const GraphSet set{sets_.fetch_add(1, std::memory_order_relaxed), AnyGraphSize(worker)};
+    std::vector<CapturedGraph> graphs;
+    for (std::size_t left = 2 + random.Below(3); left > 0; --left) {
+      GraphAuthor author(worker, branches, home, &set);
+      Exercise(worker, graphs.emplace_back(author.Capture()));
+      author.FreeSurvivors();  // One may be a borrowed block, which another graph's launch overwrites.
+    }
+    while (!graphs.empty()) {
+      for (CapturedGraph& graph : graphs) graph.Launch(worker);
+      std::swap(graphs[random.Below(graphs.size())], graphs.back());
+      Conclude(worker, graphs.back());
+      graphs.pop_back();
+    }
   }
 
   static void Exercise(Worker& worker, CapturedGraph& graph) {
@@ -265,6 +298,7 @@ class Graphs final : public Workload {
   }
 
   Exchange<CapturedGraph, 4> exchange_;
+  std::atomic<std::uint64_t> sets_{0};
 };
 
 }  // namespace

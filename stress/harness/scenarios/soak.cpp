@@ -28,6 +28,7 @@ constexpr std::size_t kCeiling = 64;
 // Thread 0 takes this many steps however short the trial or slow the machine: enough for a cache that grows as the
 // square root of time to pass the allowance.
 constexpr std::size_t kFewestSteps = 512;
+constexpr std::size_t kStepsPerStreak = 256;
 
 enum class Calls : std::uint8_t { kPlain, kAllocateAsync, kFreeAsync, kRecordStream };
 constexpr std::array kCallNames{"allocate and free", "HostAllocateAsync", "FreeAsync", "RecordStream"};
@@ -133,6 +134,13 @@ class TrailingStream {
     Require(cudaEventRecord(step_ends_[steps_++ % kDepth], lane_.stream.handle), "recording an event");
   }
 
+  /// The flows that cross streams break every streak, so a step alone never shares an event. This takes the size of the
+  /// first flow with bins, and so needs no block more.
+  void RunStreak() {
+    const ReservationMeter::Charge charge(flows_.front().account);
+    ReuseInAStreak(worker_, std::size_t{1} << subjects::Config().min_bin, lane_);
+  }
+
   /// Not the destructor's job: after a finding, no CUDA call is safe.
   void TearDown() {
     if (attached_) worker_.Detach(lane_.stream);
@@ -199,10 +207,12 @@ class Soak final : public WorkloadOfRounds<Plan::kWholeTrial> {
       const auto start = std::chrono::steady_clock::now();
       for (TrailingStream& stream : streams) stream.Step(busy_time);
       busy_time = BusyTime(std::chrono::steady_clock::now() - start);
+      if ((step + 1) % kStepsPerStreak == 0) streams.front().RunStreak();
       if (!keeps_time) continue;
       meter_.Step();
       StopAtCeiling(worker, accounts);
     }
+    streams.front().RunStreak();
     for (TrailingStream& stream : streams) stream.TearDown();
   }
 

@@ -40,6 +40,9 @@ Reuse AllocationTracker::Allocated(std::uintptr_t address, std::size_t bytes, co
   const std::optional<Entry> last_here = record.used_bytes != 0 ? std::optional(record.Last()) : std::nullopt;
   const bool was_live = std::exchange(record.live_bytes, bytes) != 0;
   const bool known_extent = bytes <= record.extent;
+  const auto has_let_go = [&](const Party& keeper) { return !last_here || !GraphLives(keeper.graph); };
+  record.keepers.erase(std::remove_if(record.keepers.begin(), record.keepers.end(), has_let_go), record.keepers.end());
+  const std::vector<Party> keepers = record.keepers;
   record.used_bytes = bytes;
   record.Append({address, "allocate", party, Clock::now(), stamp});
   lock.unlock();
@@ -49,19 +52,34 @@ Reuse AllocationTracker::Allocated(std::uintptr_t address, std::size_t bytes, co
     finding.parties = {last_here ? last_here->party : party, party};
     throw Violation(WithHistory(std::move(finding), address));
   }
-  const Reuse reuse =
-      TakeOver(address, last_here, known_extent ? std::vector<Record>() : ClaimExtent(address, bytes, party));
-  if (reuse.previous && reuse.previous->graph != party.graph && GraphLives(reuse.previous->graph)) {
-    Finding finding("overlap", "a block of a graph that still lives was handed out beyond that graph");
-    finding.parties = {*reuse.previous, party};
-    throw Violation(WithHistory(std::move(finding), address));
-  }
+  const std::vector<Record> displaced = known_extent ? std::vector<Record>() : ClaimExtent(address, bytes, party);
+  Reuse reuse = TakeOver(address, last_here, displaced);
+  CheckKeepers(address, party, keepers);
+  for (const Record& other : displaced) CheckKeepers(address, party, other.keepers);
+  reuse.borrowed = reuse.previous && reuse.previous->graph != party.graph && GraphLives(reuse.previous->graph);
   return reuse;
 }
 
-std::uint32_t AllocationTracker::NewGraph() {
+void AllocationTracker::CheckKeepers(std::uintptr_t address, const Party& party, const std::vector<Party>& keepers) {
+  for (const Party& keeper : keepers) {
+    if (!IsKeptFrom(keeper.graph, party.graph)) continue;
+    Finding finding("overlap", "a block of a graph that still lives was handed out beyond that graph and its set");
+    finding.parties = {keeper, party};
+    throw Violation(WithHistory(std::move(finding), address));
+  }
+}
+
+bool AllocationTracker::IsKeptFrom(std::uint32_t keeper, std::uint32_t taker) {
   const std::scoped_lock lock(graphs_mutex_);
-  live_graphs_.insert(++last_graph_);
+  const auto kept = live_graphs_.find(keeper);
+  if (keeper == taker || kept == live_graphs_.end()) return false;
+  const auto taking = live_graphs_.find(taker);
+  return !kept->second || taking == live_graphs_.end() || taking->second != kept->second;
+}
+
+std::uint32_t AllocationTracker::NewGraph(std::optional<std::uint64_t> set) {
+  const std::scoped_lock lock(graphs_mutex_);
+  live_graphs_.emplace(++last_graph_, set);
   return last_graph_;
 }
 
@@ -166,6 +184,8 @@ void AllocationTracker::Freeing(std::uintptr_t address, const char* operation, c
   const std::scoped_lock lock(shard.mutex);
   Record& record = shard.records[address];
   record.live_bytes = 0;
+  const bool is_known = !record.keepers.empty() && record.keepers.back().graph == party.graph;
+  if (party.graph != 0 && !is_known) record.keepers.push_back(party);
   record.Append({address, operation, party, Clock::now()});
 }
 

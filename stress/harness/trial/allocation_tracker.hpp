@@ -10,7 +10,6 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
-#include <unordered_set>
 #include <vector>
 
 #include "stress/harness/trial/outcome.hpp"
@@ -22,6 +21,7 @@ struct Reuse {
   std::optional<Party> previous;  // The latest user of any part of it.
   bool recut = false;             // That user's block began at another address: a heap has split or merged it.
   std::size_t seam = 0;           // The offset of the latest earlier block that began inside the new one; 0 if none.
+  bool borrowed = false;          // That user was another graph of the same set, which still lives.
 };
 
 /// A block seen before costs one lock, chosen by its address. One lock for all blocks would line the threads up and
@@ -29,7 +29,7 @@ struct Reuse {
 class AllocationTracker {
  public:
   /// Notes an allocation, after the allocator returns. Throws a Violation if the range overlaps a live one, or was
-  /// last used by another graph that still lives.
+  /// used by another graph that still lives, and is not of the party's set.
   Reuse Allocated(std::uintptr_t address, std::size_t bytes, const Party& party, std::uint64_t stamp);
   /// Notes that the driver has just given this range. It repeats addresses too, which is no reuse by the allocator.
   void Renewed(std::uintptr_t address, std::size_t bytes);
@@ -37,8 +37,9 @@ class AllocationTracker {
   void Freeing(std::uintptr_t address, const char* operation, const Party& party);
   void Note(std::uintptr_t address, const char* operation, const Party& party);
 
-  /// Numbers a graph, before its capture begins. From then on, what a party of that graph frees is for it alone.
-  std::uint32_t NewGraph();
+  /// Numbers a graph, before its capture begins. From then on, what a party of that graph frees is for it alone,
+  /// and for the other graphs of its set.
+  std::uint32_t NewGraph(std::optional<std::uint64_t> set);
   /// Ends that, before the last of the graph's clones and executables is destroyed.
   void DestroyingGraph(std::uint32_t graph);
 
@@ -65,6 +66,7 @@ class AllocationTracker {
     std::size_t extent = 0;      // This much is known to overlap no other record's extent.
     std::size_t entries = 0;
     std::array<Entry, kHistory> history;
+    std::vector<Party> keepers;  // One for each graph that has freed it. A set's may be several.
 
     void Append(const Entry& entry) { history[entries++ % kHistory] = entry; }
     void Inherit(const Record& earlier);
@@ -84,17 +86,19 @@ class AllocationTracker {
   std::vector<Record> ClaimExtent(std::uintptr_t address, std::size_t bytes, const Party& party);
   Reuse TakeOver(std::uintptr_t address, const std::optional<Entry>& last_here, const std::vector<Record>& displaced);
   bool GraphLives(std::uint32_t graph);
+  void CheckKeepers(std::uintptr_t address, const Party& party, const std::vector<Party>& keepers);
+  bool IsKeptFrom(std::uint32_t keeper, std::uint32_t taker);
   Extents::iterator FirstEndingAfter(std::uintptr_t address);
   Record ShrinkToLive(Extents::iterator extent);
   Finding WithHistory(Finding finding, std::uintptr_t block);
 
   const Clock::time_point start_ = Clock::now();
   std::array<Shard, std::size_t{1} << kShardBits> shards_;
-  std::mutex extents_mutex_;  // Taken before a shard's.
-  Extents extents_;           // Guarded by extents_mutex_. Disjoint.
-  std::mutex graphs_mutex_;
-  std::uint32_t last_graph_ = 0;                   // Guarded by graphs_mutex_.
-  std::unordered_set<std::uint32_t> live_graphs_;  // Guarded by graphs_mutex_.
+  std::mutex extents_mutex_;                                                     // Taken before a shard's.
+  Extents extents_;                                                              // Guarded by extents_mutex_. Disjoint.
+  std::mutex graphs_mutex_;                                                      // Taken after a shard's.
+  std::uint32_t last_graph_ = 0;                                                 // Guarded by graphs_mutex_.
+  std::unordered_map<std::uint32_t, std::optional<std::uint64_t>> live_graphs_;  // Guarded likewise. With their sets.
 };
 
 std::string ToString(const Party& party);

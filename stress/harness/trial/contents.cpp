@@ -108,6 +108,18 @@ void CheckLateAndFree(Worker& worker, const Block& block) {
   worker.Free(block);
 }
 
+void ReuseInAStreak(Worker& worker, std::size_t bytes, Lane& lane) {
+  constexpr int kPairs = 70;
+  constexpr int kPairsWithWork = 3;
+  if (!worker.spec().subject->extended) return;
+  for (int left = kPairs; left > 0; --left) {
+    const auto block = worker.Allocate(Memory::kDevice, bytes, lane);
+    if (!block) return;
+    if (left <= kPairsWithWork) UseAsScratch(worker, *block, lane);
+    worker.Free(*block);
+  }
+}
+
 void FreeWhenIdle(Worker& worker, const Block& block, Lane& lane) {
   if (!worker.spec().subject->has_free_idle) {
     worker.Free(block);

@@ -25,6 +25,9 @@ void CheckLateAndFree(Worker& worker, const Block& block);
 /// Frees a block that only the lane still uses, with FreeIdle: after a wait for the lane, or from a host function in
 /// it. An allocator that lacks FreeIdle gets a plain free.
 void FreeWhenIdle(Worker& worker, const Block& block, Lane& lane);
+/// Reuses one device block until the frees of an unattached lane may share an event that is not recorded yet, and then
+/// frees it under running kernels. Does nothing if the allocator has only CUB's calls.
+void ReuseInAStreak(Worker& worker, std::size_t bytes, Lane& lane);
 /// Makes later work on `waiter` follow what is now queued on `first`. Both must be on one device.
 void Order(Worker& worker, const Lane& first, Lane& waiter);
 

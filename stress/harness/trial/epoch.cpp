@@ -90,6 +90,7 @@ void Epoch::Run() {
   const std::unique_ptr<Workload> workload = spec.scenario->make();
   plan_ = workload->PlanEpoch(spec, number_);
   plan_.config.heap = spec.heap;
+  plan_.config.decay_ms = spec.decay_ms;
   plan_.config.wait_in_stream = spec.wait_in_stream;
   baseline_ = harness::OutstandingResources();
   if (plan_.memory_limit) {

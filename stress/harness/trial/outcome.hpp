@@ -32,6 +32,7 @@ struct TrialSpec {
   bool attach = false;
   bool heap = false;
   bool wait_in_stream = false;
+  std::optional<unsigned> decay_ms;  // Or the allocator's default.
 
   /// How much longer a trial may run while it has yet to see the reuse that makes it count.
   [[nodiscard]] double Overtime() const { return std::clamp(4 * seconds, 2.0, 10.0); }
@@ -85,6 +86,7 @@ enum Count : std::uint8_t {
   kPagesUnmapped,
   kGraphLaunches,
   kWithinCapture,
+  kWithinSet,
   kAfterGraph,
   kIdleFrees
 };
@@ -100,6 +102,7 @@ inline constexpr std::array kCountNames{"allocations",
                                         "pages_unmapped",
                                         "graph_launches",
                                         "within_capture_reuses",
+                                        "within_set_reuses",
                                         "after_graph_reuses",
                                         "idle_frees"};
 using Counts = std::array<std::uint64_t, kCountNames.size()>;

@@ -169,7 +169,9 @@ Reuse Worker::Track(std::uintptr_t address, std::size_t bytes, const Stream& str
     epoch_.trial().streams().NoteMigration(reuse.previous->device, stream.device);
   }
   if (reuse.recut) activity_.Add(kRecut);
-  if (reuse.previous && reuse.previous->graph != 0) {
+  if (reuse.borrowed) {
+    activity_.Add(kWithinSet);
+  } else if (reuse.previous && reuse.previous->graph != 0) {
     activity_.Add(reuse.previous->graph == stream.graph ? kWithinCapture : kAfterGraph);
   }
   return reuse;
@@ -249,6 +251,11 @@ void Worker::FreeAllCached(Memory memory, Faults faults) {
 void Worker::SetMaxCachedBytes(Memory memory, std::size_t bytes) {
   Invoke("SetMaxCachedBytes", 0, {nullptr, device_}, Faults::kAllowed,
          [&] { return epoch_.allocator(memory).SetMaxCachedBytes(bytes); });
+}
+
+void Worker::JoinGraphSet(const Lane& lane, std::uint64_t set) {
+  Invoke("JoinGraphSet", 0, lane.stream, Faults::kAllowed,
+         [&] { return spec().subject->join_graph_set(epoch_.allocator(Memory::kDevice), lane.stream.handle, set); });
 }
 
 void Worker::Trim(Memory memory, std::size_t keep_bytes) {

@@ -62,6 +62,8 @@ class Worker {
   void FreeInHostFunction(const Block& block, Lane& lane);
   /// Names the block by a pointer `offset` bytes into it. After false, the lane must not use the block.
   [[nodiscard]] bool RecordStream(const Block& block, std::size_t offset, const Lane& lane);
+  /// For the device allocator, and the graph that the lane is capturing.
+  void JoinGraphSet(const Lane& lane, std::uint64_t set);
   void Attach(const Stream& stream);
   void Detach(const Stream& stream);
   void FreeAllCached(Memory memory, Faults faults = Faults::kAllowed);

@@ -1,0 +1,118 @@
+// Memory that is taken ahead of need, and a heap of plain allocations.
+#include <random>
+
+#include "tests/allocator/clock.hpp"
+#include "tests/allocator/heap_fixtures.hpp"
+
+namespace allocator_test {
+namespace {
+
+// Keeps about `live_bytes` in blocks of 256 B to 32 MiB, on two streams, and keeps replacing them.
+void UseManySizes(const Cache& cache, std::size_t live_bytes) {
+  const std::array<Stream, 2> streams;
+  std::minstd_rand random(1);  // NOLINT(bugprone-random-generator-seed): the same sizes in every run.
+  std::vector<std::pair<void*, std::size_t>> live;
+  for (std::size_t step = 0, bytes = 0; step < 3000; ++step) {
+    const std::size_t least = std::size_t{256} << (random() % 17);
+    const std::size_t size = least + (random() % least);
+    for (bytes += size; bytes > live_bytes; live.pop_back()) {
+      std::swap(live[random() % live.size()], live.back());
+      cache.Free(live.back().first);
+      bytes -= live.back().second;
+    }
+    for (const Stream& stream : streams) stream.Synchronize();
+    live.emplace_back(cache.Allocate(size, streams[step % 2]), size);
+  }
+  for (const auto& block : live) cache.Free(block.first);
+}
+
+}  // namespace
+
+TEST_CASE("After Reserve, half of the memory serves many sizes with no driver call", "[reserve]") {
+  Options options = HeapOptions();
+  options.segments = GENERATE(false, true);
+  if (GENERATE(false, true)) options.max_cached_bytes = 6 * kMiB;
+  const Cache cache(EACH_KIND, options);
+  REQUIRE_CUDA(cache->Reserve(1024 * kMiB));
+  const caching_allocator::MemoryStatistics before = cache.Statistics();
+  CHECK(before.reserved_bytes == 1024 * kMiB);
+  CHECK(before.kept_bytes == 1024 * kMiB);
+  UseManySizes(cache, 512 * kMiB);
+  CHECK(cache.Statistics().driver_allocations == before.driver_allocations);
+  CHECK(cache.Statistics().driver_frees == 0);
+  REQUIRE_CUDA(cache->FreeAllCached());
+  CHECK(cache.Statistics().reserved_bytes == 0);
+}
+
+TEST_CASE("Reserve adds only what is missing, and its memory outlasts decay and a lower cap", "[reserve]") {
+  const StoppedClock clock;
+  const Cache cache(EACH_KIND, HeapOptions());
+  const Stream stream;
+  REQUIRE_CUDA(cache->Reserve(16 * kMiB, stream));
+  REQUIRE_CUDA(cache->Reserve(64 * kMiB, stream));
+  REQUIRE_CUDA(cache->Reserve(kMiB, stream));
+  REQUIRE_CUDA(cache->Reserve(0, stream));
+  for (int second = 0; second < 60; ++second) {
+    cache.CycleInOrder(kKiB, stream);
+    StoppedClock::Advance(std::chrono::milliseconds(1000));
+  }
+  REQUIRE_CUDA(cache->SetMaxCachedBytes(0));
+  CHECK(cache.Statistics().reserved_bytes == 64 * kMiB);
+  REQUIRE_CUDA(cache->Trim(0));
+  CHECK(cache.Statistics().reserved_bytes == 0);
+  CHECK(cache.Statistics().kept_bytes == 0);
+}
+
+TEST_CASE("A Reserve that cannot be had fails, and changes nothing", "[reserve]") {
+  enum class Obstacle { kHardLimit, kDriver, kAbsurdSize };
+  const Obstacle obstacle = GENERATE(Obstacle::kHardLimit, Obstacle::kDriver, Obstacle::kAbsurdSize);
+  Options options = HeapOptions();
+  options.segments = GENERATE(false, true);
+  if (obstacle == Obstacle::kHardLimit) options.max_total_bytes = 128 * kMiB;
+  const Cache cache(EACH_KIND, options);
+  REQUIRE_CUDA(cache->Reserve(16 * kMiB));
+  cache.Cycle(32 * kMiB, nullptr);
+  const caching_allocator::MemoryStatistics before = cache.Statistics();
+  const MemoryLimit limit(obstacle == Obstacle::kDriver ? 200 * kMiB : 1024 * kMiB);
+  CHECK(cache->Reserve(obstacle == Obstacle::kAbsurdSize ? SIZE_MAX : 256 * kMiB) == cudaErrorMemoryAllocation);
+  static_cast<void>(cudaGetLastError());
+  CHECK(cache.Statistics().reserved_bytes == before.reserved_bytes);
+  CHECK(cache.Statistics().kept_bytes == 16 * kMiB);
+  CHECK(cache.Statistics().cached_blocks == 1);
+}
+
+TEST_CASE("Bins refuse a reservation", "[reserve]") {
+  const Cache cache(EACH_KIND);
+  CHECK(cache->Reserve(kMiB) == cudaErrorNotSupported);
+  CHECK(cache.Statistics().reserved_bytes == 0);
+  Options options = UncappedOptions();
+  options.reserve_bytes = kMiB;
+  CHECK(CachingDeviceAllocator(options).ConfigurationError() != nullptr);
+}
+
+TEST_CASE("The first allocation makes the options' reservation, or logs why it cannot", "[reserve]") {
+  Options options = HeapOptions();
+  options.reserve_bytes = 64 * kMiB;
+  std::vector<std::string> lines;
+  options.log = [&lines](const char* line) { lines.emplace_back(line); };
+  const Cache cache(EACH_KIND, options);
+  const bool fits = GENERATE(false, true);
+  const MemoryLimit limit(fits ? 64 * kMiB : 8 * kMiB);
+  cache.Cycle(kKiB, nullptr);
+  cache.Cycle(kMiB, nullptr);
+  CHECK(cache.Statistics().kept_bytes == (fits ? 64 * kMiB : 0));
+  CHECK(lines.size() == (fits ? 0 : 1));
+  CHECK(cudaGetLastError() == cudaSuccess);
+}
+
+TEST_CASE("With the option segments, the heap maps nothing and reserves no addresses", "[heap]") {
+  Options options = HeapOptions();
+  options.segments = true;
+  const Cache cache(EACH_KIND, options);
+  const std::size_t before = harness::OutstandingResources().reservations;
+  UseManySizes(cache, 64 * kMiB);
+  CHECK(cache.Statistics().mapped_bytes == 0);
+  CHECK(harness::OutstandingResources().reservations == before);
+}
+
+}  // namespace allocator_test
