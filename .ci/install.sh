@@ -30,6 +30,7 @@ install_ci_tools() {
   install_system_package ninja ninja-build || install_from_conda ninja ninja
   install_system_package pkg-config pkg-config || install_from_conda pkg-config pkg-config
   install_system_package clang++ clang || die "could not install clang"
+  install_system_package ctags-universal universal-ctags || die "could not install Universal Ctags"
   install_system_package shellcheck shellcheck || install_from_conda shellcheck shellcheck
   if ! install_system_package clang-format-22 clang-format-22 ||
     ! install_system_package clang-tidy-22 clang-tidy-22; then
@@ -45,8 +46,15 @@ install_ci_tools() {
     ln -sf "$packages_root"/.python-linters/bin/{ruff,mypy} "$packages_root/python-linters/bin"
     use_packages
   fi
+  if ! have lychee; then
+    # Likewise: its OpenSSL must not replace the system's.
+    conda_install "$packages_root/.lychee" lychee=0.23
+    mkdir -p "$packages_root/lychee/bin"
+    ln -sf "$packages_root/.lychee/bin/lychee" "$packages_root/lychee/bin"
+    use_packages
+  fi
   find_nvcc || install_from_conda cuda cuda-version=13.0 cuda-nvcc-impl cuda-cudart-dev cuda-cudart-static \
-    cuda-driver-dev libcurand-dev
+    cuda-driver-dev cuda-nvtx-dev libcurand-dev
 }
 
 # unpack_headers NAME HEADER CONDA_SPECIFICATION...: prints the include folder that holds HEADER.
