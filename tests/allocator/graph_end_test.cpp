@@ -147,6 +147,16 @@ TEST_CASE("A capture with rising sizes takes no new memory when it is repeated",
   CHECK(cache.Statistics().driver_allocations == 3);
 }
 
+TEST_CASE("A capture's growing temporary does not use up a heap's free memory", "[capture][footprint]") {
+  const Cache cache(Kind::kDevice, HeapOptions());
+  const Stream stream;
+  REQUIRE_CUDA(cache->Reserve(512 * kMiB));
+  Capture capture(stream);
+  for (std::size_t bytes = kMiB; bytes <= 8 * kMiB; bytes += 16 * kKiB) UseTemporary(cache, bytes, stream);
+  CHECK(cache.Statistics().held_bytes <= 7 * 8 * kMiB);
+  Discard(capture);
+}
+
 TEST_CASE("An allocation that would fail waits for a destroyed graph's blocks", "[capture]") {
   Options options = BINS_AND_HEAP;
   options.max_total_bytes = 6 * kMiB;

@@ -84,8 +84,7 @@ class Supply {
   Refilled FindOrGrow(const Miss& miss) {
     const Refilled found = Find(miss);
     if (found.block != nullptr || found.error != cudaSuccess) return found;
-    Miss roomy = miss;
-    if (miss.is_growing || HasOutgrownSurplus(miss)) roomy.size = parts_.setup.classes.WithRoomToGrow(miss.size);
+    const Miss roomy = miss.is_growing || HasOutgrownSurplus(miss) ? WithRoomToGrow(miss) : miss;
     const Refilled grown = Grow(roomy, /*last_resort=*/false);
     if (!grown.IsOutOfMemory() || roomy.size.bytes == miss.size.bytes) return grown;
     grown.ClearDriverError();
@@ -242,7 +241,7 @@ class Supply {
   Refilled Find(const Miss& miss) {
     const Options& options = parts_.setup.options;
     const bool would_wait = options.wait_in_stream || options.wait_for_pending;
-    Refilled found = Cut(miss);
+    Refilled found = Cut(miss.is_growing ? WithRoomToGrow(miss) : miss);
     if (found.error != cudaSuccess) return found;
     if (found.block == nullptr) found.block = TakeSurplus(miss);
     if (found.block == nullptr && (would_wait || PrefersStealing(miss))) found.block = Steal(miss);
@@ -250,6 +249,11 @@ class Supply {
     if (found.block == nullptr && options.wait_for_pending) found.block = WaitForPending(miss);
     if (found.block == nullptr) found.block = CutAfterPause(miss);
     return found;
+  }
+
+  [[nodiscard]] Miss WithRoomToGrow(Miss miss) const {
+    miss.size = parts_.setup.classes.WithRoomToGrow(miss.size);
+    return miss;
   }
 
   // Of a block with no pending fence. It is deferred unless that shows it idle, and its memory is alive.
