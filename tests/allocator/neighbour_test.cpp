@@ -208,11 +208,13 @@ TEST_CASE("After a reset, the next call that may use CUDA gives the heap's pages
       [&] { static_cast<void>(cache->GetStatistics()); },
       [&] { static_cast<void>(cache->Trim(caching_allocator::kNoLimit)); },
       [&] { static_cast<void>(cache->Reserve(0)); },
+      [&] { static_cast<void>(cache->RecordStream(dead, stream)); },
   };
-  const std::size_t index = GENERATE(range(std::size_t{0}, std::size_t{7}));
+  const std::size_t index = GENERATE(range(std::size_t{0}, std::size_t{8}));
   CAPTURE(index);
   calls[index]();
-  CHECK(harness::OutstandingResources().mappings == mappings - 2 + (index == 2 ? 1 : 0));  // An allocation maps one.
+  // An allocation maps one page, and the recorded stream may be using one.
+  CHECK(harness::OutstandingResources().mappings == mappings - 2 + (index == 2 || index == 7 ? 1 : 0));
 }
 
 }  // namespace allocator_test

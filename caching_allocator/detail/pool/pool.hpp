@@ -126,10 +126,12 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
   }
 
   cudaError_t RecordStream(const void* pointer, cudaStream_t stream) noexcept override {
-    return OnLiveBlock(pointer, [&](Block& block) {
+    const cudaError_t error = OnLiveBlock(pointer, [&](Block& block) {
       CheckAttachment(stream, /*is_named=*/true);
       return uses_.RecordStream(block, stream);
     });
+    if (!fork_guard_.IsInherited()) scavenger_.ForgetDeadContexts();
+    return error;
   }
 
   cudaError_t FindContextOfBlock(const void* pointer, ContextHandle& handle) noexcept override {
