@@ -127,8 +127,8 @@ class AllocatorBase {
     return pool_->Reserve(bytes, detail::Explicit(stream));
   }
 
-  /// Puts the graph that the stream is capturing in a set, which `set` names. The graphs of a set share their
-  /// temporaries, so they must never run at the same time. Call it before the capture's first allocation.
+  /// Puts the graph that the stream is capturing in a set, which `set` names. The graphs of a set share the
+  /// device blocks that they allocate, so they must never run at the same time. Call it before the first allocation.
   CACHING_ALLOCATOR_STREAM_ABI cudaError_t JoinGraphSet(cudaStream_t stream, std::uint64_t set) noexcept {
     return pool_->JoinGraphSet(detail::Explicit(stream), set);
   }

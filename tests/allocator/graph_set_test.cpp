@@ -21,6 +21,29 @@ struct CapturedGraph {
   std::optional<runtime_test::Executable> executable;
 };
 
+// A graph whose block is still live when its capture ends.
+struct GraphWithResult {
+  GraphWithResult(const Cache& cache, cudaStream_t stream, std::uint64_t set) {
+    Capture capture(stream);
+    REQUIRE_CUDA(cache->JoinGraphSet(stream, set));
+    result = cache.Allocate(kTemporary, stream);
+    REQUIRE_CUDA(harness::Stamp(stream, result, 8, 1));
+    executable.emplace(Instantiate(capture));
+  }
+
+  void* result = nullptr;
+  std::optional<runtime_test::Executable> executable;
+};
+
+// Destroys a graph, and returns once the allocator has heard of that. Its own temporary is the sign.
+void EndGraph(const Cache& cache, std::optional<runtime_test::Executable>& executable, cudaStream_t stream) {
+  const std::size_t held = cache.Statistics().held_bytes;
+  std::optional<CapturedGraph> sign(std::in_place, cache, stream, std::nullopt, kKiB);
+  executable.reset();
+  sign.reset();
+  REQUIRE(Eventually([&] { return cache.Statistics().held_bytes <= held; }));
+}
+
 }  // namespace
 
 TEST_CASE("The graphs of a set share one temporary, until the last of them has ended", "[graph set]") {
@@ -59,7 +82,7 @@ TEST_CASE("Graphs of different sets, or of none, share nothing", "[graph set]") 
   CHECK(cache.Statistics().held_bytes == 4 * kTemporary);
 }
 
-TEST_CASE("A set shares neither pinned memory nor a block that outlives its capture", "[graph set]") {
+TEST_CASE("A set shares neither pinned memory nor a block that is still live", "[graph set]") {
   const Kind kind = EACH_KIND;
   const Cache cache(kind, BINS_AND_HEAP);
   const Stream stream;
@@ -71,6 +94,118 @@ TEST_CASE("A set shares neither pinned memory nor a block that outlives its capt
   const runtime_test::Executable executable = Instantiate(capture);
   CHECK(CapturedGraph(cache, stream, 1).temporary != block);
   if (kind == Kind::kDevice) cache.Free(block);
+}
+
+TEST_CASE("A result that is freed after its capture serves the set, once the work on it has ended", "[graph set]") {
+  const Cache cache(Kind::kDevice, BINS_AND_HEAP);
+  const Stream stream;
+  const Stream other;
+  const GraphWithResult first(cache, stream, 1);
+  harness::Gate reader(stream);
+  cache.Free(first.result);
+  GraphWithResult second(cache, other, 1);
+  CHECK(second.result != first.result);
+  reader.Open();
+  REQUIRE_CUDA(cudaStreamSynchronize(stream));
+  CHECK(CapturedGraph(cache, other, 2).temporary != first.result);
+  CHECK(CapturedGraph(cache, other, 1).temporary == first.result);
+  cache.Free(second.result);
+}
+
+TEST_CASE("A result that is freed during another capture on another stream does not serve that one", "[graph set]") {
+  const Cache cache(Kind::kDevice, BINS_AND_HEAP);
+  const Stream stream;
+  const Stream other;
+  const GraphWithResult first(cache, stream, 1);
+  Capture capture(other, cudaStreamCaptureModeRelaxed);
+  REQUIRE_CUDA(cache->JoinGraphSet(other, 1));
+  cache.Free(first.result);
+  REQUIRE_CUDA(cudaStreamSynchronize(stream));
+  CHECK(UseTemporary(cache, kTemporary, other) != first.result);
+  Discard(capture);
+}
+
+TEST_CASE("A result that a later capture frees serves what follows there, and later captures", "[graph set]") {
+  const Cache cache(Kind::kDevice, BINS_AND_HEAP);
+  const Stream trunk;
+  const Stream branch;
+  const GraphWithResult forward(cache, trunk, 1);
+  Capture backward(trunk);
+  REQUIRE_CUDA(cache->JoinGraphSet(trunk, 1));
+  Follow(branch, trunk);
+  REQUIRE_CUDA(harness::Stamp(trunk, forward.result, 8, 2));
+  cache.Free(forward.result);
+  void* beside = cache.Allocate(kTemporary, branch);
+  CHECK(beside != forward.result);
+  CHECK(UseTemporary(cache, kTemporary, trunk) == forward.result);
+  Follow(trunk, branch);
+  Discard(backward);
+  CHECK(CapturedGraph(cache, trunk, 1).temporary == forward.result);
+  cache.Free(beside);
+}
+
+TEST_CASE("Work from between two captures is waited for when their set has ended", "[graph set]") {
+  const Cache cache(Kind::kDevice, BINS_AND_HEAP);
+  const Stream stream;
+  const Stream other;
+  std::optional<GraphWithResult> first(std::in_place, cache, stream, 1);
+  void* const result = first->result;
+  harness::Gate reader(stream);
+  Capture capture(stream);
+  REQUIRE_CUDA(cache->JoinGraphSet(stream, 1));
+  cache.Free(result);  // No event can be put after the reader now.
+  Discard(capture);
+  REQUIRE(CapturedGraph(cache, other, 1).temporary == result);
+  EndGraph(cache, first->executable, other);
+  CHECK_FALSE(OffersPartOf(cache, {result, kTemporary}, kTemporary, other));
+  reader.Open();
+  CHECK(Eventually([&] { return cache->FreeAllCached() == cudaSuccess && cache.Statistics().reserved_bytes == 0; }));
+}
+
+TEST_CASE("A set keeps a block whose own graph has ended, since its other graphs may use that", "[graph set]") {
+  const Cache cache(Kind::kDevice, BINS_AND_HEAP);
+  const Stream stream;
+  GraphWithResult first(cache, stream, 1);
+  std::optional<CapturedGraph> second(std::in_place, cache, stream, 1, kKiB);
+  EndGraph(cache, first.executable, stream);
+  cache.Free(first.result);
+  REQUIRE_CUDA(cudaStreamSynchronize(stream));
+  CHECK_FALSE(OffersPartOf(cache, {first.result, kTemporary}, kTemporary, stream));
+  second.reset();
+  CHECK(GraphsLetGo(cache));
+}
+
+TEST_CASE("A set lends no block that a graph outside it has too, and does not keep an older block", "[graph set]") {
+  const Cache cache(Kind::kDevice, BINS_AND_HEAP);
+  const Stream stream;
+  const GraphWithResult member(cache, stream, 1);
+  void* older = cache.Allocate(2 * kTemporary, stream);
+  const auto capture_use = [&](void* block, std::uint64_t set) {
+    Capture capture(stream);
+    REQUIRE_CUDA(cache->JoinGraphSet(stream, set));
+    REQUIRE_CUDA(cache->RecordStream(block, stream));
+    return Instantiate(capture);
+  };
+  std::optional<runtime_test::Executable> user_of_older(capture_use(older, 1));
+  const runtime_test::Executable outsider = capture_use(member.result, 2);
+  FreeAll(cache, {older, member.result});
+  REQUIRE_CUDA(cudaStreamSynchronize(stream));
+  void* const temporary = CapturedGraph(cache, stream, 1).temporary;
+  CHECK(temporary != older);
+  CHECK(temporary != member.result);
+  user_of_older.reset();
+  CHECK(Eventually([&] { return cache.Statistics().held_bytes == 2 * kTemporary; }));
+}
+
+TEST_CASE("A set whose graphs keep being replaced reaches a bounded footprint", "[graph set]") {
+  const Cache cache(Kind::kDevice, BINS_AND_HEAP);
+  const Stream stream;
+  std::list<CapturedGraph> graphs;
+  for (std::size_t step = 1; step <= 1000; ++step) {
+    graphs.emplace_back(cache, stream, 1, step * 16 * kKiB);
+    if (graphs.size() > 2) graphs.pop_front();
+  }
+  CHECK(cache.Statistics().held_bytes <= 7 * 16 * kMiB);
 }
 
 TEST_CASE("A block that a set has lent is still not shared by parallel branches of one graph", "[graph set]") {

@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -181,8 +182,10 @@ class Fixture {
   std::vector<cudaStream_t> streams_;  // Created and not destroyed.
   std::map<cudaStream_t, int> attachments_;
   std::vector<cudaStream_t> capturing_;  // The stream that began the capture, then its branches.
-  std::set<void*> scratch_;              // The blocks whose last allocation was in this capture.
-  std::vector<cudaGraph_t> graphs_;      // Null while being captured, and once destroyed.
+  std::set<void*> scratch_;              // The blocks whose last allocation was in this capture, or in its set.
+  std::optional<std::uint64_t> set_;     // Of the newest graph.
+  std::map<std::uint64_t, std::set<void*>> scratch_of_sets_;
+  std::vector<cudaGraph_t> graphs_;  // Null while being captured, and once destroyed.
 };
 
 }  // namespace proof

@@ -42,59 +42,89 @@ void BothGraphsHaveX(Fixture& f) {
 
 void EndLender(Fixture& f) { f.DestroyGraph(0); }
 
-// The first graph's block is live when its capture ends, so it may hold what every launch reads.
+// The first graph's block is live when its capture ends, as a result is.
 void XOutlivesItsCapture(Fixture& f) {
   CaptureInSet(f);
   UseOnA(f);
   f.EndCapture();
 }
 
+void XIsFreedBetweenCaptures(Fixture& f) {
+  XOutlivesItsCapture(f);
+  FreeX(f);
+  CaptureInSet(f);
+}
+
+void XIsBusyBetweenCaptures(Fixture& f) {
+  XOutlivesItsCapture(f);
+  f.Use(f.x, f.a);
+  FreeX(f);
+  CaptureInSet(f);
+}
+
+void XIsFreedIdleBetweenCaptures(Fixture& f) {
+  XOutlivesItsCapture(f);
+  FreeXIdle(f);
+  MissOnFar(f);
+  CaptureInSet(f);
+}
+
+void SecondCaptureUsesX(Fixture& f) {
+  XOutlivesItsCapture(f);
+  CaptureInSet(f);
+  f.Order(f.b, f.a);
+  f.Use(f.x, f.a);
+}
+
+void FreeXAndAllocateOnBothBranches(Fixture& f) {
+  FreeX(f);
+  ScratchOnB(f);
+  ScratchOnA(f);
+}
+
+// No event can follow the work on `a` once its capture has begun.
+void SetEndsWithUnfencedWorkOnX(Fixture& f) {
+  XOutlivesItsCapture(f);
+  f.Use(f.x, f.a);
+  CaptureInSet(f);
+  FreeX(f);
+  f.EndCapture();
+  f.DestroyGraph(0);
+  f.DestroyGraph(1);
+}
+
+void JoinAndBorrowX(Fixture& f) {
+  f.JoinSet(f.a, kSet);
+  BorrowX(f);
+}
+
+void SecondGraphJoinsAnotherSet(Fixture& f) {
+  SecondCaptureBegins(f);
+  f.JoinSet(f.a, kSet + 1);
+}
+
+template <std::size_t kGraph>
+void OneOfTwoGraphsEnds(Fixture& f) {
+  BothGraphsHaveX(f);
+  f.DestroyGraph(kGraph);
+}
+
 }  // namespace
 
 std::vector<FaultCase> GraphSetFaultCases() {
   constexpr auto kEndsGraph = FaultCase::Kind::kEndsGraph;
-  return Suiting<FaultCase>(Suits::kUnattached, {
-                                                    {"set: join, and borrow a temporary", SecondCaptureBegins,
-                                                     [](Fixture& f) {
-                                                       f.JoinSet(f.a, kSet);
-                                                       BorrowX(f);
-                                                     }},
-                                                    {"set: a graph of another set borrows nothing",
-                                                     [](Fixture& f) {
-                                                       SecondCaptureBegins(f);
-                                                       f.JoinSet(f.a, kSet + 1);
-                                                     },
-                                                     ScratchOnA},
-                                                    {"set: a block that is freed after its capture is not lent",
-                                                     [](Fixture& f) {
-                                                       XOutlivesItsCapture(f);
-                                                       FreeX(f);
-                                                       CaptureInSet(f);
-                                                     },
-                                                     ScratchOnA},
-                                                    {"set: nor is it after FreeIdle",
-                                                     [](Fixture& f) {
-                                                       XOutlivesItsCapture(f);
-                                                       FreeXIdle(f);
-                                                       CaptureInSet(f);
-                                                     },
-                                                     [](Fixture& f) {
-                                                       MissOnFar(f);
-                                                       ScratchOnA(f);
-                                                     }},
-                                                    {"set: the lender ends first",
-                                                     [](Fixture& f) {
-                                                       BothGraphsHaveX(f);
-                                                       EndLender(f);
-                                                     },
-                                                     ScratchOnB, nullptr, kEndsGraph},
-                                                    {"set: the borrower ends first",
-                                                     [](Fixture& f) {
-                                                       BothGraphsHaveX(f);
-                                                       f.DestroyGraph(1);
-                                                     },
-                                                     ScratchOnB, nullptr, kEndsGraph},
-                                                });
+  const std::vector<FaultCase> cases{
+      {"set: join, and borrow a temporary", SecondCaptureBegins, JoinAndBorrowX},
+      {"set: a graph of another set borrows nothing", SecondGraphJoinsAnotherSet, ScratchOnA},
+      {"set: a result is freed between two captures", XIsFreedBetweenCaptures, ScratchOnA},
+      {"set: a result is freed with work on it", XIsBusyBetweenCaptures, ScratchOnA},
+      {"set: a result is freed with FreeIdle", XIsFreedIdleBetweenCaptures, ScratchOnA},
+      {"set: a result is freed in the next capture", SecondCaptureUsesX, FreeXAndAllocateOnBothBranches},
+      {"set: work between two captures outlasts both", SetEndsWithUnfencedWorkOnX, ScratchOnB, nullptr, kEndsGraph},
+      {"set: the lender ends first", OneOfTwoGraphsEnds<0>, ScratchOnB, nullptr, kEndsGraph},
+      {"set: the borrower ends first", OneOfTwoGraphsEnds<1>, ScratchOnB, nullptr, kEndsGraph},
+  };
+  return Suiting<FaultCase>(Suits::kUnattached, cases);
 }
 
 std::vector<RaceCase> GraphSetRaceCases() {

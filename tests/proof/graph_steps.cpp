@@ -23,6 +23,7 @@ void Fixture::BeginCapture(cudaStream_t stream) {
   Must(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
   work_.BeginCapture();
   graphs_.push_back(nullptr);
+  if (set_) scratch_of_sets_[*std::exchange(set_, std::nullopt)] = scratch_;
   scratch_.clear();
 }
 
@@ -30,14 +31,16 @@ void Fixture::JoinSet(cudaStream_t stream, std::uint64_t set) {
   const Backstage backstage;
   BeginStep("JoinGraphSet", nullptr, stream);
   const auto join = [&] { return subjects::JoinGraphSet(*allocator_, stream, set); };
-  if (Call("JoinGraphSet", join) == cudaSuccess) work_.JoinSet(set);
+  if (Call("JoinGraphSet", join) != cudaSuccess) return;
+  work_.JoinSet(set);
+  set_ = set;
+  scratch_.merge(scratch_of_sets_[set]);
 }
 
 void Fixture::EndCapture() {
   const Backstage backstage;
   if (!IsCapturing()) return;
   BeginStep("EndCapture");
-  for (const auto& [pointer, block] : checker_.Map().Blocks()) work_.NoteOutlived(checker_.Map().UsersOf(block.range));
   const std::vector<cudaStream_t> streams = std::exchange(capturing_, {});
   for (std::size_t branch = 1; branch < streams.size(); ++branch) work_.OrderInGraph(streams[0], streams[branch]);
   if (cudaStreamEndCapture(streams[0], &graphs_.back()) == cudaSuccess) return;

@@ -150,14 +150,13 @@ GRAPHS = [
     edit("ignore-graph", "A block is freed as if no graph had it", "detail/pool/free_path.hpp",
          "if (block.home->IsKnownDead() || !captures_.Keep(block))", "if (block.foreign) block.foreign->graphs = {};"),
     edit("reuse-across-branches", "A capture reuses a block on a branch that has not joined", CAPTURES,
-         "|| !start.IsAtOrAfter(*uses.freed_at)", ""),
+         " && point.IsAtOrAfter(*uses.freed_at)", ""),
     Mutation("reuse-from-before-capture", "A capture reuses a block that was allocated before it", [
-        (CAPTURES, "if (occasion == Occasion::kAllocation || born_in == capture.id) uses", "uses"),
-        (CAPTURES, "if (occasion == Occasion::kAllocation) uses.freed_at", "if (!uses.freed_at) uses.freed_at"),
+        (CAPTURES, "is_own = occasion == Occasion::kAllocation ||", "is_own = true ||"),
         (CAPTURES, "&& block.HasNoStreamWork()",
          "&& (!block.foreign->leading.cache && block.foreign->recorded.empty())")]),
     edit("reuse-from-earlier-capture", "A capture reuses a block that an earlier one allocated", CAPTURES,
-         "born_in == capture.id)", "born_in)"),
+         "born_in == graph.number || inherits;", "born_in != 0;"),
     edit("reuse-beside-stream-work", "A capture reuses a block that a stream outside it still uses", CAPTURES,
          "&& block.HasNoStreamWork()", ""),
     edit("reuse-for-the-cpu", "A capture reuses pinned memory", CAPTURES, "reuses_(reuses)", "reuses_(true)"),
@@ -327,10 +326,14 @@ NEIGHBOURS = [
 
 GRAPH_SETS = [
     edit("set-lends-takers-block", "A set lends a block to a graph that has used it on another branch", CAPTURES,
-         "|| std::count(uses.ids.begin(), uses.ids.end(), taker) != 0", ""),
-    edit("loan-forgets-lender", "A borrowed block is not tied to its first graph", CAPTURES,
-         "uses.ids.push_back(taker);", "uses.ids = {taker};"),
-    edit("sets-are-mixed", "Graphs of different sets share", CAPTURES, "graph.set == set ?", "graph.set ?"),
+         "taker.number <= uses.captures_met_at_free ||", "(uses.born_in == taker.number && !taker.set) ||"),
+    edit("set-lends-busy-block", "A set lends a block that a stream outside it still uses", CAPTURES,
+         "|| FindPendingUse(block) != nullptr", ""),
+    edit("set-ends-with-first-graph", "A set's blocks go back when any of its graphs ends", CAPTURES,
+         "is_own ? graph.keeper : capture.id", "capture.id"),
+    edit("set-forgets-earlier-work", "Work between two captures of a set is not waited for", CAPTURES,
+         "uses.needs_drain = uses.needs_drain || inherits;", ""),
+    edit("sets-are-mixed", "Graphs of different sets share", CAPTURES, "entry->second.set != set", "false"),
 ]
 
 MUTATIONS = (LOCKING + STREAMS + ATTACHED_STREAMS + FAILURES + ONLY_IDLE_MEMORY_LEAVES + CONTEXTS + GRAPHS

@@ -45,8 +45,6 @@ class PendingWork {
   Jobs AheadInGraph(cudaStream_t stream) { return LaneOf(stream).ahead_in_graph | graphs_.back().borrowable; }
   /// The newest graph never runs beside the earlier ones of that set, so it comes after their uses of scratch memory.
   void JoinSet(std::uint64_t set);
-  /// These jobs use memory that is still live when the newest graph's capture ends, so it is no scratch for a set.
-  void NoteOutlived(Jobs jobs) { graphs_.back().scratch &= ~jobs; }
   void OrderInGraph(cudaStream_t later, cudaStream_t earlier);
   /// Holds the stream back, ahead of a launch.
   void QueueLaunch(std::size_t graph, cudaStream_t stream) { graphs_.at(graph).launches |= Queue(stream); }

@@ -1,5 +1,5 @@
 // The graphs that have used blocks. A freed block waits here until its graphs have ended, and meanwhile serves later
-// allocations of the capture that it was allocated in, and of the others in that capture's set.
+// allocations of the capture that it was allocated in. A block that was allocated in a set belongs to the whole set.
 #pragma once
 
 #include <algorithm>
@@ -37,17 +37,24 @@ class Captures {
   // Keeps the block for the graph that the stream is capturing, if any. On failure the graph may not know the block.
   cudaError_t Tie(Block& block, cudaStream_t stream, Occasion occasion) noexcept try {
     GraphUses& uses = block.Foreign().graphs;
-    const std::optional<CaptureId> born_in = std::exchange(uses.born_in, std::nullopt);
+    const std::uint64_t born_in = std::exchange(uses.born_in, 0);
     const std::scoped_lock lock(mutex_);
     CaptureInfo& capture = scratch_capture_;
     if (const cudaError_t error = ReadCapture(stream, capture); error != cudaSuccess) return error;
     if (capture.graph == nullptr) return cudaSuccess;
     if (const cudaError_t error = Meet(stream, capture); error != cudaSuccess) return error;
+    Graph& graph = graphs_.at(capture.id);
     DropEndedGraphs(uses);
-    if (std::count(uses.ids.begin(), uses.ids.end(), capture.id) == 0) uses.ids.push_back(capture.id);
-    if (occasion == Occasion::kAllocation || born_in == capture.id) uses.born_in = capture.id;
-    if (occasion == Occasion::kAllocation) uses.freed_at.emplace();
-    if (occasion == Occasion::kFree && reuses_ && uses.born_in) NoteEndOfUse(capture, uses);
+    // From an earlier capture of the set. Its streams may have used the block since, with no fence.
+    const bool inherits = born_in != 0 && born_in < graph.number && uses.AreOnlyOf(graph.keeper);
+    const bool is_own = occasion == Occasion::kAllocation || born_in == graph.number || inherits;
+    const CaptureId id = is_own ? graph.keeper : capture.id;
+    if (std::count(uses.ids.begin(), uses.ids.end(), id) == 0) uses.ids.push_back(id);
+    if (!is_own) return cudaSuccess;
+    if (born_in != graph.number) uses.freed_at.emplace();
+    uses.born_in = graph.number;
+    uses.needs_drain = uses.needs_drain || inherits;
+    if (occasion == Occasion::kFree && reuses_) NoteEndOfUse(graph, capture, uses);
     return cudaSuccess;
   } catch (const std::bad_alloc&) {
     return cudaErrorMemoryAllocation;
@@ -61,14 +68,15 @@ class Captures {
     if (const cudaError_t error = ReadCapture(stream, capture); error != cudaSuccess) return error;
     if (capture.graph == nullptr) return cudaErrorInvalidValue;
     if (const cudaError_t error = Meet(stream, capture); error != cudaSuccess) return error;
-    std::optional<std::uint64_t>& own = graphs_.at(capture.id).set;
-    if (!own) own = set;
-    return own == set ? cudaSuccess : cudaErrorInvalidValue;
+    Graph& graph = graphs_.at(capture.id);
+    if (graph.set) return graph.set == set ? cudaSuccess : cudaErrorInvalidValue;
+    if (reuses_) graph.keeper = AddMemberTo(set);
+    graph.set = set;
+    return cudaSuccess;
   }
 
-  // A block that this capture has freed, and that the stream's next work will follow. It may be up to `slack` bytes
-  // too large, or of any size if memory has run out, which kNoLimit says. It stays tied to the graph. It also keeps the
-  // point of its last free, since that user's work may outlast a FreeAsync on another branch.
+  // A block that this capture or its set has freed, and that the stream's next work will follow. It may be up to
+  // `slack` bytes too large, or of any size if memory has run out, which kNoLimit says. It stays tied to the graph.
   Block* TakeFreed(cudaStream_t stream, Miss& miss, std::size_t slack) noexcept try {
     if (!reuses_) return nullptr;
     const std::scoped_lock lock(mutex_);
@@ -78,8 +86,7 @@ class Captures {
     if (graph == graphs_.end()) return nullptr;
     // A set's graphs are often one computation at several sizes.
     if (graph->second.set) slack = std::max(slack, 15 * miss.size.bytes);
-    Block* block = TakeFrom(graph->second, capture, miss, slack);
-    return block == nullptr && graph->second.set ? TakeFromSet(*graph->second.set, capture.id, miss, slack) : block;
+    return TakeFor(graph->second, capture, miss, slack);
   } catch (const std::bad_alloc&) {
     return nullptr;
   }
@@ -118,13 +125,15 @@ class Captures {
   }
 
  private:
+  // One capture's graph, or a set. A set keeps blocks as a graph does, and ends with the last of its members.
   struct Graph {
-    using Reusable = std::multimap<std::size_t, Block*>;
-
-    GraphOrder order;
-    std::optional<std::uint64_t> set;
     BlockQueue kept;
-    Reusable reusable;                               // Of those, by size and then newest first.
+    std::multimap<std::size_t, Block*> reusable;  // Of those, by size and then newest first.
+    std::optional<std::uint64_t> set;             // The caller's name for it.
+    std::size_t members = 0;                      // Of a set. The rest is a capture's.
+    std::uint64_t number = 0;                     // Captures are counted from 1, as we meet them.
+    CaptureId keeper = 0;                         // Of the blocks that it allocates: itself, or its set.
+    GraphOrder order;
     std::map<std::size_t, std::size_t> passes_left;  // By block size. See PassesOver.
   };
 
@@ -132,68 +141,70 @@ class Captures {
     if (graphs_.count(capture.id) != 0) return cudaSuccess;
     ReturnBlocksOfEnded();           // A program that only records streams makes no other call that would.
     std::map<CaptureId, Graph> one;  // Made first, since nothing may throw once the graph is watched.
-    one[capture.id];
+    one[capture.id].keeper = capture.id;
+    one[capture.id].number = ++captures_met_;
     const cudaError_t error = watch_.Watch(stream, capture);
     if (error == cudaSuccess) graphs_.merge(one);
     return error;
   }
 
-  // If the driver will not say where the use ends, the block is simply not reused.
-  void NoteEndOfUse(const CaptureInfo& capture, GraphUses& uses) noexcept try {
-    if (uses.freed_at && graphs_[capture.id].order.JoinEndOf(capture, *uses.freed_at) != cudaSuccess) {
-      uses.freed_at.reset();
-    }
+  // Gives the set's id. CUDA counts its captures upwards, so sets are counted down from the top.
+  CaptureId AddMemberTo(std::uint64_t set) {
+    auto entry = graphs_.upper_bound(next_set_id_);
+    while (entry != graphs_.end() && entry->second.set != set) ++entry;
+    if (entry == graphs_.end()) entry = graphs_.try_emplace(next_set_id_--).first;
+    entry->second.set = set;
+    ++entry->second.members;
+    return entry->first;
+  }
+
+  // If the driver will not say where the use ends, this capture simply does not reuse the block.
+  static void NoteEndOfUse(Graph& graph, const CaptureInfo& capture, GraphUses& uses) noexcept try {
+    if (uses.freed_at && graph.order.JoinEndOf(capture, *uses.freed_at) != cudaSuccess) uses.freed_at.reset();
   } catch (const std::bad_alloc&) {
     uses.freed_at.reset();
   }
 
-  Block* TakeFrom(Graph& graph, const CaptureInfo& capture, Miss& miss, std::size_t slack) {
+  Block* TakeFor(Graph& graph, const CaptureInfo& capture, Miss& miss, std::size_t slack) {
+    Graph& keeper = graphs_.at(graph.keeper);
+    auto& reusable = keeper.reusable;
     GraphPoint& start = scratch_point_;
     start.MoveToStart();
-    if (graph.reusable.empty() || graph.order.JoinStartOfNext(capture, start) != cudaSuccess) return nullptr;
+    if (reusable.empty() || graph.order.JoinStartOfNext(capture, start) != cudaSuccess) return nullptr;
     const Size roomy = miss.size.WithSlack(slack);
-    const auto first = graph.reusable.lower_bound(roomy.bytes);
-    for (auto entry = first; entry != graph.reusable.end() && roomy.IsServedBy(entry->first); ++entry) {
+    const auto first = reusable.lower_bound(roomy.bytes);
+    for (auto entry = first; entry != reusable.end() && roomy.IsServedBy(entry->first); ++entry) {
       Block& block = *entry->second;
-      const GraphUses& uses = block.foreign->graphs;
-      if (block.home != miss.home || uses.born_in != capture.id || !start.IsAtOrAfter(*uses.freed_at)) continue;
-      if (prefers_cached_ && slack != kNoLimit && PassesOver(graph, miss)) return nullptr;
-      graph.reusable.erase(entry);
-      return &Remove(graph, block);
+      if (block.home != miss.home || !(HasFreedBefore(graph, block, start) || TryLend(block, graph))) continue;
+      if (prefers_cached_ && !graph.set && slack != kNoLimit && PassesOver(graph, miss)) return nullptr;
+      reusable.erase(entry);
+      return &Remove(keeper, block);
     }
-    miss.is_growing = first != graph.reusable.begin() && miss.size.JustBelow().IsServedBy(std::prev(first)->first);
+    miss.is_growing = first != reusable.begin() && miss.size.JustBelow().IsServedBy(std::prev(first)->first);
     return nullptr;
   }
 
-  // The graphs of a set never overlap, so a capture may have any temporary of another that it has not used itself.
-  // The block then counts as allocated in this capture, and stays tied to the other graphs too.
-  [[gnu::cold]] Block* TakeFromSet(std::uint64_t set, CaptureId taker, const Miss& miss, std::size_t slack) {
-    Size roomy = miss.size.WithSlack(slack);
-    Graph* lender = nullptr;
-    typename Graph::Reusable::iterator best;
-    for (auto& [id, graph] : graphs_) {
-      auto entry = graph.set == set ? graph.reusable.lower_bound(roomy.bytes) : graph.reusable.end();
-      for (; entry != graph.reusable.end() && roomy.IsServedBy(entry->first); ++entry) {
-        const Block& block = *entry->second;
-        const GraphUses& uses = block.foreign->graphs;
-        if (block.home != miss.home || std::count(uses.ids.begin(), uses.ids.end(), taker) != 0) continue;
-        lender = &graph;
-        best = entry;
-        roomy.slack = block.bytes - roomy.bytes;  // Only as good a fit may replace it.
-        break;
-      }
-    }
-    return lender != nullptr ? &Lend(*lender, best, taker) : nullptr;
+  // Whether one capture holds all the block's uses, and we know where they end.
+  static bool EndsInItsCapture(Block& block) {
+    const GraphUses& uses = block.foreign->graphs;
+    return uses.born_in != 0 && uses.freed_at && block.HasNoStreamWork();
   }
 
-  Block& Lend(Graph& lender, typename Graph::Reusable::iterator entry, CaptureId taker) {
-    Block& block = *entry->second;
+  // A block that is reused so keeps that point, since its last user's work may outlast a FreeAsync on another branch.
+  static bool HasFreedBefore(const Graph& graph, Block& block, const GraphPoint& point) {
+    const GraphUses& uses = block.foreign->graphs;
+    return uses.born_in == graph.number && EndsInItsCapture(block) && point.IsAtOrAfter(*uses.freed_at);
+  }
+
+  // The graphs of a set never overlap. So a capture may have, on any branch, a block that was free before we met it,
+  // and whose fences have finished. The block then counts as allocated in this capture.
+  static bool TryLend(Block& block, const Graph& taker) {
     GraphUses& uses = block.foreign->graphs;
-    uses.ids.push_back(taker);
-    uses.born_in = taker;
+    if (taker.number <= uses.captures_met_at_free || FindPendingUse(block) != nullptr) return false;
+    block.ForEachUse([&uses](const Use& use) { uses.needs_drain = uses.needs_drain || use.NeedsDrain(); });
+    uses.born_in = taker.number;
     uses.freed_at.emplace();
-    lender.reusable.erase(entry);
-    return Remove(lender, block);
+    return true;
   }
 
   // CUB hands out a bin's cached blocks in turn, so a program may fill one from outside the graph although it was
@@ -214,12 +225,17 @@ class Captures {
     if (!block.foreign) return false;
     GraphUses& uses = block.foreign->graphs;
     DropEndedGraphs(uses);
-    if (uses.ids.empty()) return false;
+    if (uses.ids.empty()) {
+      if (uses.needs_drain) block.owner.state = Use::State::kLost;
+      return false;
+    }
     Graph& graph = graphs_[uses.ids.back()];
     DomainOf(block).Held().KeepForGraph(block);
     graph.kept.PushBack(block);
     ++kept_[block.bin % kept_.size()];
-    if (reuses_ && uses.born_in && uses.freed_at && block.HasNoStreamWork()) OfferAgain(graph, block);
+    uses.captures_met_at_free = captures_met_;
+    const bool is_reusable = graph.members != 0 ? !block.in_unknown_graph : EndsInItsCapture(block);
+    if (reuses_ && uses.ids.size() == 1 && is_reusable) OfferAgain(graph, block);
     return true;
   }
 
@@ -240,12 +256,18 @@ class Captures {
     if (!HasNews()) return;
     for (const CaptureId id : watch_.TakeEnded()) {
       ++ended_;
-      const auto ended = graphs_.extract(id);
-      Graph& graph = ended.mapped();
-      graph.kept.ForEach([&](Block& block) {
-        if (!KeepForNextGraph(Remove(graph, block))) DomainOf(block).CacheOrHold(block);
-      });
+      const CaptureId keeper = graphs_.at(id).keeper;
+      ReturnBlocksOf(id);
+      if (keeper != id && --graphs_.at(keeper).members == 0) ReturnBlocksOf(keeper);
     }
+  }
+
+  void ReturnBlocksOf(CaptureId id) {
+    const auto ended = graphs_.extract(id);
+    Graph& graph = ended.mapped();
+    graph.kept.ForEach([&](Block& block) {
+      if (!KeepForNextGraph(Remove(graph, block))) DomainOf(block).CacheOrHold(block);
+    });
   }
 
   const bool reuses_;
@@ -255,6 +277,8 @@ class Captures {
   // Also held while blocks are on their way back to a domain, so that an allocation can wait for them.
   std::mutex mutex_;
   std::map<CaptureId, Graph> graphs_;                // Guarded by mutex_. Those that are not known to have ended.
+  std::uint64_t captures_met_ = 0;                   // Guarded by mutex_.
+  CaptureId next_set_id_ = ~CaptureId{0};            // Guarded by mutex_.
   std::atomic<std::uint64_t> ended_{0};              // Written under mutex_.
   std::array<std::atomic<std::size_t>, 64> kept_{};  // Written under mutex_. Blocks, by their bin.
   // Guarded by mutex_, and kept only to spare their allocation.

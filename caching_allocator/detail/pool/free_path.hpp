@@ -62,16 +62,19 @@ class FreePath {
   }
 
  private:
+  static bool MayBeDeferredAfterGraph(Block& block) {
+    const auto may_need_drain = [](const Use& use) { return use.NeedsDrain() || use.owed_by_capture; };
+    const bool has_unfenced_work = block.foreign && block.foreign->graphs.needs_drain;
+    return block.WasInGraph() && (has_unfenced_work || block.FindUse(may_need_drain) != nullptr);
+  }
+
   // For a block whose uses have all ended. `error` is the free's so far.
   template <typename GiveUp>
   cudaError_t KeepForGraphElse(Block& block, cudaError_t error, GiveUp give_up) {
     CountFreed(block);
     if (bins_.NeverCache(block.requested)) block.bin = static_cast<std::uint16_t>(classes_.UncachedBin());
     scavenger_.TakeBackLeftovers();
-    // Such a block may be deferred when its graph ends, and no allocation releases those.
-    const auto may_need_drain = [](const Use& use) { return use.NeedsDrain() || use.owed_by_capture; };
-    if (block.WasInGraph() && block.FindUse(may_need_drain) != nullptr)
-      DomainOf(block).Flushes().ShortenDeferredFrees();
+    if (MayBeDeferredAfterGraph(block)) DomainOf(block).Flushes().ShortenDeferredFrees();  // No allocation would.
     if (block.home->IsKnownDead() || !captures_.Keep(block)) error = give_up();
     scavenger_.ForgetDeadContexts();
     return error;

@@ -26,7 +26,9 @@ class UseTracker {
     std::optional<ContextScope> scope;
     if (IsDefaultStream(stream.handle) && !scope.emplace(*stream.location.context)) return nullptr;
     Block* block = captures_.TakeFreed(stream.handle, miss, slack);
-    if (block != nullptr) CloseForeignUses(*block);
+    if (block == nullptr) return nullptr;
+    Close(block->owner);
+    CloseForeignUses(*block);
     return block;
   }
 
@@ -171,9 +173,9 @@ class UseTracker {
   }
 
   // The graph's own work ends with the graph. But the stream may also have used the block before its capture began.
-  // True if the block did not exist then, or if its owner now has a fence for that work.
+  // True if the block did not exist then, if its set sees to that work, or if its owner now has a fence for it.
   static bool TryCoverEarlierWork(Block& block, const Use& use) {
-    if (block.foreign->graphs.born_in) return NamesSameStream(block, use);
+    if (block.foreign->graphs.born_in != 0) return NamesSameStream(block, use);
     // If the handle has passed to another stream, the owner is gone and its fence will be stranded.
     Use& owner = block.owner;
     return owner.cache != nullptr && owner.stream == use.stream && !IsDefaultStream(use.stream) &&
