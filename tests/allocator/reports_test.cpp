@@ -1,10 +1,10 @@
 // Who holds the memory: labels, call stacks, the list of live blocks, reports, and the causes of running out.
-#include <atomic>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "caching_allocator/detail/debug/labels.hpp"
 #include "caching_allocator/errors.hpp"
 #include "stress/runtime/contexts.hpp"
+#include "tests/allocator/churn.hpp"
 #include "tests/allocator/heap_fixtures.hpp"
 #include "tests/support/fork.hpp"
 
@@ -70,63 +70,6 @@ std::string RefusalText(const Cache& cache, std::size_t bytes, Shortage cause) {
   }
   return "nothing was thrown";
 }
-
-// Keeps the memory that it has been told of. Any thread may call it.
-class Ledger : public caching_allocator::Observer {
- public:
-  void OnReserve(const caching_allocator::DriverEvent& memory) override {
-    const std::scoped_lock lock(mutex_);
-    mistakes += ranges.emplace(memory.pointer, memory.bytes).second ? 0 : 1;
-    bytes += memory.bytes;
-  }
-  void OnRelease(const caching_allocator::DriverEvent& memory) override {
-    const std::scoped_lock lock(mutex_);
-    mistakes += ranges.erase(memory.pointer) == 1 ? 0 : 1;
-    bytes -= memory.bytes;
-  }
-
-  std::map<void*, std::size_t> ranges;
-  std::size_t bytes = 0;
-  int mistakes = 0;
-
- private:
-  std::mutex mutex_;
-};
-
-// Threads that allocate and free under labels of their own, until this object ends.
-class Churn {
- public:
-  Churn(const Cache& cache, bool releases) {
-    for (const char* name : {"left", "right"}) {
-      threads_.emplace_back([this, &cache, releases, name] {
-        const Stream stream;
-        const ScopedLabel label(name);
-        for (void* block = nullptr; !is_over_; ++rounds_) {
-          if (cache.TryAllocate(&block, *name == 'l' ? 256 : 512, stream) != cudaSuccess) ++failures;
-          if (cache.TryFree(block) != cudaSuccess || (releases && cache->FreeAllCached() != cudaSuccess)) ++failures;
-        }
-      });
-    }
-  }
-  Churn(const Churn&) = delete;
-  Churn& operator=(const Churn&) = delete;
-  ~Churn() { Stop(); }
-
-  [[nodiscard]] int Rounds() const { return rounds_; }
-
-  void Stop() {
-    is_over_ = true;
-    for (std::thread& thread : threads_) thread.join();
-    threads_.clear();
-  }
-
-  std::atomic<int> failures{0};
-
- private:
-  std::atomic<bool> is_over_{false};
-  std::atomic<int> rounds_{0};
-  std::vector<std::thread> threads_;
-};
 
 }  // namespace
 
@@ -364,48 +307,6 @@ TEST_CASE("Running out of memory can log a report", "[reports]") {
   CHECK_THAT(log, StartsWith("cannot allocate 256 bytes of device memory on device 0: it would exceed the hard"));
   CHECK_THAT(log, ContainsSubstring("  hog\n"));
   cache.Free(block);
-}
-
-TEST_CASE("An observer that is added late is told of what is reserved", "[reports]") {
-  const Cache cache(EACH_KIND, GENERATE(UncappedOptions(), HeapOptions()));
-  void* block = cache.Allocate(3 * kMiB, nullptr);
-  cache.Cycle(256, nullptr);
-  const auto ledger = std::make_shared<Ledger>();
-  REQUIRE_CUDA(cache->AddObserver(ledger));
-  CHECK(ledger->bytes == cache.Statistics().reserved_bytes);
-  cache.Free(block);
-  REQUIRE_CUDA(cache->FreeAllCached());
-  CHECK((ledger->ranges.empty() && ledger->mistakes == 0));
-}
-
-TEST_CASE("Memory that goes while a late observer is being told is announced in full or not at all", "[reports]") {
-  struct Flushing : Ledger {
-    void OnReserve(const caching_allocator::DriverEvent& memory) override {
-      Ledger::OnReserve(memory);
-      if (++reserves == 2) static_cast<void>(allocator->FreeAllCached());
-    }
-    caching_allocator::AllocatorBase* allocator = nullptr;
-    int reserves = 0;
-  };
-  const Cache cache(Kind::kDevice);
-  FreeAll(cache, AllocateMany(cache, 5, 256, nullptr));
-  const auto ledger = std::make_shared<Flushing>();
-  ledger->allocator = &*cache;
-  REQUIRE_CUDA(cache->AddObserver(ledger));
-  CHECK((ledger->reserves == 2 && ledger->ranges.empty() && ledger->mistakes == 0));
-}
-
-TEST_CASE("Observers that are added under load hear of all memory once, and in order", "[reports]") {
-  const Cache cache(Kind::kDevice);
-  std::vector<std::shared_ptr<Ledger>> ledgers;
-  Churn churn(cache, /*releases=*/true);
-  while (ledgers.size() < 100) {
-    for (const int seen = churn.Rounds(); churn.Rounds() == seen;) std::this_thread::yield();
-    REQUIRE_CUDA(cache->AddObserver(ledgers.emplace_back(std::make_shared<Ledger>())));
-  }
-  churn.Stop();
-  REQUIRE_CUDA(cache->FreeAllCached());
-  for (const auto& ledger : ledgers) CHECK((ledger->ranges.empty() && ledger->mistakes == 0));
 }
 
 }  // namespace allocator_test

@@ -8,8 +8,8 @@ set(CMAKE_CUDA_FLAGS_RELEASE "")
 # CUDA 13 moved CUB, Thrust and libcu++ to a folder that only nvcc knows.
 list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE cccl_dirs)
 
-add_executable(dropin-tests adapter_contexts_test.cpp adapter_no_stream_test.cpp adapters_test.cpp alpaka_test.cpp
-               notcub_test.cpp options_test.cpp)
+add_executable(dropin-tests adapter_contexts_test.cpp adapter_no_stream_test.cpp adapters_test.cpp
+               alpaka_monitor_test.cpp alpaka_test.cpp notcub_test.cpp options_test.cpp)
 target_include_directories(dropin-tests SYSTEM PRIVATE ${cccl_dirs} double)
 target_link_libraries(dropin-tests PRIVATE caching_allocator::compiled test_main)
 add_runtime_tests(dropin-tests)

@@ -6,6 +6,7 @@
 #include "../base/abstract_pool.hpp"
 #include "../debug/environment.hpp"
 #include "pool.hpp"
+#include "pool_events.hpp"
 #include "pool_peers.hpp"
 #include "pool_reports.hpp"
 

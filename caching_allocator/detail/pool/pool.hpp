@@ -285,40 +285,22 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
 
   [[nodiscard, gnu::noinline]] Statistics WithUntrackedPeaks(Statistics statistics) const;
 
-  // --- Observing.
-
   [[nodiscard]] LineSink ToLog() const {
     return [this](const char* line) { LogLine(options_, line); };
   }
 
   [[gnu::cold]] void ReportLeaks(const char* when, const LineSink& out);
 
-  // With labels alone, a warm call goes no further than these two.
-  [[gnu::noinline, gnu::flatten]] void ShowAllocation(Block& block, const void* caller) {
-    if (observers_.WantTags()) holders_.TagBlock(block, caller);
-    if (Rarely(observers_.WantEvents())) AnnounceAllocation(block);
-  }
-  [[gnu::noinline]] void ShowFree(Block& block) {
-    Rarely(observers_.WantEvents()) ? AnnounceFree(block) : block.EndTag();
-  }
+  // --- Showing calls to the observers. See pool_events.hpp.
 
-  [[gnu::noinline]] void AnnounceAllocation(const Block& block) {
-    CheckAttachment(block.LeadingUse().stream, /*is_named=*/true);
-    observers_.Allocated(block);
-  }
-
-  [[gnu::noinline]] void AnnounceFree(Block& block) {
-    block.ForEachUse([this](const Use& use) {
-      if (use.IsOpen()) CheckAttachment(use.stream, /*is_named=*/false);
-    });
-    observers_.Freeing(block);
-  }
-
-  [[gnu::noinline]] void CheckAttachment(cudaStream_t stream, bool is_named) {
-    if (const char* breach = observers_.IsDebugging() ? attachments_.FindBrokenPromise(stream, is_named) : nullptr) {
-      Log(options_, "attached stream %p %s, so its blocks are not safe", static_cast<void*>(stream), breach);
-    }
-  }
+  [[gnu::noinline, gnu::flatten]] void ShowAllocation(Block& block, const void* caller);
+  [[gnu::noinline]] void ShowFree(Block& block);
+  [[gnu::noinline]] void AnnounceAllocation(const Block& block);
+  [[gnu::noinline]] void AnnounceFree(Block& block);
+  [[gnu::noinline]] void CheckAttachment(cudaStream_t stream, bool is_named);
+  [[gnu::noinline, gnu::cold]] cudaError_t RetryOrReport(const Request& request, cudaError_t error,
+                                                         Block*& block) noexcept;
+  [[nodiscard]] Refusal RefusalOf(const Request& request) const;
 
   // --- Allocating.
 
@@ -326,37 +308,6 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     if (Rarely(problem_ != nullptr)) return cudaErrorInvalidValue;
     if (request.device < kNoDevice) return cudaErrorInvalidDevice;
     return request.bytes > kLargestRequest ? cudaErrorMemoryAllocation : cudaSuccess;
-  }
-
-  [[gnu::noinline, gnu::cold]] cudaError_t RetryOrReport(const Request& request, cudaError_t error,
-                                                         Block*& block) noexcept {
-    if (fork_guard_.IsInherited()) return cudaErrorInitializationError;
-    Refusal refusal;
-    const auto failure = [&] {
-      return FailureEvent{kind_.Type(), request.device, request.bytes,         request.stream,
-                          error,        refusal.cause,  PathOf(CurrentLabel())};
-    };
-    while (error == cudaErrorMemoryAllocation) {
-      refusal = RefusalOf(request);
-      if (Check(request) != cudaSuccess || !observers_.WantRetry(failure())) break;
-      ClearLastError(error);
-      refusal = {};
-      error = Enter([&] { return ObtainSlowly(request, nullptr, block); });
-    }
-    if (error == cudaSuccess) return error;
-    if (error == cudaErrorMemoryAllocation && options_.report_out_of_memory)
-      reporter_.ReportFailure(request.bytes, refusal, ToLog());
-    observers_.Failed(failure());
-    ThisThreadsRefusal() = refusal;  // An observer's own allocations may have changed it.
-    return error;
-  }
-
-  // Recovery has not seen a request that is absurdly large, nor one for which CUDA lacked an event or a context.
-  [[nodiscard]] Refusal RefusalOf(const Request& request) const {
-    const Refusal known = Check(request) == cudaSuccess ? ThisThreadsRefusal() : Refusal{};
-    if (known.cause != Shortage::kNone) return known;
-    if (request.bytes > options_.max_total_bytes) return {Shortage::kHardLimit, kNoDevice};
-    return {kind_.IsOnHost() ? Shortage::kHost : Shortage::kGpu, kNoDevice};
   }
 
   // Only an idle block can be checked and filled with poison at once, or stand in for one from cudaMalloc.
