@@ -1,11 +1,12 @@
 add_library(harness_runtime STATIC
-  accounted_calls.cpp contexts.cpp driver_entry_points.cpp entry_points.cpp interception.cpp page_ledger.cpp
-  resource_ledger.cpp runtime.cpp sanitizer.cpp work.cpp
+  accounted_calls.cpp contexts.cpp driver_entry_points.cpp entry_points.cpp if_bodies.cpp interception.cpp
+  page_ledger.cpp resource_ledger.cpp runtime.cpp sanitizer.cpp work.cpp
   real/contexts_backend.cpp real/contexts_driver.cpp real/cuda_backend.cpp real/driver.cpp real/gate_flags.cpp
   real/green_contexts.cpp real/kernels.cu real/survey.cpp
   simulated/capture.cpp simulated/contexts.cpp simulated/devices.cpp simulated/driver.cpp simulated/graphs.cpp
   simulated/heap.cpp simulated/launches.cpp simulated/memory.cpp simulated/nodes.cpp simulated/scheduler.cpp
-  simulated/simulator.cpp simulated/streams.cpp simulated/address_space.cpp simulated/virtual_memory.cpp)
+  simulated/simulator.cpp simulated/streams.cpp simulated/address_space.cpp simulated/virtual_memory.cpp
+  simulated/conditionals.cpp)
 target_include_directories(harness_runtime PUBLIC ${PROJECT_SOURCE_DIR})
 # Never the driver's library: the programs must start on a machine that has none.
 target_link_libraries(harness_runtime PUBLIC CUDA::cudart_static Threads::Threads PRIVATE fmt::fmt ${CMAKE_DL_LIBS})

@@ -25,6 +25,7 @@ inline constexpr auto kNeedsNewerDriver = static_cast<CUresult>(cudaErrorCallReq
 // The releases of CUDA at which the driver changed in a way that the layer models.
 inline constexpr int kOldestDriver = 12000;
 inline constexpr int kFirstWithHostPages = 12020;
+inline constexpr int kFirstWithConditionalNodes = 12030;
 inline constexpr int kFirstWithGreenContexts = 12040;
 inline constexpr int kFirstToRefuseNewerVersions = 13000;  // In cuGetProcAddress.
 inline constexpr int kFirstToDetachStreams = 13010;        // Those of a green context that is destroyed.

@@ -48,6 +48,9 @@ TEST_CASE("each flaw gives its finding", "[checks]") {
       {"frees-on-first-stream", "--heap --scenario graphs", "corruption", "changed while in use"},
       {"ignores-graphs", "--scenario graphs", "overlap", "a graph that still lives"},
       {"one-set-for-all", "--scenario graphs --devices 1", "overlap", "beyond that graph and its set"},
+      {"parallel-bodies-share", "--scenario graphs", "overlap", "may run at the same time"},
+      {"parallel-bodies-share-untold", "--heap --scenario graphs", "overlap", "may run at the same time"},
+      {"parent-shares-with-bodies", "--scenario graphs", "corruption", "changed while in use"},
       {"spoils-captures", "--scenario graphs", "cuda-error", "cudaErrorStreamCapture"},
       {"stays-relaxed", "--scenario graphs", "contract", "changed the thread's capture mode"},
       {"keeps-temporaries", "--scenario graphs --timeout 2", "leak", "after its last graph ended"},
@@ -102,16 +105,36 @@ TEST_CASE("a trial that proves nothing is not clean", "[checks]") {
   CHECK_THAT(result.output, ContainsSubstring(reason));
 }
 
-TEST_CASE("graphs proves nothing unless blocks are reused within a capture, and after their graph", "[checks]") {
+TEST_CASE("graphs proves nothing unless blocks are reused in each of its ways", "[checks]") {
   const auto [flaw, reason] = GENERATE(table<std::string, std::string>({
       {"no-reuse-in-capture", "no block was reused within a capture"},
       {"no-reuse-after-graph", "no block was reused after its graph was destroyed"},
+      {"no-reuse-between-bodies", "no block was reused between conditional bodies"},
   }));
   const Result result =
       Stress("--scenario graphs --devices 1 --threads 1 --seconds 0.01 --allocator " + flaw, kFaultyProgram);
   INFO(result.output);
   CHECK(result.status == 2);
   CHECK(Text(result.Trials().at(0).at("reason")) == reason);
+}
+
+TEST_CASE("graphs lets bodies that follow one another share without being told", "[checks]") {
+  const std::string mode = GENERATE("", "--heap");
+  const Result result =
+      Stress("--scenario graphs --threads 2 --seconds 0.3 --allocator sound-and-shares-untold " + mode, kFaultyProgram);
+  INFO(result.output);
+  CHECK(result.status == 0);
+  CHECK(result.Trials().at(0).at("counts").at("between_bodies_reuses").get<int>() > 0);
+}
+
+TEST_CASE("graphs goes on without conditional bodies where they do not run, and says so", "[checks]") {
+  const std::string machine =
+      GENERATE("sound-on-an-old-driver", "refuses-cudaGraphAddNode", "refuses-cudaStreamBeginCaptureToGraph");
+  const Result result = Stress("--scenario graphs --threads 2 --seconds 0.05 --allocator " + machine, kFaultyProgram);
+  INFO(machine << "\n" << result.output);
+  CHECK(result.status == 0);
+  CHECK(result.Trials().at(0).at("counts").at("conditional_bodies").get<int>() == 0);
+  CHECK_THAT(result.output, ContainsSubstring("no conditional bodies"));
 }
 
 TEST_CASE("a sanitizer's own report is a finding", "[sanitizer]") {

@@ -15,11 +15,14 @@
 #include "stress/harness/cli/program.hpp"
 #include "stress/runtime/contexts.hpp"
 #include "stress/runtime/driver_entry_points.hpp"
+#include "stress/runtime/runtime.hpp"
 #include "stress/runtime/thread_state.hpp"
 #include "stress/subjects/hardened.hpp"
+#include "tests/stress/body_flaws.hpp"
 
 namespace {
 
+using stress_test::BodyFlaws;
 using subjects::Allocator;
 using subjects::Config;
 using subjects::Memory;
@@ -55,7 +58,9 @@ bool KeepsTemporaries(const std::string& flaw) {
 /// The hardened allocator, but for the flaw that it is named after.
 class Flawed final : public Allocator {
  public:
-  Flawed(std::string flaw, Memory memory, Config config) : flaw_(std::move(flaw)), pinned_(memory == Memory::kPinned) {
+  Flawed(std::string flaw, Memory memory, Config config, const BodyFlaws& bodies)
+      : flaw_(std::move(flaw)), pinned_(memory == Memory::kPinned), bodies_(bodies) {
+    if (Has("sound-on-an-old-driver")) harness::LimitDriverVersion(12020);
     if (Has("ignores-cap")) config.max_cached_bytes = SIZE_MAX;
     if (Has("never-caches")) config.max_cached_bytes = 0;
     sound_ = subjects::Hardened().make(memory, config);
@@ -78,6 +83,7 @@ class Flawed final : public Allocator {
     if (Has("spoils-captures")) cudaStreamQuery(nullptr);
     if (Has("stays-relaxed")) SetCaptureMode(cudaStreamCaptureModeRelaxed);
     if (Has("no-reuse-after-graph")) DrainAndFlush();
+    if (const auto set = bodies_.SetFor(stream); set && !pinned_) subjects::JoinGraphSet(*sound_, stream, *set);
     if (Has("data-race")) ++unguarded_;
     if (Has("sends-sigint")) SignalParentOnce(SIGINT);
     if (Has("sends-sigterm")) SignalParentOnce(SIGTERM);
@@ -151,7 +157,8 @@ class Flawed final : public Allocator {
   cudaError_t Trim(std::size_t keep_bytes) override { return sound_->Trim(keep_bytes); }
 
   cudaError_t JoinGraphSet(cudaStream_t stream, std::uint64_t set) {
-    return subjects::JoinGraphSet(*sound_, stream, Has("one-set-for-all") ? 0 : set);
+    if (Has("one-set-for-all") && !BodyFlaws::InBody()) set = 0;
+    return subjects::JoinGraphSet(*sound_, stream, bodies_.SetFor(stream).value_or(set));
   }
 
   std::map<int, subjects::Usage> Counters() override {
@@ -339,6 +346,7 @@ class Flawed final : public Allocator {
 
   const std::string flaw_;
   const bool pinned_;
+  const BodyFlaws& bodies_;
   std::unique_ptr<Allocator> sound_;
   void* slab_ = nullptr;
   std::atomic<std::size_t> carved_{0};
@@ -364,12 +372,16 @@ int main(int argc, char** argv) {
   }
   subject.summary = "flawed on purpose";
   if (subject.name == "missing") subject.unavailable = "it was left out of this build";
-  subject.make = [flaw = subject.name](Memory memory, const Config& config) {
-    return std::make_unique<Flawed>(flaw, memory, config);
+  // `temporaries` follows one capture at a time, so it is spared the bodies.
+  BodyFlaws bodies(KeepsTemporaries(subject.name) ? "refuses-cudaGraphAddNode" : subject.name);
+  const harness::ScopedInterceptor watching(bodies, harness::ScopedInterceptor::Scope::kAllThreads);
+  subject.make = [flaw = subject.name, &bodies](Memory memory, const Config& config) {
+    return std::make_unique<Flawed>(flaw, memory, config, bodies);
   };
   subject.join_graph_set = [](Allocator& allocator, cudaStream_t stream, std::uint64_t set) {
     return dynamic_cast<Flawed&>(allocator).JoinGraphSet(stream, set);
   };
-  if (KeepsTemporaries(subject.name)) subject.join_graph_set = nullptr;
+  if (KeepsTemporaries(subject.name) || subject.name.find("-untold") != std::string::npos)
+    subject.join_graph_set = nullptr;
   return stress::Main(argc, argv, {subject});
 }

@@ -85,6 +85,9 @@ void PrintWhatWasExercised(const Run& run) {
         fmt::format("\nGraphs were launched {} times. {} blocks were reused within a capture, {} within a set, and {} "
                     "after their graph.",
                     total(kGraphLaunches), total(kWithinCapture), total(kWithinSet), total(kAfterGraph)));
+    Say(total(kBodies) == 0 ? "They had no conditional bodies: this toolkit, driver or GPU could not run one."
+                            : fmt::format("They had {} conditional bodies, between which {} blocks were reused.",
+                                          total(kBodies), total(kBetweenBodies)));
   }
   if (run.common.heap) {
     Say(fmt::format("\nThe heap recut {} blocks from others, mapped {} pages, and unmapped {} under load.",

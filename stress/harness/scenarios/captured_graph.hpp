@@ -15,6 +15,11 @@ class CapturedGraph {
   /// The graph's checks must report there too.
   CapturedGraph(cudaGraph_t graph, std::uint32_t number, const Lane& lane)
       : graph_(graph), number_(number), lane_(lane) {
+    Watch(graph);
+  }
+
+  /// Makes AllReleased wait for this graph too, as for a conditional node's body.
+  static void Watch(cudaGraph_t graph) {
     cudaUserObject_t witness = nullptr;
     unreleased_.fetch_add(1, std::memory_order_relaxed);
     Require(cudaUserObjectCreate(&witness, &unreleased_, NoteRelease, 1, cudaUserObjectNoDestructorSync),

@@ -1,5 +1,6 @@
 // Every thread captures graphs whose branches fork and join, and launches them between ordinary work. The checks are
 // nodes of the graph, so each launch repeats them. Some graphs form sets, and share their temporaries.
+// Those with conditional nodes are in graphs_bodies.hpp.
 #include <fmt/format.h>
 
 #include <array>
@@ -13,25 +14,12 @@
 #include "stress/harness/scenarios/captured_graph.hpp"
 #include "stress/harness/scenarios/catalogue.hpp"
 #include "stress/harness/scenarios/exchange.hpp"
+#include "stress/harness/scenarios/graphs_bodies.hpp"
+#include "stress/harness/scenarios/graphs_common.hpp"
 #include "stress/harness/trial/contents.hpp"
 
 namespace stress {
 namespace {
-
-/// One thread's own streams: no other may allocate on a stream that may begin to capture. The first is the origin.
-using Branches = std::array<Lane, 3>;
-
-/// Few bins, so that ordinary work asks for just what the graphs have.
-std::size_t AnyGraphSize(Worker& worker) { return worker.AnySize(8, 9); }
-
-void DoOrdinaryWork(Worker& worker, Lane& lane) {
-  const auto block = worker.Allocate(worker.AnyMemory(), AnyGraphSize(worker), lane);
-  if (!block) return;
-  Fill(worker, *block, lane);
-  Delay(worker, lane);
-  CheckInPlace(worker, *block, lane);
-  worker.Free(*block);
-}
 
 /// What the graphs of a set have in common.
 struct GraphSet {
@@ -205,20 +193,21 @@ class Graphs final : public Workload {
     return plan;
   }
 
+  void Start(Worker& worker) override { conditional_.AddAndLaunch(worker, sets_); }
+
   void Run(Worker& worker) override {
     Lane& home = worker.AnyLane();
-    worker.SetDevice(home.stream.device);
-    Branches branches{home, home, home};
-    for (Lane& branch : branches) worker.CreateStream(branch);
+    const Branches branches = CreateBranches(worker, home);
     while (worker.NextRound()) {
       const bool forms_set = worker.spec().subject->join_graph_set && worker.random().OneIn(4);
       forms_set ? RoundOfSet(worker, branches, home) : Round(worker, branches, home);
     }
-    worker.Synchronize(home);  // Its host functions may have yet to free blocks of the branches.
-    for (const Lane& branch : branches) Require(cudaStreamDestroy(branch.stream.handle), "destroying a stream");
+    DestroyBranches(worker, branches, home);
   }
 
   void Finish(Worker& worker) override {
+    conditional_.AddAndLaunch(worker, sets_);
+    conditional_.Conclude(worker);
     exchange_.Drain([&](CapturedGraph& graph) { Conclude(worker, graph); });
     do {  // Or a busy machine could make the allocators' destructors give up on a graph's blocks.
       std::this_thread::sleep_for(kNap);
@@ -298,7 +287,8 @@ class Graphs final : public Workload {
   }
 
   Exchange<CapturedGraph, 4> exchange_;
-  std::atomic<std::uint64_t> sets_{0};
+  std::atomic<std::uint64_t> sets_{0};  // The next name that no set has.
+  ConditionalGraphs conditional_;       // Only for Start and Finish.
 };
 
 }  // namespace

@@ -57,35 +57,61 @@ Reuse AllocationTracker::Allocated(std::uintptr_t address, std::size_t bytes, co
   CheckKeepers(address, party, keepers);
   for (const Record& other : displaced) CheckKeepers(address, party, other.keepers);
   reuse.borrowed = reuse.previous && reuse.previous->graph != party.graph && GraphLives(reuse.previous->graph);
+  reuse.by_body = reuse.borrowed && (IsBody(party.graph) || IsBody(reuse.previous->graph));
   return reuse;
 }
 
 void AllocationTracker::CheckKeepers(std::uintptr_t address, const Party& party, const std::vector<Party>& keepers) {
   for (const Party& keeper : keepers) {
-    if (!IsKeptFrom(keeper.graph, party.graph)) continue;
-    Finding finding("overlap", "a block of a graph that still lives was handed out beyond that graph and its set");
+    const char* objection = WhyKeptFrom(keeper.graph, party.graph);
+    if (objection == nullptr) continue;
+    Finding finding("overlap", objection);
     finding.parties = {keeper, party};
     throw Violation(WithHistory(std::move(finding), address));
   }
 }
 
-bool AllocationTracker::IsKeptFrom(std::uint32_t keeper, std::uint32_t taker) {
+// Null if the taker may have what the keeper has freed.
+const char* AllocationTracker::WhyKeptFrom(std::uint32_t keeper, std::uint32_t taker) {
+  constexpr const char* kBeyond = "a block of a graph that still lives was handed out beyond that graph and its set";
+  constexpr const char* kBeside = "a block of a conditional body was handed to one that may run at the same time";
   const std::scoped_lock lock(graphs_mutex_);
   const auto kept = live_graphs_.find(keeper);
-  if (keeper == taker || kept == live_graphs_.end()) return false;
+  if (keeper == taker || kept == live_graphs_.end()) return nullptr;
   const auto taking = live_graphs_.find(taker);
-  return !kept->second || taking == live_graphs_.end() || taking->second != kept->second;
+  if (taking == live_graphs_.end()) return kBeyond;
+  const LiveGraph& from = kept->second;
+  const LiveGraph& to = taking->second;
+  if (from.parent == taker || to.parent == keeper) return nullptr;
+  if (from.parent != 0 && from.parent == to.parent) return to.earlier.count(keeper) != 0 ? nullptr : kBeside;
+  return from.set && from.set == to.set ? nullptr : kBeyond;
 }
 
 std::uint32_t AllocationTracker::NewGraph(std::optional<std::uint64_t> set) {
   const std::scoped_lock lock(graphs_mutex_);
-  live_graphs_.emplace(++last_graph_, set);
+  live_graphs_[++last_graph_].set = set;
+  return last_graph_;
+}
+
+std::uint32_t AllocationTracker::NewBody(std::uint32_t parent, std::set<std::uint32_t> earlier) {
+  const std::scoped_lock lock(graphs_mutex_);
+  LiveGraph& body = live_graphs_[++last_graph_];
+  body.parent = parent;
+  body.earlier = std::move(earlier);
+  live_graphs_.at(parent).bodies.push_back(last_graph_);
   return last_graph_;
 }
 
 void AllocationTracker::DestroyingGraph(std::uint32_t graph) {
   const std::scoped_lock lock(graphs_mutex_);
+  for (const std::uint32_t body : live_graphs_.at(graph).bodies) live_graphs_.erase(body);
   live_graphs_.erase(graph);
+}
+
+bool AllocationTracker::IsBody(std::uint32_t graph) {
+  const std::scoped_lock lock(graphs_mutex_);
+  const auto found = live_graphs_.find(graph);
+  return found != live_graphs_.end() && found->second.parent != 0;
 }
 
 bool AllocationTracker::GraphLives(std::uint32_t graph) {

@@ -8,6 +8,7 @@
 #include <map>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -21,7 +22,8 @@ struct Reuse {
   std::optional<Party> previous;  // The latest user of any part of it.
   bool recut = false;             // That user's block began at another address: a heap has split or merged it.
   std::size_t seam = 0;           // The offset of the latest earlier block that began inside the new one; 0 if none.
-  bool borrowed = false;          // That user was another graph of the same set, which still lives.
+  bool borrowed = false;          // That user was another graph, which still lives and may share with this one.
+  bool by_body = false;           // It was borrowed, and one of the two is a conditional node's body.
 };
 
 /// A block seen before costs one lock, chosen by its address. One lock for all blocks would line the threads up and
@@ -29,7 +31,7 @@ struct Reuse {
 class AllocationTracker {
  public:
   /// Notes an allocation, after the allocator returns. Throws a Violation if the range overlaps a live one, or was
-  /// used by another graph that still lives, and is not of the party's set.
+  /// used by another graph that still lives, and may not share with the party's.
   Reuse Allocated(std::uintptr_t address, std::size_t bytes, const Party& party, std::uint64_t stamp);
   /// Notes that the driver has just given this range. It repeats addresses too, which is no reuse by the allocator.
   void Renewed(std::uintptr_t address, std::size_t bytes);
@@ -40,7 +42,10 @@ class AllocationTracker {
   /// Numbers a graph, before its capture begins. From then on, what a party of that graph frees is for it alone,
   /// and for the other graphs of its set.
   std::uint32_t NewGraph(std::optional<std::uint64_t> set);
-  /// Ends that, before the last of the graph's clones and executables is destroyed.
+  /// Numbers the body of a conditional node in `parent`. It may have what the `earlier` bodies have freed, which are
+  /// those that its node comes after. Whether it shares rightly with its parent is left to the stamps.
+  std::uint32_t NewBody(std::uint32_t parent, std::set<std::uint32_t> earlier);
+  /// Ends that for a graph and its bodies, before the last of its clones and executables is destroyed.
   void DestroyingGraph(std::uint32_t graph);
 
   /// Completes a finding with the block that holds `address`, and its history.
@@ -80,6 +85,13 @@ class AllocationTracker {
     std::unordered_map<std::uintptr_t, Record> records;  // Guarded by mutex.
   };
 
+  struct LiveGraph {
+    std::optional<std::uint64_t> set;
+    std::vector<std::uint32_t> bodies;
+    std::uint32_t parent = 0;         // Of a body.
+    std::set<std::uint32_t> earlier;  // Likewise.
+  };
+
   using Extents = std::map<std::uintptr_t, std::size_t>;
 
   Shard& ShardOf(std::uintptr_t address);
@@ -87,18 +99,19 @@ class AllocationTracker {
   Reuse TakeOver(std::uintptr_t address, const std::optional<Entry>& last_here, const std::vector<Record>& displaced);
   bool GraphLives(std::uint32_t graph);
   void CheckKeepers(std::uintptr_t address, const Party& party, const std::vector<Party>& keepers);
-  bool IsKeptFrom(std::uint32_t keeper, std::uint32_t taker);
+  bool IsBody(std::uint32_t graph);
+  const char* WhyKeptFrom(std::uint32_t keeper, std::uint32_t taker);
   Extents::iterator FirstEndingAfter(std::uintptr_t address);
   Record ShrinkToLive(Extents::iterator extent);
   Finding WithHistory(Finding finding, std::uintptr_t block);
 
   const Clock::time_point start_ = Clock::now();
   std::array<Shard, std::size_t{1} << kShardBits> shards_;
-  std::mutex extents_mutex_;                                                     // Taken before a shard's.
-  Extents extents_;                                                              // Guarded by extents_mutex_. Disjoint.
-  std::mutex graphs_mutex_;                                                      // Taken after a shard's.
-  std::uint32_t last_graph_ = 0;                                                 // Guarded by graphs_mutex_.
-  std::unordered_map<std::uint32_t, std::optional<std::uint64_t>> live_graphs_;  // Guarded likewise. With their sets.
+  std::mutex extents_mutex_;                                  // Taken before a shard's.
+  Extents extents_;                                           // Guarded by extents_mutex_. Disjoint.
+  std::mutex graphs_mutex_;                                   // Taken after a shard's.
+  std::uint32_t last_graph_ = 0;                              // Guarded by graphs_mutex_.
+  std::unordered_map<std::uint32_t, LiveGraph> live_graphs_;  // Guarded likewise.
 };
 
 std::string ToString(const Party& party);

@@ -58,6 +58,9 @@ std::string WhatIsMissing(const TrialSpec& spec, const Testbed& testbed, const C
     if (counts[kWithinCapture] == 0) return "no block was reused within a capture";
     if (counts[kWithinSet] == 0 && spec.subject->join_graph_set) return "no block was reused within a set of graphs";
     if (counts[kAfterGraph] == 0) return "no block was reused after its graph was destroyed";
+    if (counts[kBetweenBodies] == 0 && counts[kBodies] != 0 && spec.subject->join_graph_set) {
+      return "no block was reused between conditional bodies";
+    }
   }
   return {};
 }

@@ -88,7 +88,9 @@ enum Count : std::uint8_t {
   kWithinCapture,
   kWithinSet,
   kAfterGraph,
-  kIdleFrees
+  kIdleFrees,
+  kBodies,
+  kBetweenBodies
 };
 inline constexpr std::array kCountNames{"allocations",
                                         "frees",
@@ -104,7 +106,9 @@ inline constexpr std::array kCountNames{"allocations",
                                         "within_capture_reuses",
                                         "within_set_reuses",
                                         "after_graph_reuses",
-                                        "idle_frees"};
+                                        "idle_frees",
+                                        "conditional_bodies",
+                                        "between_bodies_reuses"};
 using Counts = std::array<std::uint64_t, kCountNames.size()>;
 
 /// The most blocks that an allocator reserved for one kind of traffic, against those that the traffic keeps in flight.

@@ -170,7 +170,7 @@ Reuse Worker::Track(std::uintptr_t address, std::size_t bytes, const Stream& str
   }
   if (reuse.recut) activity_.Add(kRecut);
   if (reuse.borrowed) {
-    activity_.Add(kWithinSet);
+    activity_.Add(reuse.by_body ? kBetweenBodies : kWithinSet);
   } else if (reuse.previous && reuse.previous->graph != 0) {
     activity_.Add(reuse.previous->graph == stream.graph ? kWithinCapture : kAfterGraph);
   }

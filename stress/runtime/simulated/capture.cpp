@@ -92,19 +92,25 @@ void Machine::DropCapture(Capture& capture) {
     stream->capture = nullptr;
     stream->dependencies = {};
   }
-  graphs_.erase(capture.graph);
+  const auto graph = graphs_.find(capture.graph);
+  if (graph != graphs_.end() && !graph->second.is_body) EraseWithBodies(capture.graph);
   captures_.erase(std::uint64_t{capture.id});
 }
 
-cudaError_t Machine::StreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
+void Machine::BeginCapture(cudaStream_t stream, cudaGraph_t body, cudaStreamCaptureMode mode) {
   RefuseUnless(IsCaptureMode(mode));
   const StreamPtr origin = FindStream(stream);
   RequireHealthy(origin->Home());
   RefuseUnless(!origin->legacy, cudaErrorStreamCaptureUnsupported);
   RefuseUnless(origin->capture == nullptr, cudaErrorIllegalState);
   const std::uint64_t id = ++captures_begun_;
-  origin->capture = &(captures_[id] = {id, mode, std::this_thread::get_id(), NewHandle<cudaGraph_t>(), {origin}});
-  graphs_[origin->capture->graph].context = &origin->Home();
+  cudaGraph_t graph = body != nullptr ? body : NewHandle<cudaGraph_t>();
+  origin->capture = &(captures_[id] = {id, mode, std::this_thread::get_id(), graph, {origin}});
+  graphs_[graph].context = &origin->Home();
+}
+
+cudaError_t Machine::StreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
+  BeginCapture(stream, nullptr, mode);
   return cudaSuccess;
 }
 

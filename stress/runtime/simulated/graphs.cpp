@@ -34,6 +34,7 @@ Graph& Machine::UseGraph(cudaGraph_t handle) {
 cudaError_t Machine::GraphClone(cudaGraph_t* clone, cudaGraph_t graph) {
   RefuseUnless(clone != nullptr);
   const Graph& original = UseGraph(graph);
+  RefuseUnless(!HasConditionals(original), cudaErrorNotSupported);
   *clone = NewHandle<cudaGraph_t>();
   graphs_.emplace(*clone, original);
   return cudaSuccess;
@@ -43,8 +44,9 @@ cudaError_t Machine::GraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t g
   RefuseUnless(executable != nullptr);
   const Graph& source = UseGraph(graph);
   RequireHealthy(*source.context);
+  Graph copy = WithBodies(source);
   *executable = NewHandle<cudaGraphExec_t>();
-  executables_.emplace(*executable, source);
+  executables_.emplace(*executable, std::move(copy));
   return cudaSuccess;
 }
 
@@ -72,6 +74,7 @@ void Machine::IssueNodes(const std::vector<Node>& nodes, const StreamPtr& stream
     Issue(*chain, node.steps.front());
     const Point begun = EndOf(chain->queue);
     std::for_each(node.steps.begin() + 1, node.steps.end(), [&](const Step& step) { Continue(*chain, step); });
+    if (node.taken_body != nullptr) IssueNodes(*node.taken_body, chain);
     issued.push_back({chain, begun, EndOf(chain->queue)});
   }
   for (const Issued& node : issued) {
@@ -94,15 +97,17 @@ cudaError_t Machine::GraphLaunch(cudaGraphExec_t executable, cudaStream_t stream
 }
 
 cudaError_t Machine::GraphDestroy(cudaGraph_t graph) {
-  FindGraph(graph);
+  RefuseUnless(!FindGraph(graph).is_body);
   for (const auto& [id, capture] : captures_) RefuseUnless(capture.graph != graph, cudaErrorIllegalState);
-  graphs_.erase(graph);
+  EraseWithBodies(graph);
   return cudaSuccess;
 }
 
 cudaError_t Machine::GraphExecDestroy(cudaGraphExec_t executable) {
   RefuseUnless(executable != nullptr);
-  if (executables_.erase(executable) == 0) Crash("a destroyed executable graph", executable, cudaErrorInvalidValue);
+  const auto destroyed = executables_.extract(executable);
+  if (!destroyed) Crash("a destroyed executable graph", executable, cudaErrorInvalidValue);
+  if (HasConditionals(destroyed.mapped())) scheduler_.Wait(destroyed.mapped().last_launch);  // As the driver does.
   return cudaSuccess;
 }
 

@@ -125,6 +125,8 @@ class Machine {
   [[noreturn]] static void Invalidate(Capture& capture, cudaError_t error);
   static bool BlocksLegacy(const Capture& capture, const Context& context);
   void WaitInCapture(const StreamPtr& stream, const Event& event);
+  /// Captures into `body`, or into a new graph if that is null.
+  void BeginCapture(cudaStream_t stream, cudaGraph_t body, cudaStreamCaptureMode mode);
   void DropCapture(Capture& capture);
 
   // graphs.cpp
@@ -134,6 +136,11 @@ class Machine {
   Graph& UseGraph(cudaGraph_t handle);
   void IssueNodes(const std::vector<Node>& nodes, const StreamPtr& stream);
   UserObject& FindUserObject(cudaUserObject_t handle, unsigned count);
+
+  // conditionals.cpp
+  /// A copy that needs none of its bodies' graphs, and holds their user objects too.
+  Graph WithBodies(const Graph& graph);
+  void EraseWithBodies(cudaGraph_t handle);
 
   // launches.cpp
   Access ResolveInBlock(const void* pointer, std::size_t bytes, cudaError_t error);

@@ -30,10 +30,18 @@ struct Dependencies {
   void Add(const Dependencies& others);
 };
 
+/// What an IF node has besides.
+struct Conditional {
+  bool is_taken = false;
+  cudaGraph_t body = nullptr;  // The node's graph owns it.
+};
+
 /// One piece of captured work.
 struct Node {
   Dependencies dependencies;
   std::vector<Step> steps;
+  std::shared_ptr<Conditional> conditional{};  // Null in any other node. The program is given the address of its body.
+  std::shared_ptr<const std::vector<Node>> taken_body{};  // Only in an executable, which outlives the body's graph.
 };
 
 /// An executable graph too. Its nodes are in the order of their capture, which respects every dependency.
@@ -41,8 +49,12 @@ struct Graph {
   const Context* context = nullptr;
   std::vector<Node> nodes;
   std::vector<UserObjectRef> user_objects;
-  Point last_launch;  // Of an executable, whose launches never overlap.
+  Point last_launch;                                // Of an executable, whose launches never overlap.
+  std::map<std::uint64_t, bool> unused_conditions;  // By handle: those that no node has yet, and their values.
+  bool is_body = false;
 };
+
+bool HasConditionals(const Graph& graph);
 
 /// A node's handle is made of its graph's handle and its place there.
 cudaGraphNode_t NodeHandle(cudaGraph_t graph, std::size_t index);
