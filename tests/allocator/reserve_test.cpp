@@ -115,4 +115,15 @@ TEST_CASE("With the option segments, the heap maps nothing and reserves no addre
   CHECK(harness::OutstandingResources().reservations == before);
 }
 
+TEST_CASE("With the option segments, a reservation is one plain allocation that serves every block", "[reserve]") {
+  Options options = HeapOptions();
+  options.segments = true;
+  const Cache cache(EACH_KIND, options);
+  REQUIRE_CUDA(cache->Reserve(512 * kMiB));
+  UseManySizes(cache, 128 * kMiB);
+  CHECK(cache.Statistics().driver_allocations == 1);
+  CHECK(cache.Statistics().reserved_bytes == 512 * kMiB);
+  CHECK(cache.Statistics().mapped_bytes == 0);
+}
+
 }  // namespace allocator_test
