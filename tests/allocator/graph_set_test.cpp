@@ -63,13 +63,27 @@ TEST_CASE("The graphs of a set share one temporary, until the last of them has e
   CHECK(GraphsLetGo(cache));
 }
 
-TEST_CASE("Graphs whose sizes halve hold little more than the largest", "[graph set]") {
+TEST_CASE("Graphs whose sizes fall hold at most half as much again as the largest", "[graph set]") {
+  const Cache cache(Kind::kDevice, HeapOptions());
+  const Stream stream;
+  std::list<CapturedGraph> graphs;
+  for (std::size_t bytes = 64 * kMiB; bytes >= kMiB; bytes -= kMiB) graphs.emplace_back(cache, stream, 1, bytes);
+  CHECK(cache.Statistics().held_bytes <= 96 * kMiB);
+  CHECK(CapturedGraph(cache, stream, 1, kMiB).temporary == graphs.back().temporary);  // The best fit, of any graph.
+}
+
+TEST_CASE("Small results do not take a set's large temporaries", "[graph set]") {
   const Cache cache(Kind::kDevice, BINS_AND_HEAP);
   const Stream stream;
   std::list<CapturedGraph> graphs;
-  for (std::size_t bytes = 64 * kMiB; bytes >= 256 * kKiB; bytes /= 2) graphs.emplace_back(cache, stream, 1, bytes);
-  CHECK(cache.Statistics().held_bytes == (64 + 2) * kMiB);
-  CHECK(CapturedGraph(cache, stream, 1, 2 * kMiB).temporary == graphs.back().temporary);  // The best fit, of any graph.
+  std::list<GraphWithResult> results;
+  while (graphs.size() < 20) {
+    graphs.emplace_back(cache, stream, 1, 4 * kTemporary);
+    results.emplace_back(cache, stream, 1);
+  }
+  CHECK(cache.Statistics().live_bytes == 20 * kTemporary);
+  CHECK(cache.Statistics().held_bytes == 4 * kTemporary);
+  for (const GraphWithResult& graph : results) cache.Free(graph.result);
 }
 
 TEST_CASE("Graphs of different sets, or of none, share nothing", "[graph set]") {
@@ -110,6 +124,72 @@ TEST_CASE("A result that is freed after its capture serves the set, once the wor
   CHECK(CapturedGraph(cache, other, 2).temporary != first.result);
   CHECK(CapturedGraph(cache, other, 1).temporary == first.result);
   cache.Free(second.result);
+}
+
+TEST_CASE("A result whose free has no fence does not serve the set", "[graph set]") {
+  const Cache cache(Kind::kDevice, BINS_AND_HEAP);
+  const Stream stream;
+  const GraphWithResult first(cache, stream, 1);
+  {
+    const Calls calls(Calls::Failing("cudaEventRecord", cudaErrorUnknown));
+    REQUIRE(cache.TryFree(first.result) == cudaErrorUnknown);
+  }
+  static_cast<void>(cudaGetLastError());
+  CHECK(CapturedGraph(cache, stream, 1).temporary != first.result);
+}
+
+TEST_CASE("A result that is given to FreeIdle serves the next capture", "[graph set]") {
+  const Cache cache(Kind::kDevice, BINS_AND_HEAP);
+  const Stream stream;
+  const GraphWithResult first(cache, stream, 1);
+  REQUIRE_CUDA(cache->FreeIdle(first.result));
+  CHECK(CapturedGraph(cache, stream, 1).temporary == first.result);
+}
+
+TEST_CASE("An allocation asks after only a few of a set's pending blocks", "[graph set]") {
+  const Cache cache(Kind::kDevice, BINS_AND_HEAP);
+  const Stream stream;
+  const Stream other;
+  Capture first(stream);
+  REQUIRE_CUDA(cache->JoinGraphSet(stream, 1));
+  const std::vector<void*> results = AllocateMany(cache, 200, kKiB, stream);
+  const runtime_test::Executable executable = Instantiate(first);
+  const harness::Gate reader(stream);
+  FreeAll(cache, results);
+  int queries = 0;
+  const Calls calls([&queries](const harness::Call& call) {
+    queries += call.name == "cudaEventQuery" ? 1 : 0;
+    return cudaSuccess;
+  });
+  const CapturedGraph second(cache, other, 1, kKiB);
+  CHECK(queries <= 16);
+}
+
+TEST_CASE("Poison leaves alone a block that another graph of the set may be using", "[graph set]") {
+  Options options = BINS_AND_HEAP;
+  options.poison = true;
+  const Cache cache(Kind::kDevice, options);
+  const Stream stream;
+  const CapturedGraph first(cache, stream, 1);
+  REQUIRE_CUDA(cudaMemsetAsync(first.temporary, 7, 1, stream));  // As its launch would.
+  REQUIRE_CUDA(cudaStreamSynchronize(stream));
+  REQUIRE(CapturedGraph(cache, stream, 1).temporary == first.temporary);
+  char byte = 0;
+  REQUIRE_CUDA(cudaMemcpy(&byte, first.temporary, 1, cudaMemcpyDefault));
+  CHECK(byte == 7);
+}
+
+TEST_CASE("A set goes on sharing on one device after a reset of another", "[graph set][reset]") {
+  test::SkipUnlessSimulated();
+  const Cache cache(Kind::kDevice, BINS_AND_HEAP);
+  const Stream stream;
+  const CapturedGraph first(cache, stream, 1);
+  REQUIRE_CUDA(cudaSetDevice(1));
+  static_cast<void>(CapturedGraph(cache, Stream(1), 1));
+  REQUIRE_CUDA(cudaDeviceReset());
+  REQUIRE_CUDA(cudaSetDevice(0));
+  CHECK(cache.Statistics().held_bytes == kTemporary);
+  CHECK(CapturedGraph(cache, stream, 1).temporary == first.temporary);
 }
 
 TEST_CASE("A result that is freed during another capture on another stream does not serve that one", "[graph set]") {
@@ -242,6 +322,15 @@ TEST_CASE("JoinGraphSet needs a capture, which has one set", "[graph set]") {
   CHECK(cache->JoinGraphSet(stream, 1) == cudaSuccess);
   CHECK(cache->JoinGraphSet(stream, 1) == cudaSuccess);
   CHECK(cache->JoinGraphSet(stream, 2) == cudaErrorInvalidValue);
+  Discard(capture);
+}
+
+TEST_CASE("A capture that has allocated is too late to join a set", "[graph set]") {
+  const Cache cache(Kind::kDevice);
+  const Stream stream;
+  Capture capture(stream);
+  UseTemporary(cache, kKiB, stream);
+  CHECK(cache->JoinGraphSet(stream, 1) == cudaErrorInvalidValue);
   Discard(capture);
 }
 

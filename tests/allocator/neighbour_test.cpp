@@ -5,6 +5,7 @@
 #include <list>
 #include <optional>
 
+#include "tests/allocator/clock.hpp"
 #include "tests/allocator/graph_fixtures.hpp"
 
 namespace allocator_test {
@@ -104,6 +105,28 @@ TEST_CASE("An allocator may be destroyed while it makes room for another", "[nei
   needy.Cycle(kMostOfMemory, nullptr);
   CHECK_FALSE(hoarder.has_value());
   CHECK(harness::OutstandingResources().reservations == reservations);
+}
+
+TEST_CASE("An allocator's end waits for its observer's call on a thread that it makes room for", "[neighbours]") {
+  std::optional<CachingDeviceAllocator> hoarder(std::in_place, UncappedOptions());
+  const Cache needy(Kind::kDevice);
+  const MemoryLimit limit(kWholeMemory);
+  void* block = nullptr;
+  REQUIRE_CUDA(hoarder->DeviceAllocate(&block, kMostOfMemory));
+  REQUIRE_CUDA(hoarder->DeviceFree(block));
+  std::future<void> end;
+  const auto has_ended = [&end] { return end.wait_for(std::chrono::seconds(0)) == std::future_status::ready; };
+  bool ended_first = true;
+  REQUIRE_CUDA(hoarder->AddObserver(std::make_shared<AtFirstRelease>([&] {
+    const int waiting = StoppedClock::reads + 100;
+    end = std::async(std::launch::async, [&hoarder] {
+      const StoppedClock clock;
+      hoarder.reset();
+    });
+    ended_first = !Eventually([&] { return has_ended() || StoppedClock::reads > waiting; }) || has_ended();
+  })));
+  needy.Cycle(kMostOfMemory, nullptr);
+  CHECK_FALSE(ended_first);
 }
 
 TEST_CASE("Threads whose allocators keep ending and running out of memory are all served in the end", "[neighbours]") {

@@ -328,7 +328,7 @@ GRAPH_SETS = [
     edit("set-lends-takers-block", "A set lends a block to a graph that has used it on another branch", CAPTURES,
          "taker.number <= uses.captures_met_at_free ||", "(uses.born_in == taker.number && !taker.set) ||"),
     edit("set-lends-busy-block", "A set lends a block that a stream outside it still uses", CAPTURES,
-         "|| FindPendingUse(block) != nullptr", ""),
+         "is_pending || HasUnfencedUse(block)", "HasUnfencedUse(block)"),
     edit("set-ends-with-first-graph", "A set's blocks go back when any of its graphs ends", CAPTURES,
          "is_own ? graph.keeper : capture.id", "capture.id"),
     edit("set-forgets-earlier-work", "Work between two captures of a set is not waited for", CAPTURES,

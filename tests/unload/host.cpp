@@ -1,6 +1,8 @@
-// Usage: unloading-host graph | thread | own | default PLUGIN [EARLIER_PLUGIN]
+// Usage: unloading-host graph | thread | own | default | fork | block PLUGIN [EARLIER_PLUGIN]
 // Something outlives a plugin that used an allocator.
 #include <dlfcn.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <exception>
 #include <map>
@@ -31,6 +33,10 @@ class Plugin {
   }
 
   void Call(const char* function) const { reinterpret_cast<void (*)()>(dlsym(handle_, function))(); }
+
+  [[nodiscard]] void* Pass(const char* function, void* block) const {
+    return reinterpret_cast<void* (*)(void*)>(dlsym(handle_, function))(block);
+  }
 
   void Use(CachingDeviceAllocator* allocator, cudaStream_t stream) const {
     const auto use = reinterpret_cast<bool (*)(CachingDeviceAllocator*, cudaStream_t)>(dlsym(handle_, "UseTemporary"));
@@ -90,6 +96,23 @@ void DefaultAllocatorOutlivesItsMaker(const char* path, cudaStream_t stream) {
   Use(*allocator, stream);
 }
 
+// Closing a library removes the fork handlers that it has registered.
+void ForkAfterFirstUserHasGone(const char* path, cudaStream_t stream) {
+  UsePluginsAllocator(path, stream);
+  CachingDeviceAllocator& allocator = *earlier.value().Allocator();
+  Use(allocator, stream);
+  if (fork() == 0) _exit(allocator.FreeAllCached() == cudaErrorInitializationError ? 0 : 1);
+  int status = -1;
+  Require(wait(&status) > 0 && status == 0, "the child knows that it has inherited the allocator");
+}
+
+void BlockOutlivesPlugin(const char* path, cudaStream_t /*stream*/) {
+  void* const block = Plugin(path).Pass("PluginsAllocate", nullptr);
+  Require(block != nullptr, "the plugin allocates");
+  Require(earlier.value().Pass("PluginsFree", block) == nullptr, "another plugin frees the block");
+  Require(harness::OutstandingResources().device_blocks == 0, "its memory is released");
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -98,7 +121,9 @@ int main(int argc, char** argv) try {
       {"graph", GraphOutlivesPlugin},
       {"thread", ThreadOutlivesPlugin},
       {"own", OwnAllocatorOutlivesItsFirstUser},
-      {"default", DefaultAllocatorOutlivesItsMaker}};
+      {"default", DefaultAllocatorOutlivesItsMaker},
+      {"fork", ForkAfterFirstUserHasGone},
+      {"block", BlockOutlivesPlugin}};
   harness::StartRuntime({harness::RuntimeKind::kSimulated});
   cudaStream_t stream = nullptr;
   Require(cudaStreamCreate(&stream) == cudaSuccess, "a stream is made");

@@ -10,6 +10,7 @@
 #include <memory>
 #include <mutex>
 #include <new>
+#include <thread>
 #include <vector>
 
 #include "lock_free.hpp"
@@ -20,11 +21,33 @@ namespace detail {
 
 // After a fork the child may not call CUDA, and a mutex may be held by a thread that the child does not have.
 
-// For a lock of the whole process, which a child needs too. `kFind` gives it.
-template <auto kFind>
-void HoldAcrossForks() {
-  const auto unlock = [] { kFind().unlock(); };
-  pthread_atfork([] { kFind().lock(); }, unlock, unlock);
+// A dlclose removes the fork handlers that its library has registered. So each library registers its own, and what
+// registers them is hidden.
+
+// A mutex of the whole process, which a child needs too.
+class ProcessMutex : public std::mutex {
+ public:
+  // Each library's handlers call these two, and only the first call counts.
+  void BeforeFork() {
+    if (forker_.load() != std::this_thread::get_id()) lock();
+    forker_.store(std::this_thread::get_id());
+  }
+  void AfterFork() {
+    if (forker_.load() != std::this_thread::get_id()) return;
+    forker_.store({});
+    unlock();
+  }
+
+ private:
+  std::atomic<std::thread::id> forker_{};  // Written under the mutex itself.
+};
+
+// `kName` is anything that tells this mutex from the others.
+template <auto kName>
+[[gnu::visibility("hidden")]] void HoldAcrossForks(ProcessMutex& mutex) {
+  static ProcessMutex& held = mutex;
+  const auto after = [] { held.AfterFork(); };
+  [[maybe_unused]] static const int registered = pthread_atfork([] { held.BeforeFork(); }, after, after);
 }
 
 // Belongs to the process that first enters it, so an allocator that was only constructed before a fork still works.
@@ -43,9 +66,8 @@ class ForkGuard {
  private:
   using Counter = std::atomic<unsigned>;
 
-  // Exported, so that the counter outlives a dlclose. A shared library may still end up with one of its own, which is
-  // why the guard remembers the one that it bound to.
-  [[gnu::visibility("default")]] static Counter& Forks() {
+  // Each shared library has its own, so the guard remembers the one that it bound to.
+  [[gnu::visibility("hidden")]] static Counter& Forks() {
     static Counter forks{0};
     [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++forks; });
     return forks;

@@ -56,10 +56,10 @@ struct GraphUses {
   std::vector<CaptureId> ids;  // A set stands for those of its captures that have allocated the block.
   // The number of the capture that allocated the block, or has it from its set. Zero once any other has named it.
   std::uint64_t born_in = 0;
-  std::optional<GraphPoint> freed_at;  // Where its uses in that graph end, if that is known.
-  std::uint64_t captures_met_at_free = 0;
-  std::optional<Caller> caller;  // Who named a default stream during a capture. Unknown if several did.
-  bool needs_drain = false;      // No fence covers some work from between two captures of its set.
+  std::optional<GraphPoint> freed_at;      // Where its uses in that graph end, if that is known.
+  std::uint64_t captures_met_at_free = 0;  // Zero until the block is first freed to its graphs.
+  std::optional<Caller> caller;            // Who named a default stream during a capture. Unknown if several did.
+  bool needs_drain = false;                // No fence covers some work from between two captures of its set.
 
   [[nodiscard]] bool AreOnlyOf(CaptureId id) const { return ids.size() == 1 && ids.front() == id; }
 };

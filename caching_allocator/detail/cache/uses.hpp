@@ -52,10 +52,12 @@ inline void Unfence(Block& block) {
   });
 }
 
-// Whether its fences, once finished, show that nothing uses the block.
-inline bool IsFullyFenced(Block& block) {
-  return !block.WasInGraph() && block.FindUse([](const Use& use) { return use.NeedsDrain(); }) == nullptr;
+inline bool HasUnfencedUse(Block& block) {
+  return block.FindUse([](const Use& use) { return use.NeedsDrain(); }) != nullptr;
 }
+
+// Whether its fences, once finished, show that nothing uses the block.
+inline bool IsFullyFenced(Block& block) { return !block.WasInGraph() && !HasUnfencedUse(block); }
 
 inline bool HasOwedFence(Block& block) {
   return block.FindUse([](const Use& use) { return use.fence != nullptr && use.cache->Owes(use); }) != nullptr;

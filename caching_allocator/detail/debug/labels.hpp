@@ -59,9 +59,9 @@ class LabelAlarm {
   }
 
   // Guards the alarms' list, and the making of labels.
-  [[gnu::visibility("default")]] static std::mutex& Mutex() {
-    static std::mutex mutex;
-    [[maybe_unused]] static const bool is_held_across_forks = (HoldAcrossForks<Mutex>(), true);
+  [[gnu::visibility("default")]] static ProcessMutex& Mutex() {
+    static ProcessMutex mutex;
+    HoldAcrossForks<Mutex>(mutex);
     return mutex;
   }
 

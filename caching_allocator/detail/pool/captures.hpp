@@ -52,6 +52,7 @@ class Captures {
     if (std::count(uses.ids.begin(), uses.ids.end(), id) == 0) uses.ids.push_back(id);
     if (!is_own) return cudaSuccess;
     if (born_in != graph.number) uses.freed_at.emplace();
+    graph.has_allocated = true;
     uses.born_in = graph.number;
     uses.needs_drain = uses.needs_drain || inherits;
     if (occasion == Occasion::kFree && reuses_) NoteEndOfUse(graph, capture, uses);
@@ -69,7 +70,7 @@ class Captures {
     if (capture.graph == nullptr) return cudaErrorInvalidValue;
     if (const cudaError_t error = Meet(stream, capture); error != cudaSuccess) return error;
     Graph& graph = graphs_.at(capture.id);
-    if (graph.set) return graph.set == set ? cudaSuccess : cudaErrorInvalidValue;
+    if (graph.set || graph.has_allocated) return graph.set == set ? cudaSuccess : cudaErrorInvalidValue;
     if (reuses_) graph.keeper = AddMemberTo(set);
     graph.set = set;
     return cudaSuccess;
@@ -84,8 +85,8 @@ class Captures {
     if (ReadCapture(stream, capture) != cudaSuccess || capture.graph == nullptr) return nullptr;
     const auto graph = graphs_.find(capture.id);
     if (graph == graphs_.end()) return nullptr;
-    // A set's graphs are often one computation at several sizes.
-    if (graph->second.set) slack = std::max(slack, 15 * miss.size.bytes);
+    // A set's graphs are often one computation at several sizes. With more slack, results would keep large temporaries.
+    if (graph->second.set) slack = std::max(slack, 2 * miss.size.bytes);
     return TakeFor(graph->second, capture, miss, slack);
   } catch (const std::bad_alloc&) {
     return nullptr;
@@ -116,10 +117,11 @@ class Captures {
     const std::scoped_lock lock(mutex_);
     for (auto& [id, graph] : graphs_) {
       graph.kept.ForEach([&, &graph = graph](Block& block) {
-        if (!block.home->IsKnownDead()) return;
-        graph.reusable.clear();
-        dead.PushBack(Remove(graph, block));
+        if (block.home->IsKnownDead()) dead.PushBack(Remove(graph, block));
       });
+      for (auto entry = graph.reusable.begin(); entry != graph.reusable.end();) {
+        entry = entry->second->home->IsKnownDead() ? graph.reusable.erase(entry) : std::next(entry);
+      }
     }
     return dead;
   }
@@ -133,6 +135,7 @@ class Captures {
     std::size_t members = 0;                      // Of a set. The rest is a capture's.
     std::uint64_t number = 0;                     // Captures are counted from 1, as we meet them.
     CaptureId keeper = 0;                         // Of the blocks that it allocates: itself, or its set.
+    bool has_allocated = false;
     GraphOrder order;
     std::map<std::size_t, std::size_t> passes_left;  // By block size. See PassesOver.
   };
@@ -173,9 +176,11 @@ class Captures {
     if (reusable.empty() || graph.order.JoinStartOfNext(capture, start) != cudaSuccess) return nullptr;
     const Size roomy = miss.size.WithSlack(slack);
     const auto first = reusable.lower_bound(roomy.bytes);
+    std::size_t polls_left = slack == kNoLimit ? kNoLimit : 8;
     for (auto entry = first; entry != reusable.end() && roomy.IsServedBy(entry->first); ++entry) {
       Block& block = *entry->second;
-      if (block.home != miss.home || !(HasFreedBefore(graph, block, start) || TryLend(block, graph))) continue;
+      if (block.home != miss.home || !(HasFreedBefore(graph, block, start) || TryLend(block, graph, polls_left)))
+        continue;
       if (prefers_cached_ && !graph.set && slack != kNoLimit && PassesOver(graph, miss)) return nullptr;
       reusable.erase(entry);
       return &Remove(keeper, block);
@@ -197,11 +202,13 @@ class Captures {
   }
 
   // The graphs of a set never overlap. So a capture may have, on any branch, a block that was free before we met it,
-  // and whose fences have finished. The block then counts as allocated in this capture.
-  static bool TryLend(Block& block, const Graph& taker) {
+  // and whose fences show it idle. The block then counts as allocated in this capture.
+  static bool TryLend(Block& block, const Graph& taker, std::size_t& polls_left) {
     GraphUses& uses = block.foreign->graphs;
-    if (taker.number <= uses.captures_met_at_free || FindPendingUse(block) != nullptr) return false;
-    block.ForEachUse([&uses](const Use& use) { uses.needs_drain = uses.needs_drain || use.NeedsDrain(); });
+    if (taker.number <= uses.captures_met_at_free || polls_left == 0) return false;
+    const bool is_pending = FindPendingUse(block) != nullptr;
+    polls_left -= is_pending ? 1 : 0;
+    if (is_pending || HasUnfencedUse(block)) return false;
     uses.born_in = taker.number;
     uses.freed_at.emplace();
     return true;

@@ -81,7 +81,7 @@ class Peers {
         std::find_if(members_.begin(), members_.end(), [&](const auto& entry) { return entry.second.pool == pool; });
     member->second.library = nullptr;
     lock.unlock();
-    pool->Visits().AwaitTrips();
+    pool->Visits().AwaitTrips(kCallbackPatience);
     lock.lock();
     members_.erase(member);
   }
@@ -97,9 +97,7 @@ class Peers {
     return left ? left.mapped() : nullptr;
   }
 
-  // For forks.
-  void lock() { mutex_.lock(); }
-  void unlock() { mutex_.unlock(); }
+  ProcessMutex& Mutex() { return mutex_; }
 
  private:
   using Left = std::map<const void*, std::shared_ptr<Pool>>;
@@ -109,7 +107,7 @@ class Peers {
     const void* library;  // Null once the pool may not be visited: it is ending, or that library is.
   };
 
-  std::mutex mutex_;
+  ProcessMutex mutex_;
   std::map<std::uint64_t, Member> members_;  // Guarded by mutex_. By their order of arrival.
   std::uint64_t added_ = 0;                  // Guarded by mutex_.
   Left left_;                                // Guarded by mutex_.
@@ -121,11 +119,8 @@ class Pool;
 // Never destroyed, since allocators may end during exit. It is no member, because a template's instance is hidden
 // wherever its argument is.
 [[gnu::visibility("default")]] inline Peers<Pool<>>& AllPeers() {
-  static auto* const peers = [] {
-    auto* const made = new Peers<Pool<>>;
-    HoldAcrossForks<AllPeers>();
-    return made;
-  }();
+  static auto* const peers = new Peers<Pool<>>;
+  HoldAcrossForks<AllPeers>(peers->Mutex());
   return *peers;
 }
 

@@ -40,6 +40,7 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     std::shared_ptr<Pool> made(new Pool(options, kind, debug, replaces_bins), [](const Pool* pool) {
       if (!pool->fork_guard_.IsInherited()) delete pool;
     });
+    if (made->has_peers_) made->KeepCodeLoaded();  // Another library may free its blocks, even after a dlclose.
     AllPeers().Add(made, ThisLibrary<Pool>::Tag());
     return made;
   }
@@ -164,7 +165,10 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
   }
 
   [[gnu::cold]] cudaError_t JoinGraphSet(cudaStream_t stream, std::uint64_t set) noexcept override {
-    return Enter([&] { return captures_.JoinSet(stream, set); });
+    return Enter([&] {
+      scavenger_.TakeBackLeftovers();  // Only the blocks that are free by now can serve this capture.
+      return captures_.JoinSet(stream, set);
+    });
   }
 
   [[gnu::cold]] cudaError_t Reserve(std::size_t bytes, cudaStream_t stream) noexcept override {
@@ -369,6 +373,7 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
 
   [[gnu::noinline]] cudaError_t FreeInPeer(void* pointer);
   cudaError_t FreeForPeer(void* pointer);
+  void CleanUpIfClosed();
   [[gnu::cold]] void LeavePeers(const std::shared_ptr<Pool>& self);
 
   const Options options_;

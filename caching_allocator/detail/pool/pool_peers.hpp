@@ -26,8 +26,12 @@ template <typename Unused>
 void Pool<Unused>::MakeRoomFor(const Domain& needy) noexcept {
   scavenger_.CatchUp();
   SucceededElseClear(domains_.Find(needy.Device())->Flushes().Trim(0));
-  if (is_closed_.load() && !options_.skip_cleanup)
-    scavenger_.ReleaseMemory();  // An observer has destroyed our allocator meanwhile.
+  CleanUpIfClosed();  // An observer may have destroyed our allocator meanwhile.
+}
+
+template <typename Unused>
+void Pool<Unused>::CleanUpIfClosed() {
+  if (is_closed_.load() && !options_.skip_cleanup) scavenger_.ReleaseMemory();
 }
 
 template <typename Unused>
@@ -45,7 +49,7 @@ cudaError_t Pool<Unused>::FreeForPeer(void* pointer) {
   if (block == nullptr) return cudaErrorInvalidValue;
   observers_.FreeingForPeer(*block);
   const cudaError_t error = frees_.ReleaseAsCubDoes(*block);
-  if (is_closed_.load()) scavenger_.ReleaseMemory();
+  CleanUpIfClosed();
   return error;
 }
 
@@ -62,7 +66,7 @@ void Pool<Unused>::LeavePeers(const std::shared_ptr<Pool>& self) {
 template <typename Unused>
 void Pool<Unused>::OnLibraryEnd() noexcept {
   if (fork_guard_.IsInherited()) return;
-  visits_.AwaitTrips();
+  visits_.AwaitTrips(kCallbackPatience);
   if (options_.report_leaks && !is_closed_.load()) ReportLeaks("at exit", LogToStandardError);
 }
 
