@@ -7,12 +7,12 @@
 namespace allocator_test {
 namespace {
 
-// Keeps about `live_bytes` in blocks of 256 B to 32 MiB, on two streams, and keeps replacing them.
-void UseManySizes(const Cache& cache, std::size_t live_bytes) {
-  const std::array<Stream, 2> streams;
+// Keeps about `live_bytes` in blocks of 256 B to 32 MiB, on that many streams, and keeps replacing them.
+void UseManySizes(const Cache& cache, std::size_t live_bytes, std::size_t stream_count = 2, std::size_t steps = 3000) {
+  const std::vector<Stream> streams(stream_count);
   std::minstd_rand random(1);  // NOLINT(bugprone-random-generator-seed): the same sizes in every run.
   std::vector<std::pair<void*, std::size_t>> live;
-  for (std::size_t step = 0, bytes = 0; step < 3000; ++step) {
+  for (std::size_t step = 0, bytes = 0; step < steps; ++step) {
     const std::size_t least = std::size_t{256} << (random() % 17);
     const std::size_t size = least + (random() % least);
     for (bytes += size; bytes > live_bytes; live.pop_back()) {
@@ -20,8 +20,8 @@ void UseManySizes(const Cache& cache, std::size_t live_bytes) {
       cache.Free(live.back().first);
       bytes -= live.back().second;
     }
-    for (const Stream& stream : streams) stream.Synchronize();
-    live.emplace_back(cache.Allocate(size, streams[step % 2]), size);
+    REQUIRE_CUDA(cudaDeviceSynchronize());
+    live.emplace_back(cache.Allocate(size, streams[step % stream_count]), size);
   }
   for (const auto& block : live) cache.Free(block.first);
 }
@@ -42,6 +42,25 @@ TEST_CASE("After Reserve, half of the memory serves many sizes with no driver ca
   CHECK(cache.Statistics().driver_frees == 0);
   REQUIRE_CUDA(cache->FreeAllCached());
   CHECK(cache.Statistics().reserved_bytes == 0);
+}
+
+TEST_CASE("What many streams have cached does not make a reserved heap grow", "[reserve]") {
+  const Cache cache(Kind::kDevice, HeapOptions());
+  REQUIRE_CUDA(cache->Reserve(1024 * kMiB));
+  UseManySizes(cache, 512 * kMiB, GENERATE(10U, 100U), 100000);
+  CHECK(cache.Statistics().peak_reserved_bytes == 1024 * kMiB);
+}
+
+TEST_CASE("A stream keeps its small blocks while a reservation is mostly free", "[reserve]") {
+  const Cache cache(Kind::kDevice, HeapOptions());
+  const Stream stream;
+  REQUIRE_CUDA(cache->Reserve(64 * kMiB));
+  for (int round = 0; round < 10; ++round) {
+    for (std::size_t bytes = kKiB; bytes <= 512 * kKiB; bytes *= 2)
+      FreeAll(cache, AllocateMany(cache, 8, bytes, stream));
+    stream.Synchronize();
+  }
+  CHECK(cache.Statistics().same_stream_hits == 9 * 10 * 8);
 }
 
 TEST_CASE("Reserve adds only what is missing, and its memory outlasts decay and a lower cap", "[reserve]") {

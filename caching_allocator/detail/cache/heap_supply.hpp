@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -118,6 +119,7 @@ class HeapSupply final : public Supply {
       ReturnToHeap(block);
       return --search.returns_left == 0;
     });
+    if (IsTimeToGather(miss)) ReturnToHeapFromAll(kMostBlocksMoved);
     if (IsTimeToMerge(miss)) ReturnToHeapFrom(search.returns_left, *miss.OwnCache(), large_bin_, Spare::kAllowance);
     const bool carves_first = HasMuchToCarve(miss);
     if (Block* block = carves_first ? CarveOwn(search) : nullptr) return {block, Source::kSameStream};
@@ -126,7 +128,11 @@ class HeapSupply final : public Supply {
     // Small blocks cannot serve a large request.
     // They return to the heap only to spare it from growing, since their pages can move.
     Block* block = miss.size.bin == large_bin_ ? CutAfterReturns(search, large_bin_) : nullptr;
-    return {block != nullptr ? block : CutAfterReturns(search, 0)};
+    if (block == nullptr) block = CutAfterReturns(search, 0);
+    if (block != nullptr || heaps_.KeptBytes() == 0) return {block};
+    // Reserve has promised no driver call, which matters more than the caches' allowances.
+    ReturnToHeapFromAll(kMostBlocksMoved);
+    return {TakeIdle(search)};
   }
 
   // Pending memory helps only if the request fits in it and the free ranges together.
@@ -175,6 +181,15 @@ class HeapSupply final : public Supply {
     const std::size_t unasked = parts_.upstream.HardLimit().Taken() / 64;
     const std::size_t share = unasked / std::max<std::size_t>(miss.arena->BoundCaches(), 1);
     return own->BytesUnlessRepeating(large_bin_, kHitsOfARepeatingStream) > share;
+  }
+
+  // In a reservation a small request always finds room, so cached small blocks would spread all over it. Unless it is
+  // mostly free, the caches give their blocks back each time that such requests have taken a 32nd of the heap.
+  bool IsTimeToGather(const Miss& miss) {
+    const std::size_t reserved = parts_.upstream.HardLimit().Taken();
+    if (miss.size.bin == large_bin_ || (small_bytes_cut_ += miss.size.bytes) < reserved / 32) return false;
+    small_bytes_cut_.store(0);
+    return heaps_.KeptBytes() != 0 && heaps_.FreeBytes() < reserved - (reserved / 4);
   }
 
   Block* CutAfterReturns(Search& search, std::size_t lowest_bin) {
@@ -317,6 +332,7 @@ class HeapSupply final : public Supply {
   Budget& cap_ = parts_.budget.cap;
   const std::size_t large_bin_ = parts_.setup.classes.ExactBin();
   std::uint64_t round_began_ = 0;  // By CacheBudget::Now. Only the thread that takes a step of Decay uses it.
+  alignas(kCacheLine) std::atomic<std::size_t> small_bytes_cut_{0};  // See IsTimeToGather.
   Heaps heaps_{parts_.upstream, /*may_map=*/!parts_.setup.options.segments};
   HeapSizer sizer_{heaps_, parts_.upstream};
   const GrowthPause pause_{std::chrono::microseconds(parts_.setup.options.growth_pause_us)};

@@ -108,6 +108,12 @@ class Heap {
     return CutFrom(free_.Find(bytes, [&](Span range) { return MayCut(range, bytes) ? range : Span{}; }), bytes);
   }
 
+  // For a small block among large ones. Such blocks keep to the top, so that the ranges below them can merge.
+  Span TakeAtTop(std::size_t bytes) {
+    const Span range = free_.FindNearTop(bytes);
+    return range && MayCut(range, bytes) ? CutFrom(range, bytes, /*at_top=*/true) : Take(bytes);
+  }
+
   // The span overlaps one or more of the lent ones, and never lies in the middle of one.
   Span TakeWith(const LentSpans& lent, std::size_t bytes) {
     Span best;
@@ -235,10 +241,10 @@ class Heap {
   }
 
   // What remains stays beside a gap if it can, where growth can add to it.
-  Span CutFrom(Span range, std::size_t bytes) {
+  Span CutFrom(Span range, std::size_t bytes, bool at_top = false) {
     if (!range) return {};
     const bool from_top = gaps_.FirstOverlapping({range.start - 1, 1}) && !gaps_.FirstOverlapping({range.End(), 1});
-    const Span cut = from_top ? range.Tail(bytes) : range.Head(bytes);
+    const Span cut = at_top || from_top ? range.Tail(bytes) : range.Head(bytes);
     free_.Remove(cut);
     if (range.bytes >= kLeastPage) NoteIdlePages(cut, {});
     return cut;

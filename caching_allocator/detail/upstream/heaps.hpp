@@ -174,7 +174,8 @@ class Heaps {
     for (auto other = heaps_.begin(); !piece.span && other != heaps_.end(); ++other) {
       ContextHeap& heap = **other;
       if (&heap == &own || !MayShare(own, heap, sharing) || !MayMix(own.zone, heap, mixing)) continue;
-      piece = {&heap.home, heap.books.Take(bytes), heap.zone};
+      const bool is_stray = own.zone == Zone::kSmall && heap.zone == Zone::kLarge;
+      piece = {&heap.home, is_stray ? heap.books.TakeAtTop(bytes) : heap.books.Take(bytes), heap.zone};
     }
     if (piece.span) CountTake(held, bytes);
     return piece;

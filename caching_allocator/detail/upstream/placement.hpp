@@ -89,6 +89,16 @@ class Placement {
     return {};
   }
 
+  // The highest range of at least that size. Only so many are looked at, from the top.
+  [[nodiscard]] Span FindNearTop(std::size_t bytes) const {
+    constexpr int kMostRanges = 1024;
+    auto range = by_start_.end();
+    for (int seen = 0; seen < kMostRanges && range != by_start_.begin(); ++seen) {
+      if (SpanOf(--range).bytes >= bytes) return SpanOf(range);
+    }
+    return {};
+  }
+
   template <typename Visit>
   void ForEach(std::size_t least_bytes, Visit visit) const {
     (void)Find(least_bytes, [&visit](Span range) {
