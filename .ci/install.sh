@@ -108,3 +108,21 @@ install_compilers() {
   newest_cmake=$(conda_compiler cmake-4.4 cmake cmake=4.4)
   CMAKE_ARGS+=" -DCACHING_ALLOCATOR_NEWEST_CMAKE=$newest_cmake"
 }
+
+pytorch_root=$packages_root/.pytorch
+
+# PyTorch's requirements are several GiB, most of them libraries that a whole toolkit has too. So it first gets only
+# the others, and all of them only if it then cannot start.
+install_pytorch() {
+  local release=torch==2.11.0 python=$pytorch_root/bin/python
+  local libraries=(nvidia-cufile==1.15.1.6 nvidia-cusparselt-cu13==0.8.0 nvidia-nvshmem-cu13==3.4.5)
+  local pip=(quietly "$python" -m pip install --no-compile --no-cache-dir)
+  [[ ! -f $pytorch_root/$release ]] || return 0
+  say "installing $release from PyPI into $pytorch_root"
+  python3 -m venv --clear "$pytorch_root" >/dev/null 2>&1 ||
+    { install_system_package python3-venv python3-venv && quietly python3 -m venv --clear "$pytorch_root"; } || return
+  "${pip[@]}" pytest numpy filelock typing-extensions sympy networkx jinja2 fsspec || return
+  "${pip[@]}" --no-deps $release "${libraries[@]}" || return
+  "$python" -c 'import torch' 2>/dev/null || "${pip[@]}" $release || return
+  touch "$pytorch_root/$release"
+}

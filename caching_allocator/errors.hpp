@@ -54,7 +54,7 @@ inline cudaError_t RefuseCapture(cudaStream_t handle) {
   return FirstError(error, status == StreamStatus::kCapturing ? cudaErrorStreamCaptureUnsupported : cudaSuccess);
 }
 
-// What to throw when memory runs out. CMS's allocators and PyTorch's throw a std::runtime_error even then.
+// What to throw when memory runs out. CMS's allocators throw a std::runtime_error even then.
 enum class OutOfMemoryAs : bool { kBadAlloc, kRuntimeError };
 
 // For this thread's allocation that has just failed. `text` says what was asked, and this adds the reason.

@@ -76,21 +76,10 @@ set_target_properties(later_release PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 add_test(NAME dropin.mixed-releases COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/mixed_releases_test.sh
          $<TARGET_FILE:mixed-releases> $<TARGET_FILE:this_release> $<TARGET_FILE:later_release>)
 
-add_executable(pytorch-hooks pytorch_hooks.cpp ${PROJECT_SOURCE_DIR}/caching_allocator/adapters/pytorch/hooks.cpp)
-target_link_libraries(pytorch-hooks PRIVATE caching_allocator::compiled harness_runtime)
-add_test(NAME dropin.pytorch-hooks COMMAND pytorch-hooks)
-
 add_executable(thrust-and-cub thrust_and_cub.cu)
 target_link_libraries(thrust-and-cub PRIVATE caching_allocator::cub_overlay)
 add_test(NAME dropin.thrust-and-cub COMMAND thrust-and-cub)
 set_tests_properties(dropin.thrust-and-cub PROPERTIES LABELS gpu RESOURCE_LOCK gpu SKIP_RETURN_CODE 77)
-
-find_package(Python3 COMPONENTS Interpreter)
-if(TARGET caching_allocator_torch AND Python3_FOUND)
-  add_test(NAME dropin.pytorch COMMAND Python3::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/pytorch_test.py)
-  set_tests_properties(dropin.pytorch PROPERTIES LABELS gpu RESOURCE_LOCK gpu SKIP_RETURN_CODE 77
-    ENVIRONMENT PYTHONPATH=$<TARGET_FILE_DIR:caching_allocator_torch>)
-endif()
 
 set(routes package cuda-only git subdirectory exported pkg-config single-header)
 cmake_path(GET CMAKE_COMMAND PARENT_PATH cmake_dir)

@@ -19,9 +19,6 @@ static_assert(std::is_base_of_v<mine::inner::CachingHostAllocator, notcub::Cachi
 END
 host everything.cpp "${flags[@]}"
 
-echo "The library for PyTorch"
-host "$root/caching_allocator/adapters/pytorch/hooks.cpp" "${flags[@]}"
-
 echo "The single header, by the macro and by its own option"
 join_headers -DOUTPUT=by_macro.hpp
 join_headers -DOUTPUT=by_option.hpp -DNAMESPACE=built::in

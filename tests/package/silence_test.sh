@@ -27,8 +27,8 @@ grep -q among errors || fail "the refusal is not explained: $(<errors)"
 silent cmake -S "$root" -B build -DBUILD_TESTING=OFF -DCACHING_ALLOCATOR_BUILD_STRESS=OFF
 silent cmake --install build --prefix prefix
 silent cmake --build build --target package
-silent cmake -S "$root" -B build -DCACHING_ALLOCATOR_BUILD_PYTORCH=ON
 silent cmake -S "$root" -B build --preset release -DBUILD_TESTING=ON -DCACHING_ALLOCATOR_BUILD_STRESS=ON
+silent cmake -S "$root" -B build -DCACHING_ALLOCATOR_BUILD_PYTORCH=ON
 
 write_client app "$root/README.md"
 silent cmake -S app -B app/out -DCMAKE_PREFIX_PATH="$work/prefix" -DCMAKE_CUDA_COMPILER="${CUDAToolkit_ROOT:?}/bin/nvcc"

@@ -18,8 +18,3 @@ foreach(runtime IN ITEMS simulated cuda)
            $<TARGET_FILE:leaky-modules> $<TARGET_FILE:leaky-cub-client>)
 endforeach()
 set_tests_properties(reports.cuda PROPERTIES LABELS gpu RESOURCE_LOCK gpu SKIP_RETURN_CODE 77)
-
-add_test(NAME reports.pytorch-hooks COMMAND pytorch-hooks)
-set_tests_properties(reports.pytorch-hooks PROPERTIES
-  ENVIRONMENT "CACHING_ALLOCATOR_REPORT_LEAKS=1;CACHING_ALLOCATOR_REPORT_OUT_OF_MEMORY=1"
-  PASS_REGULAR_EXPRESSION "exceed the hard limit.*the GPU is out of memory.*no leaks at exit")

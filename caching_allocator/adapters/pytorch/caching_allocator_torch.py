@@ -1,13 +1,10 @@
 """Puts PyTorch's CUDA tensors on caching_allocator: call install() before anything uses CUDA."""
 
 import ctypes
-import functools
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
-
-_LIBRARY = Path(__file__).resolve().with_name("libcaching_allocator_torch.so")
 
 
 class Usage(NamedTuple):
@@ -15,34 +12,36 @@ class Usage(NamedTuple):
     cached_bytes: int
 
 
-@functools.cache
-def _library() -> ctypes.CDLL:
-    return ctypes.CDLL(str(_LIBRARY))
+def _load() -> ctypes.CDLL:
+    """The library implements a C++ class of PyTorch's, whose layout changes from release to release."""
+    folder = Path(__file__).resolve().parent
+    built_for = (folder / "torch_version.txt").read_text().strip()
+    if built_for != str(torch.__version__):
+        raise ImportError(
+            f"caching_allocator_torch was built for PyTorch {built_for}, but this is {torch.__version__}. "
+            "Build it again: pip install --force-reinstall --no-cache-dir CHECKOUT_OR_GIT_URL"
+        )
+    library = ctypes.CDLL(str(folder / "libcaching_allocator_torch.so"))
+    library.caching_allocator_torch_install.restype = ctypes.c_char_p
+    library.caching_allocator_torch_usage.restype = ctypes.c_char_p
+    return library
 
 
-def _address(name: str) -> int | None:
-    return ctypes.cast(getattr(_library(), name), ctypes.c_void_p).value
+_library = _load()
 
 
-@functools.cache
+def _check(problem: bytes | None) -> None:
+    if problem is not None:
+        raise RuntimeError(f"caching_allocator: {problem.decode(errors='replace')}.")
+
+
 def install() -> None:
-    """Raises RuntimeError if PyTorch has already started its own allocator. A second call does nothing.
-
-    Afterwards these raise RuntimeError, as with any pluggable allocator: convolutions under
-    torch.backends.cudnn.benchmark, torch.cuda.MemPool, torch.compile with CUDA graphs, and PyTorch's memory statistics.
-    """
-    allocator = torch.cuda.memory.CUDAPluggableAllocator(
-        str(_LIBRARY), "caching_allocator_torch_allocate", "caching_allocator_torch_free"
-    )
-    # The constructor takes no more hooks. Without these, PyTorch's calls would silently do nothing.
-    allocator.allocator().set_record_stream_fn(_address("caching_allocator_torch_record_stream"))
-    allocator.allocator().set_reset_fn(_address("caching_allocator_torch_empty_cache"))
-    allocator.allocator().set_memory_fraction_fn(_address("caching_allocator_torch_set_memory_fraction"))
-    torch.cuda.memory.change_current_allocator(allocator)
+    """Raises RuntimeError if PyTorch has already started its own allocator. A second call does nothing."""
+    _check(_library.caching_allocator_torch_install())
 
 
 def usage(device: int = 0) -> Usage:
-    """Stands in for torch.cuda.memory_allocated, which a pluggable allocator cannot serve."""
+    """The bytes in tensors, and those that torch.cuda.empty_cache() could give back. Device -1 means all."""
     live, cached = ctypes.c_size_t(), ctypes.c_size_t()
-    _library().caching_allocator_torch_usage(device, ctypes.byref(live), ctypes.byref(cached))
+    _check(_library.caching_allocator_torch_usage(device, ctypes.byref(live), ctypes.byref(cached)))
     return Usage(live.value, cached.value)

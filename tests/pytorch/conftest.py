@@ -1,0 +1,14 @@
+import os
+
+import pytest
+import torch
+from support import IS_SIMULATED, in_child
+
+SKIPPED = 77
+
+
+def pytest_sessionstart() -> None:
+    # Some releases of transformers fetch kernels while they load a local model. The tests use no network.
+    os.environ.update(HF_HUB_OFFLINE="1", USE_HUB_KERNELS="0")
+    if not IS_SIMULATED and not in_child(torch.cuda.is_available, ours=False):
+        pytest.exit("there is no GPU", returncode=SKIPPED)

@@ -1,0 +1,131 @@
+"""Whole programs, each run with our allocator and with PyTorch's own.
+
+The simulator's kernels compute nothing and it has no cuDNN. There, these show only that a program runs on our memory.
+"""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+import torch
+from support import IS_SIMULATED, MIB, block, in_child, needs_gpu, on_ours
+
+Program = Callable[[], torch.Tensor]
+
+
+def compare(program: Program, tolerance: float = 0) -> None:
+    """The tolerance is for programs in which timings or the free memory choose the algorithms."""
+
+    def run() -> tuple[list[float], str]:
+        os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"  # Makes cuBLAS repeatable.
+        os.environ["DISABLE_ADDMM_CUDA_LT"] = "1" if IS_SIMULATED else "0"
+        torch.backends.cudnn.enabled = not IS_SIMULATED
+        torch.backends.cudnn.allow_tf32 = False
+        torch.manual_seed(0)
+        result = program().detach().cpu().flatten()
+        assert torch.cuda.max_memory_allocated() > 0
+        assert IS_SIMULATED or (result.isfinite().all() and result.any())
+        return result.tolist(), torch.cuda.get_allocator_backend()
+
+    (theirs, _), (ours, backend) = in_child(run, ours=False), in_child(run, ours=True)
+    assert backend == "caching_allocator"
+    if not IS_SIMULATED:
+        assert ours == pytest.approx(theirs, rel=tolerance, abs=tolerance)
+
+
+def perceptron() -> torch.nn.Module:
+    return torch.nn.Sequential(torch.nn.Linear(64, 256), torch.nn.Tanh(), torch.nn.Linear(256, 64)).cuda()
+
+
+def train(model: torch.nn.Module, *shape: int) -> torch.Tensor:
+    """Gives the losses, and then the last weights."""
+    inputs = torch.randn(shape).cuda()
+    results = []
+    for _ in range(5):
+        model.zero_grad()
+        loss = torch.nn.functional.mse_loss(model(inputs), inputs)
+        loss.backward()
+        with torch.no_grad():
+            for weights in model.parameters():
+                weights.sub_(weights.grad, alpha=0.1)
+        results.append(loss.detach().cpu().flatten())
+    return torch.cat(results + [weights.detach().cpu().flatten() for weights in model.parameters()])
+
+
+def test_training() -> None:
+    compare(lambda: train(perceptron(), 512, 64))
+
+
+def test_training_with_cudnn_benchmark() -> None:
+    def program() -> torch.Tensor:
+        torch.backends.cudnn.benchmark = True
+        layers = torch.nn.Conv2d(8, 32, 3, padding=1), torch.nn.Tanh(), torch.nn.Conv2d(32, 8, 3, padding=1)
+        return train(torch.nn.Sequential(*layers).cuda(), 16, 8, 64, 64)
+
+    compare(program, tolerance=1e-3)
+
+
+def test_graphed_callables() -> None:
+    def program() -> torch.Tensor:
+        samples = tuple((torch.randn(512, 64).cuda().requires_grad_(is_inner),) for is_inner in (False, True))
+        return train(
+            torch.nn.Sequential(*torch.cuda.make_graphed_callables((perceptron(), perceptron()), samples)), 512, 64
+        )
+
+    compare(program)
+
+
+@pytest.mark.parametrize("benchmark", [False, True])
+def test_a_convolution_with_little_memory_to_spare(benchmark: bool) -> None:
+    def program() -> torch.Tensor:
+        torch.backends.cudnn.benchmark = benchmark
+        layer = torch.nn.Conv2d(128, 128, 5, padding=2).cuda().requires_grad_(False)
+        images = torch.randn(16, 128, 56, 56).cuda()
+        layer(images[:1, :, :8, :8])  # Starts the libraries while there is room for them.
+        torch.cuda.empty_cache()
+        hog = block(torch.cuda.mem_get_info()[0] - 96 * MIB)
+        output = layer(images)
+        del hog
+        return output.cpu()[::5, ::5, ::5, ::5]
+
+    compare(program, tolerance=1e-2)
+
+
+def test_loading_a_saved_model_with_device_map(tmp_path: Path) -> None:
+    def save() -> None:
+        transformers = pytest.importorskip("transformers")
+        pytest.importorskip("accelerate")
+        config = transformers.GPT2Config(vocab_size=100, n_positions=16, n_embd=32, n_layer=2, n_head=2)
+        transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path)
+
+    def program() -> torch.Tensor:
+        from transformers import AutoModelForCausalLM
+
+        model = AutoModelForCausalLM.from_pretrained(tmp_path, device_map="cuda")
+        assert model.device.type == "cuda"
+        return model.lm_head.weight if IS_SIMULATED else model(torch.arange(16).cuda()[None]).logits
+
+    in_child(save, ours=False)
+    compare(program)
+
+
+@needs_gpu
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+def test_compiling(mode: str, tmp_path: Path) -> None:
+    def program() -> torch.Tensor:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = str(tmp_path)
+        from torch._inductor import config
+
+        config.compile_threads = 1
+        config.triton.cudagraph_trees = False
+        return train(torch.compile(perceptron(), mode=mode), 512, 64)
+
+    compare(program, tolerance=1e-4)
+
+
+@on_ours
+def test_compiling_to_graph_trees_is_refused() -> None:
+    compiled = torch.compile(torch.tanh, backend="cudagraphs")
+    with pytest.raises(NotImplementedError, match="does not support CUDA graph trees"):
+        compiled(torch.ones(8, device="cuda"))
