@@ -114,6 +114,21 @@ TEST_CASE("Tiny blocks do not pile up on a stream that only frees them", "[footp
   CHECK(cache.Statistics().cached_blocks < 1000);
 }
 
+TEST_CASE("What many busy streams keep for themselves has a bound in all", "[footprint][heap]") {
+  test::SkipUnlessSimulated();
+  const Cache cache(Kind::kDevice, HeapOptions());
+  const std::vector<Stream> streams(160);
+  std::minstd_rand random(1);  // NOLINT(bugprone-random-generator-seed): the same sizes in every run.
+  std::vector<void*> live(streams.size());  // 40 MiB on average.
+  for (std::size_t step = 0; step < 500 * streams.size(); ++step) {
+    const std::size_t turn = step % streams.size();
+    cache.Free(std::exchange(live[turn], cache.Allocate(kKiB * (1 + (random() % 512)), streams[turn])));
+    streams[turn].Synchronize();
+  }
+  FreeAll(cache, live);
+  CHECK(cache.Statistics().peak_reserved_bytes <= (256 + 192) * kMiB);
+}
+
 TEST_CASE("Hundreds of cached blocks of many sizes are found, carved and counted", "[heap][footprint]") {
   const Cache cache(Kind::kDevice, caching_allocator::HeapOptions());
   const Stream stream;

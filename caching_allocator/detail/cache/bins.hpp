@@ -76,7 +76,8 @@ struct CacheBudget {
   // CUB's event at each free orders the legacy stream and the blocking ones, and a program for bins may count on that.
   // So only its non-blocking streams share fences.
   const bool keeps_order;
-  Budget permits{0};  // For shared fences: see Streak.
+  std::atomic<std::size_t> streams{0};  // That have a cache: see Allowance.
+  Budget permits{0};                    // For shared fences: see Streak.
   alignas(kCacheLine) Budget cap{0};
   // Advances at each driver allocation, and at each round of Decay.
   alignas(kCacheLine) std::atomic<std::uint64_t> clock{0};

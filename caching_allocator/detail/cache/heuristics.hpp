@@ -131,16 +131,20 @@ class StealHistory {
 // How much a stream's cache may keep when the heap is short of room.
 //
 // A heap that always took its blocks back would stay too small for a stream's sizes ever to be cached together. So each
-// loss earns the cache some room, and a stream that repeats itself soon stops missing.
+// loss earns the cache some room, and a stream that repeats itself soon stops missing. Where there are many streams,
+// each gets only its share of a fixed total.
 class Allowance {
  public:
-  [[nodiscard]] std::size_t Bytes() const { return bytes_; }
+  [[nodiscard]] std::size_t Bytes(std::size_t streams) const {
+    return std::min(bytes_, kMostInAll / std::max<std::size_t>(streams, 1));
+  }
   void CountLoss() { bytes_ = std::min(bytes_ + (bytes_ < kQuicklyEarned ? 128 * kKiB : 4 * kKiB), kMost); }
 
  private:
   static constexpr std::size_t kKiB = 1024;
   static constexpr std::size_t kQuicklyEarned = 2 * kKiB * kKiB;
   static constexpr std::size_t kMost = 16 * kKiB * kKiB;
+  static constexpr std::size_t kMostInAll = 16 * kMost;
 
   std::size_t bytes_ = 0;
 };
