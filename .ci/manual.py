@@ -118,7 +118,7 @@ def public_names(root: Path) -> Iterator[Name]:
 
 
 def check_reference(root: Path) -> Iterator[Finding]:
-    text = (root / REFERENCE).read_text()
+    text = FENCE.sub(lambda block: f"`{block[2].strip()}`", (root / REFERENCE).read_text())
     sections = {"": text} | {section.partition("\n")[0]: section for section in text.split("\n## ")[1:]}
     listed = {title: re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", body))) for title, body in sections.items()}
     for file, line, name, section in public_names(root):
