@@ -118,7 +118,7 @@ TEST_CASE("What many busy streams keep for themselves has a bound in all", "[foo
   test::SkipUnlessSimulated();
   const Cache cache(Kind::kDevice, HeapOptions());
   const std::vector<Stream> streams(160);
-  std::minstd_rand random(1);  // NOLINT(bugprone-random-generator-seed): the same sizes in every run.
+  std::minstd_rand random(1);               // NOLINT(bugprone-random-generator-seed): the same sizes in every run.
   std::vector<void*> live(streams.size());  // 40 MiB on average.
   for (std::size_t step = 0; step < 500 * streams.size(); ++step) {
     const std::size_t turn = step % streams.size();
@@ -127,6 +127,28 @@ TEST_CASE("What many busy streams keep for themselves has a bound in all", "[foo
   }
   FreeAll(cache, live);
   CHECK(cache.Statistics().peak_reserved_bytes <= (256 + 192) * kMiB);
+}
+
+TEST_CASE("Idle streams take nothing from what a busy one may keep", "[footprint][heap]") {
+  test::SkipUnlessSimulated();
+  const auto own_hits_beside = [](std::size_t idle_streams) {
+    const Cache cache(Kind::kDevice, HeapOptions());
+    const std::vector<Stream> idle(idle_streams);
+    std::vector<void*> live;
+    live.reserve(idle.size());
+    for (const Stream& stream : idle) live.push_back(cache.Allocate(512, stream));
+    const Stream busy;
+    std::minstd_rand random(1);  // NOLINT(bugprone-random-generator-seed): the same sizes in every run.
+    std::vector<void*> blocks(32);
+    for (int round = 0; round < 1000; ++round) {
+      for (void*& block : blocks) block = cache.Allocate(512 * (1 + (random() % 1000)), busy);
+      FreeAll(cache, blocks);
+      busy.Synchronize();
+    }
+    FreeAll(cache, live);
+    return cache.Statistics().same_stream_hits;
+  };
+  CHECK(own_hits_beside(1000) * 100 >= own_hits_beside(0) * 95);
 }
 
 TEST_CASE("Hundreds of cached blocks of many sizes are found, carved and counted", "[heap][footprint]") {

@@ -38,5 +38,7 @@ foreach(survivor IN ITEMS thread default fork)
   add_test(NAME unload.${survivor}.later
            COMMAND unloading-host ${survivor} $<TARGET_FILE:later_plugin> $<TARGET_FILE:earlier_plugin>)
 endforeach()
-add_test(NAME unload.block
-         COMMAND unloading-host block $<TARGET_FILE:later_overlay_plugin> $<TARGET_FILE:earlier_overlay_plugin>)
+foreach(case IN ITEMS block loader)
+  add_test(NAME unload.${case}
+           COMMAND unloading-host ${case} $<TARGET_FILE:later_overlay_plugin> $<TARGET_FILE:earlier_overlay_plugin>)
+endforeach()

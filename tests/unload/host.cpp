@@ -1,10 +1,13 @@
-// Usage: unloading-host graph | thread | own | default | fork | block PLUGIN [EARLIER_PLUGIN]
+// Usage: unloading-host graph | thread | own | default | fork | block | loader PLUGIN [EARLIER_PLUGIN]
 // Something outlives a plugin that used an allocator.
 #include <dlfcn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <exception>
+#include <functional>
+#include <future>
 #include <map>
 #include <optional>
 #include <string>
@@ -34,8 +37,8 @@ class Plugin {
 
   void Call(const char* function) const { reinterpret_cast<void (*)()>(dlsym(handle_, function))(); }
 
-  [[nodiscard]] void* Pass(const char* function, void* block) const {
-    return reinterpret_cast<void* (*)(void*)>(dlsym(handle_, function))(block);
+  [[nodiscard]] auto BlockFunction(const char* name) const {
+    return reinterpret_cast<void* (*)(void*)>(dlsym(handle_, name));
   }
 
   void Use(CachingDeviceAllocator* allocator, cudaStream_t stream) const {
@@ -48,6 +51,7 @@ class Plugin {
 };
 
 std::optional<Plugin> earlier;
+std::function<void()> while_plugin_loads;
 
 bool IsLoaded(const char* path) { return dlopen(path, RTLD_NOW | RTLD_NOLOAD) != nullptr; }
 
@@ -107,13 +111,35 @@ void ForkAfterFirstUserHasGone(const char* path, cudaStream_t stream) {
 }
 
 void BlockOutlivesPlugin(const char* path, cudaStream_t /*stream*/) {
-  void* const block = Plugin(path).Pass("PluginsAllocate", nullptr);
+  void* const block = Plugin(path).BlockFunction("PluginsAllocate")(nullptr);
   Require(block != nullptr, "the plugin allocates");
-  Require(earlier.value().Pass("PluginsFree", block) == nullptr, "another plugin frees the block");
+  Require(earlier.value().BlockFunction("PluginsFree")(block) == nullptr, "another plugin frees the block");
   Require(harness::OutstandingResources().device_blocks == 0, "its memory is released");
 }
 
+// A library's initialiser runs under the dynamic loader's lock, and may wait for a thread that makes an allocator.
+void AllocatorIsMadeWhilePluginLoads(const char* path, cudaStream_t /*stream*/) {
+  std::promise<void> loading;
+  const std::future<void> is_loading = loading.get_future();
+  const std::future<void*> made =
+      std::async(std::launch::async, [&, make = earlier.value().BlockFunction("PluginsFree")] {
+        is_loading.wait();
+        return make(nullptr);
+      });
+  bool was_made = false;
+  while_plugin_loads = [&] {
+    loading.set_value();
+    was_made = made.wait_for(std::chrono::seconds(20)) == std::future_status::ready;  // Only a deadlock takes so long.
+  };
+  const Plugin plugin(path);
+  Require(was_made, "the constructor does not wait for the loader");
+}
+
 }  // namespace
+
+extern "C" [[gnu::visibility("default")]] void WhilePluginLoads() {
+  if (while_plugin_loads) while_plugin_loads();
+}
 
 int main(int argc, char** argv) try {
   Require(argc == 3 || argc == 4, "a case and a plugin are given");
@@ -123,7 +149,8 @@ int main(int argc, char** argv) try {
       {"own", OwnAllocatorOutlivesItsFirstUser},
       {"default", DefaultAllocatorOutlivesItsMaker},
       {"fork", ForkAfterFirstUserHasGone},
-      {"block", BlockOutlivesPlugin}};
+      {"block", BlockOutlivesPlugin},
+      {"loader", AllocatorIsMadeWhilePluginLoads}};
   harness::StartRuntime({harness::RuntimeKind::kSimulated});
   cudaStream_t stream = nullptr;
   Require(cudaStreamCreate(&stream) == cudaSuccess, "a stream is made");

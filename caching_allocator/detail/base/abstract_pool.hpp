@@ -114,9 +114,9 @@ class AbstractPool {
 template <typename = void>
 [[gnu::noinline]] std::shared_ptr<AbstractPool> MakePool(const Options& options, Memory memory, bool* debug);
 
-// From now on a device allocator frees another's blocks too, as CUB's does. True if that was so already.
+// From now on a device allocator frees another's blocks too, as CUB's does.
 template <typename = void>
-bool NoteOverlay() noexcept;
+void NoteOverlay() noexcept;
 
 struct Label;
 

@@ -153,7 +153,7 @@ static int WeakDladdr(const void* address, Dl_info* found) __attribute__((weakre
 // dlclose will leave the library that holds this function in place. It takes the dynamic loader's lock.
 [[maybe_unused]] static void KeepLoaded(void (*function)(void*)) {
   Dl_info library{};
-  if (WeakDladdr(reinterpret_cast<const void*>(function), &library) == 0) return;
+  if (WeakDladdr == nullptr || WeakDladdr(reinterpret_cast<const void*>(function), &library) == 0) return;
   WeakDlopen(library.dli_fname, RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
 }
 

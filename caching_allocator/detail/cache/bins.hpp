@@ -76,7 +76,7 @@ struct CacheBudget {
   // CUB's event at each free orders the legacy stream and the blocking ones, and a program for bins may count on that.
   // So only its non-blocking streams share fences.
   const bool keeps_order;
-  std::atomic<std::size_t> streams{0};  // That have a cache: see Allowance.
+  std::atomic<std::size_t> earners{0};  // See Allowance.
   Budget permits{0};                    // For shared fences: see Streak.
   alignas(kCacheLine) Budget cap{0};
   // Advances at each driver allocation, and at each round of Decay.

@@ -119,7 +119,7 @@ class HeapSupply final : public Supply {
       ReturnToHeap(block);
       return --search.returns_left == 0;
     });
-    if (IsTimeToGather(miss)) ReturnToHeapFromAll(kMostBlocksMoved);
+    if (IsTimeToGather(miss)) search.returns_left = ReturnToHeapFromAll(search.returns_left);
     if (IsTimeToMerge(miss)) ReturnToHeapFrom(search.returns_left, *miss.OwnCache(), large_bin_, Spare::kAllowance);
     const bool carves_first = HasMuchToCarve(miss);
     if (Block* block = carves_first ? CarveOwn(search) : nullptr) return {block, Source::kSameStream};
@@ -131,7 +131,7 @@ class HeapSupply final : public Supply {
     if (block == nullptr) block = CutAfterReturns(search, 0);
     if (block != nullptr || heaps_.KeptBytes() == 0) return {block};
     // Reserve has promised no driver call, which matters more than the caches' allowances.
-    ReturnToHeapFromAll(kMostBlocksMoved);
+    ReturnToHeapFromAll(search.returns_left);
     return {TakeIdle(search)};
   }
 
@@ -300,9 +300,11 @@ class HeapSupply final : public Supply {
     });
   }
 
-  [[gnu::noinline]] void ReturnToHeapFromAll(std::size_t most_blocks = kNoLimit) {
+  // Gives how many more blocks it could have returned.
+  [[gnu::noinline]] std::size_t ReturnToHeapFromAll(std::size_t most_blocks = kNoLimit) {
     parts_.arenas.ForEachCache(CacheRow::kLeasing,
                                [&](auto& cache) { ReturnToHeapFrom(most_blocks, cache, 0, Spare::kNothing); });
+    return most_blocks;
   }
 
   // Whether the heap is mostly free, by more than the cap. Cached blocks may then be all that keeps its pages.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <thread>
@@ -131,14 +132,22 @@ class StealHistory {
 // How much a stream's cache may keep when the heap is short of room.
 //
 // A heap that always took its blocks back would stay too small for a stream's sizes ever to be cached together. So each
-// loss earns the cache some room, and a stream that repeats itself soon stops missing. Where there are many streams,
-// each gets only its share of a fixed total.
+// loss earns the cache some room, and a stream that repeats itself soon stops missing. Where many streams have earned
+// some, each gets only its share of a fixed total. `earners` is the domain's count of them.
 class Allowance {
  public:
-  [[nodiscard]] std::size_t Bytes(std::size_t streams) const {
-    return std::min(bytes_, kMostInAll / std::max<std::size_t>(streams, 1));
+  explicit Allowance(std::atomic<std::size_t>& earners) : earners_(earners) {}
+
+  [[nodiscard]] std::size_t Bytes() const { return bytes_ != 0 ? std::min(bytes_, kMostInAll / earners_.load()) : 0; }
+
+  void CountLoss() {
+    if (bytes_ == 0) ++earners_;
+    bytes_ = std::min(bytes_ + (bytes_ < kQuicklyEarned ? 128 * kKiB : 4 * kKiB), kMost);
   }
-  void CountLoss() { bytes_ = std::min(bytes_ + (bytes_ < kQuicklyEarned ? 128 * kKiB : 4 * kKiB), kMost); }
+
+  void Reset() {
+    if (std::exchange(bytes_, 0) != 0) --earners_;
+  }
 
  private:
   static constexpr std::size_t kKiB = 1024;
@@ -146,6 +155,7 @@ class Allowance {
   static constexpr std::size_t kMost = 16 * kKiB * kKiB;
   static constexpr std::size_t kMostInAll = 16 * kMost;
 
+  std::atomic<std::size_t>& earners_;
   std::size_t bytes_ = 0;
 };
 

@@ -99,7 +99,7 @@ class alignas(kCacheLine) StreamCache : public StreamUses {
   template <typename Consume>
   void GiveUpSettled(std::size_t lowest_bin, Spare spare, Consume consume) {
     const std::scoped_lock lock(mutex_);
-    const std::size_t keep = spare == Spare::kAllowance ? AllowedBytes() : 0;
+    const std::size_t keep = spare == Spare::kAllowance ? allowance_.Bytes() : 0;
     const std::size_t cached = bins_.CachedBytes();
     std::uint64_t pending = UINT64_MAX;  // No fence from this one on has finished.
     // By size alone, the allowance would fill up with the smallest blocks, however long ago they were asked for.
@@ -193,7 +193,7 @@ class alignas(kCacheLine) StreamCache : public StreamUses {
   // Zero if all that the cache has is within its allowance.
   std::size_t BytesUnlessAllowed(std::size_t bin) {
     const std::scoped_lock lock(mutex_);
-    return bins_.CachedBytes() > AllowedBytes() ? bins_.BytesIn(bin) : 0;
+    return bins_.CachedBytes() > allowance_.Bytes() ? bins_.BytesIn(bin) : 0;
   }
 
   void ReturnUnusedLease() {
@@ -215,7 +215,6 @@ class alignas(kCacheLine) StreamCache : public StreamUses {
     is_watched_ = is_watched;
     context_.store(stream.location.context);
     fences_.Bind(stream);
-    ++bins_.GetBudget().streams;
     listing_.Add(CacheRow::kEverBound);
     listing_.Add(CacheRow::kBound);
   }
@@ -238,8 +237,7 @@ class alignas(kCacheLine) StreamCache : public StreamUses {
     if (!IsUnused() || !bins_.IsEmpty()) return 0;
     bins_.ReturnUnusedLease();
     for (std::size_t bin = 0; bin < bins_.Count(); ++bin) bins_.StealsOf(bin) = {};
-    allowance_ = {};
-    --bins_.GetBudget().streams;
+    allowance_.Reset();
     LeaveRowsOfEmptyBins();
     listing_.Remove(CacheRow::kLeasing);
     listing_.Remove(CacheRow::kBound);
@@ -264,8 +262,6 @@ class alignas(kCacheLine) StreamCache : public StreamUses {
 
  private:
   [[nodiscard]] bool IsUnused() const { return key_ != 0 && uses_ == 0 && !fences_.IsAttached(); }
-
-  [[nodiscard]] std::size_t AllowedBytes() const { return allowance_.Bytes(bins_.GetBudget().streams.load()); }
 
   Use NewUse(cudaStream_t stream, Fence* fence) {
     ++uses_;
@@ -367,7 +363,7 @@ class alignas(kCacheLine) StreamCache : public StreamUses {
   // These are guarded by mutex_.
   std::uint8_t quiet_sweeps_ = 0;  // Since a use last began.
   bool may_linger_ = false;        // In the row of an empty bin.
-  Allowance allowance_;
+  Allowance allowance_{bins_.GetBudget().earners};
 };
 
 }  // namespace detail

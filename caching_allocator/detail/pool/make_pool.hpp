@@ -21,14 +21,14 @@ std::shared_ptr<AbstractPool> MakePool(const Options& options, Memory memory, bo
 }
 
 template <typename>
-bool NoteOverlay() noexcept {
+void NoteOverlay() noexcept {
   static_cast<void>(AllPeers());  // Now, before any thread could fork in the middle of it.
-  return OverlayIsInUse().exchange(true);
+  OverlayIsInUse().store(true);
 }
 
 #ifdef CACHING_ALLOCATOR_IMPLEMENTATION
 template std::shared_ptr<AbstractPool> MakePool<>(const Options&, Memory, bool*);
-template bool NoteOverlay<>() noexcept;
+template void NoteOverlay<>() noexcept;
 template LabelScope EnterLabel<>(std::string_view) noexcept;
 #endif
 

@@ -15,6 +15,7 @@
 
 #include "../base/lifetimes.hpp"
 #include "../base/transit.hpp"
+#include "../gpu/graph_handle.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
@@ -134,6 +135,12 @@ class [[gnu::visibility("hidden")]] ThisLibrary {
   }
 
  private:
+  // With the overlay, another library may free these pools' blocks after a dlclose. A pool's constructor cannot see to
+  // that, since it must not wait for the dynamic loader.
+  [[gnu::constructor, gnu::used, gnu::cold]] static void Begin() {
+    if (OverlayIsInUse().load()) GraphWatch::KeepCodeLoaded();
+  }
+
   // Unlike a handler from atexit, this runs after the destructors of the program's static objects, which may still
   // free blocks.
   [[gnu::destructor, gnu::used, gnu::cold]] static void End() {

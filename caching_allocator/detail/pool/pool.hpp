@@ -40,7 +40,6 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     std::shared_ptr<Pool> made(new Pool(options, kind, debug, replaces_bins), [](const Pool* pool) {
       if (!pool->fork_guard_.IsInherited()) delete pool;
     });
-    if (made->has_peers_) made->KeepCodeLoaded();  // Another library may free its blocks, even after a dlclose.
     AllPeers().Add(made, ThisLibrary<Pool>::Tag());
     return made;
   }

@@ -25,7 +25,8 @@
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {
-[[maybe_unused]] static const bool overlay_was_noted = NoteOverlay();
+// 101 puts it before the library's other initialisers, of which ThisLibrary::Begin needs to know.
+[[gnu::constructor(101)]] static void NoteOverlayFirst() { NoteOverlay(); }
 }  // namespace detail
 CACHING_ALLOCATOR_END_NAMESPACE
 
