@@ -29,9 +29,8 @@ set(runs pytorch.simulated pytorch.cuda)
 foreach(name IN LISTS runs)
   add_test(NAME ${name} COMMAND ${Python_EXECUTABLE} -m pytest -p no:cacheprovider -q ${CMAKE_CURRENT_SOURCE_DIR})
 endforeach()
-# Compiled modules go in the build folder. Without them, each import of PyTorch takes three times as long.
-set(environment PYTHONPATH=path_list_prepend:${PROJECT_BINARY_DIR}/pytorch PYTHONDONTWRITEBYTECODE=unset:
-                PYTHONPYCACHEPREFIX=set:${CMAKE_CURRENT_BINARY_DIR}/pycache)
+# Python may keep the modules that it compiles. Without them, each import of PyTorch takes three times as long.
+set(environment PYTHONPATH=path_list_prepend:${PROJECT_BINARY_DIR}/pytorch PYTHONDONTWRITEBYTECODE=unset:)
 set_tests_properties(${runs} PROPERTIES TIMEOUT 1800 ENVIRONMENT_MODIFICATION "${environment}")
 set_tests_properties(pytorch.simulated PROPERTIES LABELS simulated ENVIRONMENT LD_PRELOAD=$<TARGET_FILE:simulated_cuda>)
 set_tests_properties(pytorch.cuda PROPERTIES LABELS gpu RESOURCE_LOCK gpu SKIP_RETURN_CODE 77)

@@ -11,6 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import caching_allocator_torch
 import torch
+import torch._dynamo  # The first optimizer imports it, which would take seconds in each child.
 
 
 def median_microseconds(call: Callable[[], object], calls: int) -> float:
@@ -67,6 +68,9 @@ def main() -> None:
     for ours in [False, True] * arguments.rounds:
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
             runs[ours].append(child.submit(measure, ours, arguments.calls).result())
+        times = "; ".join(f"{name}: {value:.2f}" for name, value in runs[ours][-1].items())
+        allocator = "ours" if ours else "PyTorch's"
+        print(f"Round {len(runs[ours])}, {allocator}, in microseconds: {times}", flush=True)
 
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; median microseconds (lowest to highest)")
     for name in runs[True][0]:

@@ -12,3 +12,9 @@ def pytest_sessionstart() -> None:
     os.environ.update(HF_HUB_OFFLINE="1", USE_HUB_KERNELS="0")
     if not IS_SIMULATED and not in_child(torch.cuda.is_available, ours=False):
         pytest.exit("there is no GPU", returncode=SKIPPED)
+
+
+def pytest_runtest_logreport(report: pytest.TestReport) -> None:
+    """A run that is cut short never reaches pytest's own summary."""
+    if report.failed:
+        print(f"\nFAILED {report.nodeid}\n{report.longreprtext}\n{report.capstderr}", flush=True)

@@ -2,7 +2,19 @@
 
 import pytest
 import torch
-from support import MIB, addresses, block, in_child, limit_memory, on_both, on_ours, overlap, stalled, waits_for
+from support import (
+    MIB,
+    addresses,
+    block,
+    comes_true,
+    in_child,
+    limit_memory,
+    on_both,
+    on_ours,
+    overlap,
+    stalled,
+    waits_for,
+)
 
 SIZE = 12 * MIB
 
@@ -34,10 +46,14 @@ def is_kept_from_others(memory: range) -> bool:
 
 
 def empty_cache_down_to(size: int) -> None:
-    """CUDA tells of a graph's end on a thread of its own. The child's time limit ends the wait."""
-    while torch.cuda.memory_reserved() > size:
+    """CUDA tells of a graph's end on a thread of its own, so one call may not be enough."""
+
+    def is_small_enough() -> bool:
         torch.cuda.synchronize()
         torch.cuda.empty_cache()
+        return bool(torch.cuda.memory_reserved() <= size)
+
+    assert comes_true(is_small_enough, 10), f"{torch.cuda.memory_reserved()} bytes stay reserved"
 
 
 @on_both
@@ -201,7 +217,8 @@ def test_an_older_tensor_may_be_freed_during_a_capture() -> None:
 def test_a_failed_capture_leaves_the_allocator_usable() -> None:
     source, target = filled(1), filled(0)
     with pytest.raises(RuntimeError, match="captur"), torch.cuda.graph(torch.cuda.CUDAGraph()):
-        source.clone().cpu()
+        source.clone()
+        torch.cuda.current_stream().synchronize()
     first = capture_relay(source, target)
     before = torch.cuda.memory_reserved()
     second = capture_relay(source, target, first.pool())

@@ -6,15 +6,17 @@ The simulator's kernels compute nothing and it has no cuDNN. There, these show o
 import os
 from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
-from support import IS_SIMULATED, MIB, block, in_child, needs_gpu, on_ours
+from support import IS_SIMULATED, MIB, PATIENCE_SECONDS, block, in_child, needs_gpu, on_ours
 
 Program = Callable[[], torch.Tensor]
+LONG_PATIENCE_SECONDS = 180  # For compiling, and for importing transformers.
 
 
-def compare(program: Program, tolerance: float = 0) -> None:
+def compare(program: Program, tolerance: float = 0, patience: float = PATIENCE_SECONDS) -> None:
     """The tolerance is for programs in which timings or the free memory choose the algorithms."""
 
     def run() -> tuple[list[float], str]:
@@ -28,7 +30,9 @@ def compare(program: Program, tolerance: float = 0) -> None:
         assert IS_SIMULATED or (result.isfinite().all() and result.any())
         return result.tolist(), torch.cuda.get_allocator_backend()
 
-    (theirs, _), (ours, backend) = in_child(run, ours=False), in_child(run, ours=True)
+    # Ours runs first, or it would find all that torch.compile makes in the cache.
+    ours, backend = in_child(run, ours=True, patience=patience)
+    theirs, _ = in_child(run, ours=False, patience=patience)
     assert backend == "caching_allocator"
     if not IS_SIMULATED:
         assert ours == pytest.approx(theirs, rel=tolerance, abs=tolerance)
@@ -53,6 +57,15 @@ def train(model: torch.nn.Module, *shape: int) -> torch.Tensor:
     return torch.cat(results + [weights.detach().cpu().flatten() for weights in model.parameters()])
 
 
+def train_by_graphs(model: torch.nn.Module, *shape: int) -> torch.Tensor:
+    """PyTorch goes on without graphs where it cannot capture one."""
+    graph = torch.cuda.CUDAGraph
+    with mock.patch.object(graph, "replay", autospec=True, side_effect=graph.replay) as replay:
+        result = train(model, *shape)
+    assert replay.called, "no graph was captured and replayed"
+    return result
+
+
 def test_training() -> None:
     compare(lambda: train(perceptron(), 512, 64))
 
@@ -69,7 +82,7 @@ def test_training_with_cudnn_benchmark() -> None:
 def test_graphed_callables() -> None:
     def program() -> torch.Tensor:
         samples = tuple((torch.randn(512, 64).cuda().requires_grad_(is_inner),) for is_inner in (False, True))
-        return train(
+        return train_by_graphs(
             torch.nn.Sequential(*torch.cuda.make_graphed_callables((perceptron(), perceptron()), samples)), 512, 64
         )
 
@@ -77,7 +90,7 @@ def test_graphed_callables() -> None:
 
 
 @pytest.mark.parametrize("benchmark", [False, True])
-def test_a_convolution_with_little_memory_to_spare(benchmark: bool) -> None:
+def test_a_convolution_with_little_memory_to_spare(benchmark: bool, capsys: pytest.CaptureFixture[str]) -> None:
     def program() -> torch.Tensor:
         torch.backends.cudnn.benchmark = benchmark
         layer = torch.nn.Conv2d(128, 128, 5, padding=2).cuda().requires_grad_(False)
@@ -87,9 +100,14 @@ def test_a_convolution_with_little_memory_to_spare(benchmark: bool) -> None:
         hog = block(torch.cuda.mem_get_info()[0] - 96 * MIB)
         output = layer(images)
         del hog
+        # Whether cuDNN wants more workspace than is left depends on its version and on the GPU.
+        refusals = torch.cuda.memory_stats()["num_ooms"]
+        verdict = f"fell back after {refusals} refused workspaces" if refusals else "did not need to fall back"
+        print(f"\nThe convolution {verdict}: {torch.cuda.get_allocator_backend()}, {benchmark=}", flush=True)
         return output.cpu()[::5, ::5, ::5, ::5]
 
-    compare(program, tolerance=1e-2)
+    with capsys.disabled():
+        compare(program, tolerance=1e-2)
 
 
 def test_loading_a_saved_model_with_device_map(tmp_path: Path) -> None:
@@ -106,8 +124,8 @@ def test_loading_a_saved_model_with_device_map(tmp_path: Path) -> None:
         assert model.device.type == "cuda"
         return model.lm_head.weight if IS_SIMULATED else model(torch.arange(16).cuda()[None]).logits
 
-    in_child(save, ours=False)
-    compare(program)
+    in_child(save, ours=False, patience=LONG_PATIENCE_SECONDS)
+    compare(program, patience=LONG_PATIENCE_SECONDS)
 
 
 @needs_gpu
@@ -119,9 +137,10 @@ def test_compiling(mode: str, tmp_path: Path) -> None:
 
         config.compile_threads = 1
         config.triton.cudagraph_trees = False
-        return train(torch.compile(perceptron(), mode=mode), 512, 64)
+        trainer = train_by_graphs if mode == "reduce-overhead" else train
+        return trainer(torch.compile(perceptron(), mode=mode), 512, 64)
 
-    compare(program, tolerance=1e-4)
+    compare(program, tolerance=1e-4, patience=LONG_PATIENCE_SECONDS)
 
 
 @on_ours

@@ -5,10 +5,17 @@ This process never starts CUDA, and never computes with a tensor: a child would 
 
 import contextlib
 import ctypes
+import faulthandler
 import functools
 import multiprocessing
+import os
+import signal
+import tempfile
+import time
 import traceback
 from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from typing import Any
 
@@ -17,44 +24,82 @@ import pytest
 import torch
 
 MIB = 1 << 20
+PR_SET_PDEATHSIG = 1
 
 process = ctypes.CDLL(None)
 IS_SIMULATED = hasattr(process, "simulated_close_gate")
-PATIENCE_SECONDS = 120 if IS_SIMULATED else 600
+PATIENCE_SECONDS = 120 if IS_SIMULATED else 45
 needs_gpu = pytest.mark.skipif(IS_SIMULATED, reason="the simulator cannot do this")
 
 
-def in_child(job: Callable[[], Any], *, ours: bool) -> Any:
+def comes_true(condition: Callable[[], object], seconds: float) -> bool:
+    """For what nothing signals."""
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.005)
+    return True
+
+
+def _outcome_of(job: Callable[[], Any], ours: bool) -> tuple[str, Any]:
+    try:
+        if ours:
+            caching_allocator_torch.install()
+        result = job()
+        assert not IS_SIMULATED or process.simulated_take_violations() == 0, "CUDA was misused"
+        return "passed", result
+    except pytest.skip.Exception as skip:
+        return "skipped", skip.msg
+    except BaseException:
+        return "failed", traceback.format_exc()
+
+
+def _await_outcome(child: BaseProcess, reader: Connection, patience: float) -> tuple[str, Any]:
+    """The child's own workers inherit its pipes, so neither those nor its join() show that it has ended."""
+
+    def has_ended() -> bool:
+        return not child.is_alive()
+
+    if comes_true(lambda: reader.poll() or has_ended(), patience):
+        if not reader.poll():
+            return "failed", f"it ended with status {child.exitcode}"
+        outcome, value = reader.recv()
+        if outcome == "failed" or comes_true(has_ended, patience):
+            return outcome, value
+    child.terminate()
+    comes_true(has_ended, 5)
+    return "failed", "it hangs"
+
+
+def in_child(job: Callable[[], Any], *, ours: bool, patience: float = PATIENCE_SECONDS) -> Any:
     """Gives the job's result, or raises its failure. Forking saves importing PyTorch again."""
+    leads_group = multiprocessing.parent_process() is None  # A child's children stay in its group, and end with it.
 
     def run() -> None:
-        try:
-            if ours:
-                caching_allocator_torch.install()
-            result = job()
-            assert not IS_SIMULATED or process.simulated_take_violations() == 0, "CUDA was misused"
-            writer.send(("passed", result))
-        except pytest.skip.Exception as skip:
-            writer.send(("skipped", skip.msg))
-        except BaseException:
-            writer.send(("failed", traceback.format_exc()))
+        if leads_group:
+            os.setpgid(0, 0)
+        process.prctl(PR_SET_PDEATHSIG, signal.SIGKILL)  # A signal that ends pytest's group no longer reaches us.
+        faulthandler.enable(stacks)
+        faulthandler.register(signal.SIGTERM, stacks, chain=True)
+        writer.send(_outcome_of(job, ours))
 
     reader, writer = multiprocessing.Pipe(duplex=False)
-    child = multiprocessing.get_context("fork").Process(target=run)
-    child.start()
-    writer.close()
-    try:
-        outcome, value = reader.recv() if reader.poll(PATIENCE_SECONDS) else ("failed", "it hangs")
-        child.join(0 if outcome == "failed" else PATIENCE_SECONDS)
-    except EOFError:
-        child.join()
-        outcome, value = "failed", f"it ended with status {child.exitcode}"
-    finally:
-        child.kill()
+    with reader, writer, tempfile.TemporaryFile("w+") as stacks:
+        child = multiprocessing.get_context("fork").Process(target=run)
+        child.start()
+        try:
+            outcome, value = _await_outcome(child, reader, patience)
+        finally:
+            child.kill()
+            if leads_group and child.pid is not None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(child.pid, signal.SIGKILL)
+        if outcome == "failed":
+            stacks.seek(0)
+            pytest.fail(f"with {'our' if ours else 'its own'} allocator: {value}\n{stacks.read()}", pytrace=False)
     if outcome == "skipped":
         pytest.skip(value)
-    if outcome == "failed":
-        pytest.fail(f"with {'our' if ours else 'its own'} allocator: {value}", pytrace=False)
     return value
 
 
