@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "stress/runtime/driver_entry_points.hpp"
@@ -60,6 +61,23 @@ class GateUntilWait : harness::Interceptor {
   }
 
   harness::Gate gate_;
+  const harness::ScopedInterceptor watching_{*this};
+};
+
+class CallHook : harness::Interceptor {
+ public:
+  using Callback = void (*)();
+
+  CallHook(const char* name, Callback callback) : name_(name), callback_(callback) {}
+
+ private:
+  cudaError_t Before(const harness::Call& call) override {
+    if (call.name == name_ && callback_ != nullptr) std::exchange(callback_, nullptr)();
+    return cudaSuccess;
+  }
+
+  const std::string name_;
+  Callback callback_;
   const harness::ScopedInterceptor watching_{*this};
 };
 
@@ -197,6 +215,10 @@ void simulated_open_gate(harness::Gate* gate) { delete gate; }
 
 // Once in a process.
 void simulated_stall_until_waited_for(cudaStream_t stream) { static GateUntilWait gate(stream); }
+
+// The callback runs before this thread's next call of that name.
+void* simulated_add_hook(const char* name, void (*callback)()) { return new CallHook(name, callback); }
+void simulated_remove_hook(void* hook) { delete static_cast<CallHook*>(hook); }
 
 // Prints each, and gives their number.
 int simulated_take_violations() {

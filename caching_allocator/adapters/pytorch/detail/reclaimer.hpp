@@ -8,6 +8,7 @@
 #include "../../../allocator_base.hpp"
 #include "../../../detail/base/os.hpp"
 #include "../../../detail/gpu/contexts.hpp"
+#include "capture_windows.hpp"
 #include "graph_pools.hpp"
 #include "sharing.hpp"
 
@@ -16,11 +17,13 @@ namespace detail::pytorch {
 
 class Reclaimer final : public Observer {
  public:
-  Reclaimer(AllocatorBase& allocator, GraphPools& pools) : allocator_(allocator), pools_(pools) {}
+  Reclaimer(AllocatorBase& allocator, GraphPools& pools, CaptureWindows& windows)
+      : allocator_(allocator), pools_(pools), windows_(windows) {}
 
   // PyTorch's own allocator gives memory to cudaFree, which waits for the device. Programs count on that wait for the
   // streams that they did not record, and unmapping a page has none.
   void EmptyCache() {
+    windows_.FinishFrees();
     for (const auto& [device, memory] : PoolOf(allocator_)->Tally().devices) {
       const bool has_waited = EndUnusedPools(device);
       if (!has_waited && memory.CachedBytes() + memory.idle_page_bytes != 0) WaitFor(device);
@@ -30,7 +33,8 @@ class Reclaimer final : public Observer {
 
   bool OnOutOfMemory(const FailureEvent& request) override {
     const bool has_collected = Sharing::CollectSentTensors();
-    return EndUnusedPools(request.device) || has_collected;
+    const bool has_freed = windows_.FinishFrees();  // After the collection, whose frees may be put off too.
+    return EndUnusedPools(request.device) || has_collected || has_freed;
   }
 
  private:
@@ -55,6 +59,7 @@ class Reclaimer final : public Observer {
 
   AllocatorBase& allocator_;
   GraphPools& pools_;
+  CaptureWindows& windows_;
   Contexts contexts_;
 };
 

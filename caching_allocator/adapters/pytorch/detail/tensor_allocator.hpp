@@ -17,6 +17,7 @@
 
 #include "../../../device_allocator.hpp"
 #include "../../../errors.hpp"
+#include "capture_windows.hpp"
 #include "graph_pools.hpp"
 #include "ledger.hpp"
 #include "limits.hpp"
@@ -135,8 +136,12 @@ class TensorAllocator final : public theirs::CUDAAllocator {
 
   void beginAllocateToPool(DeviceIndex device, PoolId pool, GraphPools::Filter filter) override {
     pools_.Begin({Checked(device), pool}, std::move(filter));
+    windows_.Open({device, pool});
   }
-  void endAllocateToPool(DeviceIndex device, PoolId pool) override { pools_.End({device, pool}); }
+  void endAllocateToPool(DeviceIndex device, PoolId pool) override {
+    windows_.Close({device, pool});
+    pools_.End({device, pool});
+  }
   void releasePool(DeviceIndex device, PoolId pool) override { pools_.Release({device, pool}); }
 
   // --- Other processes.
@@ -212,6 +217,7 @@ class TensorAllocator final : public theirs::CUDAAllocator {
 
   Allocation Allocate(DeviceIndex device, std::size_t bytes, cudaStream_t stream) {
     GiveThreadAContext(device);
+    windows_.CloseFailed();
     const std::uint64_t set = pools_.Join(stream);
     void* pointer = nullptr;
     const cudaError_t error = engine_.DeviceAllocate(device, &pointer, bytes, stream);
@@ -244,9 +250,7 @@ class TensorAllocator final : public theirs::CUDAAllocator {
     if (const auto* sanitizer = c10::impl::GPUTrace::get_trace(); sanitizer != nullptr && pointer != nullptr) {
       (*sanitizer)->trace_gpu_memory_deallocation(c10::kCUDA, reinterpret_cast<std::uintptr_t>(pointer));
     }
-    const cudaError_t error = engine_.DeviceFree(pointer);
-    ClearLastError(error);
-    return error;
+    return windows_.Free(pointer);
   }
 
   static void Delete(void* pointer) { (void)Instance().Free(pointer); }
@@ -266,7 +270,8 @@ class TensorAllocator final : public theirs::CUDAAllocator {
   const std::shared_ptr<Ledger> ledger_ = std::make_shared<Ledger>();
   Limits limits_{engine_};
   GraphPools pools_{engine_};
-  const std::shared_ptr<Reclaimer> reclaimer_ = std::make_shared<Reclaimer>(engine_, pools_);
+  CaptureWindows windows_{engine_};
+  const std::shared_ptr<Reclaimer> reclaimer_ = std::make_shared<Reclaimer>(engine_, pools_, windows_);
   Sharing sharing_{engine_, *theirs::get()};
   std::atomic<bool> is_initialized_{false};
 };
