@@ -25,13 +25,16 @@ class BodyFlaws final : public harness::Interceptor {
 
   void After(const harness::Call& call, cudaError_t /*result*/) override {
     Place& place = ThisPlace();
-    if (call.name == "cudaStreamBeginCapture") place = {};
+    if (call.name == "cudaStreamBeginCapture") {
+      place = {};
+      place.origin = call.stream;
+      place.first_set = ++last_set_;
+    }
     if (call.name == "cudaStreamUpdateCaptureDependencies") place.branch = call.stream;
     if (call.name == "cudaStreamEndCapture" && std::exchange(place.inner, nullptr) == nullptr) place = {};
     if (call.name != "cudaStreamBeginCaptureToGraph") return;
     place.inner = call.stream;
-    place.body_set = ++last_set_;
-    if (place.branch_sets.empty()) place.first_set = place.body_set;
+    place.body_set = place.branch_sets.empty() ? place.first_set : ++last_set_;
     place.branch_sets.try_emplace(place.branch, place.body_set);
   }
 
@@ -42,7 +45,7 @@ class BodyFlaws final : public harness::Interceptor {
     const Place& place = ThisPlace();
     const bool with_parent = flaw_ == "parent-shares-with-bodies";
     if (!InBody() || stream != place.inner) {
-      return with_parent && place.branch_sets.count(stream) != 0 ? std::optional(place.first_set) : std::nullopt;
+      return with_parent && stream == place.origin ? std::optional(place.first_set) : std::nullopt;
     }
     if (flaw_ == "sound-and-shares-untold" || with_parent) return place.branch_sets.at(place.branch);
     if (flaw_ == "parallel-bodies-share" || flaw_ == "parallel-bodies-share-untold") return place.first_set;
@@ -53,6 +56,7 @@ class BodyFlaws final : public harness::Interceptor {
  private:
   /// Where one thread is in the graph that it is capturing.
   struct Place {
+    cudaStream_t origin = nullptr;  // The stream that began the capture.
     cudaStream_t branch = nullptr;  // The stream that was last given a conditional node.
     cudaStream_t inner = nullptr;   // The one that is capturing that node's body.
     std::uint64_t body_set = 0;     // A name for that body alone.
