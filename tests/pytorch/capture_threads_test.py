@@ -29,10 +29,10 @@ def before_call(name: str, action: Callable[[], object]) -> Iterator[None]:
 class HeldFree:
     """Frees tensors on a thread of its own, which stops if it comes to a certain call of CUDA's."""
 
-    def __init__(self, tensors: list[torch.Tensor], call: str, stream: torch.cuda.Stream | None = None) -> None:
+    def __init__(self, free: Callable[[], object], call: str, stream: torch.cuda.Stream | None = None) -> None:
         self.was_held = False
         self._stopped, self._released = threading.Event(), threading.Event()
-        self._thread = threading.Thread(target=self._free, args=(tensors, call, stream), daemon=True)
+        self._thread = threading.Thread(target=self._free, args=(free, call, stream), daemon=True)
 
     def start(self) -> None:
         self._thread.start()
@@ -51,9 +51,9 @@ class HeldFree:
         timer.cancel()
         self.finish()
 
-    def _free(self, tensors: list[torch.Tensor], call: str, stream: torch.cuda.Stream | None) -> None:
+    def _free(self, free: Callable[[], object], call: str, stream: torch.cuda.Stream | None) -> None:
         with torch.cuda.stream(stream), before_call(call, self._hold):
-            tensors.clear()
+            free()
         self._stopped.set()
 
     def _hold(self) -> None:
@@ -98,7 +98,7 @@ def fail_a_capture(allocates: bool) -> None:
 @on_both
 def test_a_free_just_before_cuda_begins_to_capture() -> None:
     first, stream, outputs = earlier_graph()
-    graph, free = torch.cuda.CUDAGraph(), HeldFree(outputs, "cudaEventRecord")
+    graph, free = torch.cuda.CUDAGraph(), HeldFree(outputs.clear, "cudaEventRecord")
     with torch.cuda.stream(stream):
         with before_call("cudaStreamBeginCapture", free.start):
             graph.capture_begin(first.pool())
@@ -111,7 +111,7 @@ def test_a_free_just_before_cuda_begins_to_capture() -> None:
 @on_ours
 def test_the_start_of_a_capture_waits_for_a_free_under_way() -> None:
     first, stream, outputs = earlier_graph()
-    graph, free = torch.cuda.CUDAGraph(), HeldFree(outputs, "cudaEventRecord")
+    graph, free = torch.cuda.CUDAGraph(), HeldFree(outputs.clear, "cudaEventRecord")
     free.start()
     assert free.was_held
     with torch.cuda.stream(stream):
@@ -124,7 +124,7 @@ def test_the_start_of_a_capture_waits_for_a_free_under_way() -> None:
 @on_both
 def test_a_free_just_before_a_capture_ends() -> None:
     _first, stream, outputs = earlier_graph()
-    source, free = block(8), HeldFree(outputs, "cudaUserObjectCreate")
+    source, free = block(8), HeldFree(outputs.clear, "cudaUserObjectCreate")
     with torch.cuda.graph(torch.cuda.CUDAGraph(), stream=stream):
         source.zero_()
         free.start()
@@ -137,7 +137,7 @@ def test_a_free_just_before_a_capture_ends() -> None:
 def test_the_end_of_a_capture_waits_for_a_free_by_a_thread_that_takes_part() -> None:
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     with torch.cuda.stream(stream):
-        source, free = block(8), HeldFree([block(SIZE)], "cudaUserObjectCreate", stream)
+        source, free = block(8), HeldFree([block(SIZE)].clear, "cudaUserObjectCreate", stream)
         graph.capture_begin()
         source.zero_()
         free.start()
@@ -189,6 +189,21 @@ def test_frees_that_were_put_off_make_way_when_memory_runs_out() -> None:
     assert torch.cuda.memory_allocated() < SIZE
 
 
+@needs_simulator
+@on_ours
+def test_a_thread_that_runs_out_waits_for_the_frees_that_another_is_finishing() -> None:
+    limit_memory(5 * SIZE)
+    # The free of a tensor with two streams makes this call before it takes any lock of the engine's.
+    source, side, first = block(8), torch.cuda.Stream(), HeldFree(torch.cuda.empty_cache, "cuCtxGetCurrent")
+    with torch.cuda.graph(torch.cuda.CUDAGraph(), capture_error_mode="thread_local"):
+        source.zero_()
+        on_another_thread(lambda: [block(SIZE).record_stream(side) for _ in range(4)])
+        first.start()
+        assert first.was_held
+        with first.finishing_if_waited_for():
+            on_another_thread(lambda: block(2 * SIZE).nbytes)
+
+
 @pytest.mark.parametrize("call", ["allocate", "free", "empty_cache"])
 @on_ours
 def test_frees_go_on_once_the_thread_whose_capture_failed_calls_again(call: str) -> None:
@@ -220,7 +235,7 @@ def test_frees_go_on_although_the_thread_whose_capture_failed_is_gone(allocates:
 @on_ours
 def test_a_child_that_was_forked_during_a_capture_may_drop_tensors() -> None:
     """Another thread has the adapter's lock at the fork."""
-    inherited, free = [block(SIZE)], HeldFree([block(SIZE)], "cuStreamIsCapturing")
+    inherited, free = [block(SIZE)], HeldFree([block(SIZE)].clear, "cuStreamIsCapturing")
     with torch.cuda.graph(torch.cuda.CUDAGraph()):
         inherited[0].zero_()
         free.start()

@@ -12,6 +12,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <iterator>
 #include <mutex>
@@ -48,14 +49,18 @@ class CaptureWindows {
     windows_.back().starts_by = After(kTimeToStart);
   }
 
-  // The capture has ended, and its graph is about to be destroyed.
+  // The capture has ended, and its graph is about to be destroyed. So may be the streams of the put-off frees.
   void Close(const Key& key) {
-    CloseIf([&key](const Window& window) { return window.key == key; });
+    if (IsOpenInThisProcess())
+      CloseIf(std::unique_lock(mutex_), [&key](const Window& each) { return each.key == key; });
+    AwaitBatches();
   }
 
-  // PyTorch never ends a capture that has failed, and programs go on without it.
+  // PyTorch never ends a capture that has failed, and programs go on without it. Allocations call this, so it is left
+  // for a later call if the mutex is taken: its holder may be waiting for a free that waits for the device.
   void CloseFailed() {
-    if (Rarely(is_open_.load())) CloseIf(IsOver);
+    if (Usually(!IsOpenInThisProcess())) return;
+    if (std::unique_lock lock(mutex_, std::try_to_lock); lock) CloseIf(std::move(lock), IsOver);
   }
 
   cudaError_t Free(void* pointer) noexcept {
@@ -67,10 +72,15 @@ class CaptureWindows {
     return FreeInWindow(pointer);
   }
 
-  // For when the memory is needed, even if a window is still open. True if any free had been put off.
+  // For when the memory is needed, even if a window is still open. True if any thread has finished put-off frees since
+  // this one last asked.
   bool FinishFrees() {
     CloseFailed();
-    return IsOpenInThisProcess() && FinishFrees(std::unique_lock(mutex_));
+    if (IsOpenInThisProcess()) FinishBatch(std::unique_lock(mutex_));
+    AwaitBatches();
+    thread_local std::uint64_t seen = 0;
+    const std::uint64_t finished = finished_batches_.load();
+    return std::exchange(seen, finished) != finished;
   }
 
  private:
@@ -114,32 +124,36 @@ class CaptureWindows {
     while (frees_.load() != 0) Nap();
   }
 
+  // The caller holds no lock.
+  void AwaitBatches() const {
+    while (batches_.load() != 0 && !fork_guard_.IsInherited()) Nap();
+  }
+
   template <typename Predicate>
-  [[gnu::noinline]] void CloseIf(Predicate is_over) {
-    if (!IsOpenInThisProcess()) return;
-    std::unique_lock lock(mutex_);
+  [[gnu::noinline]] void CloseIf(std::unique_lock<std::mutex> lock, Predicate is_over) {
     const std::size_t before = windows_.size();
     for (auto window = windows_.begin(); window != windows_.end();) {
       window = is_over(*window) ? windows_.erase(window) : std::next(window);
     }
     if (windows_.size() == before) return;
     AwaitFrees();
-    if (!windows_.empty()) return;
-    is_open_.store(false);
-    FinishFrees(std::move(lock));
+    if (windows_.empty()) FinishBatch(std::move(lock));
   }
 
-  bool FinishFrees(std::unique_lock<std::mutex> lock) {
+  void FinishBatch(std::unique_lock<std::mutex> lock) {
     const std::set<void*> pointers = std::exchange(put_off_, {});
     const UnderWay counted(frees_);
+    const UnderWay batch(batches_);
+    is_open_.store(!windows_.empty());  // After the count, so that whoever finds no window finds the batch.
     lock.unlock();
     for (void* pointer : pointers) (void)FreeNow(pointer);
-    return !pointers.empty();
+    if (!pointers.empty()) ++finished_batches_;
   }
 
   [[gnu::noinline]] cudaError_t FreeInWindow(void* pointer) noexcept try {
     if (pointer == nullptr || fork_guard_.IsInherited()) return FreeNow(pointer);
     CloseFailed();
+    (void)c10::cuda::getCurrentCUDAStream(0);  // A thread's first such call takes the dynamic loader's lock.
     std::unique_lock lock(mutex_);
     if (put_off_.count(pointer) != 0) return cudaErrorInvalidValue;
     if (!windows_.empty() && std::none_of(windows_.begin(), windows_.end(), HasThisThread)) return PutOff(pointer);
@@ -174,6 +188,8 @@ class CaptureWindows {
   std::set<void*> put_off_;           // Guarded by mutex_.
   std::atomic<bool> is_open_{false};  // Written under mutex_.
   std::atomic<int> frees_{0};         // Those under way.
+  std::atomic<int> batches_{0};       // Of put-off frees that some thread is finishing.
+  std::atomic<std::uint64_t> finished_batches_{0};
 };
 
 }  // namespace detail::pytorch
