@@ -19,6 +19,13 @@ if(CACHING_ALLOCATOR_SANITIZER)
   add_compile_options(-UNDEBUG)
 endif()
 
+# What the programs link that are meant to have the engine header-only. Instrumenting it takes up to a minute, so a
+# sanitized build does that once for them all.
+set(header_only_engine caching_allocator)
+if(CACHING_ALLOCATOR_SANITIZER)
+  set(header_only_engine caching_allocator::compiled)
+endif()
+
 foreach(flag IN LISTS sanitizer_flags)
   add_compile_options($<$<COMPILE_LANGUAGE:CXX>:${flag}> $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=${flag}>)
   add_link_options(${flag})

@@ -28,7 +28,11 @@ add_executable(allocator-tests ${sources})
 target_link_libraries(allocator-tests PRIVATE caching_allocator::compiled test_main)
 target_link_options(allocator-tests PRIVATE LINKER:--wrap=_ZNSt6chrono3_V212steady_clock3nowEv)  # For allocator/clock.cpp.
 add_escaped_calls_test(caching_allocator_compiled)
-add_runtime_tests(allocator-tests)
+if(CACHING_ALLOCATOR_SANITIZER)
+  add_runtime_tests(allocator-tests "~[long]")  # Those measure one thread's footprint, and would take minutes.
+else()
+  add_runtime_tests(allocator-tests)
+endif()
 
 file(GLOB subdirectory_lists CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(list_file IN LISTS subdirectory_lists)

@@ -3,7 +3,7 @@
 file(GLOB sources CONFIGURE_DEPENDS cli/*.cpp scenarios/*.cpp trial/*.cpp)
 add_library(harness_stress STATIC ${sources})
 target_link_libraries(harness_stress PUBLIC harness_common harness_runtime
-                      PRIVATE fmt::fmt CLI11::CLI11 nlohmann_json::nlohmann_json)
+                      PRIVATE ${header_only_engine} fmt::fmt CLI11::CLI11 nlohmann_json::nlohmann_json)
 # For the adapters of Thrust and cuda::mr. CUDA 13 moved those libraries to a folder that only nvcc knows.
 list(TRANSFORM CUDAToolkit_INCLUDE_DIRS APPEND /cccl OUTPUT_VARIABLE cccl_dirs)
 target_include_directories(harness_stress SYSTEM PRIVATE ${cccl_dirs})

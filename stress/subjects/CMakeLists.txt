@@ -73,7 +73,7 @@ endif()
 # Names no CUDA runtime: link CUDA::cudart_static or harness_runtime after it.
 add_library(harness_subjects STATIC hardened.cpp single_lock.cpp
             $<TARGET_OBJECTS:subject_baseline> $<TARGET_OBJECTS:subject_cub> $<TARGET_OBJECTS:subject_cub_patched>)
-target_link_libraries(harness_subjects PUBLIC caching_allocator)
+target_link_libraries(harness_subjects PUBLIC ${header_only_engine})
 # An object for each source, so that a program can bring its own hardened.cpp, as each of the proof's mutants does.
 set_target_properties(harness_subjects PROPERTIES UNITY_BUILD OFF)
 

@@ -114,7 +114,7 @@ TEST_CASE("Tiny blocks do not pile up on a stream that only frees them", "[footp
   CHECK(cache.Statistics().cached_blocks < 1000);
 }
 
-TEST_CASE("What many busy streams keep for themselves has a bound in all", "[footprint][heap]") {
+TEST_CASE("What many busy streams keep for themselves has a bound in all", "[footprint][heap][long]") {
   test::SkipUnlessSimulated();
   const Cache cache(Kind::kDevice, HeapOptions());
   const std::vector<Stream> streams(160);
@@ -129,7 +129,7 @@ TEST_CASE("What many busy streams keep for themselves has a bound in all", "[foo
   CHECK(cache.Statistics().peak_reserved_bytes <= (256 + 192) * kMiB);
 }
 
-TEST_CASE("Idle streams take nothing from what a busy one may keep", "[footprint][heap]") {
+TEST_CASE("Idle streams take nothing from what a busy one may keep", "[footprint][heap][long]") {
   test::SkipUnlessSimulated();
   const auto own_hits_beside = [](std::size_t idle_streams) {
     const Cache cache(Kind::kDevice, HeapOptions());

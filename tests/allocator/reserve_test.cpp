@@ -44,7 +44,7 @@ TEST_CASE("After Reserve, half of the memory serves many sizes with no driver ca
   CHECK(cache.Statistics().reserved_bytes == 0);
 }
 
-TEST_CASE("What many streams have cached does not make a reserved heap grow", "[reserve]") {
+TEST_CASE("What many streams have cached does not make a reserved heap grow", "[reserve][long]") {
   const Cache cache(Kind::kDevice, HeapOptions());
   REQUIRE_CUDA(cache->Reserve(1024 * kMiB));
   UseManySizes(cache, 512 * kMiB, GENERATE(10U, 100U), 100000);

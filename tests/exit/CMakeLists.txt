@@ -1,6 +1,6 @@
 add_executable(exit-client main.cpp holder.cpp)
 target_compile_definitions(exit-client PRIVATE USE_ALLOCATORS=UseInProgram)
-target_link_libraries(exit-client PRIVATE caching_allocator harness_runtime)
+target_link_libraries(exit-client PRIVATE ${header_only_engine} harness_runtime)
 set_target_properties(exit-client PROPERTIES ENABLE_EXPORTS ON BUILD_RPATH_USE_ORIGIN ON)
 
 # Each library has its own copy of the allocators' code, and makes its CUDA calls through the program's harness.
@@ -8,7 +8,7 @@ set_target_properties(exit-client PROPERTIES ENABLE_EXPORTS ON BUILD_RPATH_USE_O
 add_library(exit_holder OBJECT holder.cpp)
 target_compile_definitions(exit_holder PRIVATE USE_ALLOCATORS=UseInLibrary)
 target_compile_options(exit_holder PRIVATE -O0)
-target_link_libraries(exit_holder PUBLIC caching_allocator CUDA::cudart_static)
+target_link_libraries(exit_holder PUBLIC ${header_only_engine} CUDA::cudart_static)
 set_target_properties(exit_holder PROPERTIES
   POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden EXPORT_COMPILE_COMMANDS OFF)
 foreach(library IN ITEMS First Second)

@@ -186,8 +186,10 @@ class HeapSupply final : public Supply {
   // In a reservation a small request always finds room, so cached small blocks would spread all over it. Unless it is
   // mostly free, the caches give their blocks back each time that such requests have taken a 32nd of the heap.
   bool IsTimeToGather(const Miss& miss) {
+    if (miss.size.bin == large_bin_) return false;
     const std::size_t reserved = parts_.upstream.HardLimit().Taken();
-    if (miss.size.bin == large_bin_ || (small_bytes_cut_ += miss.size.bytes) < reserved / 32) return false;
+    const std::size_t cut = small_bytes_cut_ += miss.size.bytes;
+    if (cut < reserved / 32) return false;
     small_bytes_cut_.store(0);
     return heaps_.KeptBytes() != 0 && heaps_.FreeBytes() < reserved - (reserved / 4);
   }
