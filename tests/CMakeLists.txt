@@ -28,8 +28,13 @@ add_executable(allocator-tests ${sources})
 target_link_libraries(allocator-tests PRIVATE caching_allocator::compiled test_main)
 target_link_options(allocator-tests PRIVATE LINKER:--wrap=_ZNSt6chrono3_V212steady_clock3nowEv)  # For allocator/clock.cpp.
 add_escaped_calls_test(caching_allocator_compiled)
-if(CACHING_ALLOCATOR_SANITIZER)
-  add_runtime_tests(allocator-tests "~[long]")  # Those measure one thread's footprint, and would take minutes.
+if(CACHING_ALLOCATOR_SANITIZER STREQUAL "thread")
+  # Those have one thread, and would take minutes.
+  add_runtime_tests(allocator-tests --filenames-as-tags "~[long]~[#footprint_test]")
+elseif(CACHING_ALLOCATOR_SANITIZER)
+  # The compiled engine keeps these checks. In the tests' own code they are slow to compile.
+  target_compile_options(allocator-tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-sanitize=undefined>)
+  add_runtime_tests(allocator-tests "~[long]")
 else()
   add_runtime_tests(allocator-tests)
 endif()
