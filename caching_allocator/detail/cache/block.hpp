@@ -62,6 +62,7 @@ struct GraphUses {
   bool needs_drain = false;                // No fence covers some work from between two captures of its set.
 
   [[nodiscard]] bool AreOnlyOf(CaptureId id) const { return ids.size() == 1 && ids.front() == id; }
+  [[nodiscard]] bool WasKeptForGraph() const { return captures_met_at_free != 0; }
 };
 
 // What few blocks need. While the block is live it is guarded by UseTracker::MutexOf.

@@ -64,7 +64,7 @@ class Poison {
   // Checks and refills a block that no stream is using. The fill has ended on return.
   // A block that a capture reuses is left alone, since another graph of its set may be running.
   Damage FillFresh(const Block& block) noexcept {
-    if (block.foreign && block.foreign->graphs.captures_met_at_free != 0) return std::nullopt;
+    if (block.foreign && block.foreign->graphs.WasKeptForGraph()) return std::nullopt;
     Damage damage;
     if (kind_.IsOnHost()) {
       damage = CheckFilledParts(

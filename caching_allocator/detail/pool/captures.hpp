@@ -40,9 +40,8 @@ class Captures {
     const std::uint64_t born_in = std::exchange(uses.born_in, 0);
     const std::scoped_lock lock(mutex_);
     CaptureInfo& capture = scratch_capture_;
-    if (const cudaError_t error = ReadCapture(stream, capture); error != cudaSuccess) return error;
-    if (capture.graph == nullptr) return cudaSuccess;
     if (const cudaError_t error = Meet(stream, capture); error != cudaSuccess) return error;
+    if (capture.graph == nullptr) return cudaSuccess;
     Graph& graph = graphs_.at(capture.id);
     DropEndedGraphs(uses);
     // From an earlier capture of the set. Its streams may have used the block since, with no fence.
@@ -66,9 +65,8 @@ class Captures {
     GraphWatch::KeepCodeLoaded();  // Before the lock.
     const std::scoped_lock lock(mutex_);
     CaptureInfo& capture = scratch_capture_;
-    if (const cudaError_t error = ReadCapture(stream, capture); error != cudaSuccess) return error;
-    if (capture.graph == nullptr) return cudaErrorInvalidValue;
     if (const cudaError_t error = Meet(stream, capture); error != cudaSuccess) return error;
+    if (capture.graph == nullptr) return cudaErrorInvalidValue;
     Graph& graph = graphs_.at(capture.id);
     if (graph.set || graph.has_allocated) return graph.set == set ? cudaSuccess : cudaErrorInvalidValue;
     if (reuses_) graph.keeper = AddMemberTo(set);
@@ -140,8 +138,10 @@ class Captures {
     std::map<std::size_t, std::size_t> passes_left;  // By block size. See PassesOver.
   };
 
-  cudaError_t Meet(cudaStream_t stream, const CaptureInfo& capture) {
-    if (graphs_.count(capture.id) != 0) return cudaSuccess;
+  // Reads the stream's capture. If there is one, it has its Graph afterwards.
+  cudaError_t Meet(cudaStream_t stream, CaptureInfo& capture) {
+    if (const cudaError_t error = ReadCapture(stream, capture); error != cudaSuccess) return error;
+    if (capture.graph == nullptr || graphs_.count(capture.id) != 0) return cudaSuccess;
     ReturnBlocksOfEnded();           // A program that only records streams makes no other call that would.
     std::map<CaptureId, Graph> one;  // Made first, since nothing may throw once the graph is watched.
     one[capture.id].keeper = capture.id;
