@@ -244,3 +244,23 @@ def test_a_child_that_was_forked_during_a_capture_may_drop_tensors() -> None:
             in_child(inherited.clear, ours=False, patience=10)
         finally:
             free.finish()
+
+
+@needs_simulator
+@on_ours
+def test_a_child_that_was_forked_as_a_capture_began_may_drop_a_graph_and_its_outputs() -> None:
+    """The pools' lock is held at the fork."""
+    inherited = list(earlier_graph())
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+
+    def begin_and_end() -> None:
+        graph.capture_begin()
+        finish_and_replay(graph)
+
+    beginning = HeldFree(begin_and_end, "cudaStreamBeginCapture", stream)
+    beginning.start()
+    try:
+        assert beginning.was_held
+        in_child(inherited.clear, ours=False, patience=10)
+    finally:
+        beginning.finish()

@@ -26,6 +26,7 @@
 #include <vector>
 
 #include "../../../allocator_base.hpp"
+#include "../../../detail/base/lifetimes.hpp"
 #include "../../../detail/gpu/graph_handle.hpp"
 #include "refusals.hpp"
 
@@ -83,6 +84,7 @@ class GraphPools {
     if (!IsCapturing(Explicit(current)) && filter(current)) RefuseGraphTrees();
 
     PoolOf(allocator_)->KeepCodeLoaded();  // Or JoinGraphSet would take the dynamic loader's lock under ours.
+    fork_guard_.Enter();
     const std::scoped_lock lock(mutex_);
     TORCH_CHECK(FindCapture(key) == captures_.end(),
                 "caching_allocator: another capture in this pool is under way, or has failed");
@@ -106,6 +108,7 @@ class GraphPools {
 
   // Once for each Begin. It makes no CUDA call, since a graph's destructor may run at any time.
   void Release(const Key& key) {
+    if (fork_guard_.IsInherited()) return;
     const std::scoped_lock lock(mutex_);
     const auto pool = pools_.find(key);
     TORCH_CHECK(pool != pools_.end() && pool->second.graphs > 0, "caching_allocator: no graph uses this pool");
@@ -129,6 +132,7 @@ class GraphPools {
 
   // False if the tensor has outlived its pool.
   bool RemoveTensor(void* pointer) {
+    if (fork_guard_.IsInherited()) return false;
     const std::scoped_lock lock(mutex_);
     return tensors_.erase(pointer) != 0;
   }
@@ -189,6 +193,7 @@ class GraphPools {
   }
 
   AllocatorBase& allocator_;
+  ForkGuard fork_guard_;  // A forked child drops what it has inherited without the mutex, which may be held for good.
   // It comes before the engine's mutex of captures, and is never held during a wait for the device.
   // A filter runs under it, so that End waits for the call.
   std::mutex mutex_;
