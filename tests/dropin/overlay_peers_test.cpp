@@ -5,6 +5,7 @@
 #include <future>
 #include <optional>
 
+#include "tests/allocator/graph_fixtures.hpp"
 #include "tests/runtime/fixtures.hpp"
 #include "tests/support/fork.hpp"
 
@@ -75,6 +76,23 @@ TEST_CASE("A block that outlives its allocator may go to cudaFree, and little st
   CHECK(harness::OutstandingResources().events <= events + 1);
   CHECK(observer.use_count() == 1);
   REQUIRE_CUDA(cub::CachingDeviceAllocator().DeviceFree(block));
+}
+
+TEST_CASE("A graph's block that outlives its allocator goes back once the graph has ended", "[overlay]") {
+  const std::size_t before = DeviceBytes();
+  const test::Stream stream;
+  runtime_test::Capture capture(stream);
+  void* block = nullptr;
+  {
+    cub::CachingDeviceAllocator owner;
+    REQUIRE_CUDA(owner.DeviceAllocate(&block, 512, stream));
+    REQUIRE_CUDA(capture.End());
+  }
+  cub::CachingDeviceAllocator other;
+  REQUIRE_CUDA(other.DeviceFree(block));
+  CHECK(DeviceBytes() > before);
+  REQUIRE_CUDA(cudaGraphDestroy(capture.graph.Release()));
+  CHECK(allocator_test::Eventually([&] { return other.FreeAllCached() == cudaSuccess && DeviceBytes() == before; }));
 }
 
 TEST_CASE("Another allocator's free keeps a heap under its cap", "[overlay]") {

@@ -63,7 +63,7 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     LeavePeers(self);
     if (!cleans_up) return;
     Orphans<>::ReleaseMemory();
-    if (scavenger_.GraphsHaveBlocks()) Orphans<>::Add(self, fork_guard_, scavenger_);
+    Orphans<>::AdoptIfNeeded(self, fork_guard_, scavenger_);
   }
 
   void KeepCodeLoaded() noexcept override { GraphWatch::KeepCodeLoaded(); }

@@ -31,7 +31,9 @@ void Pool<Unused>::MakeRoomFor(const Domain& needy) noexcept {
 
 template <typename Unused>
 void Pool<Unused>::CleanUpIfClosed() {
-  if (is_closed_.load() && !options_.skip_cleanup) scavenger_.ReleaseMemory();
+  if (!is_closed_.load() || options_.skip_cleanup) return;
+  scavenger_.ReleaseMemory();
+  Orphans<>::AdoptIfNeeded(this->weak_from_this().lock(), fork_guard_, scavenger_);
 }
 
 template <typename Unused>
