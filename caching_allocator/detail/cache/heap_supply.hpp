@@ -62,13 +62,9 @@ class HeapSupply final : public Supply {
 
   [[gnu::cold]] bool ReturnUnusedBlocks() override {
     std::size_t blocks_left = kMostBlocksMoved;
-    const auto take_back = [&](Block& block) {
-      ReturnToHeap(block);
-      return --blocks_left == 0;
-    };
-    parts_.held.GiveUpSettledSurplus(take_back);
+    parts_.held.GiveUpSettledSurplus(ReturnUpTo{*this, blocks_left});
     parts_.arenas.ForEachCache(CacheRow::kLeasing, [&](auto& cache) {
-      if (blocks_left != 0) cache.GiveUpFreedBefore(round_began_, take_back);
+      if (blocks_left != 0) cache.GiveUpFreedBefore(round_began_, ReturnUpTo{*this, blocks_left});
     });
     FitUnderCap(0, MayWait::kNo);
     return blocks_left != 0;
@@ -105,6 +101,17 @@ class HeapSupply final : public Supply {
     std::size_t returns_left = kMostBlocksMoved;
   };
 
+  // Takes the blocks that a cache gives up, and says when it has had enough.
+  struct ReturnUpTo {
+    HeapSupply& supply;
+    std::size_t& blocks_left;
+
+    bool operator()(Block& block) const {
+      supply.ReturnToHeap(block);
+      return --blocks_left == 0;
+    }
+  };
+
   // --- Getting blocks. None of it waits for a stream.
 
   // The further the search has to go, the more it disturbs what the caches have.
@@ -115,10 +122,7 @@ class HeapSupply final : public Supply {
       return {nullptr, Source::kDriver, FirstError(error, cudaErrorContextIsDestroyed)};
     }
     Search search(*this, miss);
-    parts_.held.GiveUpSettledSurplus([&](Block& block) {
-      ReturnToHeap(block);
-      return --search.returns_left == 0;
-    });
+    parts_.held.GiveUpSettledSurplus(ReturnUpTo{*this, search.returns_left});
     if (IsTimeToGather(miss)) search.returns_left = ReturnToHeapFromAll(search.returns_left);
     if (IsTimeToMerge(miss)) ReturnToHeapFrom(search.returns_left, *miss.OwnCache(), large_bin_, Spare::kAllowance);
     const bool carves_first = HasMuchToCarve(miss);
@@ -295,11 +299,7 @@ class HeapSupply final : public Supply {
   // Blocks return to the heap under their cache's mutex, so an allocation that is out of memory always sees each.
   template <typename Cache>
   void ReturnToHeapFrom(std::size_t& blocks_left, Cache& cache, std::size_t lowest_bin, Spare spare) {
-    if (blocks_left == 0) return;
-    cache.GiveUpSettled(lowest_bin, spare, [&](Block& block) {
-      ReturnToHeap(block);
-      return --blocks_left == 0;
-    });
+    if (blocks_left != 0) cache.GiveUpSettled(lowest_bin, spare, ReturnUpTo{*this, blocks_left});
   }
 
   // Gives how many more blocks it could have returned.

@@ -32,6 +32,7 @@ class StreamFences : public Timeline {
   [[nodiscard]] bool Shares() const { return HasOpen() && OpenSequence() == shared_ && !NeedsBarrier(); }
   [[nodiscard]] bool IsShared(const Fence* fence) const { return IsOpen(fence) && Shares(); }
   [[nodiscard]] bool Owes() const { return HasOpen() && !IsAttached() && !Shares(); }
+  [[nodiscard]] bool IsOwed(const Fence* fence) const { return Owes() && IsOpen(fence); }
   // Whether the stream's next call must record the open fence.
   [[nodiscard]] bool IsDue() const { return HasOpen() && !IsAttached() && (is_wanted_ || !Shares()); }
   [[nodiscard]] std::uint32_t Detachments() const { return detachments_; }

@@ -61,7 +61,7 @@ class StreamUses : public Cache<BriefMutex> {
 
   [[nodiscard]] bool Owes(const Use& use) {
     const std::scoped_lock lock(mutex_);
-    return fences_.Owes() && fences_.IsOpen(use.fence);
+    return fences_.IsOwed(use.fence);
   }
 
   // False unless the use has the shared fence, which no free joins afterwards.
@@ -179,7 +179,7 @@ class StreamUses : public Cache<BriefMutex> {
   bool IfPending(const Use& use, Await await) {
     {
       const std::scoped_lock lock(mutex_);
-      if (fences_.Owes() && fences_.IsOpen(use.fence)) fences_.ForceOpen();
+      if (fences_.IsOwed(use.fence)) fences_.ForceOpen();
       if (Poll(use.fence) == Progress::kFinished) return true;
       if (!use.fence->recorded) return false;
     }
@@ -201,7 +201,7 @@ class StreamUses : public Cache<BriefMutex> {
   Progress Poll(const Fence* fence) {
     // The thread has gone without a last fence, so nothing else will ever record this one.
     if (!is_watched_ && fences_.NeedsBarrier() && fences_.IsOpen(fence)) fences_.ForceOpen();
-    if (fences_.Owes() && fences_.IsOpen(fence)) listing_.Add(CacheRow::kOverdue);
+    if (fences_.IsOwed(fence)) listing_.Add(CacheRow::kOverdue);
     return fences_.Ask(*fence);
   }
 
