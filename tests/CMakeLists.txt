@@ -17,6 +17,15 @@ function(add_runtime_tests target)
   add_escaped_calls_test(${target})
 endfunction()
 
+# Further arguments are targets, of which some exist only with the stress test.
+function(add_cxx_option option)
+  foreach(target IN LISTS ARGN)
+    if(TARGET ${target})
+      target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${option}>")
+    endif()
+  endforeach()
+endfunction()
+
 file(GLOB sources CONFIGURE_DEPENDS support/*.cpp runtime/*.cpp allocator/*.cpp allocator/*.cu)
 list(FILTER sources EXCLUDE REGEX "/support/(main|runtime)\\.cpp$")
 # A test whose name ends so is compiled as a program with per-thread default streams would be.
@@ -36,6 +45,8 @@ elseif(CACHING_ALLOCATOR_SANITIZER)
   target_compile_options(allocator-tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-sanitize=undefined>)
   add_runtime_tests(allocator-tests "~[long]")
 else()
+  # Each batch compiles much the same templates of Catch2 and the fixtures.
+  set_target_properties(allocator-tests PROPERTIES UNITY_BUILD_BATCH_SIZE 20)
   add_runtime_tests(allocator-tests)
 endif()
 
@@ -44,3 +55,14 @@ foreach(list_file IN LISTS subdirectory_lists)
   cmake_path(GET list_file PARENT_PATH subdirectory)
   add_subdirectory(${subdirectory})
 endforeach()
+
+# A sanitized run spends its time in these. Unoptimised, they compile hardly sooner and take three times as long.
+if(CACHING_ALLOCATOR_SANITIZER)
+  add_cxx_option(-Og caching_allocator_compiled harness_runtime proof_tests)
+endif()
+# These three checks double the time of a compilation. The engine, the buffers' tests and the examples keep them.
+if(CACHING_ALLOCATOR_SANITIZER STREQUAL "address")
+  add_cxx_option(-fno-sanitize=null,alignment,pointer-overflow
+    harness_runtime harness_common harness_stress subject_cub subject_cub_patched proof_tests differential_cub
+    differential_cub_per_thread differential_tests)
+endif()

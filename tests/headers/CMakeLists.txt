@@ -90,8 +90,9 @@ foreach(compiler IN LISTS CACHING_ALLOCATOR_OTHER_COMPILERS)
 endforeach()
 
 list(JOIN host_warnings_under_nvcc , joined_warnings)
+# Its host compiler's optimiser has the tests above.
 add_client_test(nvcc ${CUDAToolkit_NVCC_EXECUTABLE} -x cu -std=c++17 -I${PROJECT_SOURCE_DIR} ${nvcc_warnings}
-                -Xcompiler ${joined_warnings})
+                -Xcompiler -fsyntax-only,${joined_warnings})
 block()
   set(host_warnings ${host_warnings_under_nvcc})
   add_script_test(clients.nvcc ${CMAKE_CXX_COMPILER} clients_test.sh device)

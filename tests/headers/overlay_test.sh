@@ -41,7 +41,7 @@ host client.cpp "${paths[@]}"
 
 echo "The same, before the overlay"
 printf '#include %s\n' '<cuda_runtime_api.h>' '<stock/cub/util_allocator.cuh>' '<cub/util_allocator.cuh>' >late.cpp
-refuses "overlay came too late" host late.cpp "${paths[@]}"
+refuses "overlay came too late" host late.cpp "${paths[@]}" -DCACHING_ALLOCATOR_COMPILED  # Quicker.
 
 echo "An overlay that CUB hides"
 echo '#include <cub/util_allocator.cuh>' >hidden.cpp

@@ -7,7 +7,7 @@ endif()
 add_library(counted_engine OBJECT ${PROJECT_SOURCE_DIR}/caching_allocator/caching_allocator.cpp)
 target_link_libraries(counted_engine PUBLIC caching_allocator)
 target_compile_definitions(counted_engine INTERFACE CACHING_ALLOCATOR_COMPILED)
-target_compile_options(counted_engine PRIVATE -O0 -fsanitize-coverage=trace-pc)
+target_compile_options(counted_engine PRIVATE -Og -fsanitize-coverage=trace-pc)
 set_target_properties(counted_engine PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 add_executable(step-tests steps_test.cpp)

@@ -2,6 +2,9 @@ if(NOT TARGET allocator-stress)
   return()
 endif()
 
+# Beside the tests the engine is compiled anyway, which spares the scenarios three copies. The subjects keep their own.
+target_link_libraries(harness_stress PRIVATE caching_allocator::compiled)
+
 add_executable(allocator-stress-faulty faulty_main.cpp)
 target_link_libraries(allocator-stress-faulty PRIVATE harness_subjects harness_stress)
 
