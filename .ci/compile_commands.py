@@ -25,6 +25,11 @@ def sources_of(file: Path) -> list[Path]:
     return [Path(name).resolve() for name in re.findall(r'#include "(.+)"', file.read_text())]
 
 
+def flags_to_skip_engine(sources: list[Path]) -> list[str]:
+    """caching_allocator.cpp has the engine checked once. Another source needs it only to name its parts."""
+    return [] if any(b"detail::" in source.read_bytes() for source in sources) else ["-DCACHING_ALLOCATOR_COMPILED"]
+
+
 def read_compilations(build: Path) -> list[Compilation]:
     database = build / "compile_commands.json"
     if not database.is_file():

@@ -9,7 +9,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from compile_commands import Compilation, read_compilations
+from compile_commands import Compilation, flags_to_skip_engine, read_compilations
 
 
 def compiles(compilation: Compilation, compiler: str) -> bool:
@@ -17,9 +17,9 @@ def compiles(compilation: Compilation, compiler: str) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
         command[command.index("-o") + 1] = f"{scratch}/object.o"
         if compilation.sources[0].suffix == ".cu":
-            command += ["-ccbin", compiler]  # nvcc has no syntax-only mode that reaches the host compiler.
+            command += ["-ccbin", compiler, "-Xcompiler=-fsyntax-only"]
         else:
-            command = [compiler, *command[1:], "-fsyntax-only"]
+            command = [compiler, *command[1:], "-fsyntax-only", *flags_to_skip_engine(compilation.sources)]
         result = subprocess.run(command, cwd=compilation.folder, check=False, capture_output=True, text=True)
     print(result.stdout + result.stderr, end="", flush=True)
     return result.returncode == 0

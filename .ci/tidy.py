@@ -16,7 +16,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from compile_commands import Compilation, is_unity, read_compilations
+from compile_commands import Compilation, flags_to_skip_engine, is_unity, read_compilations
 
 ROOT = Path(__file__).resolve().parent.parent
 
@@ -74,18 +74,21 @@ class Checker:
             joined = Path(scratch) / files[0].name
             joined.write_bytes(b"\n#undef NEXT_FILE\n".join(file.read_bytes() for file in files))
             folders = sorted({f"--extra-arg=-iquote{file.parent}" for file in files})
-            return self.run(files[0], str(joined), f"--config-file={ROOT}/.clang-tidy", *folders).returncode == 0
+            return self.run(files, str(joined), f"--config-file={ROOT}/.clang-tidy", *folders).returncode == 0
 
     def clean_alone(self, file: Path) -> bool:
-        result = self.run(file, str(file))
+        result = self.run([file], str(file))
         if result.returncode != 0:
             print(f"{result.stdout}{result.stderr}clang-tidy failed on {file}", flush=True)
         return result.returncode == 0
 
-    def run(self, model: Path, *arguments: str) -> "subprocess.CompletedProcess[str]":
-        """Runs clang-tidy with the compiler's flags for `model`."""
+    def run(self, files: list[Path], *arguments: str) -> "subprocess.CompletedProcess[str]":
+        """Runs clang-tidy with the compiler's flags for the first of the files."""
+        model = files[0]
         command = [shutil.which("clang-tidy-22") or "clang-tidy", "--quiet", *arguments, "--", f"-I{ROOT}"]
         command += [f"-isystem{ROOT}/tests/dropin/double"]  # Stands in for alpaka.
+        if not has_own_checks(model):  # Those checks follow calls into the engine.
+            command += flags_to_skip_engine(files)
         command += preprocessor_flags(self.nearest(model).command) + language_flags(model, self.build)
         return subprocess.run(command, check=False, capture_output=True, text=True)
 
