@@ -7,6 +7,7 @@ add_executable(bench-tests baseline_test.cpp common_test.cpp costs_test.cpp fixe
   statistics_json_test.cpp trace_reader_test.cpp workloads_test.cpp)
 target_link_libraries(bench-tests PRIVATE harness_bench harness_replay nlohmann_json::nlohmann_json test_main)
 target_compile_definitions(bench-tests PRIVATE BENCH_SAMPLES="${CMAKE_CURRENT_SOURCE_DIR}/samples/")
+set_target_properties(bench-tests PROPERTIES UNITY_BUILD_BATCH_SIZE 20)  # As for allocator-tests.
 add_test(NAME bench.units COMMAND bench-tests --runtime simulated)
 add_test(NAME bench.commands COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/commands_test.sh $<TARGET_FILE:allocator-bench>)
 add_test(NAME bench.files COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/files_test.sh $<TARGET_FILE:allocator-bench>)
