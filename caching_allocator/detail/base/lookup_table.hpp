@@ -25,14 +25,8 @@ template <typename Value>
 class alignas(kCacheLine) LookupTable {
  public:
   [[nodiscard]] Value Find(std::uint64_t key) const {
-    for (;;) {
-      const std::uint64_t version = version_.load();
-      const Slots* slots = current_.load();
-      if (slots == nullptr) return Value{};
-      const Value value = slots->Read(key);
-      if (Usually(version % 2 == 0 && version == version_.load())) return value;
-      std::this_thread::yield();
-    }
+    Value value{};
+    return Usually(TryFind(key, value)) ? value : FindAfterErase(key);
   }
 
   // After this, one Insert cannot throw.
@@ -40,7 +34,7 @@ class alignas(kCacheLine) LookupTable {
     const Slots* slots = current_.load();
     if (larger_ != nullptr || (slots != nullptr && (size_ + 1) * 2 <= slots->Count())) return;
     constexpr unsigned kFirstBits = 6;
-    auto made = std::make_unique<Slots>(slots == nullptr ? kFirstBits : slots->bits + 1);
+    auto made = std::make_unique<Slots>(slots == nullptr ? kFirstBits : slots->Bits() + 1);
     made->older = std::exchange(newest_, nullptr);
     newest_ = std::move(made);
     if (slots == nullptr) return current_.store(newest_.get());
@@ -95,9 +89,9 @@ class alignas(kCacheLine) LookupTable {
 
   struct Slots {
     // A large array from calloc is not written to, so the system gives it its pages only as they are used.
-    explicit Slots(unsigned size_bits)
-        : bits(size_bits),
-          mask((std::size_t{1} << size_bits) - 1),
+    explicit Slots(unsigned bits)
+        : shift(64 - bits),
+          mask((std::size_t{1} << bits) - 1),
           slots(static_cast<Slot*>(std::calloc(Count(), sizeof(Slot)))) {
       if (slots == nullptr) throw std::bad_alloc();
     }
@@ -105,13 +99,13 @@ class alignas(kCacheLine) LookupTable {
     Slots& operator=(const Slots&) = delete;
     ~Slots() { std::free(slots); }
 
+    [[nodiscard]] unsigned Bits() const { return 64 - shift; }
     [[nodiscard]] std::size_t Count() const { return mask + 1; }
 
-    // Two rounds of multiplication: one would leave addresses with a power-of-two stride in clusters.
+    // The multiplication alone would leave addresses with some strides in clusters.
     [[nodiscard]] std::size_t Home(std::uint64_t key) const {
       constexpr std::uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
-      const std::uint64_t mixed = key * kGoldenRatio;
-      return ((mixed ^ (mixed >> 32U)) * kGoldenRatio) >> (64 - bits);
+      return ((key ^ (key >> 9U)) * kGoldenRatio) >> shift;
     }
 
     // The key's slot, or the empty one where it belongs.
@@ -145,11 +139,24 @@ class alignas(kCacheLine) LookupTable {
       slots[hole].Set(0, Value{});
     }
 
-    const unsigned bits;
+    const unsigned shift;
     const std::size_t mask;
     Slot* const slots;
     std::unique_ptr<Slots> older;
   };
+
+  // False if an erase was moving entries meanwhile.
+  bool TryFind(std::uint64_t key, Value& value) const {
+    const std::uint64_t version = version_.load();
+    if (const Slots* slots = current_.load(); Usually(slots != nullptr)) value = slots->Read(key);
+    return Usually(version % 2 == 0) && Usually(version == version_.load());
+  }
+
+  [[nodiscard, gnu::noinline]] Value FindAfterErase(std::uint64_t key) const {
+    Value value{};
+    while (!TryFind(key, value)) std::this_thread::yield();
+    return value;
+  }
 
   void CopyToLarger(const Slot& slot) {
     if (larger_ != nullptr && slot.key.load() != 0) larger_->Locate(slot.key).Set(slot.key, slot.value);

@@ -32,9 +32,10 @@ inline bool HasThreadSanitizer() { return &__tsan_mutex_pre_lock != nullptr; }
 // Through these, ThreadSanitizer sees a mutex of our own as it sees any other, and checks the lock order.
 template <typename Lock>
 void AnnounceLock(void* mutex, Lock lock) {
-  if (Rarely(HasThreadSanitizer())) __tsan_mutex_pre_lock(mutex, 0);
+  if (Usually(!HasThreadSanitizer())) return lock();
+  __tsan_mutex_pre_lock(mutex, 0);
   lock();
-  if (Rarely(HasThreadSanitizer())) __tsan_mutex_post_lock(mutex, 0, 0);
+  __tsan_mutex_post_lock(mutex, 0, 0);
 }
 
 template <typename TryLock>
@@ -50,9 +51,10 @@ bool AnnounceTryLock(void* mutex, TryLock try_lock) {
 
 template <typename Unlock>
 void AnnounceUnlock(void* mutex, Unlock unlock) {
-  if (Rarely(HasThreadSanitizer())) __tsan_mutex_pre_unlock(mutex, 0);
+  if (Usually(!HasThreadSanitizer())) return unlock();
+  __tsan_mutex_pre_unlock(mutex, 0);
   unlock();
-  if (Rarely(HasThreadSanitizer())) __tsan_mutex_post_unlock(mutex, 0);
+  __tsan_mutex_post_unlock(mutex, 0);
 }
 
 }  // namespace detail

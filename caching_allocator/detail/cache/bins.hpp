@@ -305,8 +305,8 @@ class Bins {
   CacheBudget& budget_;
   std::vector<Bin> bins_;
   std::size_t cached_bytes_ = 0;
-  std::size_t cached_blocks_ = 0;
   std::size_t leased_bytes_ = 0;
+  std::size_t cached_blocks_ = 0;
   std::uint64_t frees_ = 0;
   std::uint64_t hits_when_asked_ = 0;
   std::uint16_t lowest_bin_ = UINT16_MAX;  // That has ever had a block.

@@ -100,7 +100,7 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     if (block == nullptr) return has_peers_ && stream == nullptr ? FreeInPeer(pointer) : cudaErrorInvalidValue;
     if (Rarely(RightOfWay::IsHeld()) && attachments_.KeyOfHandle(block->owner.stream) == 0) RightOfWay::StepAside();
     const bool is_above_bins = bins_.NeverCache(block->requested);
-    if (is_above_bins && spelling == Spelling::kCub) {
+    if (Rarely(is_above_bins) && spelling == Spelling::kCub) {
       observers_.FreeingUnfilled(*block);
       return frees_.ReleaseAsCubDoes(*block);
     }
