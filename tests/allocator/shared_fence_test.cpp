@@ -41,6 +41,20 @@ TEST_CASE("A plain stream that keeps reusing its small blocks stops recording ev
   CHECK(RecordsIn(100, cache, stream, kMiB) == 100);
 }
 
+TEST_CASE("An option says how many bytes may share a fence", "[shared fence]") {
+  Options options = HeapOptions();
+  options.shared_event_bytes = GENERATE(std::size_t{0}, 8 * kMiB, 1024 * kMiB);
+  const Cache cache(Kind::kDevice, options);
+  const Stream owner;
+  Warm(cache, owner, 4 * kMiB);
+  CHECK(RecordsIn(100, cache, owner, 4 * kMiB) == (options.shared_event_bytes == 0 ? 100 : 0));
+  for (int round = 0; round < 20; ++round) FreeAll(cache, AllocateMany(cache, 8, 4 * kMiB, owner));
+  owner.Synchronize();
+  CHECK(cache.Statistics().pending_bytes <= options.shared_event_bytes);
+  REQUIRE_CUDA(cache->FreeAllCached());
+  CHECK(cache.Statistics().reserved_bytes == 0);
+}
+
 TEST_CASE("No other stream gets a block before its shared fence is recorded and has finished", "[shared fence]") {
   const Cache cache(EACH_KIND, BINS_AND_HEAP);
   const Stream owner;

@@ -46,6 +46,7 @@ TEST_CASE("Each entry sets the field that it names", "[options]") {
       " Bin_Growth = 4,min_bin=5 ,, MAX_BIN=None,exact_above=1M,max_cached_bytes=2G,max_cached_fraction=.8,"
       "max_total_bytes=3G,pinned_flags=2,trace_file= My Trace=1.csv,growth_pause_us=70");
   CHECK(set.growth_pause_us == 70);
+  CHECK(in_force("shared_event_bytes=8M").shared_event_bytes == 8 * kMiB);
   CHECK(in_force("heap=1").decay_ms == caching_allocator::kNever);  // A program for bins keeps CUB's behaviour.
   CHECK(in_force("decay_ms=10000,heap=1").decay_ms == 10000);
   CHECK(in_force("decay_ms=Never").decay_ms == caching_allocator::kNever);

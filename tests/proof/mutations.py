@@ -267,11 +267,11 @@ SHARED_FENCES = [
     edit("share-after-detach", "A free asks about a stream that may have been destroyed", STREAM_FENCES,
          "|| IsDue() || MayHaveOutlivedStream(use)", "|| IsDue()"),
     edit("share-any-bytes", "Any number of bytes may wait for a shared fence", HEURISTICS,
-         "|| bytes_ + bytes > kPermitBytes", ""),
+         "|| bytes_ + bytes > most_bytes", ""),
     edit("share-any-blocks", "Any number of blocks may wait for a shared fence", HEURISTICS,
          "blocks_ == kMostBlocks ||", ""),
     edit("share-large-block", "A large block may wait for a shared fence", STREAM_FENCES,
-         "bytes > kLargestSmallBlock ||", ""),
+         "bytes > rules.most_bytes / 2 ||", ""),
     edit("share-without-permit", "Any number of streams may have a shared fence", HEURISTICS,
          "return has_permit_;", "return true;"),
     edit("permit-outlives-lower-cap", "A stream goes on sharing under a cap that is too low", HEURISTICS,
@@ -282,9 +282,9 @@ SHARED_FENCES = [
     edit("share-after-thread-exit", "A thread shares a fence after its last chance to record it", STREAM_USES,
          "block.owner.stream == cudaStreamPerThread && !is_watched_", "false"),
     edit("full-cap-keeps-shared-blocks", "Blocks that wait for a shared fence stay in a full cap", DOMAIN,
-         "budget_.permits.Taken() != 0", "false"),
+         "budget_.sharing.permits.Taken() != 0", "false"),
     edit("barriers-are-not-kept", "With bins, blocking streams share fences", "detail/cache/bins.hpp",
-         "keeps_order(is_for_bins)", "keeps_order(false)"),
+         "shared_event_bytes, is_for_bins}", "shared_event_bytes, false}"),
 ]
 
 DELAYS = [

@@ -1,29 +1,16 @@
 """One thread frees a tensor, as Python's collector may, while another captures a graph."""
 
 import contextlib
-import ctypes
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from support import IS_SIMULATED, MIB, addresses, block, in_child, limit_memory, on_both, on_ours, process
+from support import MIB, addresses, before_call, block, in_child, limit_memory, needs_simulator, on_both, on_ours
 
 SIZE = 12 * MIB
-needs_simulator = pytest.mark.skipif(not IS_SIMULATED, reason="only the simulator can hold up a call")
 survivors: list[object] = []  # Of failed captures. Freeing them would call the allocator.
-
-
-@contextlib.contextmanager
-def before_call(name: str, action: Callable[[], object]) -> Iterator[None]:
-    callback = ctypes.CFUNCTYPE(None)(action)
-    process.simulated_add_hook.restype = ctypes.c_void_p
-    hook = ctypes.c_void_p(process.simulated_add_hook(name.encode(), callback))
-    try:
-        yield
-    finally:
-        process.simulated_remove_hook(hook)
 
 
 class HeldFree:

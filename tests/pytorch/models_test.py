@@ -8,9 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 from unittest import mock
 
+import caching_allocator_torch
 import pytest
 import torch
-from support import IS_SIMULATED, MIB, PATIENCE_SECONDS, block, in_child, needs_gpu, on_ours
+from support import IS_SIMULATED, MIB, PATIENCE_SECONDS, before_call, before_install, block, in_child, needs_gpu, needs_simulator, on_ours
 
 Program = Callable[[], torch.Tensor]
 LONG_PATIENCE_SECONDS = 180  # For compiling, and for importing transformers.
@@ -70,6 +71,28 @@ def test_training() -> None:
     compare(lambda: train(perceptron(), 512, 64))
 
 
+@needs_simulator
+@before_install
+def test_a_warm_training_step_records_no_event() -> None:
+    """Each costs the CPU about as much as a launch."""
+    os.environ.update(DISABLE_ADDMM_CUDA_LT="1", CACHING_ALLOCATOR_OPTIONS="decay_ms=never")
+    caching_allocator_torch.install()
+    torch.autograd.set_multithreading_enabled(False)  # The hook sees only this thread's calls.
+    layers = [layer for _ in range(8) for layer in (torch.nn.Linear(1024, 1024), torch.nn.Tanh())]
+    model, inputs = torch.nn.Sequential(*layers).cuda(), torch.zeros(256, 1024).cuda()
+
+    def take_steps(count: int) -> None:
+        for _ in range(count):
+            model.zero_grad()
+            torch.nn.functional.mse_loss(model(inputs), inputs).backward()
+
+    take_steps(20)
+    records: list[None] = []
+    with before_call("cudaEventRecord", lambda: records.append(None)):
+        take_steps(10)
+    assert not records
+
+
 def test_training_with_cudnn_benchmark() -> None:
     def program() -> torch.Tensor:
         torch.backends.cudnn.benchmark = True
@@ -89,10 +112,10 @@ def test_graphed_callables() -> None:
     compare(program)
 
 
-@pytest.mark.parametrize("benchmark", [False, True])
-def test_a_convolution_with_little_memory_to_spare(benchmark: bool, capsys: pytest.CaptureFixture[str]) -> None:
+@pytest.mark.parametrize("searches", [False, True])
+def test_a_convolution_with_little_memory_to_spare(searches: bool, capsys: pytest.CaptureFixture[str]) -> None:
     def program() -> torch.Tensor:
-        torch.backends.cudnn.benchmark = benchmark
+        torch.backends.cudnn.benchmark = searches
         layer = torch.nn.Conv2d(128, 128, 5, padding=2).cuda().requires_grad_(False)
         images = torch.randn(16, 128, 56, 56).cuda()
         layer(images[:1, :, :8, :8])  # Starts the libraries while there is room for them.
@@ -103,7 +126,7 @@ def test_a_convolution_with_little_memory_to_spare(benchmark: bool, capsys: pyte
         # Whether cuDNN wants more workspace than is left depends on its version and on the GPU.
         refusals = torch.cuda.memory_stats()["num_ooms"]
         verdict = f"fell back after {refusals} refused workspaces" if refusals else "did not need to fall back"
-        print(f"\nThe convolution {verdict}: {torch.cuda.get_allocator_backend()}, {benchmark=}", flush=True)
+        print(f"\nThe convolution {verdict}: {torch.cuda.get_allocator_backend()}, {searches=}", flush=True)
         return output.cpu()[::5, ::5, ::5, ::5]
 
     with capsys.disabled():

@@ -30,6 +30,7 @@ process = ctypes.CDLL(None)
 IS_SIMULATED = hasattr(process, "simulated_close_gate")
 PATIENCE_SECONDS = 120 if IS_SIMULATED else 45
 needs_gpu = pytest.mark.skipif(IS_SIMULATED, reason="the simulator cannot do this")
+needs_simulator = pytest.mark.skipif(not IS_SIMULATED, reason="only the simulator can intercept a call")
 
 
 def comes_true(condition: Callable[[], object], seconds: float) -> bool:
@@ -169,6 +170,17 @@ def stalled(stream: torch.cuda.Stream) -> Iterator[None]:
                 assert driver.cuStreamWaitValue32_v2(handle, flag, 1, 0) == 0
                 cleanup.callback(flag.__setitem__, 0, 1)
         yield
+
+
+@contextlib.contextmanager
+def before_call(name: str, action: Callable[[], object]) -> Iterator[None]:
+    callback = ctypes.CFUNCTYPE(None)(action)
+    process.simulated_add_hook.restype = ctypes.c_void_p
+    hook = ctypes.c_void_p(process.simulated_add_hook(name.encode(), callback))
+    try:
+        yield
+    finally:
+        process.simulated_remove_hook(hook)
 
 
 def waits_for(stream: torch.cuda.Stream, call: Callable[[], object]) -> bool:

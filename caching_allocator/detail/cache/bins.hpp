@@ -61,7 +61,10 @@ enum class Source : std::uint8_t { kSameStream, kOtherStream, kDriver, kAlreadyC
 // What all the caches of one domain share.
 struct CacheBudget {
   CacheBudget(std::size_t bins, const Options& options, bool is_for_bins)
-      : bin_count(bins), evicts(options.evict_oldest), tracks_peaks(options.track_peaks), keeps_order(is_for_bins) {}
+      : bin_count(bins),
+        evicts(options.evict_oldest),
+        tracks_peaks(options.track_peaks),
+        sharing{options.shared_event_bytes, is_for_bins} {}
 
   // Dates a free without writing to shared memory. The real time is slow to read beside a warm free,
   // so it is read only where evictions depend on it.
@@ -73,11 +76,8 @@ struct CacheBudget {
   const std::size_t bin_count;
   const bool evicts;
   const bool tracks_peaks;
-  // CUB's event at each free orders the legacy stream and the blocking ones, and a program for bins may count on that.
-  // So only its non-blocking streams share fences.
-  const bool keeps_order;
   std::atomic<std::size_t> earners{0};  // See Allowance.
-  Budget permits{0};                    // For shared fences: see Streak.
+  SharingRules sharing;
   alignas(kCacheLine) Budget cap{0};
   // Advances at each driver allocation, and at each round of Decay.
   alignas(kCacheLine) std::atomic<std::uint64_t> clock{0};

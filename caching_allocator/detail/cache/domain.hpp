@@ -125,7 +125,7 @@ class Domain {
   // Leases cannot grow while they exceed the cap, so the loop ends however busy other threads are.
   cudaError_t EnforceCap() {
     arenas_.RecallLeases();  // Takes each cache's mutex, and so waits out any lease being granted under the old cap.
-    cudaError_t error = budget_.permits.HasRoomFor(0) ? cudaSuccess : flusher_.ReleaseShared();
+    cudaError_t error = budget_.sharing.permits.HasRoomFor(0) ? cudaSuccess : flusher_.ReleaseShared();
     if (held_.SurplusBytes() != 0) KeepFirstError(error, flusher_.Trim(budget_.cap.Limit()));
     while (!budget_.cap.HasRoomFor(0)) error = FirstError(error, flusher_.Trim(budget_.cap.Limit()));
     return FirstError(error, supply_->Trim(budget_.cap.Limit()));
@@ -145,18 +145,19 @@ class Domain {
   // What streams can strand under shared fences must be a small part of each limit. The two options that wait for one
   // block need a recorded fence to wait for.
   void LimitPermits() {
-    constexpr std::size_t kMostStranded = 64 * Streak::kPermitBytes;
+    constexpr std::size_t kMostStreams = 64;
     const bool waits = setup_.options.wait_for_pending || setup_.options.wait_in_stream;
-    const std::size_t most = std::min({kMostStranded, budget_.cap.Limit() / 4, upstream_.HardLimit().Limit() / 64});
-    budget_.permits.SetLimit(waits ? 0 : most);
+    const std::size_t each = setup_.options.shared_event_bytes;
+    const std::size_t in_all = std::min(budget_.cap.Limit() / 4, upstream_.HardLimit().Limit() / 64);
+    budget_.sharing.permits.SetLimit(waits || each == 0 ? 0 : std::min(kMostStreams, in_all / each));
   }
 
   // Under a cap that fills up, stranded blocks would crowd out those in use for ever. So no stream shares from now on.
   void NoteFullCap() {
     budget_.cap_was_full.store(true);
-    if (budget_.permits.Limit() == 0) return;
-    budget_.permits.SetLimit(0);
-    if (budget_.permits.Taken() != 0) SucceededElseClear(flusher_.ReleaseShared());
+    if (budget_.sharing.permits.Limit() == 0) return;
+    budget_.sharing.permits.SetLimit(0);
+    if (budget_.sharing.permits.Taken() != 0) SucceededElseClear(flusher_.ReleaseShared());
   }
 
   // Whether the cap can take `bytes` more, after recalling leases, giving finished blocks back to the heap and,

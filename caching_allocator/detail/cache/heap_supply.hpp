@@ -177,14 +177,15 @@ class HeapSupply final : public Supply {
 
   // Large blocks should merge before anything is split: left until nothing fits, they make the heap a fifth larger.
   // But asking after them costs a query, so all the streams together may keep a small share of the heap unasked.
-  // A stream that mostly repeats its sizes keeps its blocks too.
+  // A stream that mostly repeats its sizes keeps its blocks too, as does one whose large blocks may share a fence.
   [[nodiscard]] bool IsTimeToMerge(const Miss& miss) const {
     StreamCache* own = miss.OwnCache();
     if (miss.size.bin != large_bin_ || own == nullptr || !own->MayHave(large_bin_)) return false;
     constexpr std::uint64_t kHitsOfARepeatingStream = 4;
     const std::size_t unasked = parts_.upstream.HardLimit().Taken() / 64;
     const std::size_t share = unasked / std::max<std::size_t>(miss.arena->BoundCaches(), 1);
-    return own->BytesUnlessRepeating(large_bin_, kHitsOfARepeatingStream) > share;
+    const std::size_t shared = parts_.budget.sharing.most_bytes / 2;
+    return own->BytesUnlessRepeating(large_bin_, kHitsOfARepeatingStream) > std::max(share, shared);
   }
 
   // In a reservation a small request always finds room, so cached small blocks would spread all over it. Unless it is

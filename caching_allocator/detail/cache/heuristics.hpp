@@ -48,15 +48,22 @@ class Batch {
   bool has_large_block_ = false;
 };
 
+// What one domain allows of shared fences.
+struct SharingRules {
+  const std::size_t most_bytes;  // That wait for one fence.
+  // CUB's event at each free orders the legacy stream and the blocking ones, and a program for bins may count on that.
+  // So only its non-blocking streams share fences.
+  const bool keeps_order;
+  Budget permits{0};  // One for each stream that shares. The limit may fall below those that are taken.
+};
+
 // When the frees of a plain stream may share a fence that is not recorded yet.
 //
 // Only the stream's own next call can record that fence, and the stream may be destroyed first. So a stream must show
-// that it keeps reusing its own blocks, only a few small blocks may wait for the fence, and only so many streams may
+// that it keeps reusing its own blocks, only a few blocks may wait for the fence, and only so many streams may
 // have one. Each of those holds a *permit*.
 class Streak {
  public:
-  static constexpr std::size_t kPermitBytes = std::size_t{1} << 20U;  // The most that waits for one shared fence.
-
   // Counts a free. True if the last many were all of blocks that the stream had reused in its own order.
   bool Extend(bool was_reused) {
     if (Usually(was_reused && frees_ == kLongEnough)) return true;
@@ -66,17 +73,16 @@ class Streak {
 
   void Break() { frees_ = 0; }
 
-  // `permits` is the domain's, and may have been lowered since this stream took its own.
   bool TryHoldPermit(Budget& permits) {
     if (Rarely(!permits.HasRoomFor(0))) End(permits);
-    has_permit_ = has_permit_ || permits.TryTake(kPermitBytes);
+    has_permit_ = has_permit_ || permits.TryTake(1);
     return has_permit_;
   }
 
   void BeginFence() { blocks_ = bytes_ = 0; }
 
-  bool TryAddBlock(std::size_t bytes) {
-    if (blocks_ == kMostBlocks || bytes_ + bytes > kPermitBytes) return false;
+  bool TryAddBlock(std::size_t bytes, std::size_t most_bytes) {
+    if (blocks_ == kMostBlocks || bytes_ + bytes > most_bytes) return false;
     ++blocks_;
     bytes_ += bytes;
     return true;
@@ -84,7 +90,7 @@ class Streak {
 
   void End(Budget& permits) {
     frees_ = 0;
-    if (std::exchange(has_permit_, false)) permits.Give(kPermitBytes);
+    if (std::exchange(has_permit_, false)) permits.Give(1);
   }
 
  private:

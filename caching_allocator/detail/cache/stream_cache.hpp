@@ -242,7 +242,7 @@ class alignas(kCacheLine) StreamCache : public StreamUses {
     listing_.Remove(CacheRow::kLeasing);
     listing_.Remove(CacheRow::kBound);
     listing_.Remove(CacheRow::kOverdue);
-    fences_.DropAll(bins_.GetBudget().permits);
+    fences_.DropAll(bins_.GetBudget().sharing.permits);
     context_.store(nullptr);
     return std::exchange(key_, 0);
   }

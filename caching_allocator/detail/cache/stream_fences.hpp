@@ -63,14 +63,14 @@ class StreamFences : public Timeline {
   }
 
   // As FenceOff, with the shared fence and so with no record. False if the use is left as it was.
-  // The stream is not attached. For `keeps_order`, see CacheBudget.
-  bool TryShare(Use& use, std::size_t bytes, Budget& permits, bool keeps_order) {
+  // The stream is not attached.
+  bool TryShare(Use& use, std::size_t bytes, SharingRules& rules) {
     if (!streak_.Extend(use.fence != nullptr)) return false;
-    if (bytes > kLargestSmallBlock || IsDue() || MayHaveOutlivedStream(use)) return false;
-    if ((keeps_order && MayBeBlocking(use.stream)) || !streak_.TryHoldPermit(permits)) return false;
+    if (bytes > rules.most_bytes / 2 || IsDue() || MayHaveOutlivedStream(use)) return false;
+    if ((rules.keeps_order && MayBeBlocking(use.stream)) || !streak_.TryHoldPermit(rules.permits)) return false;
     if (!HasOpen()) streak_.BeginFence();
     const bool has_joined = IsOpen(use.fence);
-    if (!has_joined && !streak_.TryAddBlock(bytes)) return false;
+    if (!has_joined && !streak_.TryAddBlock(bytes, rules.most_bytes)) return false;
     if (!CouldRecordOn(use.stream) || !(has_joined || Join(use))) return false;
     shared_ = OpenSequence();
     is_wanted_ = false;

@@ -153,9 +153,8 @@ class StreamUses : public Cache<BriefMutex> {
 
   bool TryShareFence(Block& block) {
     if (fences_.IsAttached()) return false;
-    CacheBudget& budget = bins_.GetBudget();
     if (block.owner.stream == cudaStreamPerThread && !is_watched_) return false;  // Its thread is already exiting.
-    return fences_.TryShare(block.owner, block.bytes, budget.permits, budget.keeps_order);
+    return fences_.TryShare(block.owner, block.bytes, bins_.GetBudget().sharing);
   }
 
   // The stream may be gone, so only a wait for its whole context shows that a shared fence's work has ended.

@@ -53,6 +53,7 @@ template <auto kMember, auto kParse>
        "the value must be a size above 0, such as 512M or 1.5G, or none"},
       {"growth_pause_us", AssignOption<&Options::growth_pause_us, ParseNumber<unsigned>>, kCount},
       {"wait_for_pending", AssignOption<&Options::wait_for_pending, ParseSwitch>, kSwitch},
+      {"shared_event_bytes", AssignOption<&Options::shared_event_bytes, ParseSize>, kSize},
       {"pinned_flags", AssignOption<&Options::pinned_flags, ParseNumber<unsigned>>, kCount},
       {"skip_cleanup", AssignOption<&Options::skip_cleanup, ParseSwitch>, kSwitch},
       {"debug", AssignOption<&Options::debug, ParseSwitch>, kSwitch},

@@ -201,6 +201,8 @@ class TensorAllocator final : public theirs::CUDAAllocator {
 
   static Options ChooseOptions() {
     Options options = HeapOptions();
+    // An event at each tensor's free would slow a training step. PyTorch's own allocator keeps all for its stream.
+    options.shared_event_bytes = std::size_t{1} << 30U;
     options.no_cache = c10::utils::check_env("PYTORCH_NO_CUDA_MEMORY_CACHING").value_or(false);
     return options;
   }
