@@ -4,7 +4,7 @@
 #   CACHING_ALLOCATOR_BUILD_DIR   where everything goes (default: build/, or the user's cache if that is read-only)
 #   CMAKE_ARGS                    more arguments for CMake, separated by spaces
 #   CMAKE_BUILD_PARALLEL_LEVEL    compilers at once (default: one a core)
-#   CTEST_PARALLEL_LEVEL          tests at once (default: one a core; those that use the GPU take turns)
+#   CTEST_PARALLEL_LEVEL          tests at once (default: one a core; 1 also keeps them from sharing the GPU)
 
 # shellcheck source=scripts/packages.sh
 source "$(dirname "${BASH_SOURCE[0]}")/packages.sh"

@@ -11,9 +11,12 @@ function(add_runtime_tests target)
     add_test(NAME ${target}.${runtime} COMMAND ${target} --runtime ${runtime} ${ARGN})
   endforeach()
   set_tests_properties(${target}.simulated PROPERTIES LABELS simulated TIMEOUT 600)
+  # These are long, so the two runtimes share the GPU. A test that needs all of it is RUN_SERIAL.
+  set_tests_properties(${target}.cuda PROPERTIES RESOURCE_LOCK gpu-cuda)
+  set_tests_properties(${target}.contexts PROPERTIES RESOURCE_LOCK gpu-contexts)
   # By message, not status: older Catch2 also exits with 4 when four assertions fail.
   set_tests_properties(${target}.cuda ${target}.contexts PROPERTIES
-    LABELS gpu TIMEOUT 600 RESOURCE_LOCK gpu SKIP_REGULAR_EXPRESSION "All tests skipped: no usable GPU")
+    LABELS gpu TIMEOUT 600 SKIP_REGULAR_EXPRESSION "All tests skipped: no usable GPU")
   add_escaped_calls_test(${target})
 endfunction()
 

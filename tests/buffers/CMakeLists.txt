@@ -41,7 +41,7 @@ add_test(NAME stress.large.attached
          COMMAND allocator-stress --runtime simulated --scenario large --threads 1 --seconds 0.1 --attach)
 add_test(NAME stress.large.gpu COMMAND allocator-stress --runtime cuda --scenario large --threads 1 --seconds 0.1)
 set_tests_properties(stress.large stress.large.attached PROPERTIES LABELS simulated)
-set_tests_properties(stress.large.gpu PROPERTIES LABELS gpu RESOURCE_LOCK gpu SKIP_REGULAR_EXPRESSION "no usable GPU")
+set_tests_properties(stress.large.gpu PROPERTIES LABELS gpu RUN_SERIAL ON SKIP_REGULAR_EXPRESSION "no usable GPU")
 
 if(NOT CACHING_ALLOCATOR_SANITIZER)
   add_subdirectory(planted)

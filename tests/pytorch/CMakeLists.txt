@@ -25,12 +25,15 @@ target_link_libraries(allocator_probe PRIVATE caching_allocator_pytorch_librarie
 set_target_properties(allocator_probe PROPERTIES CUDA_RUNTIME_LIBRARY Shared UNITY_BUILD OFF SKIP_BUILD_RPATH ON
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/pytorch)
 
-set(runs pytorch.simulated pytorch.cuda)
-foreach(name IN LISTS runs)
-  add_test(NAME ${name} COMMAND ${Python_EXECUTABLE} -m pytest -p no:cacheprovider -q ${CMAKE_CURRENT_SOURCE_DIR})
-endforeach()
+set(pytest ${Python_EXECUTABLE} -m pytest -p no:cacheprovider -q ${CMAKE_CURRENT_SOURCE_DIR})
+add_test(NAME pytorch.simulated COMMAND ${pytest})
+add_test(NAME pytorch.cuda.calls COMMAND ${pytest} -m "not whole_gpu" -k "not models_test")
+add_test(NAME pytorch.cuda.models COMMAND ${pytest} -m "not whole_gpu" -k models_test)
+add_test(NAME pytorch.cuda.whole-gpu COMMAND ${pytest} -m whole_gpu)
+set(gpu_runs pytorch.cuda.calls pytorch.cuda.models pytorch.cuda.whole-gpu)
 # Python may keep the modules that it compiles. Without them, each import of PyTorch takes three times as long.
 set(environment PYTHONPATH=path_list_prepend:${PROJECT_BINARY_DIR}/pytorch PYTHONDONTWRITEBYTECODE=unset:)
-set_tests_properties(${runs} PROPERTIES TIMEOUT 1800 ENVIRONMENT_MODIFICATION "${environment}")
+set_tests_properties(pytorch.simulated ${gpu_runs} PROPERTIES TIMEOUT 1800 ENVIRONMENT_MODIFICATION "${environment}")
 set_tests_properties(pytorch.simulated PROPERTIES LABELS simulated ENVIRONMENT LD_PRELOAD=$<TARGET_FILE:simulated_cuda>)
-set_tests_properties(pytorch.cuda PROPERTIES LABELS gpu RESOURCE_LOCK gpu SKIP_RETURN_CODE 77)
+set_tests_properties(${gpu_runs} PROPERTIES LABELS gpu SKIP_RETURN_CODE 77)
+set_tests_properties(pytorch.cuda.whole-gpu PROPERTIES RUN_SERIAL ON)

@@ -9,6 +9,7 @@ import torch
 from support import MIB, before_install, block, limit_memory, need_two_devices, on_both, on_ours, probe, process
 
 
+@pytest.mark.whole_gpu
 @pytest.mark.parametrize("options", ["", "segments=1"])
 @before_install
 def test_the_error_is_pytorchs_and_holds_our_report(options: str) -> None:
@@ -94,6 +95,7 @@ def test_the_fraction_may_come_from_pytorchs_settings() -> None:
     assert torch.cuda.get_per_process_memory_fraction() == pytest.approx(0.25)
 
 
+@pytest.mark.whole_gpu
 @on_ours
 def test_cudnn_is_told_what_one_allocation_could_get() -> None:
     def room() -> int:

@@ -112,6 +112,7 @@ def test_graphed_callables() -> None:
     compare(program)
 
 
+@pytest.mark.whole_gpu
 @pytest.mark.parametrize("searches", [False, True])
 def test_a_convolution_with_little_memory_to_spare(searches: bool, capsys: pytest.CaptureFixture[str]) -> None:
     def program() -> torch.Tensor:

@@ -43,6 +43,7 @@ def test_peaks_and_sums_are_reset_separately() -> None:
     assert stats["allocated_bytes.all.peak"] == 20 * MIB + 4096
 
 
+@pytest.mark.whole_gpu
 @on_both
 def test_reserved_memory_is_what_the_driver_gave() -> None:
     block(1)

@@ -17,4 +17,4 @@ foreach(runtime IN ITEMS simulated cuda)
   add_test(NAME reports.${runtime} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/reports_test.sh ${runtime}
            $<TARGET_FILE:leaky-modules> $<TARGET_FILE:leaky-cub-client>)
 endforeach()
-set_tests_properties(reports.cuda PROPERTIES LABELS gpu RESOURCE_LOCK gpu SKIP_RETURN_CODE 77)
+set_tests_properties(reports.cuda PROPERTIES LABELS gpu RUN_SERIAL ON SKIP_RETURN_CODE 77)

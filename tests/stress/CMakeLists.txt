@@ -47,7 +47,7 @@ set_tests_properties(stress.large.heap PROPERTIES LABELS simulated)
 foreach(group IN ITEMS races hardened)
   add_stress_test(${group}.gpu ${group} gpu)
   set_tests_properties(stress.${group}.gpu PROPERTIES
-    ENVIRONMENT STRESS_TEST_ON_GPU=1 RESOURCE_LOCK gpu SKIP_REGULAR_EXPRESSION "no usable GPU for the stress test")
+    ENVIRONMENT STRESS_TEST_ON_GPU=1 RESOURCE_LOCK gpu-stress SKIP_REGULAR_EXPRESSION "no usable GPU for the stress test")
 endforeach()
 
 foreach(target IN ITEMS harness_stress harness_subjects subject_cub subject_cub_patched)
