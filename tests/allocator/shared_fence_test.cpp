@@ -55,6 +55,25 @@ TEST_CASE("An option says how many bytes may share a fence", "[shared fence]") {
   CHECK(cache.Statistics().reserved_bytes == 0);
 }
 
+TEST_CASE("Blocks that are carved under a shared fence count against its bytes", "[shared fence]") {
+  Options options = HeapOptions();
+  options.shared_event_bytes = 32 * kMiB;
+  const Cache cache(Kind::kDevice, options);
+  const Stream owner;
+  cache.Cycle(48 * kMiB, owner);
+  owner.Synchronize();
+  REQUIRE_CUDA(cache->Trim(caching_allocator::kNoLimit));  // Leaves a free range for the carving to reach into.
+  Warm(cache, owner, 16 * kMiB);
+  std::vector<void*> live;
+  for (int step = 0; step < 3; ++step) {
+    live.push_back(cache.Allocate(9 * kMiB, owner));  // The next block starts in what this one leaves.
+    cache.CycleInOrder(16 * kMiB, owner);
+  }
+  FreeAll(cache, live);
+  owner.Synchronize();
+  CHECK(cache.Statistics().pending_bytes <= options.shared_event_bytes);
+}
+
 TEST_CASE("No other stream gets a block before its shared fence is recorded and has finished", "[shared fence]") {
   const Cache cache(EACH_KIND, BINS_AND_HEAP);
   const Stream owner;

@@ -184,7 +184,7 @@ class HeapSupply final : public Supply {
     constexpr std::uint64_t kHitsOfARepeatingStream = 4;
     const std::size_t unasked = parts_.upstream.HardLimit().Taken() / 64;
     const std::size_t share = unasked / std::max<std::size_t>(miss.arena->BoundCaches(), 1);
-    const std::size_t shared = parts_.budget.sharing.most_bytes / 2;
+    const std::size_t shared = parts_.budget.sharing.permits.Limit() != 0 ? parts_.budget.sharing.most_bytes / 2 : 0;
     return own->BytesUnlessRepeating(large_bin_, kHitsOfARepeatingStream) > std::max(share, shared);
   }
 

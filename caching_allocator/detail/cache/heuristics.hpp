@@ -81,11 +81,13 @@ class Streak {
 
   void BeginFence() { blocks_ = bytes_ = 0; }
 
-  bool TryAddBlock(std::size_t bytes, std::size_t most_bytes) {
-    if (blocks_ == kMostBlocks || bytes_ + bytes > most_bytes) return false;
+  void AddBlock(std::size_t bytes) {
     ++blocks_;
     bytes_ += bytes;
-    return true;
+  }
+
+  [[nodiscard]] bool IsFenceOverfull(std::size_t most_bytes) const {
+    return blocks_ > kMostBlocks || bytes_ > most_bytes;
   }
 
   void End(Budget& permits) {

@@ -134,10 +134,10 @@ class alignas(kCacheLine) StreamCache : public StreamUses {
     return look(std::as_const(bins_));
   }
 
-  // `carve` gets the bins, and a function to call for each block that it cuts into. Gives a use with the newest of
-  // those blocks' fences, or an idle one if there was none.
+  // `carve` gets the bins, and a function to call for each block that it cuts `bytes` out of. Gives a use with the
+  // newest of those blocks' fences, or an idle one if there was none.
   template <typename Carve>
-  Use InheritFences(Carve carve) {
+  Use InheritFences(std::size_t bytes, Carve carve) {
     const std::scoped_lock lock(mutex_);
     Fence* newest = nullptr;
     carve(bins_, [&](Block& block, bool is_used_up) {
@@ -150,6 +150,7 @@ class alignas(kCacheLine) StreamCache : public StreamUses {
       block.owner = {};
     });
     if (newest == nullptr) return {};
+    fences_.CountCarved(newest, bytes);
     bins_.ReturnUnusedLease();
     ++uses_;
     return {this, nullptr, newest, fences_.Detachments(), Use::State::kFenced};

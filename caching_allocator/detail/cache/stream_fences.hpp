@@ -70,12 +70,18 @@ class StreamFences : public Timeline {
     if ((rules.keeps_order && MayBeBlocking(use.stream)) || !streak_.TryHoldPermit(rules.permits)) return false;
     if (!HasOpen()) streak_.BeginFence();
     const bool has_joined = IsOpen(use.fence);
-    if (!has_joined && !streak_.TryAddBlock(bytes, rules.most_bytes)) return false;
+    if (!has_joined) streak_.AddBlock(bytes);
+    if (streak_.IsFenceOverfull(rules.most_bytes)) return false;
     if (!CouldRecordOn(use.stream) || !(has_joined || Join(use))) return false;
     shared_ = OpenSequence();
     is_wanted_ = false;
     use.state = Use::State::kFenced;
     return true;
+  }
+
+  // A block that is carved may be larger than the blocks whose fence it inherits.
+  void CountCarved(const Fence* inherited, std::size_t bytes) {
+    if (IsShared(inherited)) streak_.AddBlock(bytes);
   }
 
   // For an open use with no work: the fence of the block's previous use, unless that is known to have finished.
