@@ -35,5 +35,9 @@ set(gpu_runs pytorch.cuda.calls pytorch.cuda.models pytorch.cuda.whole-gpu)
 set(environment PYTHONPATH=path_list_prepend:${PROJECT_BINARY_DIR}/pytorch PYTHONDONTWRITEBYTECODE=unset:)
 set_tests_properties(pytorch.simulated ${gpu_runs} PROPERTIES TIMEOUT 1800 ENVIRONMENT_MODIFICATION "${environment}")
 set_tests_properties(pytorch.simulated PROPERTIES LABELS simulated ENVIRONMENT LD_PRELOAD=$<TARGET_FILE:simulated_cuda>)
+# Where NVML loads, PyTorch asks it about the real GPUs. An empty file of its name stops that.
+file(CONFIGURE OUTPUT no_nvml/libnvidia-ml.so.1 CONTENT "")
+set_property(TEST pytorch.simulated APPEND PROPERTY ENVIRONMENT_MODIFICATION
+  LD_LIBRARY_PATH=path_list_prepend:${CMAKE_CURRENT_BINARY_DIR}/no_nvml)
 set_tests_properties(${gpu_runs} PROPERTIES LABELS gpu SKIP_RETURN_CODE 77)
 set_tests_properties(pytorch.cuda.whole-gpu PROPERTIES RUN_SERIAL ON)
