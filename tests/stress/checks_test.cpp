@@ -137,6 +137,14 @@ TEST_CASE("graphs goes on without conditional bodies where they do not run, and 
   CHECK_THAT(result.output, ContainsSubstring("no conditional bodies"));
 }
 
+TEST_CASE("a GPU that others have filled is no violation, and is not given managed memory", "[checks]") {
+  const std::string machine = GENERATE("sound-on-a-full-gpu", "sound-on-a-nearly-full-gpu");
+  const Result result = Stress("--scenario contexts --threads 2 --seconds 5 --allocator " + machine, kFaultyProgram);
+  INFO(machine << "\n" << result.output);
+  CHECK(result.status == 2);
+  CHECK_THAT(result.output, ContainsSubstring("too little free memory"));
+}
+
 TEST_CASE("a sanitizer's own report is a finding", "[sanitizer]") {
   const bool thread = std::string(SANITIZER) == "thread";
   if (!thread && std::string(SANITIZER) != "address") SKIP("not a sanitizer build");

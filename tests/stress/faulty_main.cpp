@@ -376,6 +376,8 @@ int main(int argc, char** argv) {
   BodyFlaws bodies(KeepsTemporaries(subject.name) ? "refuses-cudaGraphAddNode" : subject.name);
   const harness::ScopedInterceptor watching(bodies, harness::ScopedInterceptor::Scope::kAllThreads);
   subject.make = [flaw = subject.name, &bodies](Memory memory, const Config& config) {
+    if (flaw == "sound-on-a-full-gpu") harness::LimitMemory(0, SIZE_MAX);
+    if (flaw == "sound-on-a-nearly-full-gpu") harness::LimitMemory(std::size_t{200} << 20U, SIZE_MAX);
     return std::make_unique<Flawed>(flaw, memory, config, bodies);
   };
   subject.join_graph_set = [](Allocator& allocator, cudaStream_t stream, std::uint64_t set) {

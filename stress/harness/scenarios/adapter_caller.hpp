@@ -4,6 +4,7 @@
 
 #include <exception>
 #include <functional>
+#include <new>
 #include <optional>
 #include <string>
 #include <utility>
@@ -54,6 +55,13 @@ class Caller {
     return options;
   }
 
+  // The adapters' allocators have no limit, and hold little.
+  static bool IsOutOfMemory(const std::exception& error) {
+    const auto* cuda = dynamic_cast<const caching_allocator::CudaError*>(&error);
+    return cuda != nullptr ? cuda->code() == cudaErrorMemoryAllocation
+                           : dynamic_cast<const std::bad_alloc*>(&error) != nullptr;
+  }
+
   static void Call(Worker& worker, const char* operation, const Block& block, const std::function<void()>& body) {
     const harness::ContextHandle before = harness::CurrentContext();
     Activity& activity = worker.epoch().trial().activity(worker.thread());
@@ -61,6 +69,7 @@ class Caller {
     try {
       body();
     } catch (const std::exception& error) {
+      if (IsOutOfMemory(error)) throw harness::EnvironmentError(std::string("too little free memory: ") + error.what());
       throw Violation({"cuda-error", std::string(operation) + " threw: " + error.what()});
     }
     activity.Leave();

@@ -151,6 +151,7 @@ class Contexts final : public Workload {
     Random& random = worker.random();
     const ContextStreams& context = AnyContext(random);
     const adapted::Adapter& adapter = adapted::AllAdapters()[random.Below(adapted::AllAdapters().size())];
+    if (adapter.memory == adapted::Memory::kManaged) RequireRoomForManagedMemory(worker);
     // Rare, since such a free waits for the whole context, which hides other faults.
     const bool names_stream = adapter.streams != Streams::kNamedOrNone || !random.OneIn(4);
     Lane lane = adapter.streams == Streams::kLegacyOnly ? context.LegacyLane() : context.AnyLane(random);
@@ -168,6 +169,16 @@ class Contexts final : public Workload {
     CheckInPlace(worker, own.block, lane);
     const bool stays = adapter.streams == Streams::kOrderedByCaller && lane.stream.handle == cudaStreamPerThread;
     stays || random.OneIn(2) ? FreeInAnyContext(worker, own) : PassOn(worker, own);
+  }
+
+  // Managed memory takes its room only when a kernel touches it. On a full GPU that can fail as an illegal address.
+  void RequireRoomForManagedMemory(Worker& worker) const {
+    constexpr std::size_t kLeastFreeBytes = std::size_t{256} << 20U;
+    std::size_t free = 0;
+    std::size_t total = 0;
+    worker.SetContext(contexts_.front()->handle());
+    Require(cudaMemGetInfo(&free, &total), "asking for the free memory");
+    if (free < kLeastFreeBytes) throw harness::EnvironmentError("too little free memory: the GPU has under 256 MiB");
   }
 
   void PassOn(Worker& worker, const Parked& own) {
