@@ -77,7 +77,9 @@ def main() -> None:
         own, mine = ([run[name] for run in runs[ours]] for ours in (False, True))
         spreads = [f"{statistics.median(each):.2f} ({min(each):.2f} to {max(each):.2f})" for each in (own, mine)]
         ratio = statistics.median(mine) / statistics.median(own)
-        print(f"{name}: PyTorch's {spreads[0]}, ours {spreads[1]}, ratio {ratio:.3f}")
+        # A process can be slow for all its life with either allocator, and the medians then mislead.
+        ratios = f"ratio {ratio:.3f}, of the lowest {min(mine) / min(own):.3f}"
+        print(f"{name}: PyTorch's {spreads[0]}, ours {spreads[1]}, {ratios}")
 
 
 if __name__ == "__main__":
