@@ -11,7 +11,18 @@ from unittest import mock
 import caching_allocator_torch
 import pytest
 import torch
-from support import IS_SIMULATED, MIB, PATIENCE_SECONDS, before_call, before_install, block, in_child, needs_gpu, needs_simulator, on_ours
+from support import (
+    IS_SIMULATED,
+    MIB,
+    PATIENCE_SECONDS,
+    before_call,
+    before_install,
+    block,
+    in_child,
+    needs_gpu,
+    needs_simulator,
+    on_ours,
+)
 
 Program = Callable[[], torch.Tensor]
 LONG_PATIENCE_SECONDS = 180  # For compiling, and for importing transformers.
