@@ -43,7 +43,7 @@ TEST_CASE("A plain stream that keeps reusing its small blocks stops recording ev
 
 TEST_CASE("An option says how many bytes may share a fence", "[shared fence]") {
   Options options = HeapOptions();
-  options.shared_event_bytes = GENERATE(std::size_t{0}, 8 * kMiB, 1024 * kMiB);
+  options.shared_event_bytes = GENERATE(std::size_t{0}, 8 * kMiB, caching_allocator::kNoLimit);
   const Cache cache(Kind::kDevice, options);
   const Stream owner;
   Warm(cache, owner, 4 * kMiB);

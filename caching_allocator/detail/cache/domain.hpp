@@ -147,7 +147,7 @@ class Domain {
   void LimitPermits() {
     constexpr std::size_t kMostStreams = 64;
     const bool waits = setup_.options.wait_for_pending || setup_.options.wait_in_stream;
-    const std::size_t each = setup_.options.shared_event_bytes;
+    const std::size_t each = std::min(setup_.options.shared_event_bytes, kLargestRequest);
     const std::size_t in_all = std::min(budget_.cap.Limit() / 4, upstream_.HardLimit().Limit() / 64);
     budget_.sharing.permits.SetLimit(waits || each == 0 ? 0 : std::min(kMostStreams, in_all / each));
   }
