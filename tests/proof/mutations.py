@@ -161,7 +161,8 @@ GRAPHS = [
          "&& block.HasNoStreamWork()", ""),
     edit("reuse-for-the-cpu", "A capture reuses pinned memory", CAPTURES, "reuses_(reuses)", "reuses_(true)"),
     edit("reuse-forgets-last-user", "A block that a capture reuses forgets where its last use ended", USE_TRACKER,
-         "if (block.WasInGraph()) return cudaSuccess;", ""),
+         "if (block.WasInGraph()) return cudaSuccess;",
+         "if (block.WasInGraph()) { block.foreign->graphs.freed_at.emplace(); return cudaSuccess; }"),
     edit("forget-second-graph", "The end of one graph caches a block that another has too", CAPTURES,
          "if (!KeepForNextGraph(Remove(graph, block)))", "Remove(graph, block).foreign->graphs = {};"),
     edit("cache-while-graph-lives", "A graph's blocks are cached while it lives",
@@ -222,8 +223,11 @@ HEAP = [
     give_up_pending("merge-busy-range", "A miss merges a block that is still in use into the heap", "kAllowance"),
     edit("unmap-busy-range", "A flush gives a block to the heap, and unmaps it, without waiting for it", SUPPLY,
          "if (HasVanished(block)) return;", "if (HasFreeRanges() || HasVanished(block)) return;"),
-    edit("unmap-partly-free-page", "A page counts as idle although only its start is free", "detail/upstream/heap.hpp",
-         "page->second.span.End() > range.End()", "page->second.span.start >= range.End()"),
+    Mutation("unmap-partly-free-page", "A page counts as idle although only its start is free", [
+        (HEAP_BOOKS, "page->second.span.End() > range.End()", "page->second.span.start >= range.End()"),
+        (HEAP_BOOKS, "page.span.Within(range).bytes == page.span.bytes",
+         "page.span.Within(range) && range.start <= page.span.start"),
+    ]),
     edit("carve-from-another-stream", "A stream gets part of another stream's pending block", HEAP_SUPPLY,
          "if (Block* block = TakeIdle(search)) return {block};",
          "if (Block* block = CutFromAnyStream(miss)) { CloseAllUses(*block); return {block}; }"
