@@ -45,7 +45,7 @@ if(CACHING_ALLOCATOR_SANITIZER STREQUAL "thread")
   add_runtime_tests(allocator-tests --filenames-as-tags "~[long]~[#footprint_test]")
 elseif(CACHING_ALLOCATOR_SANITIZER)
   # The compiled engine keeps these checks. In the tests' own code they are slow to compile.
-  target_compile_options(allocator-tests PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-sanitize=undefined>)
+  add_cxx_option(-fno-sanitize=undefined allocator-tests)
   add_runtime_tests(allocator-tests "~[long]")
 else()
   # Each batch compiles much the same templates of Catch2 and the fixtures.

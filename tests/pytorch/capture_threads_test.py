@@ -54,6 +54,15 @@ def on_another_thread(job: Callable[[], object]) -> None:
         thread.submit(job).result()
 
 
+def fork_while_held(held: HeldFree, childs_job: Callable[[], object]) -> None:
+    held.start()
+    try:
+        assert held.was_held
+        in_child(childs_job, ours=False, patience=10)
+    finally:
+        held.finish()
+
+
 def earlier_graph() -> tuple[torch.cuda.CUDAGraph, torch.cuda.Stream, list[torch.Tensor]]:
     """Also gives the stream that it was captured on, and its outputs."""
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
@@ -225,18 +234,13 @@ def test_a_child_that_was_forked_during_a_capture_may_drop_tensors() -> None:
     inherited, free = [block(SIZE)], HeldFree([block(SIZE)].clear, "cuStreamIsCapturing")
     with torch.cuda.graph(torch.cuda.CUDAGraph()):
         inherited[0].zero_()
-        free.start()
-        try:
-            assert free.was_held
-            in_child(inherited.clear, ours=False, patience=10)
-        finally:
-            free.finish()
+        fork_while_held(free, inherited.clear)
 
 
 @needs_simulator
 @on_ours
 def test_a_child_that_was_forked_as_a_capture_began_may_drop_a_graph_and_its_outputs() -> None:
-    """The pools' lock is held at the fork."""
+    """Another thread has the lock of the graph pools at the fork."""
     inherited = list(earlier_graph())
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
 
@@ -244,10 +248,4 @@ def test_a_child_that_was_forked_as_a_capture_began_may_drop_a_graph_and_its_out
         graph.capture_begin()
         finish_and_replay(graph)
 
-    beginning = HeldFree(begin_and_end, "cudaStreamBeginCapture", stream)
-    beginning.start()
-    try:
-        assert beginning.was_held
-        in_child(inherited.clear, ours=False, patience=10)
-    finally:
-        beginning.finish()
+    fork_while_held(HeldFree(begin_and_end, "cudaStreamBeginCapture", stream), inherited.clear)
