@@ -11,7 +11,7 @@ function(add_runtime_tests target)
     add_test(NAME ${target}.${runtime} COMMAND ${target} --runtime ${runtime} ${ARGN})
   endforeach()
   set_tests_properties(${target}.simulated PROPERTIES LABELS simulated TIMEOUT 600)
-  # These are long, so the two runtimes share the GPU. A test that needs all of it is RUN_SERIAL.
+  # The GPU suites are long, so one of each runtime runs at a time. A test that needs the whole GPU is RUN_SERIAL.
   set_tests_properties(${target}.cuda PROPERTIES RESOURCE_LOCK gpu-cuda)
   set_tests_properties(${target}.contexts PROPERTIES RESOURCE_LOCK gpu-contexts)
   # By message, not status: older Catch2 also exits with 4 when four assertions fail.
@@ -41,10 +41,10 @@ target_link_libraries(allocator-tests PRIVATE caching_allocator::compiled test_m
 target_link_options(allocator-tests PRIVATE LINKER:--wrap=_ZNSt6chrono3_V212steady_clock3nowEv)  # For allocator/clock.cpp.
 add_escaped_calls_test(caching_allocator_compiled)
 if(CACHING_ALLOCATOR_SANITIZER STREQUAL "thread")
-  # Those have one thread, and would take minutes.
+  # The tests that are left out have one thread, and would take minutes.
   add_runtime_tests(allocator-tests --filenames-as-tags "~[long]~[#footprint_test]")
 elseif(CACHING_ALLOCATOR_SANITIZER)
-  # The compiled engine keeps these checks. In the tests' own code they are slow to compile.
+  # The compiled engine keeps UBSan's checks. In the tests' own code they are slow to compile.
   add_cxx_option(-fno-sanitize=undefined allocator-tests)
   add_runtime_tests(allocator-tests "~[long]")
 else()
@@ -59,7 +59,7 @@ foreach(list_file IN LISTS subdirectory_lists)
   add_subdirectory(${subdirectory})
 endforeach()
 
-# A sanitized run spends its time in these. Unoptimised, they compile hardly sooner and take three times as long.
+# A sanitized run spends its time in these targets. Unoptimised, they compile hardly sooner and take three times as long.
 if(CACHING_ALLOCATOR_SANITIZER)
   add_cxx_option(-Og caching_allocator_compiled harness_runtime proof_tests)
 endif()

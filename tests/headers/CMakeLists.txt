@@ -90,7 +90,7 @@ foreach(compiler IN LISTS CACHING_ALLOCATOR_OTHER_COMPILERS)
 endforeach()
 
 list(JOIN host_warnings_under_nvcc , joined_warnings)
-# Its host compiler's optimiser has the tests above.
+# nvcc's host stage checks only syntax, since the tests above optimise the same client with each host compiler.
 add_client_test(nvcc ${CUDAToolkit_NVCC_EXECUTABLE} -x cu -std=c++17 -I${PROJECT_SOURCE_DIR} ${nvcc_warnings}
                 -Xcompiler -fsyntax-only,${joined_warnings})
 block()

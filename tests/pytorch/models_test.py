@@ -85,7 +85,7 @@ def test_training() -> None:
 @needs_simulator
 @before_install
 def test_a_warm_training_step_records_no_event() -> None:
-    """Each costs the CPU about as much as a launch."""
+    """An event at each free would slow a step that is limited by the CPU."""
     os.environ.update(DISABLE_ADDMM_CUDA_LT="1", CACHING_ALLOCATOR_OPTIONS="decay_ms=never")
     caching_allocator_torch.install()
     torch.autograd.set_multithreading_enabled(False)  # The hook sees only this thread's calls.

@@ -23,7 +23,7 @@ namespace detail {
 template <typename = void>
 class [[gnu::visibility("hidden")]] Orphans {
  public:
-  // Keeps the pool if graphs have its blocks. The other two are parts of it. A pool may be here more than once.
+  // Keeps the pool if graphs have its blocks, even if it is listed already. The guard and the scavenger are its own.
   static void AdoptIfNeeded(std::shared_ptr<void> pool, const ForkGuard& fork_guard, Scavenger<>& scavenger) noexcept {
     if (!scavenger.GraphsHaveBlocks()) return;
     if (auto* orphan = new (std::nothrow) Orphan{std::move(pool), fork_guard, scavenger}) Push(orphan);

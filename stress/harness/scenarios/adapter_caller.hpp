@@ -55,7 +55,7 @@ class Caller {
     return options;
   }
 
-  // The adapters' allocators have no limit, and hold little.
+  // The adapters' allocators have no limit and hold little, so running out means that others have filled the memory.
   static bool IsOutOfMemory(const std::exception& error) {
     const auto* cuda = dynamic_cast<const caching_allocator::CudaError*>(&error);
     return cuda != nullptr ? cuda->code() == cudaErrorMemoryAllocation
