@@ -148,7 +148,9 @@ class alignas(kCacheLine) LookupTable {
   // False if an erase was moving entries meanwhile.
   bool TryFind(std::uint64_t key, Value& value) const {
     const std::uint64_t version = version_.load();
-    if (const Slots* slots = current_.load(); Usually(slots != nullptr)) value = slots->Read(key);
+    const Slots* slots = current_.load();
+    if (Rarely(slots == nullptr)) return true;
+    value = slots->Read(key);
     return Usually(version % 2 == 0) && Usually(version == version_.load());
   }
 

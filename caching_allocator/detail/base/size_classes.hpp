@@ -65,6 +65,7 @@ class SizeClasses {
       if (next == kNoLimit) break;
       fixed_.push_back(Aligned(std::min(next, top)));
     }
+    exact_bin_ = fixed_.size();
     largest_fixed_ = std::min(fixed_.back(), options.exact_above);
     largest_cached_ = options.exact_above < top ? top : largest_fixed_;
     for (std::size_t bit = 0; bit < first_candidate_.size(); ++bit) {
@@ -73,9 +74,9 @@ class SizeClasses {
     }
   }
 
-  [[nodiscard]] std::size_t ExactBin() const { return fixed_.size(); }
-  [[nodiscard]] std::size_t UncachedBin() const { return fixed_.size() + 1; }
-  [[nodiscard]] std::size_t BinCount() const { return fixed_.size() + 2; }
+  [[nodiscard]] std::size_t ExactBin() const { return exact_bin_; }
+  [[nodiscard]] std::size_t UncachedBin() const { return exact_bin_ + 1; }
+  [[nodiscard]] std::size_t BinCount() const { return exact_bin_ + 2; }
 
   [[nodiscard]] ClassStatistics Describe(std::size_t bin, const Usage& usage) const {
     if (bin < fixed_.size()) return {usage, ClassStatistics::Kind::kFixed, fixed_[bin]};
@@ -123,6 +124,7 @@ class SizeClasses {
   // An exact block may be an eighth too large, or a 32nd where the heap can cut a better one.
   unsigned slack_bits_ = 3;
   std::vector<std::size_t> fixed_;
+  std::size_t exact_bin_ = 0;
   std::size_t largest_fixed_ = 0;
   std::size_t largest_cached_ = 0;
   std::array<std::size_t, 64> first_candidate_{};  // By a request's highest bit.

@@ -27,10 +27,9 @@ class Observers {
     if (options.call_stacks || options.report_leaks || options.report_out_of_memory) active_ |= kTags;
   }
 
-  [[nodiscard]] bool AreActive() const { return Rarely(*debug_ || active_.load(std::memory_order_relaxed) != 0); }
-  [[nodiscard]] bool WantTags() const { return (active_.load(std::memory_order_relaxed) & kTags) != 0; }
-  // Whether anything but the tags is in use.
-  [[nodiscard]] bool WantEvents() const { return *debug_ || (active_.load(std::memory_order_relaxed) & ~kTags) != 0; }
+  [[nodiscard]] bool AreActive() const { return Rarely(InUse() != 0); }
+  [[nodiscard]] bool WantTags() const { return (InUse() & kTags) != 0; }
+  [[nodiscard]] bool WantEvents() const { return (InUse() & ~kTags) != 0; }
   [[nodiscard]] bool IsDebugging() const { return *debug_ || options_.poison || options_.no_cache; }
 
   Audience<>& Users() { return users_; }
@@ -88,10 +87,13 @@ class Observers {
   }
 
  private:
-  // The bits of active_.
-  static constexpr unsigned kTags = 1;
-  static constexpr unsigned kModes = 2;
-  static constexpr unsigned kUsers = 4;
+  // The bits of InUse.
+  static constexpr unsigned kLog = 1;
+  static constexpr unsigned kTags = 2;
+  static constexpr unsigned kModes = 4;
+  static constexpr unsigned kUsers = 8;
+
+  [[nodiscard]] unsigned InUse() const { return active_.load(std::memory_order_relaxed) | (*debug_ ? kLog : 0); }
 
   [[nodiscard]] BlockEvent EventOf(const Block& block) const {
     return {kind_.Type(), ContextOf(block, kind_).Device(), block.address,     block.requested,

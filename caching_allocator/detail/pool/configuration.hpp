@@ -49,9 +49,7 @@ class ProgramBins {
 
   [[nodiscard]] bool Exist() const { return !options_.heap || are_replaced_; }
   [[nodiscard]] bool AreReplaced() const { return are_replaced_; }
-  [[nodiscard]] bool NeverCache(std::size_t bytes) const {
-    return Rarely(bytes >= least_uncached_.load(std::memory_order_relaxed));
-  }
+  [[nodiscard]] bool NeverCache(std::size_t bytes) const { return bytes >= least_uncached_.load(); }
 
   // Real bins apply the cap themselves. The heap has smaller blocks, which might fit a cap that their bin exceeds.
   void SetCap(std::size_t bytes) {

@@ -9,6 +9,7 @@
 #include "pool_events.hpp"
 #include "pool_peers.hpp"
 #include "pool_reports.hpp"
+#include "pool_settings.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail {

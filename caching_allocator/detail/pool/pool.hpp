@@ -100,7 +100,7 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     if (block == nullptr) return has_peers_ && stream == nullptr ? FreeInPeer(pointer) : cudaErrorInvalidValue;
     if (Rarely(RightOfWay::IsHeld()) && attachments_.KeyOfHandle(block->owner.stream) == 0) RightOfWay::StepAside();
     const bool is_above_bins = bins_.NeverCache(block->requested);
-    if (Rarely(is_above_bins) && spelling == Spelling::kCub) {
+    if (Rarely(is_above_bins && spelling == Spelling::kCub)) {
       observers_.FreeingUnfilled(*block);
       return frees_.ReleaseAsCubDoes(*block);
     }
@@ -144,76 +144,17 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     });
   }
 
-  cudaError_t Attach(cudaStream_t stream, StreamKey& key) noexcept override {
-    if (stream == nullptr || problem_ != nullptr) return cudaErrorInvalidValue;
-    return Enter([&] {
-      scavenger_.SweepWhereDue();
-      const cudaError_t error = attachments_.Attach(stream, key);
-      scavenger_.ForgetDeadContexts();
-      return error;
-    });
-  }
+  // --- Streams, limits and observers. See pool_settings.hpp.
 
-  cudaError_t Detach(cudaStream_t stream, StreamKey key) noexcept override {
-    return Enter([&] {
-      const Detached detached = attachments_.Detach(stream, key);
-      // Misses will defer the stream's blocks, and no allocation releases those.
-      if (detached.stranded) domains_.ForEach([](Domain& domain) { domain.Flushes().ShortenDeferredFrees(); });
-      return detached.error;
-    });
-  }
-
-  [[gnu::cold]] cudaError_t JoinGraphSet(cudaStream_t stream, std::uint64_t set) noexcept override {
-    return Enter([&] {
-      scavenger_.TakeBackLeftovers();  // Only the blocks that are free by now can serve this capture.
-      return captures_.JoinSet(stream, set);
-    });
-  }
-
-  [[gnu::cold]] cudaError_t Reserve(std::size_t bytes, cudaStream_t stream) noexcept override {
-    if (problem_ != nullptr) return cudaErrorInvalidValue;
-    if (options_.heap && options_.no_cache) return cudaSuccess;  // A debugging mode must not fail the program.
-    return Enter([&] {
-      scavenger_.CatchUp();
-      return misses_.Reserve(bytes, stream);
-    });
-  }
-
-  cudaError_t Trim(std::size_t keep_bytes) noexcept override {
-    if (keep_bytes == 0) Orphans<>::ReleaseMemory();
-    return OnEachDomain([keep_bytes](Domain& domain) {
-      domain.GetSupply().EndReservation();
-      return domain.Flushes().Trim(keep_bytes);
-    });
-  }
-
-  [[gnu::cold]] cudaError_t SetMaxCachedBytes(std::size_t bytes) noexcept override {
-    if (!fork_guard_.IsInherited()) domains_.SetMaxCachedBytes(bytes);
-    bins_.SetCap(bytes);
-    reporter_.NoteCap(bytes);
-    return OnEachDomain([](Domain& domain) { return domain.EnforceCap(); });
-  }
-
-  // These three do not start CUDA, and so do not bind the allocator to this process.
-  [[gnu::cold]] cudaError_t SetHardLimit(int device, std::size_t bytes) noexcept override {
-    return UnlessInherited([&] {
-      domains_.SetHardLimit(device, bytes);
-      return cudaSuccess;
-    });
-  }
-
-  cudaError_t AddObserver(std::shared_ptr<Observer> observer) noexcept override {
-    if (!observer) return cudaErrorInvalidValue;
-    return UnlessInherited([&] {
-      scavenger_.CatchUp();  // It must not be told of memory that has died.
-      observers_.Users().Add(std::move(observer));
-      return cudaSuccess;
-    });
-  }
-
-  cudaError_t RemoveObserver(const Observer& observer) noexcept override {
-    return UnlessInherited([&] { return observers_.Users().Remove(observer) ? cudaSuccess : cudaErrorInvalidValue; });
-  }
+  cudaError_t Attach(cudaStream_t stream, StreamKey& key) noexcept override;
+  cudaError_t Detach(cudaStream_t stream, StreamKey key) noexcept override;
+  [[gnu::cold]] cudaError_t JoinGraphSet(cudaStream_t stream, std::uint64_t set) noexcept override;
+  [[gnu::cold]] cudaError_t Reserve(std::size_t bytes, cudaStream_t stream) noexcept override;
+  cudaError_t Trim(std::size_t keep_bytes) noexcept override;
+  [[gnu::cold]] cudaError_t SetMaxCachedBytes(std::size_t bytes) noexcept override;
+  [[gnu::cold]] cudaError_t SetHardLimit(int device, std::size_t bytes) noexcept override;
+  cudaError_t AddObserver(std::shared_ptr<Observer> observer) noexcept override;
+  cudaError_t RemoveObserver(const Observer& observer) noexcept override;
 
   // --- For Peers. See pool_peers.hpp.
 
@@ -315,7 +256,7 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
 
   // Only an idle block can be checked and filled with poison at once, or stand in for one from cudaMalloc.
   [[nodiscard]] Reuse ReuseOf(const Request& request) const {
-    return Rarely(options_.poison) || bins_.NeverCache(request.bytes) ? Reuse::kWhenFinished : request.reuse;
+    return Rarely(options_.poison) || Rarely(bins_.NeverCache(request.bytes)) ? Reuse::kWhenFinished : request.reuse;
   }
 
   // Gives a claimed block that is counted as live. May throw std::bad_alloc, and then holds nothing.
