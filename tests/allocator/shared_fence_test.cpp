@@ -55,6 +55,20 @@ TEST_CASE("An option says how many bytes may share a fence", "[shared fence]") {
   CHECK(cache.Statistics().reserved_bytes == 0);
 }
 
+TEST_CASE("A limit lowers the bytes that may share a fence, and does not end the sharing", "[shared fence]") {
+  Options options = HeapOptions();
+  options.shared_event_bytes = 1024 * kMiB;
+  const bool is_cap = GENERATE(false, true);
+  (is_cap ? options.max_cached_bytes : options.max_total_bytes) = is_cap ? 64 * kMiB : 1024 * kMiB;
+  const Cache cache(Kind::kDevice, options);
+  const Stream owner;
+  Warm(cache, owner, 4 * kMiB);
+  CHECK(RecordsIn(100, cache, owner, 4 * kMiB) == 0);
+  for (int round = 0; round < 20; ++round) FreeAll(cache, AllocateMany(cache, 8, 4 * kMiB, owner));
+  owner.Synchronize();
+  CHECK(cache.Statistics().pending_bytes <= 16 * kMiB);
+}
+
 TEST_CASE("Blocks that are carved under a shared fence count against its bytes", "[shared fence]") {
   Options options = HeapOptions();
   options.shared_event_bytes = 32 * kMiB;

@@ -275,7 +275,7 @@ SHARED_FENCES = [
     edit("share-any-blocks", "Any number of blocks may wait for a shared fence", HEURISTICS,
          "blocks_ > kMostBlocks ||", ""),
     edit("share-large-block", "A large block may wait for a shared fence", STREAM_FENCES,
-         "bytes > rules.most_bytes / 2 ||", ""),
+         "bytes > most_bytes / 2 ||", ""),
     edit("share-without-permit", "Any number of streams may have a shared fence", HEURISTICS,
          "return has_permit_;", "return true;"),
     edit("permit-outlives-lower-cap", "A stream goes on sharing under a cap that is too low", HEURISTICS,
@@ -288,7 +288,7 @@ SHARED_FENCES = [
     edit("full-cap-keeps-shared-blocks", "Blocks that wait for a shared fence stay in a full cap", DOMAIN,
          "budget_.sharing.permits.Taken() != 0", "false"),
     edit("barriers-are-not-kept", "With bins, blocking streams share fences", "detail/cache/bins.hpp",
-         "shared_event_bytes, is_for_bins}", "shared_event_bytes, false}"),
+         "sharing{is_for_bins}", "sharing{is_for_bins && false}"),
 ]
 
 DELAYS = [

@@ -61,10 +61,7 @@ enum class Source : std::uint8_t { kSameStream, kOtherStream, kDriver, kAlreadyC
 // What all the caches of one domain share.
 struct CacheBudget {
   CacheBudget(std::size_t bins, const Options& options, bool is_for_bins)
-      : bin_count(bins),
-        evicts(options.evict_oldest),
-        tracks_peaks(options.track_peaks),
-        sharing{options.shared_event_bytes, is_for_bins} {}
+      : bin_count(bins), evicts(options.evict_oldest), tracks_peaks(options.track_peaks), sharing{is_for_bins} {}
 
   // Dates a free without writing to shared memory. The real time is slow to read beside a warm free,
   // so it is read only where evictions depend on it.

@@ -50,11 +50,11 @@ class Batch {
 
 // What one domain allows of shared fences.
 struct SharingRules {
-  const std::size_t most_bytes;  // That wait for one fence.
   // CUB's event at each free orders the legacy stream and the blocking ones, and a program for bins may count on that.
   // So only its non-blocking streams share fences.
   const bool keeps_order;
   Budget permits{0};  // One for each stream that shares. The limit may fall below those that are taken.
+  std::atomic<std::size_t> most_bytes{0};  // That wait for one fence.
 };
 
 // When the frees of a plain stream may share a fence that is not recorded yet.

@@ -46,7 +46,7 @@ class StreamFences : public Timeline {
 
   // Puts a fence after an open use's work. If it gives none, the use is still open.
   Recording FenceOff(Use& use) {
-    if (IsAttached() && IsOpen(use.fence)) {
+    if (Usually(IsAttached()) && Usually(IsOpen(use.fence))) {  // Every other way is slow in any case.
       use.state = Use::State::kFenced;  // The record is still to come, and will cover this work too.
       return {use.fence};
     }
@@ -66,12 +66,13 @@ class StreamFences : public Timeline {
   // The stream is not attached.
   bool TryShare(Use& use, std::size_t bytes, SharingRules& rules) {
     if (!streak_.Extend(use.fence != nullptr)) return false;
-    if (bytes > rules.most_bytes / 2 || IsDue() || MayHaveOutlivedStream(use)) return false;
+    const std::size_t most_bytes = rules.most_bytes.load();
+    if (bytes > most_bytes / 2 || IsDue() || MayHaveOutlivedStream(use)) return false;
     if ((rules.keeps_order && MayBeBlocking(use.stream)) || !streak_.TryHoldPermit(rules.permits)) return false;
     if (!HasOpen()) streak_.BeginFence();
     const bool has_joined = IsOpen(use.fence);
     if (!has_joined) streak_.AddBlock(bytes);
-    if (streak_.IsFenceOverfull(rules.most_bytes)) return false;
+    if (streak_.IsFenceOverfull(most_bytes)) return false;
     if (!CouldRecordOn(use.stream) || !(has_joined || Join(use))) return false;
     shared_ = OpenSequence();
     is_wanted_ = false;
