@@ -45,12 +45,14 @@ TEST_CASE("An option says how many bytes may share a fence", "[shared fence]") {
   Options options = HeapOptions();
   options.shared_event_bytes = GENERATE(std::size_t{0}, 8 * kMiB, caching_allocator::kNoLimit);
   const Cache cache(Kind::kDevice, options);
+  LiveBriefly(cache, 4 * kMiB);
+  const std::size_t stranded = cache.Statistics().pending_bytes;
   const Stream owner;
   Warm(cache, owner, 4 * kMiB);
   CHECK(RecordsIn(100, cache, owner, 4 * kMiB) == (options.shared_event_bytes == 0 ? 100 : 0));
   for (int round = 0; round < 20; ++round) FreeAll(cache, AllocateMany(cache, 8, 4 * kMiB, owner));
   owner.Synchronize();
-  CHECK(cache.Statistics().pending_bytes <= options.shared_event_bytes);
+  CHECK(cache.Statistics().pending_bytes - stranded <= options.shared_event_bytes);
   REQUIRE_CUDA(cache->FreeAllCached());
   CHECK(cache.Statistics().reserved_bytes == 0);
 }
@@ -85,6 +87,21 @@ TEST_CASE("Blocks that are carved under a shared fence count against its bytes",
   }
   FreeAll(cache, live);
   owner.Synchronize();
+  CHECK(cache.Statistics().pending_bytes <= options.shared_event_bytes);
+}
+
+TEST_CASE("A large carved block that its stream does not free is left under no shared fence", "[shared fence]") {
+  Options options = HeapOptions();
+  options.shared_event_bytes = 8 * kMiB;
+  const Cache cache(Kind::kDevice, options);
+  const Stream owner;
+  const Stream other;
+  REQUIRE_CUDA(cache->Reserve(64 * kMiB, owner));
+  Warm(cache, owner, 4 * kMiB);
+  void* block = cache.Allocate(62 * kMiB, owner);
+  REQUIRE(cache.Statistics().reserved_bytes == 64 * kMiB);
+  REQUIRE_CUDA(GENERATE(false, true) ? cache->FreeIdle(block) : cache->FreeAsync(block, other));
+  REQUIRE_CUDA(cudaDeviceSynchronize());
   CHECK(cache.Statistics().pending_bytes <= options.shared_event_bytes);
 }
 
@@ -246,6 +263,16 @@ TEST_CASE("A lower cap releases what is stranded beyond its share, and streams s
   for (int stream = 0; stream < 16; ++stream) cache.Cycle(512 * kKiB, Stream());  // Sweeps forget the dead streams.
   Warm(cache, lasting);
   CHECK(RecordsIn(10, cache, lasting) == 0);
+}
+
+TEST_CASE("A lower cap releases what one stream has stranded under a larger bound", "[shared fence]") {
+  Options options = HeapOptions();
+  options.shared_event_bytes = 64 * kMiB;
+  const Cache cache(Kind::kDevice, options);
+  LiveBriefly(cache, 32 * kMiB);
+  REQUIRE(cache.Statistics().pending_bytes == 32 * kMiB);
+  REQUIRE_CUDA(cache->SetMaxCachedBytes(64 * kMiB));
+  CHECK(cache.Statistics().pending_bytes == 0);
 }
 
 TEST_CASE("A stream that reuses only large blocks leaves the last permit to another", "[shared fence]") {

@@ -27,7 +27,7 @@ class Carver {
   Span Carve(StreamCache& cache, const Context& home, std::size_t bytes, Use& use) const {
     Span cut;
     if (!cache.MayHave(bin_)) return cut;
-    use = cache.InheritFences(bytes, [&](Bins& bins, auto inherit) {
+    use = cache.InheritFences([&](Bins& bins, auto inherit) {
       const LentSpans lent = SpansIn(bins, home);
       if (!lent.empty()) cut = heaps_.TakeWith(home, lent, bytes);
       if (!cut) return;

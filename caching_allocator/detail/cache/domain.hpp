@@ -149,9 +149,10 @@ class Domain {
     constexpr std::size_t kLeastWorthSharing = std::size_t{1} << 20U;
     const bool waits = setup_.options.wait_for_pending || setup_.options.wait_in_stream;
     const std::size_t in_all = std::min(budget_.cap.Limit() / 4, upstream_.HardLimit().Limit() / 64);
-    const std::size_t each = std::min(setup_.options.shared_event_bytes, std::max(in_all, kLeastWorthSharing));
+    const std::size_t room = std::clamp(in_all, kLeastWorthSharing, kLargestRequest);
+    const std::size_t each = std::min(setup_.options.shared_event_bytes, room);
     budget_.sharing.most_bytes.store(each);
-    budget_.sharing.permits.SetLimit(waits || each == 0 ? 0 : std::min(kMostStreams, in_all / each));
+    budget_.sharing.permits.SetLimit(waits || each == 0 ? 0 : each * std::min(kMostStreams, in_all / each));
   }
 
   // Under a cap that fills up, stranded blocks would crowd out those in use for ever. So no stream shares from now on.

@@ -256,6 +256,7 @@ class HeapSupply final : public Supply {
     if (block == nullptr) return nullptr;
     search.miss.use->fence = std::exchange(block->owner.fence, nullptr);
     CloseAllUses(*block);
+    search.miss.OwnCache()->CountCarved(*search.miss.use, block->bytes);
     return block;
   }
 

@@ -53,15 +53,15 @@ struct SharingRules {
   // CUB's event at each free orders the legacy stream and the blocking ones, and a program for bins may count on that.
   // So only its non-blocking streams share fences.
   const bool keeps_order;
-  Budget permits{0};  // One for each stream that shares. The limit may fall below those that are taken.
-  std::atomic<std::size_t> most_bytes{0};  // That wait for one fence.
+  Budget permits{0};                       // In bytes. The limit may fall below what is taken.
+  std::atomic<std::size_t> most_bytes{0};  // That wait for one fence, and so the size of a new permit.
 };
 
 // When the frees of a plain stream may share a fence that is not recorded yet.
 //
 // Only the stream's own next call can record that fence, and the stream may be destroyed first. So a stream must show
 // that it keeps reusing its own blocks, only a few blocks may wait for the fence, and only so many streams may
-// have one. Each of those holds a *permit*.
+// have one. Each of those holds a *permit* for the bytes that may wait.
 class Streak {
  public:
   // Counts a free. True if the last many were all of blocks that the stream had reused in its own order.
@@ -73,10 +73,12 @@ class Streak {
 
   void Break() { frees_ = 0; }
 
-  bool TryHoldPermit(Budget& permits) {
+  bool TryHoldPermit(Budget& permits, std::size_t bytes) {
     if (Rarely(!permits.HasRoomFor(0))) End(permits);
-    has_permit_ = has_permit_ || permits.TryTake(1);
-    return has_permit_;
+    if (Usually(permit_ == bytes)) return true;
+    permits.Give(permit_);
+    permit_ = permits.TryTake(bytes) ? bytes : 0;
+    return permit_ != 0;
   }
 
   void BeginFence() { blocks_ = bytes_ = 0; }
@@ -86,13 +88,11 @@ class Streak {
     bytes_ += bytes;
   }
 
-  [[nodiscard]] bool IsFenceOverfull(std::size_t most_bytes) const {
-    return blocks_ > kMostBlocks || bytes_ > most_bytes;
-  }
+  [[nodiscard]] bool IsFenceOverfull() const { return blocks_ > kMostBlocks || bytes_ > permit_; }
 
   void End(Budget& permits) {
     frees_ = 0;
-    if (std::exchange(has_permit_, false)) permits.Give(1);
+    permits.Give(std::exchange(permit_, 0));
   }
 
  private:
@@ -100,7 +100,7 @@ class Streak {
   static constexpr std::size_t kMostBlocks = 64;
 
   std::uint32_t frees_ = 0;
-  bool has_permit_ = false;
+  std::size_t permit_ = 0;
   std::size_t blocks_ = 0;
   std::size_t bytes_ = 0;
 };

@@ -134,10 +134,10 @@ class alignas(kCacheLine) StreamCache : public StreamUses {
     return look(std::as_const(bins_));
   }
 
-  // `carve` gets the bins, and a function to call for each block that it cuts `bytes` out of. Gives a use with the
-  // newest of those blocks' fences, or an idle one if there was none.
+  // `carve` gets the bins, and a function to call for each block that it cuts from. Gives a use with the newest
+  // of those blocks' fences, or an idle one if there was none.
   template <typename Carve>
-  Use InheritFences(std::size_t bytes, Carve carve) {
+  Use InheritFences(Carve carve) {
     const std::scoped_lock lock(mutex_);
     Fence* newest = nullptr;
     carve(bins_, [&](Block& block, bool is_used_up) {
@@ -150,10 +150,16 @@ class alignas(kCacheLine) StreamCache : public StreamUses {
       block.owner = {};
     });
     if (newest == nullptr) return {};
-    fences_.CountCarved(newest, bytes);
     bins_.ReturnUnusedLease();
     ++uses_;
     return {this, nullptr, newest, fences_.Detachments(), Use::State::kFenced};
+  }
+
+  // For the open use of a block that was carved here. This may be the stream's last call: see FreeIdle and FreeAsync.
+  void CountCarved(const Use& use, std::size_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    fences_.CountCarved(use.fence, bytes);
+    RecordIfDue(use.stream);
   }
 
   // The block that `choose` picks from the bins, if any. It may be pending, and keeps its use.

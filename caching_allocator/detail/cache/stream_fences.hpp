@@ -68,11 +68,12 @@ class StreamFences : public Timeline {
     if (!streak_.Extend(use.fence != nullptr)) return false;
     const std::size_t most_bytes = rules.most_bytes.load();
     if (bytes > most_bytes / 2 || IsDue() || MayHaveOutlivedStream(use)) return false;
-    if ((rules.keeps_order && MayBeBlocking(use.stream)) || !streak_.TryHoldPermit(rules.permits)) return false;
+    if (rules.keeps_order && MayBeBlocking(use.stream)) return false;
+    if (!streak_.TryHoldPermit(rules.permits, most_bytes)) return false;
     if (!HasOpen()) streak_.BeginFence();
     const bool has_joined = IsOpen(use.fence);
     if (!has_joined) streak_.AddBlock(bytes);
-    if (streak_.IsFenceOverfull(most_bytes)) return false;
+    if (streak_.IsFenceOverfull()) return false;
     if (!CouldRecordOn(use.stream) || !(has_joined || Join(use))) return false;
     shared_ = OpenSequence();
     is_wanted_ = false;
@@ -82,7 +83,9 @@ class StreamFences : public Timeline {
 
   // A block that is carved may be larger than the blocks whose fence it inherits.
   void CountCarved(const Fence* inherited, std::size_t bytes) {
-    if (IsShared(inherited)) streak_.AddBlock(bytes);
+    if (!IsShared(inherited)) return;
+    streak_.AddBlock(bytes);
+    if (streak_.IsFenceOverfull()) is_wanted_ = true;
   }
 
   // For an open use with no work: the fence of the block's previous use, unless that is known to have finished.
