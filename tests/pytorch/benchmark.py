@@ -2,8 +2,10 @@
 """Times torch.empty and a training step with our allocator and with PyTorch's own, in processes that take turns."""
 
 import argparse
+import contextlib
 import functools
 import multiprocessing
+import os
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -15,7 +17,7 @@ import torch._dynamo  # The first optimizer imports it, which would take seconds
 
 Times = dict[str, float]  # Microseconds, by case.
 
-LOOPS = 20  # Of each case in each process. The first warms up.
+LOOPS = 20  # Of each case in each process.
 
 
 def training_step() -> Callable[[], None]:
@@ -62,13 +64,25 @@ def medians(runs: Sequence[Times]) -> Times:
     return {name: statistics.median(run[name] for run in runs) for name in runs[0]}
 
 
-def run_round(calls: int) -> tuple[Times, Times]:
-    """PyTorch's times and ours. The two processes take short turns, so that the machine's drift affects both."""
+def warm_up_on(cpu: int) -> None:
+    """Autograd's thread hands over to ours at each step, which takes far longer between some cores than others."""
+    time_loops(1)
+    for thread in os.listdir("/proc/self/task"):
+        os.sched_setaffinity(int(thread), {cpu})
+
+
+def measure(processes: int, calls: int) -> list[tuple[Times, Times]]:
+    """PyTorch's times and ours. All the processes take short turns, so that the machine's drift affects them alike."""
     fork = multiprocessing.get_context("fork")
-    with ProcessPoolExecutor(1, fork) as own, ProcessPoolExecutor(1, fork, caching_allocator_torch.install) as ours:
-        turns = [[child.submit(time_loops, calls).result() for child in (own, ours)] for _ in range(LOOPS)]
-    own_turns, our_turns = zip(*turns[1:], strict=True)
-    return medians(own_turns), medians(our_turns)
+    cpu = max(os.sched_getaffinity(0))
+    with contextlib.ExitStack() as stack:
+        installs = [None, caching_allocator_torch.install] * processes
+        children = [stack.enter_context(ProcessPoolExecutor(1, fork, install)) for install in installs]
+        for started in [child.submit(warm_up_on, cpu) for child in children]:
+            started.result()
+        turns = [[child.submit(time_loops, calls).result() for child in children] for _ in range(LOOPS)]
+    times = [medians(each) for each in zip(*turns, strict=True)]
+    return list(zip(times[::2], times[1::2], strict=True))
 
 
 def positive(text: str) -> int:
@@ -79,21 +93,15 @@ def positive(text: str) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=positive, default=5, help="processes for each allocator")
+    parser.add_argument("--processes", type=positive, default=5, help="for each allocator")
     parser.add_argument("--calls", type=positive, default=5000, help="calls of torch.empty in a timed loop")
     arguments = parser.parse_args()
 
-    rounds = []
-    for number in range(1, arguments.rounds + 1):
-        own, ours = run_round(arguments.calls)
-        rounds.append((own, ours))
-        times = "; ".join(f"{name}: {own[name]:.2f}, {ours[name]:.2f}" for name in own)
-        print(f"Round {number}, PyTorch's and ours in microseconds: {times}", flush=True)
-
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; medians of the rounds")
-    own, ours = (medians(each) for each in zip(*rounds, strict=True))
+    pairs = measure(arguments.processes, arguments.calls)
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; medians of the processes")
+    own, ours = (medians(each) for each in zip(*pairs, strict=True))
     for name in own:
-        ratios = [mine[name] / theirs[name] for theirs, mine in rounds]
+        ratios = [mine[name] / theirs[name] for theirs, mine in pairs]
         ratio = f"ratio {statistics.median(ratios):.3f} ({min(ratios):.3f} to {max(ratios):.3f})"
         print(f"{name}: PyTorch's {own[name]:.2f} microseconds, ours {ours[name]:.2f}, {ratio}")
 
