@@ -64,6 +64,9 @@ class Observer {
  public:
   virtual ~Observer() = default;
 
+  /// With false, the next two are not called, and the observer costs warm calls nothing. The answer must not change.
+  [[nodiscard]] virtual bool WatchesBlocks() const noexcept { return true; }
+
   /// Before the caller has the block.
   virtual void OnAllocate(const BlockEvent& /*block*/) {}
   /// Before anyone else can have the block. FreeIdle may call this from a host function.

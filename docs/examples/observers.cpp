@@ -24,6 +24,8 @@ void Check(cudaError_t error) {
 // A real one would also call its library, such as ncclCommRegister and ncclCommDeregister, and keep the handles.
 class Registrar : public caching_allocator::Observer {
  public:
+  [[nodiscard]] bool WatchesBlocks() const noexcept override { return false; }
+
   void OnReserve(const caching_allocator::DriverEvent& memory) override {
     const std::scoped_lock lock(mutex_);
     registered_[memory.pointer] = memory.bytes;
@@ -66,6 +68,7 @@ class SpareResults : public caching_allocator::Observer {
     return allocator_.DeviceFree(block) == cudaSuccess;
   }
 
+  [[nodiscard]] bool WatchesBlocks() const noexcept override { return false; }
   bool OnOutOfMemory(const caching_allocator::FailureEvent& /*request*/) override { return DropOldest(); }
 
  private:

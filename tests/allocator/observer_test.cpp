@@ -82,6 +82,26 @@ TEST_CASE("An observer sees each allocate and free until it is removed", "[obser
   CHECK(cache->AddObserver(nullptr) == cudaErrorInvalidValue);
 }
 
+TEST_CASE("An observer that does not watch blocks hears of all but those", "[observer]") {
+  struct DriverRegistry : Registry {
+    [[nodiscard]] bool WatchesBlocks() const noexcept override { return false; }
+  };
+  const Cache cache(Kind::kDevice, LimitedTo(kMiB, Options()));
+  const Stream stream;
+  const auto registry = std::make_shared<DriverRegistry>();
+  REQUIRE_CUDA(cache->AddObserver(registry));
+  if (GENERATE(false, true)) Watch(cache);
+  int asked = 0;
+  registry->make_room = [&asked] { return ++asked == 0; };
+  cache.Cycle(512, stream);
+  CHECK(registry->Bytes() == 512);
+  void* block = nullptr;
+  CHECK(cache.TryAllocate(&block, 2 * kMiB, stream) == cudaErrorMemoryAllocation);
+  static_cast<void>(cudaGetLastError());
+  CHECK((asked == 1 && registry->failed.size() == 1));
+  CHECK((registry->allocated.empty() && registry->freed.empty()));
+}
+
 TEST_CASE("An observer knows exactly the memory that is reserved, up to the allocator's end", "[observer]") {
   const Stream stream;
   std::optional<Cache> cache(std::in_place, EACH_KIND, GENERATE(Options(), HeapOptions()));

@@ -4,6 +4,7 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "caching_allocator/device_allocator.hpp"
@@ -86,6 +87,22 @@ void CheckFlat(std::size_t usual, Cost cost_at) {
     CAPTURE(usual * factor);
     CHECK(cost_at(usual * factor) <= 2 * usual_cost);
   }
+}
+
+TEST_CASE("An observer that does not watch blocks adds nothing to a warm call", "[steps]") {
+  struct OfTheDriver : caching_allocator::Observer {
+    [[nodiscard]] bool WatchesBlocks() const noexcept override { return false; }
+  };
+  const Stream stream;
+  const auto cost = [&stream](bool is_observed) {
+    Counted allocator(Options{});
+    if (is_observed) REQUIRE_CUDA(allocator->AddObserver(std::make_shared<OfTheDriver>()));
+    allocator.CycleMany(2, 512, stream);
+    allocator.StartOver();
+    allocator.CycleMany(2, 512, stream);
+    return allocator.Mean();
+  };
+  CHECK(cost(true) <= cost(false) + 5);  // Lookups depend a little on the addresses.
 }
 
 TEST_CASE("A hit costs the same however many blocks of another size are cached", "[steps]") {

@@ -64,6 +64,8 @@ class AbstractPool {
   virtual cudaError_t Free(int device, void* pointer, cudaStream_t stream, Spelling spelling) noexcept = 0;
   virtual cudaError_t FreeIdle(void* pointer) noexcept = 0;
   virtual cudaError_t RecordStream(const void* pointer, cudaStream_t stream) noexcept = 0;
+  // Of the live block that holds this address, with no CUDA call.
+  virtual cudaError_t DescribeBlock(const void* pointer, BlockEvent& event) noexcept = 0;
   // The context of a live block's device memory, or for other memory that of its stream. Null if that context has died.
   virtual cudaError_t FindContextOfBlock(const void* pointer, CUctx_st*& handle) noexcept = 0;
   // Waits as cudaFree does, for each context that could be using a live block.

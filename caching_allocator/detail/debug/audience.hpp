@@ -26,16 +26,17 @@ namespace detail {
 template <typename = void>
 class Audience {
  public:
-  // `bit` of `flags` is set while there is an observer.
+  // `bit` of `flags` is set while an observer watches blocks.
   Audience(const Options& options, Memory memory, std::atomic<unsigned>& flags, unsigned bit)
       : options_(options), memory_(memory), flags_(flags), bit_(bit) {}
 
-  [[nodiscard]] bool Exists() const { return (flags_.load() & bit_) != 0; }
+  [[nodiscard]] bool Exists() const { return exists_.load(); }
 
   // These two may throw std::bad_alloc, and have then changed nothing.
 
   [[gnu::cold]] void Add(std::shared_ptr<Observer> observer) {
     const auto member = std::make_shared<Member>();
+    member->watches_blocks = observer->WatchesBlocks();
     member->observer = std::move(observer);
     Change([&](List& list) {
       if (unlisted_ != 0) throw std::bad_alloc();
@@ -66,7 +67,7 @@ class Audience {
     std::shared_ptr<const List> old;
     const std::scoped_lock lock(mutex_);
     old.swap(members_);
-    flags_ &= ~bit_;
+    Summarize({});
   }
 
   template <typename Event>
@@ -100,6 +101,7 @@ class Audience {
     [[nodiscard]] bool HasYetToHearOf(Key key) const { return key.second < joined && key >= next; }
 
     std::shared_ptr<Observer> observer;
+    bool watches_blocks = true;
     std::uint64_t joined = 0;  // Guarded by mutex_, as is `next`. The reservations before it came.
     Key next;
     std::atomic<const void*> being_told{nullptr};  // Written under mutex_.
@@ -114,8 +116,15 @@ class Audience {
     const std::scoped_lock lock(mutex_);
     auto list = members_ ? std::make_shared<List>(*members_) : std::make_shared<List>();
     edit(*list);
-    list->empty() ? flags_ &= ~bit_ : flags_ |= bit_;
+    Summarize(*list);
     old = std::exchange(members_, std::move(list));
+  }
+
+  // For those who ask without the mutex, which the caller holds.
+  void Summarize(const List& list) {
+    const auto watches_blocks = [](const auto& member) { return member->watches_blocks; };
+    std::any_of(list.begin(), list.end(), watches_blocks) ? flags_ |= bit_ : flags_ &= ~bit_;
+    exists_.store(!list.empty());
   }
 
   std::shared_ptr<const List> CopyMembers() {
@@ -185,6 +194,7 @@ class Audience {
   std::atomic<unsigned>& flags_;
   const unsigned bit_;
   BriefMutex mutex_;
+  std::atomic<bool> exists_{false};      // Written under mutex_.
   std::shared_ptr<const List> members_;  // Guarded by mutex_, as are the next three.
   std::map<Key, DriverEvent> reserved_;
   std::uint64_t reservations_ = 0;

@@ -37,6 +37,11 @@ class Observers {
 
   // --- Events.
 
+  [[nodiscard]] BlockEvent EventOf(const Block& block) const {
+    return {kind_.Type(), ContextOf(block, kind_).Device(), block.address,     block.requested,
+            block.bytes,  block.LeadingUse().stream,        LabelOf(block.tag)};
+  }
+
   // A template, so that only a file which constructs an allocator compiles it.
   template <typename = void>
   [[nodiscard]] DriverListener Listener() {
@@ -54,7 +59,7 @@ class Observers {
       Log(options_, "write after free: %s block %p of %zu bytes was changed at offset %zu", kind_.Name(), block.address,
           block.bytes, *damage);
     }
-    TellAll([event = EventOf(block)](Observer& observer) { observer.OnAllocate(event); });
+    TellAll(BlockCall{&Observer::OnAllocate, EventOf(block)});
   }
 
   // Each of these four also ends the block's tag.
@@ -95,18 +100,17 @@ class Observers {
 
   [[nodiscard]] unsigned InUse() const { return active_.load(std::memory_order_relaxed) | (*debug_ ? kLog : 0); }
 
-  [[nodiscard]] BlockEvent EventOf(const Block& block) const {
-    return {kind_.Type(), ContextOf(block, kind_).Device(), block.address,     block.requested,
-            block.bytes,  block.LeadingUse().stream,        LabelOf(block.tag)};
-  }
-
-  struct FreeCall {
+  struct BlockCall {
+    void (Observer::*callback)(const BlockEvent&);
     BlockEvent event;
-    void operator()(Observer& observer) const { observer.OnFree(event); }
+
+    void operator()(Observer& observer) const {
+      if (observer.WatchesBlocks()) (observer.*callback)(event);
+    }
   };
 
-  [[nodiscard, gnu::noinline]] FreeCall OnFree(Block& block) const {
-    const FreeCall call{EventOf(block)};
+  [[nodiscard, gnu::noinline]] BlockCall OnFree(Block& block) const {
+    const BlockCall call{&Observer::OnFree, EventOf(block)};
     block.EndTag();
     return call;
   }

@@ -134,6 +134,13 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
     return error;
   }
 
+  cudaError_t DescribeBlock(const void* pointer, BlockEvent& event) noexcept override {
+    return OnLiveBlock(pointer, [&](const Block& block) {
+      event = observers_.EventOf(block);
+      return cudaSuccess;
+    });
+  }
+
   cudaError_t FindContextOfBlock(const void* pointer, ContextHandle& handle) noexcept override {
     return OnLiveBlock(pointer, [&](const Block& block) { return ContextOf(block, kind_).FindHandle(handle); });
   }

@@ -26,6 +26,7 @@
 #include "../../../detail/gpu/stream_handle.hpp"
 #include "../../../device_allocator.hpp"
 #include "graph_pools.hpp"
+#include "ledger.hpp"
 
 CACHING_ALLOCATOR_BEGIN_NAMESPACE
 namespace detail::pytorch {
@@ -34,7 +35,7 @@ class CaptureWindows {
  public:
   using Key = GraphPools::Key;
 
-  explicit CaptureWindows(CachingDeviceAllocator& allocator) : allocator_(allocator) {}
+  CaptureWindows(CachingDeviceAllocator& allocator, Ledger& ledger) : allocator_(allocator), ledger_(ledger) {}
 
   // This thread is about to capture its current stream.
   void Open(const Key& key) {
@@ -166,21 +167,21 @@ class CaptureWindows {
 
   // The caller holds the mutex. An address in no live block is refused now, since a new block may soon have it.
   cudaError_t PutOff(void* pointer) {
-    ContextHandle unused = nullptr;
-    const cudaError_t error = PoolOf(allocator_)->FindContextOfBlock(pointer, unused);
-    ClearLastError(error);
-    if (error == cudaErrorInvalidValue) return error;
+    BlockEvent unused;
+    if (PoolOf(allocator_)->DescribeBlock(pointer, unused) == cudaErrorInvalidValue) return cudaErrorInvalidValue;
     put_off_.insert(pointer);
     return cudaSuccess;
   }
 
   cudaError_t FreeNow(void* pointer) noexcept {
+    ledger_.CountFree(pointer);
     const cudaError_t error = allocator_.DeviceFree(pointer);
     ClearLastError(error);
     return error;
   }
 
   CachingDeviceAllocator& allocator_;
+  Ledger& ledger_;
   ForkGuard fork_guard_;
   // It is held while AwaitFrees waits. So a free that is counted takes neither this nor the interpreter's lock.
   std::mutex mutex_;

@@ -1,5 +1,5 @@
-// PyTorch's memory statistics, and the memory events of its profiler. The engine's events give each block's size and
-// device, so a free needs no search.
+// PyTorch's memory statistics, and the memory events of its profiler. The adapter tells it of each block itself, since
+// the engine's way to an observer would make a tensor a tenth slower to allocate and free.
 #pragma once
 
 #include <c10/core/CachingDeviceAllocator.h>
@@ -11,6 +11,7 @@
 #include <mutex>
 #include <type_traits>
 
+#include "../../../allocator_base.hpp"
 #include "../../../detail/base/brief_mutex.hpp"
 #include "../../../detail/base/lock_free.hpp"
 #include "../../../detail/base/span.hpp"
@@ -26,14 +27,13 @@ class Ledger final : public Observer {
  public:
   using DeviceStats = c10::CachingDeviceAllocator::DeviceStats;
 
-  void OnAllocate(const BlockEvent& block) override {
-    Report(block, static_cast<std::int64_t>(block.bytes), Count<&Stat::increase>(block));
-  }
+  explicit Ledger(const AllocatorBase& allocator) : pool_(*PoolOf(allocator)) {}
 
-  void OnFree(const BlockEvent& block) override {
-    Report(block, -static_cast<std::int64_t>(block.bytes), Count<&Stat::decrease>(block));
-  }
+  // These two are called while the block is live. They ignore an address at which no live block starts.
+  void CountAllocation(void* pointer) { CountBlock<&Stat::increase, 1>(pointer); }
+  void CountFree(void* pointer) { CountBlock<&Stat::decrease, -1>(pointer); }
 
+  [[nodiscard]] bool WatchesBlocks() const noexcept override { return false; }
   void OnReserve(const DriverEvent& memory) override { Count<&Stat::increase>(memory); }
   void OnRelease(const DriverEvent& memory) override { Count<&Stat::decrease>(memory); }
 
@@ -136,10 +136,14 @@ class Ledger final : public Observer {
     });
   }
 
-  // It does nothing unless this thread is being profiled.
-  static void Report(const BlockEvent& block, std::int64_t change, Totals totals) {
-    c10::reportMemoryUsageToProfiler(block.pointer, change, totals.allocated, totals.reserved,
-                                     CudaDevice(block.device));
+  template <Change kChange, std::int64_t kSign>
+  void CountBlock(void* pointer) {
+    BlockEvent block;
+    if (pointer == nullptr || pool_.DescribeBlock(pointer, block) != cudaSuccess || block.pointer != pointer) return;
+    const Totals totals = Count<kChange>(block);
+    // It does nothing unless this thread is being profiled.
+    c10::reportMemoryUsageToProfiler(pointer, kSign * static_cast<std::int64_t>(block.bytes), totals.allocated,
+                                     totals.reserved, CudaDevice(block.device));
   }
 
   static DeviceStats Describe(const Account& account, std::uint64_t retries) {
@@ -165,6 +169,7 @@ class Ledger final : public Observer {
     return stats;
   }
 
+  AbstractPool& pool_;
   std::array<Slot, C10_COMPILE_TIME_MAX_GPUS> slots_;
 };
 

@@ -31,6 +31,8 @@ class Reclaimer final : public Observer {
     C10_CUDA_CHECK(allocator_.FreeAllCached());
   }
 
+  [[nodiscard]] bool WatchesBlocks() const noexcept override { return false; }
+
   bool OnOutOfMemory(const FailureEvent& request) override {
     const bool has_collected = Sharing::CollectSentTensors();
     const bool has_freed = windows_.FinishFrees();  // After the collection, whose frees may be put off too.

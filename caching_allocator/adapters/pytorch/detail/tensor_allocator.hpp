@@ -224,6 +224,7 @@ class TensorAllocator final : public theirs::CUDAAllocator {
     void* pointer = nullptr;
     const cudaError_t error = engine_.DeviceAllocate(device, &pointer, bytes, stream);
     if (Rarely(error != cudaSuccess)) Throw(error, device, bytes);
+    ledger_->CountAllocation(pointer);
     if (const auto* sanitizer = c10::impl::GPUTrace::get_trace()) {
       (*sanitizer)->trace_gpu_memory_allocation(c10::kCUDA, reinterpret_cast<std::uintptr_t>(pointer));
     }
@@ -269,10 +270,10 @@ class TensorAllocator final : public theirs::CUDAAllocator {
   }
 
   CachingDeviceAllocator engine_{ChooseOptions()};
-  const std::shared_ptr<Ledger> ledger_ = std::make_shared<Ledger>();
+  const std::shared_ptr<Ledger> ledger_ = std::make_shared<Ledger>(engine_);
   Limits limits_{engine_};
   GraphPools pools_{engine_};
-  CaptureWindows windows_{engine_};
+  CaptureWindows windows_{engine_, *ledger_};
   const std::shared_ptr<Reclaimer> reclaimer_ = std::make_shared<Reclaimer>(engine_, pools_, windows_);
   Sharing sharing_{engine_, *theirs::get()};
   std::atomic<bool> is_initialized_{false};
