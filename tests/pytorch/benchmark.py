@@ -1,23 +1,27 @@
 #!/usr/bin/env python3
-"""Times torch.empty and a training step with our allocator and with PyTorch's own, in processes that take turns."""
+"""Times torch.empty and a training step with our allocator and with PyTorch's own.
 
-import argparse
-import contextlib
+The two take short turns in one process, since one process can be a tenth slower than the next with either.
+"""
+
 import functools
-import multiprocessing
-import os
 import statistics
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable
 
 import caching_allocator_torch
 import torch
-import torch._dynamo  # The first optimizer imports it, which would take seconds in each child.
+from support import probe
 
-Times = dict[str, float]  # Microseconds, by case.
+Call = Callable[[], object]
 
-LOOPS = 20  # Of each case in each process.
+ROUNDS = 7  # Each has new tensors, whose addresses affect the time too.
+TURNS = 15  # Of each allocator in a round.
+
+
+def empty(size: int) -> Call:
+    allocate = functools.partial(torch.empty, dtype=torch.uint8, device=torch.device("cuda", 0))
+    return lambda: allocate(size)
 
 
 def training_step() -> Callable[[], None]:
@@ -35,75 +39,45 @@ def training_step() -> Callable[[], None]:
     return step
 
 
-@functools.cache
-def cases() -> dict[str, tuple[Callable[[], object], int]]:
-    """Each call, and about how many calls of torch.empty take as long."""
-    empty = functools.partial(torch.empty, dtype=torch.uint8, device=torch.device("cuda", 0))
-    return {
-        "torch.empty, 4 KiB": (lambda: empty(4 << 10), 1),
-        "torch.empty, 4 MiB": (lambda: empty(4 << 20), 1),
-        "training step": (training_step(), 500),
-    }
+def microseconds(call: Call, count: int) -> float:
+    call()  # The other allocator has had the CPU's caches.
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for _ in range(count):
+        call()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - start) / count * 1e6
 
 
-def time_loops(calls: int) -> Times:
-    times = {}
-    for name, (call, weight) in cases().items():
-        count = max(calls // weight, 1)
-        call()  # The other process has had the GPU and the CPU's caches.
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(count):
-            call()
-        torch.cuda.synchronize()
-        times[name] = (time.perf_counter() - start) / count * 1e6
-    return times
-
-
-def medians(runs: Sequence[Times]) -> Times:
-    return {name: statistics.median(run[name] for run in runs) for name in runs[0]}
-
-
-def warm_up_on(cpu: int) -> None:
-    """Autograd's thread hands over to ours at each step, which takes far longer between some cores than others."""
-    time_loops(1)
-    for thread in os.listdir("/proc/self/task"):
-        os.sched_setaffinity(int(thread), {cpu})
-
-
-def measure(processes: int, calls: int) -> list[tuple[Times, Times]]:
-    """PyTorch's times and ours. All the processes take short turns, so that the machine's drift affects them alike."""
-    fork = multiprocessing.get_context("fork")
-    cpu = max(os.sched_getaffinity(0))
-    with contextlib.ExitStack() as stack:
-        installs = [None, caching_allocator_torch.install] * processes
-        children = [stack.enter_context(ProcessPoolExecutor(1, fork, install)) for install in installs]
-        for started in [child.submit(warm_up_on, cpu) for child in children]:
-            started.result()
-        turns = [[child.submit(time_loops, calls).result() for child in children] for _ in range(LOOPS)]
-    times = [medians(each) for each in zip(*turns, strict=True)]
-    return list(zip(times[::2], times[1::2], strict=True))
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError(text)
-    return int(text)
+def run_round(make: Callable[[], Call], count: int, swap: Call) -> tuple[float, float]:
+    """Our allocator is in use before and after. Gives the median of PyTorch's times, and of ours over those."""
+    ours = make()
+    swap()
+    theirs = make()
+    times, ratios = [], []
+    for _ in range(TURNS):
+        times.append(microseconds(theirs, count))
+        swap()
+        ratios.append(microseconds(ours, count) / times[-1])
+        swap()
+    swap()
+    return statistics.median(times), statistics.median(ratios)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--processes", type=positive, default=5, help="for each allocator")
-    parser.add_argument("--calls", type=positive, default=5000, help="calls of torch.empty in a timed loop")
-    arguments = parser.parse_args()
-
-    pairs = measure(arguments.processes, arguments.calls)
-    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; medians of the processes")
-    own, ours = (medians(each) for each in zip(*pairs, strict=True))
-    for name in own:
-        ratios = [mine[name] / theirs[name] for theirs, mine in pairs]
-        ratio = f"ratio {statistics.median(ratios):.3f} ({min(ratios):.3f} to {max(ratios):.3f})"
-        print(f"{name}: PyTorch's {own[name]:.2f} microseconds, ours {ours[name]:.2f}, {ratio}")
+    swap = probe().probe_swap_allocator
+    swap()
+    caching_allocator_torch.install()
+    torch.cuda.init()
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; medians of {ROUNDS} rounds")
+    for name, make, count in [
+        ("torch.empty, 4 KiB", functools.partial(empty, 4 << 10), 2000),
+        ("torch.empty, 4 MiB", functools.partial(empty, 4 << 20), 2000),
+        ("training step", training_step, 10),
+    ]:
+        times, ratios = zip(*(run_round(make, count, swap) for _ in range(ROUNDS)), strict=True)
+        ratio = f"{statistics.median(ratios):.3f} ({min(ratios):.3f} to {max(ratios):.3f})"
+        print(f"{name}: PyTorch's own takes {statistics.median(times):.2f} microseconds, and ours {ratio} of that")
 
 
 if __name__ == "__main__":
