@@ -79,7 +79,7 @@ struct Options {
   // --- Dealings with the driver.
 
   /// A stream that keeps reusing its blocks lets up to this many bytes of them share one event, which only its own
-  /// calls can record. A block of more than half this size always gets an event. 0 turns the sharing off.
+  /// calls can record. A free of more than half this size gets an event of its own. 0 turns the sharing off.
   std::size_t shared_event_bytes = std::size_t{1} << 20U;
   /// cudaHostAllocMapped and cudaHostAllocWriteCombined, for pinned memory. Blocks are always portable.
   unsigned pinned_flags = 0;

@@ -70,11 +70,12 @@ def main() -> None:
     caching_allocator_torch.install()
     torch.cuda.init()
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; medians of {ROUNDS} rounds")
-    for name, make, count in [
+    cases: list[tuple[str, Callable[[], Call], int]] = [
         ("torch.empty, 4 KiB", functools.partial(empty, 4 << 10), 2000),
         ("torch.empty, 4 MiB", functools.partial(empty, 4 << 20), 2000),
         ("training step", training_step, 10),
-    ]:
+    ]
+    for name, make, count in cases:
         times, ratios = zip(*(run_round(make, count, swap) for _ in range(ROUNDS)), strict=True)
         ratio = f"{statistics.median(ratios):.3f} ({min(ratios):.3f} to {max(ratios):.3f})"
         print(f"{name}: PyTorch's own takes {statistics.median(times):.2f} microseconds, and ours {ratio} of that")

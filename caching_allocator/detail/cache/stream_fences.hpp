@@ -5,7 +5,7 @@
 // - The stream is out of the free's reach: it is another thread's per-thread stream, or it is capturing. The fence is
 //   then *owed*, and the stream's next call records it, or the exit of its thread.
 // - The stream keeps reusing its own blocks. The fence is then *shared*. It is recorded like an owed one, but only
-//   once somebody has asked for it.
+//   once somebody has asked for it, or too much waits for it.
 #pragma once
 
 #include <cstddef>

@@ -8,6 +8,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <mutex>
 #include <type_traits>
 
@@ -137,13 +138,15 @@ class Ledger final : public Observer {
   }
 
   template <Change kChange, std::int64_t kSign>
-  void CountBlock(void* pointer) {
+  void CountBlock(void* pointer) noexcept try {
     BlockEvent block;
     if (pointer == nullptr || pool_.DescribeBlock(pointer, block) != cudaSuccess || block.pointer != pointer) return;
     const Totals totals = Count<kChange>(block);
     // It does nothing unless this thread is being profiled.
     c10::reportMemoryUsageToProfiler(pointer, kSign * static_cast<std::int64_t>(block.bytes), totals.allocated,
                                      totals.reserved, CudaDevice(block.device));
+  } catch (const std::exception&) {
+    return;  // The profiler had no memory for its event. The counts are right.
   }
 
   static DeviceStats Describe(const Account& account, std::uint64_t retries) {

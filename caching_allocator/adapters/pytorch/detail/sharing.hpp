@@ -25,6 +25,8 @@ class Segments final : public Observer {
  public:
   static bool AreUsedWith(const Options& options) { return !options.heap || options.segments || options.no_cache; }
 
+  [[nodiscard]] bool WatchesBlocks() const noexcept override { return false; }
+
   void OnReserve(const DriverEvent& memory) override {
     const std::scoped_lock lock(mutex_);
     bytes_[static_cast<char*>(memory.pointer)] = memory.bytes;
