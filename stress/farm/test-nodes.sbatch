@@ -8,6 +8,8 @@
 #SBATCH --ntasks-per-node=1
 #SBATCH --exclusive
 #SBATCH --time=10
+# The trials stop shortly before the time limit, since `sbatch --wait` can give status 0 for a job that reaches it.
+#SBATCH --signal=TERM@30
 set -uo pipefail
 
 program=${ALLOCATOR_STRESS:-allocator-stress}
@@ -16,7 +18,7 @@ program=${ALLOCATOR_STRESS:-allocator-stress}
 reports=stress-$SLURM_JOB_ID.${SLURM_RESTART_COUNT:-0}
 mkdir "$reports" || exit 2
 
-# At the time limit Slurm sends SIGTERM, and SIGKILL only later. The summary fits in between.
+# To cancel a job, Slurm sends SIGTERM, and SIGKILL only later. The summary fits in between.
 trap 'echo "The job was told to stop."' TERM
 
 # A node that fails must not end the others' trials.
