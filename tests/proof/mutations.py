@@ -272,6 +272,8 @@ SHARED_FENCES = [
          "|| IsDue() || MayHaveOutlivedStream(use)", "|| IsDue()"),
     edit("share-any-bytes", "Any number of bytes may wait for a shared fence", HEURISTICS,
          "|| bytes_ > permit_", ""),
+    edit("share-any-carved-bytes", "A carved block of any size may wait for a shared fence", STREAM_FENCES,
+         "if (streak_.IsFenceOverfull()) is_wanted_ = true;", ""),
     edit("share-any-blocks", "Any number of blocks may wait for a shared fence", HEURISTICS,
          "blocks_ > kMostBlocks ||", ""),
     edit("share-large-block", "A large block may wait for a shared fence", STREAM_FENCES,

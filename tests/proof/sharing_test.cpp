@@ -47,6 +47,23 @@ TEST_CASE("A shared fence has at most 64 blocks and 1 MiB, and no block above 51
   CHECK_THAT(f.Conclude(), Catch::Matchers::IsEmpty());
 }
 
+// FreeIdle makes no CUDA call, so the allocation is the stream's last chance to record the fence.
+TEST_CASE("A carved block that overfills a shared fence has that fence recorded", "[sharing]") {
+  test::SkipUnlessSimulated();
+  Options options = SharingOptions();
+  options.shared_event_bytes = 2 * kMiB;  // By default, a block that can be carved is too large to share a fence.
+  options.max_cached_bytes *= 2;
+  options.max_total_bytes *= 2;
+  Fixture f({Memory::kDevice, false, GENERATE(Source::kPages, Source::kSegments)}, options);
+  REQUIRE(f.Reserve(f.a, 4 * kMiB));
+  REQUIRE(f.Warm(f.a, kMiB));
+  const std::size_t requests = f.DriverRequests();
+  f.FreeIdle(f.Allocate(f.a, 4 * kMiB));
+  REQUIRE(f.DriverRequests() == requests);
+  CHECK(f.PendingBytes() == 0);
+  CHECK_THAT(f.Conclude(), Catch::Matchers::IsEmpty());
+}
+
 TEST_CASE("Each limit bounds the streams that share fences, and a forgotten stream gives up its place", "[sharing]") {
   test::SkipUnlessSimulated();
   Options options = SharingOptions();
