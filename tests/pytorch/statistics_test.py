@@ -1,12 +1,13 @@
 """PyTorch's memory statistics, and its profiler."""
 
+import ctypes
 import json
 import threading
 from pathlib import Path
 
 import pytest
 import torch
-from support import MIB, block, need_two_devices, on_both, on_ours
+from support import MIB, block, need_two_devices, on_both, on_ours, probe
 
 
 @on_both
@@ -126,3 +127,12 @@ def test_the_profiler_sees_allocations_frees_and_failures(tmp_path: Path) -> Non
 
     assert figures("[memory]") == [(20 * MIB, 20 * MIB + 4096), (-20 * MIB, 4096), (-4096, 0)]
     assert figures("[OutOfMemory]") == [(1 << 42, 0)]
+
+
+@on_ours
+def test_a_profiler_that_throws_loses_no_block() -> None:
+    torch.cuda.init()
+    assert probe().probe_pair_under_full_profiler(ctypes.c_size_t(20 * MIB)) == 2
+    assert (torch.cuda.memory_allocated(), torch.cuda.max_memory_allocated()) == (0, 20 * MIB)
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() == 0
