@@ -5,8 +5,7 @@
 #include <list>
 #include <optional>
 
-#include "tests/allocator/clock.hpp"
-#include "tests/allocator/graph_fixtures.hpp"
+#include "tests/allocator/callback_fixtures.hpp"
 
 namespace allocator_test {
 namespace {
@@ -14,15 +13,6 @@ namespace {
 constexpr std::size_t kGiB = 1024 * kMiB;
 constexpr std::size_t kWholeMemory = 100 * kMiB;
 constexpr std::size_t kMostOfMemory = 64 * kMiB;
-
-// Runs the action, once, when memory is about to go back to the driver.
-struct AtFirstRelease final : caching_allocator::Observer {
-  explicit AtFirstRelease(std::function<void()> its_action) : action(std::move(its_action)) {}
-  void OnRelease(const caching_allocator::DriverEvent& /*memory*/) override {
-    if (action) std::exchange(action, nullptr)();
-  }
-  std::function<void()> action;
-};
 
 }  // namespace
 
@@ -87,6 +77,20 @@ TEST_CASE("Allocators make room for each other from inside an observer's callbac
   needy.Free(block);
 }
 
+TEST_CASE("An allocation waits for memory that another allocator's observer is being told of", "[neighbours]") {
+  const Cache hoarder(Kind::kDevice, BINS_AND_HEAP);
+  const Cache needy(Kind::kDevice);
+  const MemoryLimit limit(kWholeMemory);
+  hoarder.Cycle(kMostOfMemory, nullptr);
+  void* block = nullptr;
+  std::future<cudaError_t> allocation;
+  REQUIRE_CUDA(hoarder->AddObserver(std::make_shared<AtFirstRelease>(
+      [&] { allocation = StartPatiently([&] { return needy.TryAllocate(&block, kMostOfMemory, nullptr); }); })));
+  REQUIRE_CUDA(hoarder->FreeAllCached());
+  REQUIRE_CUDA(allocation.get());
+  needy.Free(block);
+}
+
 TEST_CASE("An allocator may be destroyed while it makes room for another", "[neighbours]") {
   const std::size_t reservations = harness::OutstandingResources().reservations;
   std::optional<CachingDeviceAllocator> hoarder(std::in_place, BINS_AND_HEAP);
@@ -115,15 +119,10 @@ TEST_CASE("An allocator's end waits for its observer's call on a thread that it 
   REQUIRE_CUDA(hoarder->DeviceAllocate(&block, kMostOfMemory));
   REQUIRE_CUDA(hoarder->DeviceFree(block));
   std::future<void> end;
-  const auto has_ended = [&end] { return end.wait_for(std::chrono::seconds(0)) == std::future_status::ready; };
   bool ended_first = true;
   REQUIRE_CUDA(hoarder->AddObserver(std::make_shared<AtFirstRelease>([&] {
-    const int waiting = StoppedClock::reads + 100;
-    end = std::async(std::launch::async, [&hoarder] {
-      const StoppedClock clock;
-      hoarder.reset();
-    });
-    ended_first = !Eventually([&] { return has_ended() || StoppedClock::reads > waiting; }) || has_ended();
+    end = StartPatiently([&hoarder] { hoarder.reset(); });
+    ended_first = HasEnded(end);
   })));
   needy.Cycle(kMostOfMemory, nullptr);
   CHECK_FALSE(ended_first);

@@ -1,8 +1,7 @@
 // Memory that is taken ahead of need, and a heap of plain allocations.
 #include <random>
 
-#include "tests/allocator/clock.hpp"
-#include "tests/allocator/heap_fixtures.hpp"
+#include "tests/allocator/callback_fixtures.hpp"
 
 namespace allocator_test {
 namespace {
@@ -80,6 +79,41 @@ TEST_CASE("Reserve adds only what is missing, and its memory outlasts decay and 
   REQUIRE_CUDA(cache->Trim(0));
   CHECK(cache.Statistics().reserved_bytes == 0);
   CHECK(cache.Statistics().kept_bytes == 0);
+}
+
+TEST_CASE("A Reserve waits for the memory that another one is telling an observer of", "[reserve]") {
+  Options options = HeapOptions();
+  options.segments = GENERATE(false, true);
+  const Cache cache(Kind::kDevice, options);
+  const auto observer = std::make_shared<AtNextReserve>();
+  REQUIRE_CUDA(cache->AddObserver(observer));
+  void* block = nullptr;
+  std::future<bool> second;
+  observer->action = [&] {
+    second = StartPatiently([&] {
+      return cache->Reserve(64 * kMiB) == cudaSuccess && cache.TryAllocate(&block, 32 * kMiB, nullptr) == cudaSuccess;
+    });
+  };
+  REQUIRE_CUDA(cache->Reserve(64 * kMiB));
+  REQUIRE(second.get());
+  CHECK(cache.Statistics().reserved_bytes == 64 * kMiB);
+  cache.Free(block);
+}
+
+TEST_CASE("A Reserve that an observer makes or waits for adds only what is missing", "[reserve]") {
+  Options options = HeapOptions();
+  options.segments = GENERATE(false, true);
+  const Cache cache(Kind::kDevice, options);
+  const auto observer = std::make_shared<AtNextReserve>();
+  REQUIRE_CUDA(cache->AddObserver(observer));
+  const bool on_this_thread = GENERATE(false, true);
+  const auto reserve_more = [&cache] { return cache->Reserve(96 * kMiB); };
+  cudaError_t error = cudaErrorUnknown;
+  observer->action = [&] { error = on_this_thread ? reserve_more() : OnAnotherThread(reserve_more); };
+  REQUIRE_CUDA(cache->Reserve(64 * kMiB));
+  CHECK(error == cudaSuccess);
+  CHECK(cache.Statistics().reserved_bytes == 96 * kMiB);
+  CHECK(cache.Statistics().kept_bytes == 96 * kMiB);
 }
 
 TEST_CASE("A Reserve that cannot be had fails, and changes nothing", "[reserve]") {

@@ -1,7 +1,7 @@
 // Threads that are short of memory take turns, and hold up no other thread.
 #include <future>
 
-#include "tests/allocator/heap_fixtures.hpp"
+#include "tests/allocator/callback_fixtures.hpp"
 
 namespace allocator_test {
 namespace {
@@ -70,6 +70,24 @@ TEST_CASE("One flush serves all the threads that were waiting for memory", "[lim
   FreeAll(cache, {first.block, second.block});
 }
 
+TEST_CASE("A request that the driver refuses takes no other thread's room under the hard limit", "[limits]") {
+  Options options = BINS_AND_HEAP;
+  options.segments = options.heap;
+  options.max_total_bytes = 66 * kMiB;
+  const Cache cache(Kind::kDevice, options);
+  const Stream stream;
+  void* first = cache.Allocate(kKiB, stream);
+  const MemoryLimit limit(32 * kMiB);
+  HeldAllocation refused(cache, 64 * kMiB, stream, "cudaMalloc");
+  void* small = nullptr;
+  auto allocation = std::async(std::launch::async, [&] { return cache.TryAllocate(&small, 4 * kMiB, stream); });
+  allocation.wait_for(kTimeToGoWrong);
+  refused.GoOn();
+  CHECK(refused.Result() == cudaErrorMemoryAllocation);
+  CHECK(allocation.get() == cudaSuccess);
+  FreeAll(cache, {first, small});
+}
+
 TEST_CASE("An allocation that releases a segment to make room holds up no request that fits", "[no wait]") {
   const Mapping mapping(harness::MappingSupport::kNone);
   Options options = HeapOptions();
@@ -109,6 +127,34 @@ TEST_CASE("A sweep cannot hide blocks from a flush that is under way", "[limits]
   FreeAll(cache, live);
 }
 
+TEST_CASE("A flush releases a cached block that another thread's search defers meanwhile", "[limits]") {
+  const Cache cache(Kind::kDevice);
+  const Stream captured;
+  const Stream searching;
+  cache.Cycle(kKiB, searching);  // The oldest block, whose release lets the other thread in.
+  void* stranded = cache.Allocate(kMiB, captured);
+  Capture capture(captured);
+  cache.Free(stranded);
+  Discard(capture);
+  REQUIRE(GraphsLetGo(cache));
+  void* first = cache.Allocate(kMiB, searching);  // It gives up on the fence that the captured stream owes.
+  REQUIRE(cache.Bytes().free == kKiB + kMiB);
+  void* second = nullptr;
+  std::size_t deferred = 0;
+  {
+    const Calls calls(Calls::Once("cudaFree", [&] {
+      OnAnotherThread([&] {
+        static_cast<void>(cache.TryAllocate(&second, kMiB, searching));
+        deferred = cache.Statistics().held_bytes;
+      });
+    }));
+    REQUIRE_CUDA(cache->FreeAllCached());
+  }
+  CHECK(deferred == kMiB);
+  CHECK(cache.Statistics().reserved_bytes == 2 * kMiB);
+  FreeAll(cache, {first, second});
+}
+
 TEST_CASE("A flush holds up no allocation that the driver can serve with the least page", "[no wait]") {
   const Cache cache(Kind::kDevice, HeapOptions());
   const Stream gated;
@@ -129,16 +175,12 @@ TEST_CASE("A flush holds up no allocation that the driver can serve with the lea
 }
 
 TEST_CASE("A flush waits for one that an observer has begun", "[observer]") {
-  struct Flushing : caching_allocator::Observer {
-    void OnReserve(const caching_allocator::DriverEvent& /*event*/) override { on_reserve(); }
-    std::function<void()> on_reserve = [] {};
-  };
   const Cache cache(Kind::kDevice);
   const Stream stream;
   cache.Cycle(kMiB, stream);
-  const auto observer = std::make_shared<Flushing>();
+  const auto observer = std::make_shared<AtNextReserve>();
   REQUIRE_CUDA(cache->AddObserver(observer));
-  observer->on_reserve = [&] { static_cast<void>(cache->FreeAllCached()); };
+  observer->action = [&] { static_cast<void>(cache->FreeAllCached()); };
   HeldAllocation observed(cache, kKiB, stream, "cudaFree");
   auto reserved = std::async(std::launch::async, [&] {
     static_cast<void>(cache->FreeAllCached());

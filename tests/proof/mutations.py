@@ -318,14 +318,13 @@ NEIGHBOURS = [
     edit("decay-is-early", "A page decays a round too soon", HEAP_BOOKS,
          "round_ >= idle.idle_since", "round_ + 1 >= idle.idle_since"),
     edit("kept-page-is-idle", "A page that Reserve keeps counts as idle", HEAP_BOOKS, "!page.is_kept &&", ""),
-    edit("reservers-take-no-turns", "Two calls of Reserve both add what is missing", HEAP_SIZER,
-         "Turn turn(reservers_); turn.Await();", ""),
+    edit("reservers-take-no-turns", "Reserve returns while another call is still taking the memory", HEAP_SIZER,
+         "turn.Await(kCallbackPatience);", ""),
     edit("new-addresses-leak", "Addresses that the heap's books cannot take are not given back",
          "detail/upstream/heaps.hpp", "PageMapper::Unreserve(addresses); throw;", "throw;"),
     edit("neighbour-ends-reservation", "An allocator that makes room gives up what Reserve keeps",
-         "detail/pool/pool_peers.hpp", "SucceededElseClear(domains_.Find(needy.Device())->Flushes()",
-         "domains_.Find(needy.Device())->GetSupply().EndReservation();"
-         " SucceededElseClear(domains_.Find(needy.Device())->Flushes()"),
+         "detail/pool/pool_peers.hpp", "SucceededElseClear(own.Flushes()",
+         "own.GetSupply().EndReservation(); SucceededElseClear(own.Flushes()"),
     edit("room-is-not-used", "An allocation fails although another allocator has made room", "detail/pool/recovery.hpp",
          "GrowByBinOrExactSize(); // Even with", "//"),
 ]

@@ -20,8 +20,7 @@ class Transit {
   // so trips that are in one get only that much patience. A callback that is itself on one of these trips has none.
   void AwaitTrips(std::chrono::milliseconds patience_with_callbacks = {}) {
     std::unique_lock lock(mutex_);
-    const bool is_nested = Any([](const Entry& entry) { return entry.IsThisThreads() && entry.IsInCallback(); });
-    Await(lock, /*place=*/0, is_nested ? std::chrono::milliseconds{} : patience_with_callbacks);
+    Await(lock, /*place=*/0, patience_with_callbacks);
   }
 
  private:
@@ -86,6 +85,7 @@ class Transit {
   }
 
   void Await(std::unique_lock<std::mutex>& lock, std::uint64_t place, std::chrono::milliseconds patience) const {
+    if (Any([](const Entry& entry) { return entry.IsThisThreads() && entry.IsInCallback(); })) patience = {};
     const auto is_held_up = [&, end = begun_](bool by_callbacks) {
       return Any([&](const Entry& other) {
         if (other.IsThisThreads() || (other.IsInCallback() && !by_callbacks)) return false;
@@ -138,11 +138,11 @@ class Turn : private Trip {
  public:
   explicit Turn(Transit& transit) : Trip(transit, State::kQueued) {}
 
-  // Waits for the older turns, and for the trips that are under way now.
-  void Await() {
+  // Waits for the older turns, and for the trips that are under way now. See AwaitTrips for the patience.
+  void Await(std::chrono::milliseconds patience_with_callbacks = {}) {
     std::unique_lock lock(transit_.mutex_);
     entry_.state = State::kQueued;
-    transit_.Await(lock, entry_.number, {});
+    transit_.Await(lock, entry_.number, patience_with_callbacks);
     entry_.state = State::kHasTurn;
   }
 

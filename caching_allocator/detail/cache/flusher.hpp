@@ -49,14 +49,15 @@ class Flusher {
     SucceededElseClear(supply_.CloseAll());
   }
 
-  // Releases the held blocks, and the cached ones down to `keep_bytes`.
+  // Releases the cached blocks down to `keep_bytes`, and the held ones. The deferred ones come last, since another
+  // thread's search may defer any of the others meanwhile.
   cudaError_t Flush(const Turn& /*held*/, std::size_t keep_bytes) {
-    cudaError_t error = supply_.ReturnToHeapForFlush(keep_bytes);  // First, since it may defer some blocks.
-    BlockQueue blocks;
-    held_.TakeDeferredIf(CanRelease, blocks);
-    held_.TakeSurplusIf([](const Block&) { return true; }, blocks);
-    KeepFirstError(error, supply_.Release(blocks));
+    cudaError_t error = supply_.ReturnToHeapForFlush(keep_bytes);
     KeepFirstError(error, ReleaseOldest(keep_bytes));
+    BlockQueue blocks;
+    held_.TakeSurplusIf([](const Block&) { return true; }, blocks);
+    held_.TakeDeferredIf(CanRelease, blocks);
+    KeepFirstError(error, supply_.Release(blocks));
     return error;
   }
 

@@ -33,6 +33,8 @@ struct Page {
   bool is_kept = false;          // Reserve has asked for it.
   bool is_idle = false;          // All of it is free, and it is not kept.
   std::uint64_t idle_since = 0;  // A round.
+
+  [[nodiscard]] std::size_t KeptBytes() const { return is_kept ? span.bytes : 0; }
 };
 
 // Blocks that a stream has freed but may still be using, in the order of their addresses. That stream alone may treat
@@ -170,6 +172,7 @@ class Heap {
   }
 
   [[nodiscard]] std::size_t KeptBytes() const { return kept_bytes_; }
+  [[nodiscard]] std::size_t KeptOrComingBytes() const { return kept_bytes_ + kept_bytes_in_transit_; }
 
   void StopKeeping() noexcept {
     if (std::exchange(kept_bytes_, 0) == 0) return;
@@ -190,6 +193,7 @@ class Heap {
     for (const Span span : spans) claimed.emplace_back(Page{span, kind, is_kept});
     if (kind != PageKind::kSegment) gaps_.Remove(Span::Between(spans.front().start, spans.back().End()));
     in_transit_ += spans.size();
+    for (const ClaimedPage& each : claimed) kept_bytes_in_transit_ += each.page.KeptBytes();
     return claimed;
   }
 
@@ -212,16 +216,21 @@ class Heap {
     if (claimed.page.kind != PageKind::kJoined) free_.RaiseWall(span.start, std::move(claimed.wall));
     NoteIdlePages(span, free_.Add(span, std::move(claimed.record)));
     bytes_ += span.bytes;
-    kept_bytes_ += claimed.page.is_kept ? span.bytes : 0;
-    --in_transit_;
+    kept_bytes_ += claimed.page.KeptBytes();
+    EndTransit(claimed.page);
   }
 
   void Drop(ClaimedPage& claimed) noexcept {
     if (claimed.page.kind != PageKind::kSegment) gaps_.Add(claimed.page.span, std::move(claimed.record));
-    --in_transit_;
+    EndTransit(claimed.page);
   }
 
  private:
+  void EndTransit(const Page& page) noexcept {
+    --in_transit_;
+    kept_bytes_in_transit_ -= page.KeptBytes();
+  }
+
   // A margin keeps the pages apart from any segment, and from those of other addresses.
   static Span Usable(Span reserved) { return Span::Between(reserved.start + kLeastPage, reserved.End() - kLeastPage); }
 
@@ -281,7 +290,8 @@ class Heap {
   std::size_t idle_mapped_bytes_ = 0;
   std::size_t idle_segment_bytes_ = 0;
   std::size_t kept_bytes_ = 0;
-  std::size_t in_transit_ = 0;
+  std::size_t kept_bytes_in_transit_ = 0;
+  std::size_t in_transit_ = 0;  // Pages.
   std::uint64_t round_ = 0;
 };
 

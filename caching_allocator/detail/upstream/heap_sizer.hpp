@@ -50,12 +50,13 @@ class HeapSizer {
       return {{}, cudaErrorMemoryAllocation};
     }
     Turn turn(reservers_);
-    turn.Await();
+    // A turn is passed over only in OnReserve, so any kept pages that are still in transit are certain to arrive.
+    turn.Await(kCallbackPatience);
     const Trip trip(upstream_.InTransit());
     Heaps::Lock lock = heaps_.Enter();
     Range range;
-    while (range.error == cudaSuccess && heap->books.KeptBytes() < bytes) {
-      range = AddKeptPages(lock, *heap, RoundUp(bytes - heap->books.KeptBytes(), kLeastPage));
+    while (range.error == cudaSuccess && heap->books.KeptOrComingBytes() < bytes) {
+      range = AddKeptPages(lock, *heap, RoundUp(bytes - heap->books.KeptOrComingBytes(), kLeastPage));
     }
     return {{}, range.error, range.over_hard_limit};
   }

@@ -111,6 +111,7 @@ class alignas(kCacheLine) Upstream {
  private:
   template <typename AskDriver>
   Range Obtain(std::size_t bytes, AskDriver ask_driver) {
+    const Trip trip(transit_);  // If the driver refuses, the room under the hard limit comes back.
     if (!hard_limit_.TryTake(bytes)) return {nullptr, cudaErrorMemoryAllocation, true};
     void* address = nullptr;
     if (const cudaError_t error = ask_driver(address); error != cudaSuccess) {
