@@ -148,14 +148,16 @@ TEST_CASE("A request that exceeds the memory is refused, and leaves the cache al
 
 TEST_CASE("A request that no flush can serve flushes once, however others refill the cache", "[limits]") {
   const Cache cache(Kind::kDevice);
+  if (GENERATE(false, true)) REQUIRE_CUDA(cache->AddObserver(std::make_shared<caching_allocator::Observer>()));
   const Stream other;
   const MemoryLimit limit(kMiB);
   void* live = cache.Allocate(kMiB / 2, nullptr);
-  const Calls calls([&](const harness::Call& call) {
+  const auto refill = [&] {
     void* block = nullptr;
-    if (call.name != "cudaMalloc" || cache.TryAllocate(&block, 256, other) != cudaSuccess) return cudaSuccess;
-    return cache.TryFree(block);
-  });
+    return cache.TryAllocate(&block, 256, other) == cudaSuccess ? cache.TryFree(block) : cudaSuccess;
+  };
+  const Calls calls(
+      [&](const harness::Call& call) { return call.name == "cudaMalloc" ? OnAnotherThread(refill) : cudaSuccess; });
   void* refused = nullptr;
   CHECK(cache.TryAllocate(&refused, kMiB, nullptr) == cudaErrorMemoryAllocation);
   CHECK(cudaGetLastError() == cudaErrorMemoryAllocation);

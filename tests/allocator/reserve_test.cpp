@@ -132,6 +132,8 @@ TEST_CASE("A Reserve that cannot be had fails, and changes nothing", "[reserve]"
   CHECK(cache.Statistics().reserved_bytes == before.reserved_bytes);
   CHECK(cache.Statistics().kept_bytes == 16 * kMiB);
   CHECK(cache.Statistics().cached_blocks == 1);
+  REQUIRE_CUDA(cache->Reserve(48 * kMiB));
+  CHECK(cache.Statistics().kept_bytes == 48 * kMiB);
 }
 
 TEST_CASE("Bins refuse a reservation", "[reserve]") {

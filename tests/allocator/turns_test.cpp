@@ -88,6 +88,25 @@ TEST_CASE("A request that the driver refuses takes no other thread's room under 
   FreeAll(cache, {first, small});
 }
 
+TEST_CASE("A request that the driver refuses takes no room that another allocator has just made",
+          "[limits][neighbours]") {
+  Options options = UncappedOptions();
+  options.max_total_bytes = 130 * kMiB;
+  const Cache cache(Kind::kDevice, options);
+  const Cache hoarder(Kind::kDevice);
+  const Stream stream;
+  const MemoryLimit limit(80 * kMiB);
+  hoarder.Cycle(64 * kMiB, stream);
+  HeldAllocation needy(cache, 32 * kMiB, stream, "cudaFree");
+  HeldAllocation refused(cache, 128 * kMiB, stream, "cudaMalloc");
+  needy.GoOn();
+  needy.LetItOvertake();
+  refused.GoOn();
+  CHECK(refused.Result() == cudaErrorMemoryAllocation);
+  REQUIRE_CUDA(needy.Result());
+  cache.Free(needy.block);
+}
+
 TEST_CASE("An allocation that releases a segment to make room holds up no request that fits", "[no wait]") {
   const Mapping mapping(harness::MappingSupport::kNone);
   Options options = HeapOptions();

@@ -23,6 +23,14 @@ class Transit {
     Await(lock, /*place=*/0, patience_with_callbacks);
   }
 
+  // `callback` is the user's, and must not throw. Meanwhile, other threads may pass over this thread's trips.
+  template <typename Callback>
+  static void RunCallback(Callback callback) {
+    ++CallbacksOnThisThread();
+    callback();
+    --CallbacksOnThisThread();
+  }
+
  private:
   friend class Trip;
   friend class Turn;
@@ -36,6 +44,7 @@ class Transit {
 
   struct Entry {
     State state;
+    bool is_news;  // Its end may bring other threads memory. Only its own thread uses this.
     std::uint64_t number = 0;
     Entry* older = nullptr;
     bool has_news = false;  // Another thread's memory may have arrived.
@@ -63,7 +72,7 @@ class Transit {
     Entry** link = &newest_;
     while (*link != &entry) link = &(*link)->older;
     *link = entry.older;
-    if (entry.state != State::kQueued) TellOtherThreads();
+    if (entry.is_news && entry.state != State::kQueued) TellOtherThreads();
   }
 
   void TellOtherThreads() {
@@ -112,21 +121,17 @@ inline constexpr std::chrono::milliseconds kCallbackPatience{1000};
 // through a wait for the device or a user's callback.
 class Trip {
  public:
-  explicit Trip(Transit& transit) : Trip(transit, Transit::State::kMoving) {}
+  explicit Trip(Transit& transit, bool is_news = true) : Trip(transit, Transit::State::kMoving, is_news) {}
   Trip(const Trip&) = delete;
   Trip& operator=(const Trip&) = delete;
   ~Trip() { transit_.End(entry_); }
 
-  // `callback` is the user's, and must not throw.
-  template <typename Callback>
-  void RunCallback(Callback callback) {
-    ++entry_.callbacks;
-    callback();
-    --entry_.callbacks;
-  }
+  void BecomeNews() { entry_.is_news = true; }
 
  protected:
-  Trip(Transit& transit, Transit::State state) : transit_(transit), entry_{state} { transit_.Begin(entry_); }
+  Trip(Transit& transit, Transit::State state, bool is_news) : transit_(transit), entry_{state, is_news} {
+    transit_.Begin(entry_);
+  }
 
   Transit& transit_;
   Transit::Entry entry_;
@@ -136,7 +141,7 @@ class Trip {
 // passed over, so the callback may call the allocator or wait for a thread that does.
 class Turn : private Trip {
  public:
-  explicit Turn(Transit& transit) : Trip(transit, State::kQueued) {}
+  explicit Turn(Transit& transit) : Trip(transit, State::kQueued, /*is_news=*/true) {}
 
   // Waits for the older turns, and for the trips that are under way now. See AwaitTrips for the patience.
   void Await(std::chrono::milliseconds patience_with_callbacks = {}) {
@@ -162,7 +167,7 @@ class Turn : private Trip {
     transit_.TellOtherThreads();
   }
 
-  // Whether another thread has ended a trip or stood aside since this was last asked.
+  // Whether another thread has ended a trip that is news, or stood aside, since this was last asked.
   [[nodiscard]] bool TakeNews() {
     const std::scoped_lock lock(transit_.mutex_);
     return std::exchange(entry_.has_news, false);

@@ -77,11 +77,10 @@ class Audience {
     }
   }
 
-  // The callbacks run within a trip of `transit`, so that a thread which waits for that can pass them over.
-  void Announce(DriverChange change, const DriverEvent& memory, Transit& transit) noexcept {
+  void Announce(DriverChange change, const DriverEvent& memory) noexcept {
     const std::shared_ptr<const List> members = Note(change, memory);
     if (!members || members->empty()) return;
-    Trip(transit).RunCallback([&] {
+    Transit::RunCallback([&] {
       for (const auto& member : *members) {
         if (change == DriverChange::kLeaving) AwaitTelling(*member, memory);
         Call(*member, [&](Observer& observer) {

@@ -45,9 +45,9 @@ class Observers {
   // A template, so that only a file which constructs an allocator compiles it.
   template <typename = void>
   [[nodiscard]] DriverListener Listener() {
-    return [this](DriverChange change, Span span, int device, Transit& transit) {
+    return [this](DriverChange change, Span span, int device) {
       if (options_.poison) poison_.Forget(span);
-      users_.Announce(change, {kind_.Type(), device, span.Pointer(), span.bytes}, transit);
+      users_.Announce(change, {kind_.Type(), device, span.Pointer(), span.bytes});
     };
   }
 

@@ -149,7 +149,8 @@ class Recovery {
     AllPeers().VisitIf([this](const auto& pool) { return pool.CouldMakeRoomFor(domain_, scavenger_.KnownContexts()); },
                        [this](auto& pool) { pool.MakeRoomFor(domain_); });
     GrowByBinOrExactSize();  // Even with none to ask, since one may just have ended.
-    return Then::kGoOn;
+    // Another thread may meanwhile have taken the room under the hard limit, for a request that the driver will refuse.
+    return StartOverIf(result_.over_hard_limit);
   }
 
   // For destroyed graphs whose end CUDA has yet to report. All rounds share one drain and one deadline.

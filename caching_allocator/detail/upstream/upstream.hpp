@@ -29,7 +29,7 @@ struct Range {
 enum class DriverChange : std::uint8_t { kTaken, kLeaving };
 
 // Hears of memory that has just come from the driver, or is about to go back.
-using DriverListener = std::function<void(DriverChange, Span, int device, Transit&)>;
+using DriverListener = std::function<void(DriverChange, Span, int device)>;
 
 class alignas(kCacheLine) Upstream {
  public:
@@ -111,11 +111,12 @@ class alignas(kCacheLine) Upstream {
  private:
   template <typename AskDriver>
   Range Obtain(std::size_t bytes, AskDriver ask_driver) {
-    const Trip trip(transit_);  // If the driver refuses, the room under the hard limit comes back.
+    Trip trip(transit_, /*is_news=*/false);  // Only a refusal gives anything back: the room under the hard limit.
     if (!hard_limit_.TryTake(bytes)) return {nullptr, cudaErrorMemoryAllocation, true};
     void* address = nullptr;
     if (const cudaError_t error = ask_driver(address); error != cudaSuccess) {
       hard_limit_.Give(bytes);
+      trip.BecomeNews();
       return {nullptr, error};
     }
     bytes_.Add(bytes);
@@ -134,7 +135,7 @@ class alignas(kCacheLine) Upstream {
     return cudaSuccess;
   }
 
-  void Tell(DriverChange change, Span span, const Context& home) { listener_(change, span, home.Device(), transit_); }
+  void Tell(DriverChange change, Span span, const Context& home) { listener_(change, span, home.Device()); }
 
   const MemoryKind kind_;
   const DriverListener& listener_;
