@@ -146,14 +146,18 @@ TEST_CASE("A request that exceeds the memory is refused, and leaves the cache al
   CHECK(cache.Bytes().free == 256);
 }
 
-TEST_CASE("A request that no flush can serve flushes once, however others refill the cache", "[limits]") {
-  const Cache cache(Kind::kDevice);
+TEST_CASE("A request that no flush can serve flushes once, whatever other threads ask the driver for", "[limits]") {
+  Options options = UncappedOptions();
+  const bool has_hard_limit = GENERATE(false, true);
+  if (has_hard_limit) options.max_total_bytes = 64 * kMiB;
+  const Cache cache(Kind::kDevice, options);
   if (GENERATE(false, true)) REQUIRE_CUDA(cache->AddObserver(std::make_shared<caching_allocator::Observer>()));
   const Stream other;
   const MemoryLimit limit(kMiB);
   void* live = cache.Allocate(kMiB / 2, nullptr);
   const auto refill = [&] {
     void* block = nullptr;
+    static_cast<void>(cache.TryAllocate(&block, 512 * kMiB, other));  // Refused by the hard limit, or else the driver.
     return cache.TryAllocate(&block, 256, other) == cudaSuccess ? cache.TryFree(block) : cudaSuccess;
   };
   const Calls calls(

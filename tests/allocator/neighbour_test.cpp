@@ -91,6 +91,25 @@ TEST_CASE("An allocation waits for memory that another allocator's observer is b
   needy.Free(block);
 }
 
+TEST_CASE("An allocation that has been given room does not wait for the other allocator's observer", "[neighbours]") {
+  const Cache hoarder(Kind::kDevice);
+  const Cache needy(Kind::kDevice);
+  const MemoryLimit limit(kWholeMemory);
+  hoarder.Cycle(kKiB, nullptr);  // The oldest block, and so the one that the observer is told of.
+  hoarder.Cycle(kMostOfMemory, nullptr);
+  void* block = nullptr;
+  std::future<cudaError_t> allocation;
+  bool has_waited = true;
+  REQUIRE_CUDA(hoarder->AddObserver(std::make_shared<AtFirstRelease>([&] {
+    allocation = StartPatiently([&] { return needy.TryAllocate(&block, kMostOfMemory, nullptr); });
+    has_waited = !HasEnded(allocation);
+  })));
+  REQUIRE_CUDA(hoarder->FreeAllCached());
+  CHECK_FALSE(has_waited);
+  REQUIRE_CUDA(allocation.get());
+  needy.Free(block);
+}
+
 TEST_CASE("An allocator may be destroyed while it makes room for another", "[neighbours]") {
   const std::size_t reservations = harness::OutstandingResources().reservations;
   std::optional<CachingDeviceAllocator> hoarder(std::in_place, BINS_AND_HEAP);

@@ -323,8 +323,9 @@ NEIGHBOURS = [
     edit("new-addresses-leak", "Addresses that the heap's books cannot take are not given back",
          "detail/upstream/heaps.hpp", "PageMapper::Unreserve(addresses); throw;", "throw;"),
     edit("neighbour-ends-reservation", "An allocator that makes room gives up what Reserve keeps",
-         "detail/pool/pool_peers.hpp", "SucceededElseClear(own.Flushes()",
-         "own.GetSupply().EndReservation(); SucceededElseClear(own.Flushes()"),
+         "detail/pool/pool_peers.hpp", "SucceededElseClear(domains_.Find(needy.Device())->Flushes()",
+         "domains_.Find(needy.Device())->GetSupply().EndReservation();"
+         " SucceededElseClear(domains_.Find(needy.Device())->Flushes()"),
     edit("room-is-not-used", "An allocation fails although another allocator has made room", "detail/pool/recovery.hpp",
          "GrowByBinOrExactSize(); // Even with", "//"),
 ]

@@ -169,6 +169,7 @@ class Pool final : public AbstractPool, public std::enable_shared_from_this<Pool
   Transit& Visits() { return visits_; }
   [[nodiscard]] bool CouldMakeRoomFor(Domain& needy, const Contexts& known) const;
   [[gnu::cold]] void MakeRoomFor(const Domain& needy) noexcept;
+  [[gnu::cold]] void AwaitTransitFor(const Domain& needy) noexcept;
   [[gnu::cold]] void OnLibraryEnd() noexcept;
 
   // --- Counters, and who holds the memory. See pool_reports.hpp.

@@ -25,10 +25,13 @@ bool Pool<Unused>::CouldMakeRoomFor(Domain& needy, const Contexts& known) const 
 template <typename Unused>
 void Pool<Unused>::MakeRoomFor(const Domain& needy) noexcept {
   scavenger_.CatchUp();
-  Domain& own = *domains_.Find(needy.Device());
-  SucceededElseClear(own.Flushes().Trim(0));
-  own.Driver().InTransit().AwaitTrips(kCallbackPatience);  // The trim passes over memory that an observer is told of.
-  CleanUpIfClosed();                                       // An observer may have destroyed our allocator meanwhile.
+  SucceededElseClear(domains_.Find(needy.Device())->Flushes().Trim(0));
+  CleanUpIfClosed();  // An observer may have destroyed our allocator meanwhile.
+}
+
+template <typename Unused>
+void Pool<Unused>::AwaitTransitFor(const Domain& needy) noexcept {
+  domains_.Find(needy.Device())->Driver().InTransit().AwaitTrips(kCallbackPatience);
 }
 
 template <typename Unused>

@@ -40,9 +40,10 @@ class Recovery {
   [[gnu::cold]] Refilled Run(const Refilled& failed) {
     using Remedy = Then (Recovery::*)();
     // Cheapest first.
-    constexpr std::array<Remedy, 8> kRemedies{
-        {&Recovery::UseWhatIsFree, &Recovery::AwaitTurn, &Recovery::Flush, &Recovery::AwaitTransit,
-         &Recovery::ReuseInCapture, &Recovery::AskOtherAllocators, &Recovery::AwaitGraphs, &Recovery::AwaitOrphans}};
+    constexpr std::array<Remedy, 9> kRemedies{{&Recovery::UseWhatIsFree, &Recovery::AwaitTurn, &Recovery::Flush,
+                                               &Recovery::AwaitTransit, &Recovery::ReuseInCapture,
+                                               &Recovery::AskOtherAllocators, &Recovery::AwaitOtherAllocators,
+                                               &Recovery::AwaitGraphs, &Recovery::AwaitOrphans}};
     result_ = failed;
     if (!CouldEverFit()) return Conclude();
     std::array<int, kRemedies.size()> rounds{};
@@ -144,13 +145,13 @@ class Recovery {
   }
 
   // The process's other allocators flush what they have of this memory.
-  [[gnu::cold]] Then AskOtherAllocators() {
-    if (!result_.IsDriverOutOfMemory()) return Then::kGoOn;
-    AllPeers().VisitIf([this](const auto& pool) { return pool.CouldMakeRoomFor(domain_, scavenger_.KnownContexts()); },
-                       [this](auto& pool) { pool.MakeRoomFor(domain_); });
-    GrowByBinOrExactSize();  // Even with none to ask, since one may just have ended.
-    // Another thread may meanwhile have taken the room under the hard limit, for a request that the driver will refuse.
-    return StartOverIf(result_.over_hard_limit);
+  Then AskOtherAllocators() {
+    return GrowAfterVisits([this](auto& pool) { pool.MakeRoomFor(domain_); });
+  }
+
+  // For the memory that they have in transit. A flush passes over what an observer is being told of.
+  Then AwaitOtherAllocators() {
+    return GrowAfterVisits([this](auto& pool) { pool.AwaitTransitFor(domain_); });
   }
 
   // For destroyed graphs whose end CUDA has yet to report. All rounds share one drain and one deadline.
@@ -194,6 +195,17 @@ class Recovery {
   void GrowByBinOrExactSize() {
     Grow(miss_);
     if (result_.IsDriverOutOfMemory() && Unrounded().size.bytes < miss_.size.bytes) Grow(Unrounded());
+  }
+
+  // Visits each other allocator that could make room, if it was the driver that refused.
+  template <typename Visit>
+  [[gnu::cold]] Then GrowAfterVisits(Visit visit) {
+    if (!result_.IsDriverOutOfMemory()) return Then::kGoOn;
+    AllPeers().VisitIf([this](const auto& pool) { return pool.CouldMakeRoomFor(domain_, scavenger_.KnownContexts()); },
+                       visit);
+    GrowByBinOrExactSize();  // Even with none to ask, since one may just have ended.
+    // Another thread may meanwhile have taken the room under the hard limit, for a request that the driver will refuse.
+    return StartOverIf(result_.over_hard_limit);
   }
 
   [[nodiscard]] MemoryStatistics FreeRanges() const {

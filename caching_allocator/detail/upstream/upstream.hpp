@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "../../options.hpp"
@@ -111,12 +112,14 @@ class alignas(kCacheLine) Upstream {
  private:
   template <typename AskDriver>
   Range Obtain(std::size_t bytes, AskDriver ask_driver) {
-    Trip trip(transit_, /*is_news=*/false);  // Only a refusal gives anything back: the room under the hard limit.
+    // All that is in transit is room under the hard limit, and only the driver's refusal gives that back.
+    std::optional<Trip> trip;
+    if (hard_limit_.Limit() != kNoLimit) trip.emplace(transit_, /*is_news=*/false);
     if (!hard_limit_.TryTake(bytes)) return {nullptr, cudaErrorMemoryAllocation, true};
     void* address = nullptr;
     if (const cudaError_t error = ask_driver(address); error != cudaSuccess) {
       hard_limit_.Give(bytes);
-      trip.BecomeNews();
+      if (trip) trip->BecomeNews();
       return {nullptr, error};
     }
     bytes_.Add(bytes);
