@@ -1,4 +1,4 @@
-// What the tests share that act while an observer's callback is running.
+// Fixtures for tests that call the allocator while an observer's callback is running.
 #pragma once
 
 #include <future>

@@ -44,7 +44,7 @@ class Transit {
 
   struct Entry {
     State state;
-    bool is_news;  // Its end may bring other threads memory. Only its own thread uses this.
+    bool is_news;  // The trip's end may bring other threads memory. Only the trip's own thread uses this.
     std::uint64_t number = 0;
     Entry* older = nullptr;
     bool has_news = false;  // Another thread's memory may have arrived.

@@ -149,7 +149,7 @@ class Recovery {
     return GrowAfterVisits([this](auto& pool) { pool.MakeRoomFor(domain_); });
   }
 
-  // For the memory that they have in transit. A flush passes over what an observer is being told of.
+  // Waits for the other allocators' memory in transit. Their flushes pass over what an observer is being told of.
   Then AwaitOtherAllocators() {
     return GrowAfterVisits([this](auto& pool) { pool.AwaitTransitFor(domain_); });
   }

@@ -112,7 +112,7 @@ class alignas(kCacheLine) Upstream {
  private:
   template <typename AskDriver>
   Range Obtain(std::size_t bytes, AskDriver ask_driver) {
-    // All that is in transit is room under the hard limit, and only the driver's refusal gives that back.
+    // The request holds room under the hard limit until the driver answers. Only a refusal gives that room back.
     std::optional<Trip> trip;
     if (hard_limit_.Limit() != kNoLimit) trip.emplace(transit_, /*is_news=*/false);
     if (!hard_limit_.TryTake(bytes)) return {nullptr, cudaErrorMemoryAllocation, true};
